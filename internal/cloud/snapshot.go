@@ -1,0 +1,86 @@
+package cloud
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"net/netip"
+	"strings"
+)
+
+// Snapshot is all the input of one boot, as it was read and not yet checked.
+// A generation stores it, so its JSON is part of the state's format.
+type Snapshot struct {
+	Cloud Name `json:"cloud"`
+	// Local says that metadata came from files and not from a service.
+	Local bool `json:"local,omitempty"`
+	// Endpoint is where the service was reached.
+	Endpoint netip.AddrPort `json:"endpoint,omitzero"`
+	Instance Instance       `json:"instance"`
+	// Documents are the image's defaults and then the instance's kube-env.
+	Documents []Text `json:"documents"`
+	// Values holds each item that was asked for. An absent one is nil.
+	Values map[Item][]byte `json:"values,omitempty"`
+	// Pinned is a kube-env laid over all others. A rollback keeps the newer
+	// credentials in it.
+	Pinned []byte `json:"pinned,omitempty"`
+}
+
+// Text is a kube-env or user data.
+type Text struct {
+	Source string `json:"source"`
+	Data   []byte `json:"data"`
+}
+
+// Fingerprint changes when anything that the user supplied does.
+func (s Snapshot) Fingerprint() string {
+	sum := sha256.New()
+	_ = json.NewEncoder(sum).Encode([]any{s.Cloud, s.Documents, s.Values}) // neither can fail
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// Instance is what metadata says about the machine. A source leaves empty what
+// it does not know.
+type Instance struct {
+	Name    string   `json:"name"`
+	ID      string   `json:"id,omitempty"`
+	Project string   `json:"project,omitempty"`
+	Zone    string   `json:"zone,omitempty"`
+	Region  string   `json:"region,omitempty"`
+	Type    string   `json:"type,omitempty"`
+	IPs     []string `json:"ips,omitempty"`
+	MTU     int      `json:"mtu,omitempty"`
+}
+
+// Kind is a class of value that is fetched.
+type Kind string
+
+// The kinds.
+const (
+	// Document is the kube-env attribute or the user data.
+	Document Kind = "document"
+	// Attribute is a GCE attribute, an AWS tag or an OpenStack meta key.
+	Attribute Kind = "attribute"
+	// AliasRange is the first alias range of a GCE instance.
+	AliasRange Kind = "alias-range"
+	// File is a file on the host.
+	File Kind = "file"
+	// URL is a further kube-env.
+	URL Kind = "url"
+)
+
+// Item names one such value.
+type Item struct {
+	Kind Kind
+	Name string
+}
+
+// MarshalText lets an Item be a key in JSON.
+func (i Item) MarshalText() ([]byte, error) { return []byte(string(i.Kind) + ":" + i.Name), nil }
+
+// UnmarshalText reverses MarshalText.
+func (i *Item) UnmarshalText(text []byte) error {
+	kind, name, _ := strings.Cut(string(text), ":")
+	*i = Item{Kind(kind), name}
+	return nil
+}

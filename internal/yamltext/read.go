@@ -1,0 +1,108 @@
+package yamltext
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Limits on what is read.
+const (
+	// MaxSize bounds a document, with its aliases expanded.
+	MaxSize = 1 << 20
+	// MaxDepth bounds the nesting of mappings and lists.
+	MaxDepth = 32
+)
+
+// Error is a fault in YAML text. Line is 0 if it is unknown.
+type Error struct {
+	Line    int
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Parse returns the root of each document in data that is not empty. Aliases
+// are replaced by what they stand for, so a reader meets none.
+func Parse(data []byte) ([]*yaml.Node, *Error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(joinSurrogates(data)))
+	budget := budget(MaxSize)
+	var roots []*yaml.Node
+	for {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, syntaxError(err)
+		}
+		if err := budget.expand(&doc, 0); err != nil {
+			return nil, err
+		}
+		if root := doc.Content[0]; !IsNull(root) {
+			roots = append(roots, root)
+		}
+	}
+}
+
+// IsNull reports whether a node is empty, or a bare null or tilde.
+func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
+
+// budget is the number of bytes that a document may still expand to.
+type budget int
+
+func (b *budget) expand(n *yaml.Node, depth int) *Error {
+	if depth > MaxDepth {
+		return &Error{n.Line, fmt.Sprintf("nested more than %d deep", MaxDepth)}
+	}
+	if *b -= budget(max(len(n.Value), 1)); *b < 0 {
+		return &Error{n.Line, "its aliases expand past the limit of 1 MiB"}
+	}
+	for i, child := range n.Content {
+		if child.Kind == yaml.AliasNode {
+			n.Content[i] = child.Alias
+		}
+		if err := b.expand(n.Content[i], depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var (
+	errorLine   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+	anchorName  = regexp.MustCompile(`^unknown anchor .*`)
+	tooDeep     = regexp.MustCompile(`^exceeded max depth.*`)
+	jsonEscapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+)
+
+func syntaxError(err error) *Error {
+	m := errorLine.FindStringSubmatch(err.Error())
+	if m == nil {
+		return &Error{Message: err.Error()}
+	}
+	line, _ := strconv.Atoi(m[1])
+	// The library quotes the anchor, which may be a password that starts with *.
+	message := anchorName.ReplaceAllString(m[2], "a value starts with *, which YAML reads as an alias; put it in quotes")
+	return &Error{line, tooDeep.ReplaceAllString(message, fmt.Sprintf("nested more than %d deep", MaxDepth))}
+}
+
+// joinSurrogates mends the one thing that JSON may hold and YAML may not: a
+// character escaped as a UTF-16 pair.
+func joinSurrogates(data []byte) []byte {
+	if !json.Valid(data) {
+		return data
+	}
+	return jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+		var char string
+		if len(escape) == 2 || json.Unmarshal([]byte(`"`+string(escape)+`"`), &char) != nil {
+			return escape
+		}
+		return []byte(char)
+	})
+}
