@@ -1,0 +1,77 @@
+package kube
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Flag is one command-line flag. A bare one has the value "true".
+type Flag struct {
+	Name  string
+	Value string
+}
+
+// Flags is a command line.
+type Flags []Flag
+
+var flagWord = regexp.MustCompile(`(?s)^--?([A-Za-z][\w.-]*)(=(.*))?$`)
+
+// ParseFlags reads the words of a command line. No component takes a
+// positional argument, so a word that is not a flag is the value of the last.
+func ParseFlags(words []string) (Flags, error) {
+	var flags Flags
+	open := false
+	for i, word := range words {
+		switch m := flagWord.FindStringSubmatch(word); {
+		case strings.ContainsRune(word, 0):
+			return nil, fmt.Errorf("word %d holds a NUL character", i+1)
+		case m != nil:
+			flag := Flag{strings.ReplaceAll(m[1], "_", "-"), m[3]}
+			if open = m[2] == ""; open {
+				flag.Value = "true"
+			}
+			flags = append(flags, flag)
+		case open:
+			flags[len(flags)-1].Value, open = word, false
+		default:
+			return nil, fmt.Errorf("word %d is not a flag; write each as --name=value, and put a value with blanks in quotes", i+1)
+		}
+	}
+	return flags, nil
+}
+
+// Lookup returns the last value of a flag.
+func (f Flags) Lookup(name string) (string, bool) {
+	for _, flag := range slices.Backward(f) {
+		if flag.Name == name {
+			return flag.Value, true
+		}
+	}
+	return "", false
+}
+
+// Get returns the last value of a flag, or fallback.
+func (f Flags) Get(name, fallback string) string {
+	if value, ok := f.Lookup(name); ok {
+		return value
+	}
+	return fallback
+}
+
+// Over returns a command line: the computed flags in name order, less those
+// that are empty or that f replaces, and then f.
+func (f Flags) Over(computed map[string]string) []string {
+	var words []string
+	for name, value := range computed {
+		if _, replaced := f.Lookup(name); !replaced && value != "" {
+			words = append(words, "--"+name+"="+value)
+		}
+	}
+	slices.Sort(words)
+	for _, flag := range f {
+		words = append(words, "--"+flag.Name+"="+flag.Value)
+	}
+	return words
+}
