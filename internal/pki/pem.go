@@ -1,0 +1,172 @@
+// Package pki reads, makes and renews keys and certificates, in memory. It
+// touches nothing but the random source.
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/yamltext"
+)
+
+// Certs is a bundle of certificates.
+type Certs []*x509.Certificate
+
+// Key is a private key.
+type Key struct {
+	crypto.Signer
+	// PEM is the key as a file holds it.
+	PEM []byte
+}
+
+// pemBlock is looser than encoding/pem, since YAML folds and indents lines.
+var pemBlock = regexp.MustCompile(`(?s)-----BEGIN\s+([A-Z0-9\s]+?)-----(.*?)-----END\s`)
+
+// blocks reads PEM, bare or inside base64, with or without gzip between.
+func blocks(text []byte) ([]*pem.Block, error) {
+	if plain, ok := kubeenv.Unbase64(text); ok {
+		var err error
+		if text, err = kubeenv.Gunzip(plain, yamltext.MaxSize); err != nil {
+			return nil, err
+		}
+	}
+	var found []*pem.Block
+	matches := pemBlock.FindAllSubmatch(bytes.ReplaceAll(text, []byte(`\n`), []byte("\n")), -1)
+	for _, m := range matches {
+		kind := string(bytes.Join(bytes.Fields(m[1]), []byte(" ")))
+		if bytes.Contains(m[0], []byte("ENCRYPTED")) {
+			return nil, errors.New("the key has a passphrase, which nobody is there to type; give it without one")
+		}
+		der, ok := kubeenv.Unbase64(m[2])
+		if !ok {
+			return nil, fmt.Errorf("the PEM block %s is damaged", kind)
+		}
+		found = append(found, &pem.Block{Type: kind, Bytes: der})
+	}
+	switch {
+	case bytes.Count(text, []byte("-----BEGIN")) > len(found):
+		return nil, errors.New("a PEM block has no END line; the value was cut short")
+	case len(found) == 0:
+		return nil, errors.New("not PEM; give the PEM text, or base64 of it")
+	}
+	return found, nil
+}
+
+// ParseCerts reads one or more certificates.
+func ParseCerts(text []byte) (Certs, error) {
+	found, err := blocks(text)
+	if err != nil {
+		return nil, err
+	}
+	var certs Certs
+	for _, block := range found {
+		if block.Type != "CERTIFICATE" {
+			return nil, fmt.Errorf("holds a %s, where only certificates belong", block.Type)
+		}
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("the certificate is damaged: %w", err)
+		}
+		certs = append(certs, cert)
+	}
+	return certs, nil
+}
+
+// ParseKey reads a private key.
+func ParseKey(text []byte) (*Key, error) {
+	found, err := blocks(text)
+	if err != nil {
+		return nil, err
+	}
+	for _, block := range found {
+		var key any
+		switch block.Type {
+		case "PRIVATE KEY":
+			key, err = x509.ParsePKCS8PrivateKey(block.Bytes)
+		case "RSA PRIVATE KEY":
+			key, err = x509.ParsePKCS1PrivateKey(block.Bytes)
+		case "EC PRIVATE KEY":
+			key, err = x509.ParseECPrivateKey(block.Bytes)
+		default:
+			continue
+		}
+		signer, ok := key.(crypto.Signer)
+		if err != nil || !ok {
+			return nil, errors.New("the private key is damaged")
+		}
+		return &Key{signer, pem.EncodeToMemory(block)}, nil
+	}
+	return nil, fmt.Errorf("holds a %s, where a private key belongs", found[0].Type)
+}
+
+// PEM returns the bundle as a file holds it.
+func (c Certs) PEM() []byte {
+	var out []byte
+	for _, cert := range c {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})...)
+	}
+	return out
+}
+
+// Pool returns the bundle as roots to verify against.
+func (c Certs) Pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range c {
+		pool.AddCert(cert)
+	}
+	return pool
+}
+
+// With returns c and those of more that it lacks.
+func (c Certs) With(more Certs) Certs {
+	all := slices.Clone(c)
+	for _, cert := range more {
+		if !slices.ContainsFunc(all, cert.Equal) {
+			all = append(all, cert)
+		}
+	}
+	return all
+}
+
+// Pair is a certificate and its key.
+type Pair struct {
+	Cert *x509.Certificate
+	Key  *Key
+}
+
+// CertPEM returns the certificate as a file holds it.
+func (p Pair) CertPEM() []byte { return Certs{p.Cert}.PEM() }
+
+// Match returns the certificate of the bundle that belongs to key.
+func (c Certs) Match(key *Key) (Pair, bool) {
+	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+	for _, cert := range c {
+		if ok && public.Equal(cert.PublicKey) {
+			return Pair{cert, key}, true
+		}
+	}
+	return Pair{}, false
+}
+
+// ParsePair reads a certificate and its key.
+func ParsePair(cert, key []byte) (Pair, error) {
+	certs, err := ParseCerts(cert)
+	if err != nil {
+		return Pair{}, err
+	}
+	private, err := ParseKey(key)
+	if err != nil {
+		return Pair{}, err
+	}
+	if pair, ok := certs.Match(private); ok {
+		return pair, nil
+	}
+	return Pair{}, errors.New("the key does not match the certificate")
+}
