@@ -1,0 +1,89 @@
+// Package tools finds or installs the real programs that judge the agent. They
+// are cached outside the checkout, and shared by tests that run side by side.
+package tools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// Cached returns a directory of the cache, which fill makes the first time.
+func Cached(name string, fill func(dir string) error) (string, error) {
+	base, err := os.UserCacheDir()
+	if err != nil {
+		base = os.TempDir()
+	}
+	dir := filepath.Join(base, "nodeagent-lab", name)
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+		return "", err
+	}
+	lock, err := os.Create(dir + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
+	if _, err := os.Stat(dir + ".done"); err == nil {
+		return dir, nil
+	}
+	fmt.Fprintf(os.Stderr, "installing %s, once, into %s\n", name, dir)
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	if err := fill(dir); err != nil {
+		return "", fmt.Errorf("installing %s: %w", name, err)
+	}
+	return dir, os.WriteFile(dir+".done", nil, 0o644)
+}
+
+// Output runs a command. Its error holds what the command said.
+func Output(cmd *exec.Cmd) (string, error) {
+	out, err := cmd.Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("%s: %w\n%s%s", strings.Join(cmd.Args, " "), err, out, exit.Stderr)
+	}
+	return string(out), err
+}
+
+// Run is Output for a command that needs no set-up.
+func Run(ctx context.Context, args ...string) (string, error) {
+	return Output(exec.CommandContext(ctx, args[0], args[1:]...))
+}
+
+// GoProgram installs a Go program, given as PACKAGE@VERSION, and returns its path.
+func GoProgram(ctx context.Context, pinned string) (string, error) {
+	name, _, _ := strings.Cut(filepath.Base(pinned), "@")
+	dir, err := Cached(filepath.Base(pinned), func(dir string) error {
+		install := exec.CommandContext(ctx, "go", "install", pinned)
+		install.Env = append(os.Environ(), "GOBIN="+dir)
+		_, err := Output(install)
+		return err
+	})
+	return filepath.Join(dir, name), err
+}
+
+// BuildAgent compiles the agent, as it is shipped, to path.
+func BuildAgent(ctx context.Context, path string) error {
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "nodeagent/cmd/nodeagent")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	_, err := Output(build)
+	return err
+}
+
+// Skip skips a test for want of something, except in CI, where that is a failure.
+func Skip(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(why)
+	}
+	t.Skip(why)
+}
