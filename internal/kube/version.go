@@ -14,13 +14,15 @@ type Version struct {
 	Minor int
 	// Text is the version as it was given, with a leading v.
 	Text string
+	// Guess says that the release has yet to be downloaded, and may be any.
+	Guess bool
 }
 
 var (
 	// Oldest is the first release that the agent writes for.
-	Oldest = Version{30, "v1.30"}
+	Oldest = Version{Minor: 30, Text: "v1.30"}
 	// Newest is the last release whose flags and gates are in the table.
-	Newest = Version{34, "v1.34"}
+	Newest = Version{Minor: 34, Text: "v1.34"}
 )
 
 var versionText = regexp.MustCompile(`^v?(1\.(\d{1,3})(\.\d+[\w.+-]*)?)$`)
@@ -32,7 +34,7 @@ func ParseVersion(text string) (Version, error) {
 		return Version{}, fmt.Errorf("%q is not a Kubernetes version, such as v1.34.3", text)
 	}
 	minor, _ := strconv.Atoi(m[2]) // three digits at most
-	return Version{minor, "v" + m[1]}, nil
+	return Version{Minor: minor, Text: "v" + m[1]}, nil
 }
 
 func (v Version) String() string { return v.Text }

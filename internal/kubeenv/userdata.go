@@ -19,6 +19,8 @@ import (
 
 // Limits on input.
 const (
+	// MaxSize bounds a document after unpacking.
+	MaxSize = yamltext.MaxSize
 	// MaxInput bounds data as it arrives, and all that gzip makes of it. It
 	// leaves room for a document of the full size inside base64 and MIME.
 	MaxInput = 4 * yamltext.MaxSize
@@ -95,7 +97,7 @@ var (
 // take accepts text that has no more wrappings.
 func (u *unwrapper) take(d document, ours bool) error {
 	switch {
-	case bytes.HasPrefix(bytes.TrimSpace(d.text), []byte("#!")) && (hereStart.Match(d.text) || !isMapping(d.text)):
+	case bytes.HasPrefix(bytes.TrimSpace(d.text), []byte("#!")) && (hereStart.Match(d.text) || !isSaltYAML(d.text)):
 		inner, found, err := hereDocument(d)
 		if err != nil {
 			return err
@@ -116,8 +118,8 @@ func (u *unwrapper) take(d document, ours bool) error {
 	return nil
 }
 
-// isMapping tells a kube-env that opens with #!yaml from a script.
-func isMapping(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("#!yaml")) }
+// isSaltYAML tells a kube-env that opens with #!yaml from a script.
+func isSaltYAML(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("#!yaml")) }
 
 func (d document) unlessForeign(ours bool, message string) error {
 	if !ours {

@@ -50,6 +50,18 @@ func (v Var) Items() []string {
 	return items
 }
 
+// Words returns the items of a YAML list, which may hold commas and blanks, or
+// nil if the value is not such a list.
+func (v Var) Words() []string {
+	var words []string
+	if v.Node != nil && v.Node.Kind == yaml.SequenceNode {
+		for _, item := range v.Node.Content {
+			words = append(words, strings.TrimSpace(item.Value))
+		}
+	}
+	return words
+}
+
 // Document reads a value that is itself YAML, whether it was written in place
 // or inside a string. The function gives the place of a line of that YAML.
 func (v Var) Document() ([]*yaml.Node, func(line int) problem.Place, error) {

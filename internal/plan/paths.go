@@ -1,0 +1,40 @@
+package plan
+
+// Names that more than one package knows.
+const (
+	Containerd    = "containerd.service"
+	Kubelet       = "kubelet.service"
+	FirewallTable = "inet nodeagent"
+	// OwnerLabel, with the value Owner, marks the API objects that the agent made.
+	OwnerLabel    = "app.kubernetes.io/managed-by"
+	Owner         = "nodeagent"
+	SystemSecrets = "/api/v1/namespaces/kube-system/secrets"
+)
+
+// Paths that more than one package knows.
+const (
+	ConfigDir = "/etc/kubernetes"
+	PKIDir    = ConfigDir + "/pki"
+	CABundle  = PKIDir + "/ca-certificates.crt"
+	Firewall  = ConfigDir + "/firewall.nft"
+
+	AdminKubeconfig     = ConfigDir + "/admin.kubeconfig"
+	AgentKubeconfig     = ConfigDir + "/nodeagent.kubeconfig"
+	BootstrapKubeconfig = ConfigDir + "/bootstrap.kubeconfig"
+	ProxyKubeconfig     = ConfigDir + "/kube-proxy.kubeconfig"
+
+	MasterKubeletKubeconfig = ConfigDir + "/kubelet.kubeconfig"
+
+	// The kubelet writes these itself.
+	KubeletKubeconfig = "/var/lib/kubelet/kubeconfig"
+	KubeletPKIDir     = "/var/lib/kubelet/pki"
+	KubeletClientCert = KubeletPKIDir + "/kubelet-client-current.pem"
+
+	ContainerdConfig = "/etc/containerd/config.toml"
+	ContainerdSocket = "/run/containerd/containerd.sock"
+	UnitDir          = "/etc/systemd/system"
+	StateDir         = "/var/lib/nodeagent"
+	ReleaseDir       = "/opt/kubernetes"
+	ImageDir         = ReleaseDir + "/images"
+	MasterMount      = "/mnt/disks/master-pd"
+)
