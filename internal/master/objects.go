@@ -1,0 +1,65 @@
+package master
+
+import (
+	"encoding/base64"
+	"strings"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/tree"
+	"nodeagent/internal/yamltext"
+)
+
+// joiningUser is who KUBELET_TOKEN and kube-up's KUBELET_CERT log in as.
+const joiningUser = "kubelet"
+
+// objects adds what lets nodes join and administrators in.
+func (b *builder) objects() {
+	group := func(name string) tree.Tree { return subject("Group", name) }
+	joiners := []tree.Tree{group("system:bootstrappers"), subject("User", joiningUser)}
+	const approve = "system:certificates.k8s.io:certificatesigningrequests:"
+	objects := []plan.Object{
+		binding("admins", "cluster-admin", group(AdminGroup)),
+		binding("kubelet-api", "system:kubelet-api-admin", subject("User", kubeletClient)),
+		binding("approve-renewal", approve+"selfnodeclient", group("system:nodes")),
+		binding("approve-join", approve+"nodeclient", joiners...),
+		binding("join", "system:node-bootstrapper", joiners...),
+	}
+	for _, token := range b.Credentials.BootstrapTokens {
+		id, private, _ := strings.Cut(token, ".")
+		objects = append(objects, secret("bootstrap-token-"+id, "bootstrap.kubernetes.io/token", map[string]string{
+			"token-id": id, "token-secret": private, "usage-bootstrap-authentication": "true",
+		}))
+	}
+	b.plan.Objects = objects
+	// The copy on disk is what lets a plan show that they change.
+	var text []byte
+	for _, o := range objects {
+		text = append(append(text, "---\n"...), yamltext.Marshal(o.Body)...)
+	}
+	b.plan.Add(plan.Secret(plan.ConfigDir+"/objects.yaml", text))
+}
+
+func subject(kind, name string) tree.Tree {
+	return tree.Tree{"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name}
+}
+
+func object(collection, apiVersion, kind, name string, body tree.Tree) plan.Object {
+	body["apiVersion"], body["kind"] = apiVersion, kind
+	body["metadata"] = tree.Tree{"name": name, "labels": tree.Tree{plan.OwnerLabel: plan.Owner}}
+	return plan.Object{Path: collection + "/" + name, Body: body}
+}
+
+func binding(name, role string, subjects ...tree.Tree) plan.Object {
+	return object("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "nodeagent:"+name,
+		tree.Tree{"roleRef": subject("ClusterRole", role), "subjects": subjects})
+}
+
+func secret(name, kind string, values map[string]string) plan.Object {
+	data := tree.Tree{}
+	for key, value := range values {
+		data[key] = base64.StdEncoding.EncodeToString([]byte(value))
+	}
+	o := object(plan.SystemSecrets, "v1", "Secret", name, tree.Tree{"type": kind, "data": data})
+	tree.Set(o.Body, "kube-system", "metadata", "namespace")
+	return o
+}
