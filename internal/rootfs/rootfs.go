@@ -30,8 +30,8 @@ func (f FS) Path(name string) (string, error) {
 	return securejoin.SecureJoin(string(f), name)
 }
 
-// entry is Path without following a link in the last element.
-func (f FS) entry(name string) (string, error) {
+// Entry is Path without following a link in the last element.
+func (f FS) Entry(name string) (string, error) {
 	dir, err := f.Path(filepath.Dir(name))
 	return filepath.Join(dir, filepath.Base(name)), err
 }
@@ -85,10 +85,10 @@ func (f FS) ReadAtMost(name string, limit int) ([]byte, error) {
 func (f FS) Stat(name string) (fs.FileInfo, error) { return with(f.Path, name, os.Stat) }
 
 // Lstat describes a file or a link.
-func (f FS) Lstat(name string) (fs.FileInfo, error) { return with(f.entry, name, os.Lstat) }
+func (f FS) Lstat(name string) (fs.FileInfo, error) { return with(f.Entry, name, os.Lstat) }
 
 // Readlink returns the target of a link.
-func (f FS) Readlink(name string) (string, error) { return with(f.entry, name, os.Readlink) }
+func (f FS) Readlink(name string) (string, error) { return with(f.Entry, name, os.Readlink) }
 
 // Exists reports whether a file can be found.
 func (f FS) Exists(name string) bool {
@@ -136,12 +136,12 @@ func mkdirAll(path string, mode fs.FileMode) error {
 	if err := os.MkdirAll(path, mode); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
 }
 
 // change alters one directory entry, and syncs the directory.
 func (f FS) change(name string, do func(path string) error) error {
-	path, err := f.entry(name)
+	path, err := f.Entry(name)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (f FS) change(name string, do func(path string) error) error {
 	if err := do(path); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
 }
 
 // WriteFile replaces a file or link atomically and durably. The file has its
@@ -175,6 +175,13 @@ func (f FS) Symlink(target, name string) error {
 	return f.change(name, func(path string) error { return renameio.Symlink(target, path) })
 }
 
+// Rename durably gives a file another name in its directory.
+func (f FS) Rename(from, to string) error {
+	return f.change(to, func(path string) error {
+		return os.Rename(filepath.Join(filepath.Dir(path), filepath.Base(from)), path)
+	})
+}
+
 // Remove durably deletes a file or link, if it is there.
 func (f FS) Remove(name string) error {
 	if _, err := f.Lstat(name); Absent(err) {
@@ -191,8 +198,8 @@ func (f FS) RemoveAll(name string) error {
 	return f.change(name, os.RemoveAll)
 }
 
-// SyncDir makes the entries of a directory on this machine durable.
-func SyncDir(path string) error {
+// Sync makes a file on this machine durable, or the entries of a directory.
+func Sync(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err

@@ -1,0 +1,119 @@
+package kubeapi
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/plan"
+)
+
+// Meta is an object's metadata.
+type Meta struct {
+	Name, Namespace   string
+	CreationTimestamp time.Time
+	Annotations       map[string]string
+	OwnerReferences   []struct{ Kind string }
+}
+
+// Condition is one line of an object's status.
+type Condition struct {
+	Type, Status, Reason, Message string
+	LastHeartbeatTime             time.Time
+}
+
+// Node is a Node.
+type Node struct {
+	Metadata Meta
+	Spec     struct {
+		ProviderID    string
+		Unschedulable bool
+		Taints        []kube.Taint
+	}
+	Status struct {
+		Conditions []Condition
+		NodeInfo   struct{ KubeletVersion, MachineID string }
+	}
+}
+
+// Ready returns the Node's Ready condition.
+func (n Node) Ready() Condition {
+	if i := slices.IndexFunc(n.Status.Conditions, func(c Condition) bool { return c.Type == "Ready" }); i >= 0 {
+		return n.Status.Conditions[i]
+	}
+	return Condition{Message: "it has reported no status"}
+}
+
+// NodePath returns the path of a Node.
+func NodePath(name string) string { return "/api/v1/nodes/" + name }
+
+// CSRs is the path of the certificate signing requests.
+const CSRs = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+
+// Node reads a Node.
+func (c *Client) Node(ctx context.Context, name string) (node Node, err error) {
+	err = c.Get(ctx, NodePath(name), &node)
+	return node, err
+}
+
+// List reads a collection.
+func List[T any](ctx context.Context, c *Client, path string) ([]T, error) {
+	var list struct{ Items []T }
+	err := c.Get(ctx, path, &list)
+	return list.Items, err
+}
+
+// LeaseRenewal returns when a Node's kubelet last renewed its Lease, by the kubelet's clock.
+func (c *Client) LeaseRenewal(ctx context.Context, node string) (time.Time, error) {
+	var lease struct{ Spec struct{ RenewTime time.Time } }
+	err := c.Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+node, &lease)
+	return lease.Spec.RenewTime, err
+}
+
+// Version returns the API server's version.
+func (c *Client) Version(ctx context.Context) (kube.Version, error) {
+	var info struct{ GitVersion string }
+	if err := c.Get(ctx, "/version", &info); err != nil {
+		return kube.Version{}, err
+	}
+	return kube.ParseVersion(info.GitVersion)
+}
+
+// Undrained returns the pods on a node that kubectl drain would evict.
+func (c *Client) Undrained(ctx context.Context, node string) ([]string, error) {
+	pods, err := List[struct {
+		Metadata Meta
+		Status   struct{ Phase string }
+	}](ctx, c, "/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node))
+	var names []string
+	for _, pod := range pods {
+		stays := slices.ContainsFunc(pod.Metadata.OwnerReferences, func(o struct{ Kind string }) bool { return o.Kind == "DaemonSet" || o.Kind == "Node" })
+		if !stays && pod.Status.Phase != "Succeeded" && pod.Status.Phase != "Failed" {
+			names = append(names, pod.Metadata.Namespace+"/"+pod.Metadata.Name)
+		}
+	}
+	return names, err
+}
+
+// Keep applies the objects, and deletes the agent's Secrets that are not among
+// them, which is what revokes a token.
+func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
+	for _, o := range objects {
+		if err := c.Apply(ctx, o.Path, o.Body); err != nil {
+			return fmt.Errorf("applying %s: %w", o.Path, err)
+		}
+	}
+	secrets, err := List[struct{ Metadata Meta }](ctx, c, plan.SystemSecrets+"?labelSelector="+url.QueryEscape(plan.OwnerLabel+"="+plan.Owner))
+	for _, secret := range secrets {
+		path := plan.SystemSecrets + "/" + secret.Metadata.Name
+		if !slices.ContainsFunc(objects, func(o plan.Object) bool { return o.Path == path }) {
+			if err := c.Delete(ctx, path); err != nil {
+				return fmt.Errorf("deleting %s: %w", path, err)
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,176 @@
+// Package systemd asks the service manager about units, and queues jobs. It
+// never waits for a job's result: that may not come, and is no proof of health.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+)
+
+const callTimeout = 30 * time.Second
+
+// Manager is a connection that is made when it is needed, and made again after
+// systemd has re-executed itself. Its zero value is ready for use.
+type Manager struct {
+	mu   sync.Mutex
+	conn *dbus.Conn
+}
+
+// Close drops the connection.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.conn != nil {
+		m.conn.Close()
+		m.conn = nil
+	}
+}
+
+func (m *Manager) connect(ctx context.Context) (*dbus.Conn, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.conn != nil && m.conn.Connected() {
+		return m.conn, nil
+	}
+	if m.conn != nil {
+		m.conn.Close()
+	}
+	var err error
+	// The private socket needs no bus daemon. The context owns the connection.
+	if m.conn, err = dbus.NewSystemdConnectionContext(context.WithoutCancel(ctx)); err != nil {
+		return nil, fmt.Errorf("reaching systemd: %w", err)
+	}
+	return m.conn, nil
+}
+
+func call[T any](ctx context.Context, m *Manager, do func(context.Context, *dbus.Conn) (T, error)) (value T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for range 2 {
+		conn, failed := m.connect(ctx)
+		if failed != nil {
+			return value, failed
+		}
+		if value, err = do(ctx, conn); err == nil || conn.Connected() {
+			break
+		}
+	}
+	return value, err
+}
+
+// Reload makes systemd read the unit files again.
+func (m *Manager) Reload(ctx context.Context) error {
+	_, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) (any, error) { return nil, c.ReloadContext(ctx) })
+	return err
+}
+
+type job func(c *dbus.Conn, ctx context.Context, name, mode string, result chan<- string) (int, error)
+
+func (m *Manager) queue(ctx context.Context, verb, name string, do job) error {
+	_, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) (int, error) {
+		_ = c.ResetFailedUnitContext(ctx, name) // it fails for a unit that is not loaded
+		return do(c, ctx, name, "replace", nil)
+	})
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", verb, name, err)
+	}
+	return nil
+}
+
+// Start queues the start of a unit.
+func (m *Manager) Start(ctx context.Context, name string) error {
+	return m.queue(ctx, "starting", name, (*dbus.Conn).StartUnitContext)
+}
+
+// Restart queues the restart of a unit, or its start.
+func (m *Manager) Restart(ctx context.Context, name string) error {
+	return m.queue(ctx, "restarting", name, (*dbus.Conn).RestartUnitContext)
+}
+
+// Stop stops a unit, if it runs, and waits until it has.
+func (m *Manager) Stop(ctx context.Context, name string) error {
+	if s, err := m.State(ctx, name); err != nil || s.Active == "inactive" && !s.Queued {
+		return err
+	}
+	if err := m.queue(ctx, "stopping", name, (*dbus.Conn).StopUnitContext); err != nil {
+		return err
+	}
+	_, err := m.Settle(ctx, name)
+	return err
+}
+
+// Settle waits until a unit has no job.
+func (m *Manager) Settle(ctx context.Context, name string) (State, error) {
+	for pause := 5 * time.Millisecond; ; pause = min(pause*5/4, 250*time.Millisecond) {
+		s, err := m.State(ctx, name)
+		if err != nil || !s.Queued {
+			return s, err
+		}
+		select {
+		case <-ctx.Done():
+			return s, fmt.Errorf("waiting for %s: %w", name, ctx.Err())
+		case <-time.After(pause):
+		}
+	}
+}
+
+// State is how a unit is doing.
+type State struct {
+	Name              string
+	Load, Active, Sub string
+	Queued            bool
+}
+
+// Running reports whether the unit is up and is not about to change.
+func (s State) Running() bool { return s.Active == "active" && !s.Queued }
+
+// Stopped reports whether the unit is down and nothing will bring it up.
+func (s State) Stopped() bool { return (s.Active == "inactive" || s.Active == "failed") && !s.Queued }
+
+// States returns the state of each unit, in one call.
+func (m *Manager) States(ctx context.Context, names ...string) ([]State, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	listed, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) ([]dbus.UnitStatus, error) {
+		return c.ListUnitsByNamesContext(ctx, names)
+	})
+	if err == nil && len(listed) != len(names) {
+		err = fmt.Errorf("systemd reported %d of the units %v", len(listed), names)
+	}
+	var states []State
+	for _, u := range listed {
+		states = append(states, State{u.Name, u.LoadState, u.ActiveState, u.SubState, u.JobId != 0})
+	}
+	return states, err
+}
+
+// State returns the state of one unit.
+func (m *Manager) State(ctx context.Context, name string) (State, error) {
+	states, err := m.States(ctx, name)
+	if err != nil {
+		return State{}, err
+	}
+	return states[0], nil
+}
+
+// Property reads one property of an interface such as Unit or Service.
+func Property[T any](ctx context.Context, m *Manager, name, iface, property string) (value T, err error) {
+	p, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) (*dbus.Property, error) {
+		return c.GetUnitTypePropertyContext(ctx, name, iface, property)
+	})
+	if err == nil {
+		err = p.Value.Store(&value)
+	}
+	return value, err
+}
+
+// Started returns when a service's main process last started.
+func (m *Manager) Started(ctx context.Context, name string) (time.Time, error) {
+	micros, err := Property[int64](ctx, m, name, "Service", "ExecMainStartTimestamp")
+	return time.UnixMicro(micros), err
+}
