@@ -64,16 +64,22 @@ func (e *ec2) whyAbsent(item cloud.Item) string {
 		strings.ToUpper(strings.ReplaceAll(item.Name, "-", "_")) + " in the kube-env"
 }
 
-func (e *ec2) instance(ctx context.Context) (cloud.Instance, error) {
+type identityDocument struct{ InstanceID, InstanceType, AvailabilityZone, Region, PrivateIP string }
+
+func (e *ec2) identity(ctx context.Context) (doc identityDocument, err error) {
 	const identity = "instance-identity/document"
 	body, err := e.fetch(ctx, func(ctx context.Context) error {
 		_, err := e.client.GetDynamicData(ctx, &imds.GetDynamicDataInput{Path: identity})
 		return err
 	})
-	var doc struct{ InstanceID, InstanceType, AvailabilityZone, Region, PrivateIP string }
 	if err == nil {
 		err = decodeJSON(identity, body, &doc)
 	}
+	return doc, err
+}
+
+func (e *ec2) instance(ctx context.Context) (cloud.Instance, error) {
+	doc, err := e.identity(ctx)
 	if err != nil {
 		return cloud.Instance{}, err
 	}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -48,7 +49,10 @@ func (d directory) get(_ context.Context, item cloud.Item) ([]byte, error) {
 }
 
 func (d directory) describe(item cloud.Item) string {
-	if item.Kind == cloud.Document {
+	switch {
+	case d.dir == "":
+		return cmp.Or(item.Name, "the kube-env")
+	case item.Kind == cloud.Document:
 		return "kube-env or user-data in " + d.dir
 	}
 	return "the attribute " + item.Name + " in " + filepath.Join(d.dir, "attributes")

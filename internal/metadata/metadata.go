@@ -89,6 +89,18 @@ func parseEndpoint(text string) (*url.URL, error) {
 // Files reports whether metadata comes from files and not from a service.
 func (c *Client) Files() bool { return c.wire == nil }
 
+// Empty reports whether there is no source at all.
+func (c *Client) Empty() bool {
+	d, ok := c.source.(directory)
+	return ok && d.dir == ""
+}
+
+// IsCurrent reports whether Get costs no request, so that its answer need not be kept.
+func (c *Client) IsCurrent() bool {
+	_, watches := c.source.(watcher)
+	return watches || c.Files()
+}
+
 // Endpoint returns the address at which the service was reached, if it was.
 func (c *Client) Endpoint() netip.AddrPort {
 	if c.wire == nil {

@@ -35,17 +35,7 @@ func isOpenStack(d dmi) bool {
 func newOpenStack(w *wire, _ Options) source { return &openStack{wire: w} }
 
 func (o *openStack) fetch(ctx context.Context, name string) ([]byte, error) {
-	r, err := o.wire.call(ctx, replyTimeout, func(ctx context.Context) error {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, openStackURL+name, nil)
-		if err != nil {
-			return err
-		}
-		resp, err := o.wire.client().Do(req)
-		if err != nil {
-			return err
-		}
-		return resp.Body.Close()
-	})
+	r, err := o.wire.send(ctx, http.MethodGet, openStackURL+name, http.Header{}, "")
 	return r.body, err
 }
 

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -88,6 +89,22 @@ func (w *wire) call(ctx context.Context, timeout time.Duration, request func(con
 		return r, nil
 	}
 	return r, err
+}
+
+// send makes a request that no library does.
+func (w *wire) send(ctx context.Context, method, url string, header http.Header, body string) (reply, error) {
+	return w.call(ctx, replyTimeout, func(ctx context.Context) error {
+		req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+		if err != nil {
+			return err
+		}
+		req.Header = header
+		resp, err := w.client().Do(req)
+		if err != nil {
+			return err
+		}
+		return resp.Body.Close()
+	})
 }
 
 // RoundTrip implements http.RoundTripper for requests made inside call.

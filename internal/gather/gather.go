@@ -1,0 +1,226 @@
+// Package gather collects a boot's input into a snapshot: the documents, the
+// attributes and files that they call for, and what metadata says of the
+// instance. It waits for what is required, and only for that.
+package gather
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/fetch"
+	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/metadata"
+	"nodeagent/internal/problem"
+	"nodeagent/internal/rootfs"
+	"nodeagent/internal/settings"
+)
+
+// DefaultsDir holds the image's defaults.
+const DefaultsDir = "/etc/nodeagent/kube-env.d"
+
+// Gatherer reads one host's input. Only Nudge may be called from another goroutine.
+type Gatherer struct {
+	Log    *zap.Logger
+	Source *metadata.Client
+	Root   rootfs.FS
+	// KubeEnv is a file to take the document from, in place of the source's.
+	KubeEnv string
+	// Resolve says what a snapshot still needs.
+	Resolve func(context.Context, cloud.Snapshot) settings.Result
+	// Previous, if it is set, supplies the values that have vanished since.
+	Previous *cloud.Snapshot
+
+	instance *cloud.Instance
+	cache    map[cloud.Item]cached
+	client   *fetch.Client
+	proxy    settings.Proxy
+	vanished map[cloud.Item]bool
+
+	start       sync.Once
+	watch       sync.Once
+	wake, nudge chan struct{}
+}
+
+// cached is an answer from the network. Keeping it means that a retry repeats
+// only the request that failed.
+type cached struct {
+	fetch.Small
+	at time.Time
+}
+
+var document = cloud.Item{Kind: cloud.Document}
+
+func (g *Gatherer) init() {
+	g.start.Do(func() {
+		g.cache, g.vanished = map[cloud.Item]cached{}, map[cloud.Item]bool{}
+		g.wake, g.nudge = make(chan struct{}, 1), make(chan struct{}, 1)
+	})
+}
+
+// Defaults reads the image's defaults, in name order.
+func Defaults(root rootfs.FS) ([]cloud.Text, error) {
+	paths, err := root.List(DefaultsDir, "[^.]*.yaml")
+	var texts []cloud.Text
+	for _, path := range paths {
+		data, err := root.ReadAtMost(path, kubeenv.MaxInput+1)
+		if err != nil {
+			return nil, problem.New(problem.Place{Source: path}, "%v", err)
+		}
+		texts = append(texts, cloud.Text{Source: path, Data: data})
+	}
+	return texts, err
+}
+
+// look reads everything once, and returns the first item that must be awaited.
+// Problems with the input come as a problem.List, with the snapshot.
+func (g *Gatherer) look(ctx context.Context, maxAge time.Duration) (snap cloud.Snapshot, missing *cloud.Item, err error) {
+	if g.instance == nil {
+		instance, err := g.Source.Instance(ctx)
+		if err != nil {
+			return snap, nil, err
+		}
+		g.instance = &instance
+	}
+	snap = cloud.Snapshot{Cloud: g.Source.Cloud, Local: g.Source.Files(), Endpoint: g.Source.Endpoint(), Instance: *g.instance, Values: map[cloud.Item][]byte{}}
+	if snap.Documents, err = g.documents(ctx, maxAge); err != nil {
+		return snap, nil, err
+	}
+	for {
+		result := g.Resolve(ctx, snap)
+		if len(result.Unread) == 0 {
+			if err = result.Problems.Err(); err == nil && len(result.Missing) > 0 {
+				missing = &result.Missing[0]
+			}
+			return snap, missing, err
+		}
+		g.useProxy(result.Proxy)
+		for _, item := range result.Unread {
+			if snap.Values[item], err = g.get(ctx, item, maxAge); err != nil {
+				return snap, nil, err
+			}
+		}
+	}
+}
+
+func (g *Gatherer) documents(ctx context.Context, maxAge time.Duration) ([]cloud.Text, error) {
+	texts, err := Defaults(g.Root)
+	if err != nil {
+		return nil, err
+	}
+	own := cloud.Text{Source: g.KubeEnv}
+	if own.Data, err = g.get(ctx, document, maxAge); g.KubeEnv == "" {
+		own.Source = g.Source.DocumentName()
+	}
+	return append(texts, own), err
+}
+
+// differs reports whether any part of a snapshot now reads otherwise.
+func (g *Gatherer) differs(ctx context.Context, snap cloud.Snapshot, maxAge time.Duration) (bool, error) {
+	texts, err := g.documents(ctx, maxAge)
+	if err != nil || !slices.EqualFunc(texts, snap.Documents, func(a, b cloud.Text) bool { return bytes.Equal(a.Data, b.Data) }) {
+		return true, err
+	}
+	for item, old := range snap.Values {
+		if data, err := g.get(ctx, item, maxAge); err != nil || !bytes.Equal(data, old) {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// get reads an item. An answer from the network is reused until it is maxAge old.
+func (g *Gatherer) get(ctx context.Context, item cloud.Item, maxAge time.Duration) (data []byte, err error) {
+	switch last, ok := g.cache[item]; {
+	case item.Kind == cloud.File:
+		data, err = readFile(g.Root, item.Name, item.Name, true)
+	case item == document && g.KubeEnv != "":
+		data, err = readFile("", g.KubeEnv, "--kube-env", g.Previous != nil)
+	case item.Kind != cloud.URL && g.Source.IsCurrent():
+		data, err = g.Source.Get(ctx, item)
+	case ok && time.Since(last.at) < maxAge:
+		data = last.Data
+	default:
+		if last.Small, err = g.request(ctx, item, last.Small); err == nil {
+			data, g.cache[item] = last.Data, cached{last.Small, time.Now()}
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return g.orPrevious(item, data), nil
+}
+
+func readFile(root rootfs.FS, path, name string, optional bool) ([]byte, error) {
+	data, err := root.ReadAtMost(path, kubeenv.MaxInput+1)
+	if err != nil && (!optional || !rootfs.Absent(err)) {
+		return nil, problem.New(problem.Place{Name: name}, "%v", err)
+	}
+	return data, nil
+}
+
+func (g *Gatherer) request(ctx context.Context, item cloud.Item, last fetch.Small) (fetch.Small, error) {
+	if item.Kind != cloud.URL {
+		data, err := g.Source.Get(ctx, item)
+		return fetch.Small{Data: data}, err
+	}
+	u, err := url.Parse(item.Name)
+	if err == nil {
+		last, err = g.client.ReadSmall(ctx, u, kubeenv.MaxInput+1, last)
+	}
+	if errors.Is(err, fetch.ErrNotFound) {
+		return fetch.Small{}, nil
+	}
+	return last, err
+}
+
+func (g *Gatherer) useProxy(proxy settings.Proxy) {
+	if g.client != nil && maps.Equal(proxy.Environment(), g.proxy.Environment()) {
+		return
+	}
+	if g.client != nil {
+		g.client.Close()
+	}
+	g.client, g.proxy = fetch.New(g.Source, proxy), proxy
+}
+
+// orPrevious keeps a value that has vanished. An empty one counts as vanished
+// too, unless it is an attribute, which is how the user clears one.
+func (g *Gatherer) orPrevious(item cloud.Item, data []byte) []byte {
+	var old []byte
+	if g.Previous != nil && item == document {
+		old = g.Previous.Documents[len(g.Previous.Documents)-1].Data
+	} else if g.Previous != nil {
+		old = g.Previous.Values[item]
+	}
+	if len(old) == 0 || len(bytes.TrimSpace(data)) > 0 || (data != nil && item.Kind == cloud.Attribute) {
+		delete(g.vanished, item)
+		return data
+	}
+	if !g.vanished[item] {
+		g.Log.Warn(g.describe(item) + " has vanished; the last value stays in use")
+	}
+	g.vanished[item] = true
+	return old
+}
+
+func (g *Gatherer) describe(item cloud.Item) string {
+	switch {
+	case item.Kind == cloud.File:
+		return "the file " + item.Name
+	case item == document && g.KubeEnv != "":
+		return "a kube-env in " + g.KubeEnv
+	case item.Kind == cloud.URL:
+		u, _ := url.Parse(item.Name) // it was made from a URL
+		return "the document of KUBE_ENV_URL, " + fetch.Name(u)
+	}
+	return g.Source.Describe(item)
+}

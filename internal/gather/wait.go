@@ -1,0 +1,139 @@
+package gather
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"nodeagent/internal/await"
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/problem"
+)
+
+const (
+	// waitAge is how often the rest is read again while one item is awaited.
+	waitAge = 2 * time.Second
+	// idleAge is how often a service that cannot push news is asked for it.
+	idleAge = 10 * time.Second
+	// idlePoll is how often local files are read for news.
+	idlePoll = 2 * time.Second
+	// retryAge outlasts the retries of one look.
+	retryAge = time.Minute
+)
+
+// final stops a wait at bad input.
+func final(err error) error {
+	if problems, ok := errors.AsType[problem.List](err); ok {
+		return await.Stop(problems)
+	}
+	return err
+}
+
+// Await returns the input once all of it is there. Bad input is a problem.List,
+// which comes with the snapshot that has it.
+func (g *Gatherer) Await(ctx context.Context) (snap cloud.Snapshot, err error) {
+	g.init()
+	for {
+		var missing *cloud.Item
+		err = await.Wait{Log: g.Log, What: g.describe(document), Wake: g.wake}.Until(ctx, func(ctx context.Context) (err error) {
+			snap, missing, err = g.look(ctx, retryAge)
+			return final(err)
+		})
+		if err != nil || missing == nil {
+			maps.DeleteFunc(g.cache, func(item cloud.Item, _ cached) bool {
+				_, used := snap.Values[item]
+				return !used && item != document
+			})
+			return snap, err
+		}
+		if err := g.awaitItem(ctx, snap, *missing); err != nil {
+			return snap, err
+		}
+	}
+}
+
+func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item cloud.Item) error {
+	if fromSource := item.Kind == cloud.Attribute || (item == document && g.KubeEnv == ""); fromSource && g.Source.Empty() {
+		return problem.New(problem.Place{}, "%s can never come, since there is no metadata source; put it in the kube-env given with --kube-env, or give --cloud or --metadata-dir",
+			g.describe(item))
+	}
+	g.startWatch(ctx)
+	wait := await.Wait{Log: g.Log, What: g.describe(item), Wake: g.wake}
+	if item.Kind == cloud.URL {
+		wait.Pace = await.Every(waitAge)
+	}
+	first := true
+	err := wait.Until(ctx, func(ctx context.Context) error {
+		if !first {
+			g.heedNudge()
+			delete(g.cache, item)
+			if changed, err := g.differs(ctx, snap, waitAge); changed || err != nil {
+				return final(err)
+			}
+		}
+		first = false
+		return await.NotYet("%s", g.Source.WhyAbsent(item))
+	})
+	// What was absent may have been added along with it.
+	maps.DeleteFunc(g.cache, func(_ cloud.Item, c cached) bool { return c.Data == nil })
+	return err
+}
+
+// AwaitChange returns when the input no longer reads as in snap, or after a nudge.
+func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Snapshot) {
+	g.init()
+	g.startWatch(ctx)
+	var backoff await.Backoff
+	for pause := idlePoll; ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case <-g.wake:
+		case <-time.After(pause):
+		}
+		nudged := g.heedNudge()
+		changed, err := g.differs(ctx, snap, idleAge)
+		if nudged || (changed && (err == nil || errors.As(err, new(problem.List)))) {
+			return
+		}
+		if pause = idlePoll; err != nil && ctx.Err() == nil {
+			if backoff == (await.Backoff{}) {
+				g.Log.Warn("cannot look for changes; the node runs on: " + err.Error())
+			}
+			pause += backoff.Failed(err)
+		} else {
+			backoff = await.Backoff{}
+		}
+	}
+}
+
+// Nudge makes a wait ask the servers again now.
+func (g *Gatherer) Nudge() {
+	g.init()
+	signal(g.nudge)
+	signal(g.wake)
+}
+
+func (g *Gatherer) heedNudge() bool {
+	select {
+	case <-g.nudge:
+		g.Source.Forget()
+		for item, c := range g.cache {
+			g.cache[item] = cached{Small: c.Small}
+		}
+		return true
+	default:
+		return false
+	}
+}
+
+func (g *Gatherer) startWatch(ctx context.Context) {
+	g.watch.Do(func() { go g.Source.Watch(ctx, func() { signal(g.wake) }) })
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
