@@ -3,22 +3,88 @@
 package main
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/problem"
 )
 
+// The exit statuses.
+const (
+	exitFailed   = 1
+	exitBadInput = 2
+	exitTimedOut = 3
+)
+
+// exitStatus ends a command that has said all that there is to say.
+type exitStatus int
+
+func (exitStatus) Error() string { return "" }
+
 func main() {
-	root := &cobra.Command{Use: "nodeagent", SilenceUsage: true, SilenceErrors: true}
-	if err := root.Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		if _, ok := errors.AsType[problem.List](err); ok {
-			os.Exit(2)
-		}
-		os.Exit(1)
+	syscall.Umask(0o022)
+	// A launcher that closes the log's pipe must not end a boot.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	o := &options{}
+	err := rootCommand(o).ExecuteContext(ctx)
+	os.Exit(o.exit(err))
+}
+
+func rootCommand(o *options) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "nodeagent",
+		Short: "Turn a VM's instance metadata into a Kubernetes master or node, and keep it so",
+		Long: "nodeagent turns a VM's instance metadata into a Kubernetes master or node, and keeps it so.\n\n" +
+			"Each flag is also NODEAGENT_<FLAG> in the environment.\n" +
+			"Exit status: 0 done, 1 failed, 2 bad input or usage (nothing was changed), 3 timed out.",
+		SilenceUsage: true, SilenceErrors: true, DisableAutoGenTag: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return o.parse(cmd) },
 	}
+	o.register(root.PersistentFlags())
+	root.AddCommand(
+		bootCommand(o), runCommand(o), planCommand(o), validateCommand(o), clusterCommand(o),
+		statusCommand(o), doctorCommand(o), rollbackCommand(o), resetCommand(o), pauseCommand(o), resumeCommand(o),
+		waitCommand(o), schedulerCommand(), versionCommand(o), recoverCommand(o),
+	)
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if !cmd.Runnable() { // cobra would answer a wrong subcommand with help, and success
+			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
+	return root
+}
+
+// exit logs an error, and returns the status for it.
+func (o *options) exit(err error) int {
+	log := o.logger()
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	if problems, ok := errors.AsType[problem.List](err); ok {
+		for _, p := range problems {
+			if p.Severity == problem.Error {
+				log.Error(p.String())
+			} else {
+				log.Warn(p.String())
+			}
+		}
+		return exitBadInput
+	}
+	log.Error(err.Error())
+	switch {
+	case !o.parsed: // cobra refused the command line
+		return exitBadInput
+	case errors.As(err, new(*await.TimeoutError)), errors.Is(err, context.DeadlineExceeded):
+		return exitTimedOut
+	}
+	return exitFailed
 }

@@ -34,7 +34,7 @@ func Commit(root rootfs.FS, st *state.State, b Batch) error {
 	maps.DeleteFunc(next.Files, func(_ string, owned state.Owned) bool { return b.Steps.Has(owned.Step) && !owned.Keep })
 	for _, f := range b.Files {
 		if b.Steps.Has(f.Step) {
-			next.Files[f.Path] = state.Owned{Step: f.Step, Keep: f.Keep, Stale: f.Stale}
+			next.Files[f.Path] = state.Owned{Step: f.Step, Keep: f.Keep, Secret: f.Link == "" && plan.IsSecret(f.Mode), Stale: f.Stale}
 		}
 	}
 	next.Rebuilt = st.Rebuilt && !b.Steps.Has(step.Services)

@@ -78,6 +78,9 @@ func withdraw(root rootfs.FS, path string, owned state.Owned) ([]Change, error) 
 	if err != nil {
 		return nil, err
 	}
+	if owned.Secret && old != nil { // whatever its mode has drifted to
+		old.Mode &^= 0o077
+	}
 	f := plan.File{Path: path, Step: owned.Step, Stale: owned.Stale}
 	original, found, err := state.LoadOriginal(root, path)
 	switch {

@@ -15,6 +15,14 @@ func (c Change) Secret() bool {
 	return (c.Mode != 0 && plan.IsSecret(c.Mode)) || (c.Old != nil && c.Old.Link == "" && plan.IsSecret(c.Old.Mode))
 }
 
+// ModeText returns the mode in octal, or "" for a link or a removal.
+func (c Change) ModeText() string {
+	if c.Mode == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%04o", c.Mode.Perm())
+}
+
 // Summary says in a few words how the host differs from the plan.
 func (c Change) Summary() string {
 	switch {

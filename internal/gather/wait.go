@@ -63,17 +63,18 @@ func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item clou
 	if item.Kind == cloud.URL {
 		wait.Pace = await.Every(waitAge)
 	}
-	first := true
+	reason := ""
 	err := wait.Until(ctx, func(ctx context.Context) error {
-		if !first {
+		if reason == "" {
+			reason = g.Source.WhyAbsent(ctx, item)
+		} else {
 			g.heedNudge()
 			delete(g.cache, item)
 			if changed, err := g.differs(ctx, snap, waitAge); changed || err != nil {
 				return final(err)
 			}
 		}
-		first = false
-		return await.NotYet("%s", g.Source.WhyAbsent(item))
+		return await.NotYet("%s", reason)
 	})
 	// What was absent may have been added along with it.
 	maps.DeleteFunc(g.cache, func(_ cloud.Item, c cached) bool { return c.Data == nil })

@@ -93,7 +93,7 @@ func (c *Checker) Check(ctx context.Context, goal Goal) (Report, error) {
 	}
 	var kubeletStart time.Time
 	for i, u := range c.Units {
-		if !goal.has(u.Name) {
+		if !goal.Has(u.Name) {
 			continue
 		}
 		r, err := c.checkUnit(ctx, u.Name, states[i])

@@ -60,7 +60,8 @@ type Goal struct {
 // Healthy is the goal of a boot.
 func (s Subject) Healthy() Goal { return Goal{Well: s.Names(), Node: s.Want} }
 
-func (g Goal) has(unit string) bool {
+// Has reports whether the goal asks anything of a unit.
+func (g Goal) Has(unit string) bool {
 	return slices.Contains(g.Running, unit) || slices.Contains(g.Well, unit)
 }
 
@@ -86,7 +87,7 @@ type UnitReport struct {
 func (r Report) Lacks(goal Goal) error {
 	var probe error
 	for _, u := range r.Units {
-		if goal.has(u.Name) && !u.Running {
+		if goal.Has(u.Name) && !u.Running {
 			return fmt.Errorf("%s: %w", u.Name, u.Fault)
 		}
 		if slices.Contains(goal.Well, u.Name) && u.Fault != nil && probe == nil {

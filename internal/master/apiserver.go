@@ -58,7 +58,7 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 		flags["max-requests-inflight"], flags["max-mutating-requests-inflight"] = "1500", "500"
 	}
 	units.Service{
-		Name: "kube-apiserver", Description: "Kubernetes API server", Notify: true, Probe: b.ownEndpoint(loopback) + "/readyz",
+		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true, Probe: b.ownEndpoint(loopback) + "/readyz",
 		Command: b.command(kube.APIServer, flags),
 		Unit:    []string{"After=" + EtcdUnit},
 		Service: []string{"OOMScoreAdjust=-998"},

@@ -30,7 +30,7 @@ func (b *builder) client(c kube.Component, serving leaf) (map[string]string, str
 
 func (b *builder) addController(c kube.Component, description, port string, flags map[string]string) {
 	service := units.Service{
-		Name: string(c), Description: description, Stage: plan.Control,
+		Name: string(c), Description: description + " " + b.Version.Text, Stage: plan.Control,
 		Command: b.command(c, flags), Unit: []string{"After=kube-apiserver.service"},
 	}
 	port = b.Flags[c].Get("secure-port", port)
@@ -69,7 +69,8 @@ func (b *builder) scheduler(serving leaf) {
 	flags, login := b.client(kube.Scheduler, serving)
 	config := kube.SchedulerSchema.New()
 	config["enableProfiling"] = false
-	tree.Merge(config, b.Overlays[kube.Scheduler])
+	tree.Merge(config, b.Control.Policy)
+	overlayScheduler(config, b.Overlays[kube.Scheduler])
 	delete(config, "featureGates") // the file has no such field, so they are flags
 	tree.Set(config, login, "clientConnection", "kubeconfig")
 	file := plan.Public(plan.ConfigDir+"/scheduler-config.yaml", yamltext.Marshal(config))

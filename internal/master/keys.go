@@ -27,6 +27,11 @@ func HomeOn(disk bool) Home {
 // VersionFile records which release last served the data.
 func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
 
+// LastingKeys names the files without which etcd's data cannot be served.
+func LastingKeys() []string {
+	return []string{encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key"}
+}
+
 // Stored is what the host already has.
 type Stored struct {
 	Home

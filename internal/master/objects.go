@@ -30,6 +30,14 @@ func (b *builder) objects() {
 			"token-id": id, "token-secret": private, "usage-bootstrap-authentication": "true",
 		}))
 	}
+	cloudFiles := map[string]string{}
+	for _, f := range b.Control.CloudFiles {
+		b.plan.Add(plan.Secret(f.Path, f.Data))
+		cloudFiles[f.SecretKey] = string(f.Data)
+	}
+	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
+		objects = append(objects, secret("cloud-config", "Opaque", cloudFiles))
+	}
 	b.plan.Objects = objects
 	// The copy on disk is what lets a plan show that they change.
 	var text []byte

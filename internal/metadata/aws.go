@@ -56,11 +56,14 @@ func (e *ec2) describe(item cloud.Item) string {
 	return "a kube-env in the user data"
 }
 
-func (e *ec2) whyAbsent(item cloud.Item) string {
+func (e *ec2) whyAbsent(ctx context.Context, item cloud.Item) string {
 	if item.Kind != cloud.Attribute {
 		return ""
 	}
-	return "; tags show only if InstanceMetadataTags is enabled, so turn that on or put " +
+	if tags, err := e.metadata(ctx, "tags/instance"); tags != nil || err != nil {
+		return ""
+	}
+	return "; metadata shows no tags at all, so tags are probably not enabled there: turn on InstanceMetadataTags, or put " +
 		strings.ToUpper(strings.ReplaceAll(item.Name, "-", "_")) + " in the kube-env"
 }
 

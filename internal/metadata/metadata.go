@@ -31,7 +31,7 @@ type watcher interface {
 
 // explainer is a source that knows why an item may be absent.
 type explainer interface {
-	whyAbsent(item cloud.Item) string
+	whyAbsent(ctx context.Context, item cloud.Item) string
 }
 
 // Options choose a source. They mirror the command line.
@@ -59,6 +59,13 @@ func Open(o Options) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{Cloud: name}
+	if o.Dir != "" && isDrive("", o.Dir) {
+		d, err := readDrive("", o.Dir)
+		if err != nil {
+			return nil, problem.New(problem.Place{Name: "--metadata-dir"}, "%v", err)
+		}
+		return &Client{Cloud: cloud.OpenStack, source: &openStack{drive: d}}, nil
+	}
 	if o.Dir != "" || name == cloud.None {
 		if o.URL != "" && o.Dir == "" {
 			return nil, problem.New(problem.Place{Name: "--metadata-url"}, "needs a cloud; give --cloud gce, aws or openstack")
@@ -130,9 +137,9 @@ func (c *Client) Get(ctx context.Context, item cloud.Item) ([]byte, error) {
 func (c *Client) Describe(item cloud.Item) string { return c.source.describe(item) }
 
 // WhyAbsent says what the user can do about an item that does not appear.
-func (c *Client) WhyAbsent(item cloud.Item) string {
+func (c *Client) WhyAbsent(ctx context.Context, item cloud.Item) string {
 	if e, ok := c.source.(explainer); ok {
-		return "not there yet" + e.whyAbsent(item)
+		return "not there yet" + e.whyAbsent(ctx, item)
 	}
 	return "not there yet"
 }

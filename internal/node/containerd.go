@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"regexp"
@@ -11,11 +12,14 @@ import (
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/problem"
+	"nodeagent/internal/settings"
 	"nodeagent/internal/tree"
 	"nodeagent/internal/units"
 )
 
 const (
+	containerdHeader = "# Written by nodeagent, over the image's settings. Change CONTAINERD_CONFIG instead.\n"
+
 	criV2            = "io.containerd.grpc.v1.cri"
 	criV3Runtime     = "io.containerd.cri.v1.runtime"
 	criV3Images      = "io.containerd.cri.v1.images"
@@ -26,8 +30,16 @@ const (
 // secretKeys matches the keys under which containerd's file holds credentials.
 var secretKeys = regexp.MustCompile(`(?i)auth|password|token|header|secret`)
 
-// ImageConfig reads the image's own configuration of containerd, as version 2 or 3.
+// ImageConfig reads the image's own configuration of containerd.
 func ImageConfig(data []byte) (tree.Tree, error) {
+	if bytes.HasPrefix(data, []byte(containerdHeader)) { // the record of the original was lost
+		data = nil
+	}
+	return ParseContainerd(data)
+}
+
+// ParseContainerd reads a configuration of containerd, as version 2 or 3.
+func ParseContainerd(data []byte) (tree.Tree, error) {
 	config := tree.Tree{}
 	if err := toml.Unmarshal(data, &config); err != nil {
 		return nil, problem.New(problem.Place{Source: plan.ContainerdConfig}, "the image's file is not valid TOML: %v", err)
@@ -37,6 +49,16 @@ func ImageConfig(data []byte) (tree.Tree, error) {
 		tree.Set(config, old, "plugins", criV2)
 	}
 	return config, nil
+}
+
+// ContainerdSocket returns where containerd will listen.
+func ContainerdSocket(s *settings.Settings, host plan.Host) string {
+	return cmp.Or(tree.Get[string](s.Node.Containerd, "grpc", "address"), tree.Get[string](host.Containerd, "grpc", "address"), "/run/containerd/containerd.sock")
+}
+
+// ContainerdRoot returns where containerd will keep its images.
+func ContainerdRoot(s *settings.Settings, host plan.Host) string {
+	return cmp.Or(tree.Get[string](s.Node.Containerd, "root"), tree.Get[string](host.Containerd, "root"), "/var/lib/containerd")
 }
 
 // CNIBinDirOf returns the plugin directory that a configuration names, or "".
@@ -141,7 +163,7 @@ func (b *builder) addContainerd(config tree.Tree) {
 	if err != nil {
 		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "cannot be written as TOML: %v", err)
 	}
-	file := plan.Public(plan.ContainerdConfig, append([]byte("# Written by nodeagent, over the image's settings. Change CONTAINERD_CONFIG instead.\n"), text...))
+	file := plan.Public(plan.ContainerdConfig, append([]byte(containerdHeader), text...))
 	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(config, func(key string, _ int) bool { return secretKeys.MatchString(key) }) {
 		file = plan.Secret(file.Path, file.Data)
 	}

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"maps"
 	"net"
 	"path"
@@ -19,8 +18,7 @@ import (
 )
 
 const (
-	kubeletConfig = plan.ConfigDir + "/kubelet-config.yaml"
-	manifestDir   = plan.ConfigDir + "/manifests"
+	manifestDir = plan.ConfigDir + "/manifests"
 )
 
 // KubeadmDropIn replaces ExecStart where kubeadm's package is installed. An
@@ -29,7 +27,7 @@ const KubeadmDropIn = "kubelet.service.d/10-kubeadm.conf"
 
 func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 	config := b.kubeletConfig(cgroupDriver)
-	file := plan.Public(kubeletConfig, yamltext.Marshal(config))
+	file := plan.Public(plan.KubeletConfig, yamltext.Marshal(config))
 	if config["staticPodURLHeader"] != nil {
 		file = plan.Secret(file.Path, file.Data)
 	}
@@ -54,7 +52,7 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 		after += " kube-apiserver.service"
 	}
 	units.Service{
-		Name: "kubelet", Description: "Kubernetes node agent", Stage: plan.Join, Probe: kubeletProbe(config),
+		Name: "kubelet", Description: "Kubernetes node agent " + b.Version.Text, Stage: plan.Join, Probe: kubeletProbe(config),
 		Command: append([]string{b.host.Programs["kubelet"]}, b.Flags[kube.Kubelet].Over(flags)...),
 		Unit:    []string{"Wants=containerd.service", after, "RequiresMountsFor=/var/lib/kubelet /var/log/pods"},
 		Service: append(service, "CPUAccounting=yes", "MemoryAccounting=yes"),
@@ -96,7 +94,7 @@ func (b *builder) kubeletFlags() map[string]string {
 		pairs = append(pairs, key+"="+labels[key])
 	}
 	flags := map[string]string{
-		"config":            kubeletConfig,
+		"config":            plan.KubeletConfig,
 		"hostname-override": b.Name,
 		"node-ip":           strings.Join(settings.Strings(Addresses(b.Settings, b.host)), ","),
 		"node-labels":       strings.Join(pairs, ","),
@@ -122,7 +120,7 @@ func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
 		"authorization":            tree.Tree{"mode": "Webhook"},
 		"cgroupDriver":             cgroupDriver,
 		"clusterDomain":            b.Network.Domain,
-		"containerRuntimeEndpoint": "unix://" + b.containerdSocket(),
+		"containerRuntimeEndpoint": "unix://" + ContainerdSocket(b.Settings, b.host),
 		"hairpinMode":              "hairpin-veth",
 		"rotateCertificates":       !b.Master, // the agent renews a master's
 		"staticPodPath":            manifestDir,
@@ -180,8 +178,4 @@ func (b *builder) taints() []tree.Tree {
 		}
 	}
 	return out
-}
-
-func (b *builder) containerdSocket() string {
-	return cmp.Or(tree.Get[string](b.Node.Containerd, "grpc", "address"), tree.Get[string](b.host.Containerd, "grpc", "address"), plan.ContainerdSocket)
 }

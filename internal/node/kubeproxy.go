@@ -31,7 +31,7 @@ func (b *builder) kubeProxy(login kubeconfig.Config) {
 		host, port = tree.Get[string](config, "healthzBindAddress"), "10256"
 	}
 	units.Service{
-		Name: "kube-proxy", Description: "Kubernetes Service proxy", Stage: plan.Registered, Probe: probe(host, port, "/livez"),
+		Name: "kube-proxy", Description: "Kubernetes Service proxy " + b.Version.Text, Stage: plan.Registered, Probe: probe(host, port, "/livez"),
 		Command: append([]string{b.host.Programs["kube-proxy"]}, b.Flags[kube.Proxy].Over(map[string]string{"config": file})...),
 	}.AddTo(b.plan)
 }

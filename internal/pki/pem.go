@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 
 	"nodeagent/internal/kubeenv"
 	"nodeagent/internal/yamltext"
@@ -104,6 +105,16 @@ func ParseKey(text []byte) (*Key, error) {
 		return &Key{signer, pem.EncodeToMemory(block)}, nil
 	}
 	return nil, fmt.Errorf("holds a %s, where a private key belongs", found[0].Type)
+}
+
+// FirstExpiry returns when the first certificate in a PEM file expires.
+func FirstExpiry(data []byte) (time.Time, bool) {
+	if block, _ := pem.Decode(data); block != nil {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return cert.NotAfter, true
+		}
+	}
+	return time.Time{}, false
 }
 
 // PEM returns the bundle as a file holds it.

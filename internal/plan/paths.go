@@ -18,6 +18,8 @@ const (
 	CABundle  = PKIDir + "/ca-certificates.crt"
 	Firewall  = ConfigDir + "/firewall.nft"
 
+	KubeletConfig = ConfigDir + "/kubelet-config.yaml"
+
 	AdminKubeconfig     = ConfigDir + "/admin.kubeconfig"
 	AgentKubeconfig     = ConfigDir + "/nodeagent.kubeconfig"
 	BootstrapKubeconfig = ConfigDir + "/bootstrap.kubeconfig"
@@ -31,10 +33,10 @@ const (
 	KubeletClientCert = KubeletPKIDir + "/kubelet-client-current.pem"
 
 	ContainerdConfig = "/etc/containerd/config.toml"
-	ContainerdSocket = "/run/containerd/containerd.sock"
-	UnitDir          = "/etc/systemd/system"
-	StateDir         = "/var/lib/nodeagent"
-	ReleaseDir       = "/opt/kubernetes"
-	ImageDir         = ReleaseDir + "/images"
-	MasterMount      = "/mnt/disks/master-pd"
+
+	UnitDir     = "/etc/systemd/system"
+	StateDir    = "/var/lib/nodeagent"
+	ReleaseDir  = "/opt/kubernetes"
+	ImageDir    = ReleaseDir + "/images"
+	MasterMount = "/mnt/disks/master-pd"
 )

@@ -66,5 +66,5 @@ func writeLike(info fs.FileInfo, path string, data []byte) error {
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
-	return rootfs.SyncDir(dir)
+	return rootfs.Sync(dir)
 }

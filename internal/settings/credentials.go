@@ -183,17 +183,27 @@ func (r *resolver) finishMasterCredentials() {
 	}
 }
 
-// Pin returns a kube-env of the credentials that r has, and blanks for those
-// that it lacks. Laid over an older document, it keeps a rollback from bringing
-// back a token or an authority that was removed.
-func (r Result) Pin() []byte {
+// Pin returns a kube-env that gives an older document r's credentials, and
+// blanks for those that r lacks, so that a rollback brings back no token or
+// authority that was removed. encryption replaces the older configuration if it
+// is not nil. The result is nil if there is nothing to change.
+func (r Result) Pin(older Result, encryption []byte) []byte {
 	pinned := map[string]string{}
 	for _, group := range Table() {
 		for _, row := range group.Rows {
-			if row.Credential {
-				pinned[row.Name] = r.vars[row.Name].Text()
+			value, old := r.vars[row.Name].Text(), older.vars[row.Name]
+			if row.Credential && (value != old.Text() || old.Source == pinnedSource) {
+				pinned[row.Name] = value
 			}
 		}
+	}
+	if old := older.vars["ENCRYPTION_PROVIDER_CONFIG"]; encryption != nil {
+		pinned["ENCRYPTION_PROVIDER_CONFIG"] = string(encryption)
+	} else if old.Source == pinnedSource {
+		pinned[old.Name] = old.Value
+	}
+	if len(pinned) == 0 {
+		return nil
 	}
 	return yamltext.Marshal(pinned)
 }

@@ -67,7 +67,7 @@ var notInName = regexp.MustCompile(`[^a-z0-9.]+`)
 func (r *resolver) defaultName() string {
 	name := r.Instance.Hostname
 	switch {
-	case r.Cloud == cloud.OpenStack && !r.in.Local: // the name is free text there
+	case r.Cloud == cloud.OpenStack: // the name is free text there
 		if _, err := dnsName(name); err != nil {
 			return strings.Trim(notInName.ReplaceAllString(strings.ToLower(name), "-"), "-.")
 		}

@@ -11,7 +11,10 @@ import (
 	"nodeagent/internal/step"
 )
 
-const fileSuffix = "_FILE"
+const (
+	fileSuffix   = "_FILE"
+	pinnedSource = "credentials kept by a rollback"
+)
 
 // loadDocuments lays the documents over one another. It reports whether there
 // is enough to go on with.
@@ -32,7 +35,7 @@ func (r *resolver) loadDocuments() bool {
 			return false
 		}
 	}
-	r.lay("credentials kept by a rollback", r.in.Pinned)
+	r.lay(pinnedSource, r.in.Pinned)
 	return r.Problems.Err() == nil
 }
 

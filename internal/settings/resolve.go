@@ -2,6 +2,7 @@ package settings
 
 import (
 	"errors"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -122,6 +123,10 @@ func (r *resolver) finish() {
 		r.finishNetwork()
 		r.finishFlags()
 		r.checkAmounts()
+		if r.role != Nodes {
+			r.finishCloudConfig()
+			r.finishScheduler()
+		}
 	}
 	r.finishProxy()
 }
@@ -209,6 +214,31 @@ func (r Result) Place(name string) problem.Place {
 		return v.Place
 	}
 	return problem.Place{Name: name}
+}
+
+// Given reports whether a variable is given, even if its step does not run.
+func (r Result) Given(name string) bool { return r.vars[name].Given() || r.FromFile(name) }
+
+// Secrets returns the values that must never be shown.
+func (r Result) Secrets() []string {
+	var values []string
+	for _, group := range Table() {
+		for _, row := range group.Rows {
+			if v := r.vars[row.Name]; row.Secret && v.Given() && row.Type != Document {
+				values = append(values, v.Text())
+				if row.Type == List {
+					values = append(values, v.Items()...)
+				}
+			}
+		}
+	}
+	for _, proxy := range []*url.URL{r.Proxy.HTTP, r.Proxy.HTTPS} {
+		if proxy != nil {
+			password, _ := proxy.User.Password()
+			values = append(values, password)
+		}
+	}
+	return slices.DeleteFunc(values, func(s string) bool { return s == "" })
 }
 
 // FromFile reports whether a secret was given as NAME_FILE.

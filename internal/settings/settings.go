@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"nodeagent/internal/cloud"
+	"nodeagent/internal/cloudconfig"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/tree"
@@ -127,6 +128,9 @@ type Control struct {
 	Advertise  netip.Addr
 	// Admission and RuntimeConfig hold only what this version accepts.
 	Admission, RuntimeConfig []string
+	// Policy is the scheduler's configuration, converted from a policy.
+	Policy     tree.Tree
+	CloudFiles []cloudconfig.File
 }
 
 // Software says where programs come from.

@@ -55,6 +55,7 @@ func (r *resolver) table() []Group {
 		{"Network", r.networkRows()},
 		{"Kubelet, kube-proxy and containerd", r.nodeRows()},
 		{"Control plane", r.controlRows()},
+		{"Cloud configuration", r.cloudRows()},
 		{"Extra flags", r.flagRows()},
 		{"Releases, disks and the start-up script", r.hostRows()},
 	}
@@ -177,6 +178,9 @@ func (r *resolver) controlRows() []Row {
 		{Name: "KUBE_APISERVER_REQUEST_TIMEOUT", kind: r.numberFlag(kube.APIServer, "min-request-timeout", ""), Doc: "`--min-request-timeout`."},
 		{Name: "KUBE_APISERVER_REQUEST_TIMEOUT_SEC", kind: r.numberFlag(kube.APIServer, "request-timeout", "s"), Doc: "`--request-timeout`, in seconds."},
 		{Name: "TERMINATED_POD_GC_THRESHOLD", kind: r.numberFlag(kube.ControllerManager, "terminated-pod-gc-threshold", ""), Doc: "How many finished pods are kept."},
+		{Name: "SCHEDULER_POLICY", kind: later(Document), Doc: "An old scheduler Policy, to upgrade and convert. By default `" + originPolicy + "`, if that exists."},
+		{Name: "SCHEDULER_PREDICATES", kind: later(Document), Doc: "Replaces the policy's predicates."},
+		{Name: "SCHEDULER_PRIORITIES", kind: later(Document), Doc: "Replaces the policy's priorities."},
 		{Name: "SCHEDULER_CONFIG", kind: r.overlay(kube.Scheduler), Doc: "An overlay for the KubeSchedulerConfiguration."},
 	}
 	for i := range rows {

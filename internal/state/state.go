@@ -45,6 +45,9 @@ type State struct {
 	Machine  string `json:"machine,omitempty"`
 	Instance string `json:"instance,omitempty"`
 
+	// Born is when the first generation was written.
+	Born time.Time `json:"born,omitzero"`
+
 	Files map[string]Owned `json:"files,omitempty"`
 	// Dirs were made by the agent.
 	Dirs []string `json:"dirs,omitempty"`
@@ -58,7 +61,7 @@ type State struct {
 	Rejected *Rejection `json:"rejected,omitempty"`
 	Node     Node       `json:"node,omitzero"`
 	// Labels and Taints are as the Node was last given them.
-	Labels map[string]string `json:"labels,omitempty"`
+	Labels map[string]string `json:"labels,omitzero"`
 	Taints []kube.Taint      `json:"taints,omitempty"`
 
 	// Rebuilt says that the record of ownership was lost, so that a file in the
@@ -68,9 +71,10 @@ type State struct {
 
 // Owned is a file that the agent wrote.
 type Owned struct {
-	Step  step.Step `json:"step"`
-	Keep  bool      `json:"keep,omitempty"`
-	Stale []string  `json:"stale,omitempty"`
+	Step   step.Step `json:"step"`
+	Keep   bool      `json:"keep,omitempty"`
+	Secret bool      `json:"secret,omitempty"`
+	Stale  []string  `json:"stale,omitempty"`
 }
 
 // Node is what the current generation made of the host.
@@ -93,6 +97,20 @@ type Rejection struct {
 	Fingerprint string `json:"fingerprint"`
 	// Reason is empty if it was rolled back by hand.
 	Reason string `json:"reason,omitempty"`
+}
+
+func (r Rejection) String() string {
+	if r.Reason == "" {
+		return "the document was rolled back by hand, and is not applied until it changes"
+	}
+	return "the document was rolled back: " + r.Reason
+}
+
+// MarkGood notes that the current generation has been seen healthy.
+func (s *State) MarkGood() {
+	if !slices.Contains(s.Good, s.Current) {
+		s.Good = append(slices.Clip(s.Good), s.Current)
+	}
 }
 
 // Generation is the input of one applied plan.

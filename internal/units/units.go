@@ -51,9 +51,11 @@ func Enabled(name string, sections ...Section) []plan.File {
 
 // Service is a program that systemd keeps running.
 type Service struct {
-	Name, Description string
-	Stage             plan.Stage
-	Command           []string
+	Name string
+	// Description holds the version, so that a program replaced in place is restarted.
+	Description string
+	Stage       plan.Stage
+	Command     []string
 	// Notify says that the program tells systemd when it has started.
 	Notify bool
 	Probe  string

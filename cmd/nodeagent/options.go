@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"nodeagent/internal/agent"
+	"nodeagent/internal/metadata"
+	"nodeagent/internal/problem"
+	"nodeagent/internal/rootfs"
+	"nodeagent/internal/step"
+)
+
+// options are the flags that all commands share.
+type options struct {
+	source                                      metadata.Options
+	kubeEnv, root, only, logFormat, metricsFile string
+	timeout                                     time.Duration
+	json                                        bool
+
+	parsed bool
+	steps  step.Set
+}
+
+func (o *options) register(f *pflag.FlagSet) {
+	f.StringVar(&o.source.Cloud, "cloud", "auto", "auto, gce, aws, openstack or none; auto reads DMI only")
+	f.StringVar(&o.source.URL, "metadata-url", "", "scheme, host and port of the metadata service, as a `URL`")
+	f.StringVar(&o.source.Dir, "metadata-dir", "", "read kube-env or user-data, attributes/NAME and hostname from `DIR`")
+	f.StringVar(&o.kubeEnv, "kube-env", "", "take the kube-env from `FILE`, and all else from metadata")
+	f.StringVar(&o.root, "root", "", "read and write under `DIR`; start, mount and execute nothing")
+	f.StringVar(&o.only, "only", "", "run only these `STEPS`: disks, release, params, services, script")
+	f.DurationVar(&o.timeout, "timeout", 0, "give up after this long (by default metadata is awaited for ever, and health for 5m)")
+	f.BoolVar(&o.json, "json", false, "print the result as JSON")
+	f.StringVar(&o.logFormat, "log-format", "text", "text or json")
+	f.StringVar(&o.metricsFile, "metrics-file", "", "write Prometheus metrics to `FILE` (default /run/nodeagent/nodeagent.prom)")
+}
+
+// parse fills in flags from the environment, and checks them.
+func (o *options) parse(cmd *cobra.Command) (err error) {
+	var problems problem.List
+	check := func(name string, err error) {
+		if err != nil {
+			problems.Errorf(problem.Place{Name: name}, "%v", err)
+		}
+	}
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		name := "NODEAGENT_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed {
+			check(name, f.Value.Set(value))
+		}
+	})
+	o.steps, err = step.Parse(o.only)
+	check("--only", err)
+	if o.logFormat != "text" && o.logFormat != "json" {
+		problems.Errorf(problem.Place{Name: "--log-format"}, "%q is not text or json", o.logFormat)
+	}
+	if o.timeout < 0 {
+		problems.Errorf(problem.Place{Name: "--timeout"}, "must not be negative")
+	}
+	if o.root != "" {
+		o.root, err = filepath.Abs(o.root)
+		check("--root", err)
+		if info, err := os.Stat(o.root); err == nil && !info.IsDir() {
+			problems.Errorf(problem.Place{Name: "--root"}, "%s is not a directory", o.root)
+		}
+	} else if cmd.Flags().Changed("root") { // an unset shell variable must not turn a trial into the real thing
+		problems.Errorf(problem.Place{Name: "--root"}, "is empty; leave it out to act on this machine")
+	}
+	o.parsed, o.source.Root = true, rootfs.FS(o.root)
+	return problems.Err()
+}
+
+// agent returns an agent with no metadata source.
+func (o *options) agent() (*agent.Agent, error) {
+	if o.source.Root.Live() && os.Geteuid() != 0 {
+		return nil, problem.New(problem.Place{}, "acting on this machine needs root; to work in a directory, give --root DIR")
+	}
+	a := agent.New(o.logger(), o.source.Root)
+	a.Steps, a.KubeEnv, a.MetricsFile = o.steps, o.kubeEnv, o.metricsFile
+	return a, nil
+}
+
+// action is the body of a command.
+type action func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error
+
+// onHost runs an action within --timeout.
+func (o *options) onHost(do action) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		a, err := o.agent()
+		if err != nil {
+			return err
+		}
+		ctx := cmd.Context()
+		if o.timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, o.timeout)
+			defer cancel()
+		}
+		return do(ctx, cmd, a)
+	}
+}
+
+// withMetadata is onHost for an action that reads metadata.
+func (o *options) withMetadata(do action) func(*cobra.Command, []string) error {
+	return o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) (err error) {
+		if a.Source, err = metadata.Open(o.source); err != nil {
+			return err
+		}
+		return do(ctx, cmd, a)
+	})
+}
+
+// print writes a result, and ends with a status if that is not 0.
+func (o *options) print(cmd *cobra.Command, result any, text string, status exitStatus) (err error) {
+	if o.json {
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		err = encoder.Encode(result)
+	} else {
+		_, err = fmt.Fprint(cmd.OutOrStdout(), text)
+	}
+	if err == nil && status != 0 {
+		return status
+	}
+	return err
+}
+
+func unless(ok bool, status exitStatus) exitStatus {
+	if ok {
+		return 0
+	}
+	return status
+}

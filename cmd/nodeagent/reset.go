@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/agent"
+	"nodeagent/internal/problem"
+	"nodeagent/internal/yamltext"
+)
+
+func resetCommand(o *options) *cobra.Command {
+	var yes, deleteData bool
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Stop the daemon, the units and the pods, and remove all that the agent made",
+		Args:  cobra.NoArgs,
+		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
+			if !yes && !confirm(ctx, cmd, deleteData) {
+				return problem.New(problem.Place{}, "nothing was changed; answer yes, or give --yes")
+			}
+			kept, err := a.Reset(ctx, deleteData)
+			if len(kept) > 0 {
+				fmt.Fprintf(cmd.OutOrStdout(), "Kept etcd's data and its keys, in %s; --delete-data removes them.\n", strings.Join(kept, " and "))
+			}
+			if err == nil {
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), "Reset. The host boots again when nodeagent is next started.")
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	cmd.Flags().BoolVar(&deleteData, "delete-data", false, "also delete etcd's data and the keys that open it")
+	return cmd
+}
+
+func confirm(ctx context.Context, cmd *cobra.Command, deleteData bool) bool {
+	fmt.Fprintf(cmd.ErrOrStderr(), "This stops Kubernetes and its pods here and removes what the agent made%s. Go on? [y/N] ",
+		map[bool]string{true: ", AND DELETES ETCD'S DATA"}[deleteData])
+	answers := make(chan string, 1)
+	go func() {
+		var answer string
+		_, _ = fmt.Fscanln(cmd.InOrStdin(), &answer) // no answer is no
+		answers <- answer
+	}()
+	select {
+	case answer := <-answers:
+		yes, _ := yamltext.Bool(answer)
+		return yes
+	case <-ctx.Done():
+		return false
+	}
+}

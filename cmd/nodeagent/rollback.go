@@ -1,0 +1,25 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/agent"
+)
+
+func rollbackCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "rollback",
+		Short: "Go back to the previous good generation, until the document changes",
+		Args:  cobra.NoArgs,
+		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
+			generation, err := a.Rollback(ctx)
+			if err == nil {
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "Back on generation %d, until the document changes.\n", generation)
+			}
+			return err
+		}),
+	}
+}

@@ -1,0 +1,26 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/agent"
+	"nodeagent/internal/daemon"
+)
+
+func runCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "run",
+		Short: "The daemon: boot, then follow metadata and repair drift",
+		Args:  cobra.NoArgs,
+		RunE: o.withMetadata(func(_ context.Context, cmd *cobra.Command, a *agent.Agent) error {
+			hangUp := make(chan os.Signal, 1)
+			signal.Notify(hangUp, syscall.SIGHUP)
+			return daemon.Run(cmd.Context(), a, hangUp) // --timeout does not bound it
+		}),
+	}
+}

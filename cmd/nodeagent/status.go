@@ -1,0 +1,26 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/agent"
+	"nodeagent/internal/status"
+)
+
+func statusCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show what state the node is in; exit 0 only if it is healthy",
+		Args:  cobra.NoArgs,
+		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
+			view, err := status.Collect(ctx, a.Root, &a.Systemd)
+			if err != nil {
+				return err
+			}
+			return o.print(cmd, view, view.Text(time.Now()), unless(view.Healthy, exitFailed))
+		}),
+	}
+}

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/agent"
+	"nodeagent/internal/gather"
+	"nodeagent/internal/metadata"
+)
+
+func validateCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "validate FILE",
+		Short: "Check a kube-env or user data offline (- is standard input)",
+		Long: "Check a kube-env or user data offline, and list every problem at once. - is standard input.\n" +
+			"--cloud also checks that cloud's size limit, and --root lays the file over that image's defaults.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			on, err := metadata.ParseCloud(o.source.Cloud)
+			if err != nil {
+				return err
+			}
+			documents, err := gather.Offline(args[0], cmd.InOrStdin(), o.source.Root)
+			if err != nil {
+				return err
+			}
+			verdict := agent.Validate(documents, on, o.steps, time.Now())
+			return o.print(cmd, verdict, verdict.Text(), unless(verdict.Valid, exitBadInput))
+		},
+	}
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/kube"
+)
+
+// version is set by the Makefile.
+var version string
+
+type build struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+	// Oldest and Newest are the Kubernetes releases whose flags the agent knows.
+	Oldest string `json:"oldestKubernetes"`
+	Newest string `json:"newestKubernetes"`
+}
+
+func buildInfo() build {
+	return build{cmp.Or(version, "devel"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, kube.Oldest.Text, kube.Newest.Text}
+}
+
+func (b build) String() string {
+	return fmt.Sprintf("nodeagent %s (%s, %s)\n", b.Version, b.Go, b.Platform)
+}
+
+func versionCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return o.print(cmd, buildInfo(), buildInfo().String(), 0) },
+	}
+}

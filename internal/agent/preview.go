@@ -1,0 +1,169 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/apply"
+	"nodeagent/internal/host"
+	"nodeagent/internal/node"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/problem"
+	"nodeagent/internal/state"
+	"nodeagent/internal/step"
+)
+
+// Preview is what a boot would do. Its JSON is what plan --json prints.
+type Preview struct {
+	Changed  bool          `json:"changed"`
+	Actions  []plan.Action `json:"actions"`
+	Files    []FileChange  `json:"files"`
+	Warnings problem.List  `json:"warnings"`
+}
+
+// FileChange is one file that a boot would change.
+type FileChange struct {
+	Path   string     `json:"path"`
+	Step   step.Step  `json:"step"`
+	Change apply.Kind `json:"change"`
+	Mode   string     `json:"mode,omitempty"`
+	Secret bool       `json:"secret"`
+	Diff   string     `json:"diff"`
+}
+
+// Text returns the preview for a person.
+func (p Preview) Text() string {
+	if !p.Changed {
+		return "No changes.\n"
+	}
+	var out strings.Builder
+	for _, s := range step.All() {
+		for _, f := range p.Files {
+			if f.Step == s {
+				out.WriteString(strings.TrimSpace(string(s)+": "+string(f.Change)+" "+f.Path+" "+f.Mode) + "\n" + f.Diff)
+			}
+		}
+		for _, action := range p.Actions {
+			if action.Step == s {
+				out.WriteString(string(s) + ": " + action.What + "\n")
+			}
+		}
+	}
+	return out.String()
+}
+
+// Plan finds what a boot would do, and writes nothing.
+func (a *Agent) Plan(ctx context.Context) (Preview, error) {
+	p := Preview{Actions: []plan.Action{}, Files: []FileChange{}, Warnings: problem.List{}}
+	snap, err := a.Gatherer().Await(ctx)
+	if err != nil {
+		return p, err
+	}
+	in, err := a.Check(ctx, snap)
+	if err != nil {
+		return p, err
+	}
+	st, err := a.peek()
+	if err != nil {
+		return p, err
+	}
+	m, d := &move{st: st, to: state.Generation{Snapshot: snap, Steps: a.Steps}}, in.desired
+	if a.aim(m) {
+		a.warn(m.rejected.String())
+		if d, err = a.build(ctx, st, m.to); err != nil {
+			return p, err
+		}
+	}
+	a.warnOf(d.Problems)
+	p.Warnings = append(p.Warnings, d.Problems...)
+	return p, a.preview(ctx, st, d, &p)
+}
+
+func (a *Agent) preview(ctx context.Context, st *state.State, d *desired, p *Preview) error {
+	work, err := a.surveyDisks(ctx, d)
+	if err != nil {
+		return err
+	}
+	for _, task := range slices.Concat(work.Prepare, work.Mount) {
+		p.Actions = append(p.Actions, task.Action)
+	}
+	for _, r := range d.releases {
+		if !r.Present(a.Root) {
+			p.Actions = append(p.Actions, r.Action())
+		}
+	}
+	changes, err := apply.Compare(a.Root, st, d.steps, slices.Concat(work.Layout.Files(), d.plan.Files))
+	if err != nil {
+		return err
+	}
+	for _, c := range changes {
+		p.Files = append(p.Files, FileChange{c.Path, c.Step, c.Kind, c.ModeText(), c.Secret(), c.Diff()})
+	}
+	if a.Root.Live() {
+		err = a.previewUnits(ctx, st, d, changes, p)
+	} else {
+		p.Actions = append(p.Actions, onceBooted(d, changes)...)
+	}
+	p.Changed = len(p.Files)+len(p.Actions) > 0
+	return err
+}
+
+func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, changes []apply.Change, p *Preview) error {
+	add := func(s step.Step, what string) { p.Actions = append(p.Actions, plan.Action{Step: s, What: what}) }
+	names := d.node().Names()
+	if d.steps.Has(step.Services) {
+		archives, err := host.NewImages(a.Root, d.containerdRoot())
+		if err != nil {
+			return err
+		}
+		for _, archive := range archives {
+			add(step.Services, "import "+archive+" into containerd")
+		}
+		if d.firewallMissing(ctx) || slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall && c.Kind == apply.Update }) {
+			add(step.Services, "load the firewall rules in "+plan.Firewall)
+		}
+		for _, name := range st.Node.Names() {
+			if !slices.Contains(names, name) {
+				add(step.Services, "stop "+name)
+			}
+		}
+	}
+	if d.Script.Text != "" {
+		names = append(names, node.ScriptUnit)
+	}
+	restarts := slices.Concat(st.Pending, apply.Affected(&d.plan, changes))
+	states, err := a.Systemd.States(ctx, names...)
+	for _, unit := range states {
+		switch {
+		case unit.Name == node.ScriptUnit && unit.Active == "inactive":
+			add(step.Script, "run k8s-user-startup-script")
+		case unit.Name == node.ScriptUnit:
+		case unit.Stopped():
+			add(step.Services, "start "+unit.Name)
+		case slices.Contains(restarts, unit.Name):
+			add(step.Services, "restart "+unit.Name)
+		}
+	}
+	return err
+}
+
+// onceBooted says what the changed files lead to on a running host. Under
+// --root none of it happens, so with no change there is nothing to say.
+func onceBooted(d *desired, changes []apply.Change) []plan.Action {
+	var actions []plan.Action
+	add := func(s step.Step, when bool, what string) {
+		if when && slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Step == s }) {
+			actions = append(actions, plan.Action{Step: s, What: "on a running host, " + what})
+		}
+	}
+	for _, v := range d.layout {
+		add(step.Disks, true, "format "+v.Device+" if it is blank, and mount it at "+v.Dir)
+	}
+	add(step.Services, slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall }), "load the firewall rules in "+plan.Firewall)
+	for _, name := range apply.Affected(&d.plan, changes) {
+		add(step.Services, true, "start or restart "+name)
+	}
+	add(step.Script, d.Script.Text != "", "run k8s-user-startup-script")
+	return actions
+}

@@ -1,0 +1,31 @@
+package gather
+
+import (
+	"io"
+
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/problem"
+	"nodeagent/internal/rootfs"
+)
+
+// Offline reads a document that the user named, where - is stdin. If image is
+// not the running host, its defaults come first.
+func Offline(name string, stdin io.Reader, image rootfs.FS) (texts []cloud.Text, err error) {
+	if !image.Live() {
+		if texts, err = Defaults(image); err != nil {
+			return nil, err
+		}
+	}
+	own := cloud.Text{Source: name}
+	if name == "-" {
+		own.Source = "stdin"
+		own.Data, err = io.ReadAll(io.LimitReader(stdin, kubeenv.MaxInput+1))
+	} else {
+		own.Data, err = rootfs.FS("").ReadAtMost(name, kubeenv.MaxInput+1)
+	}
+	if err != nil {
+		return nil, problem.New(problem.Place{}, "%v", err)
+	}
+	return append(texts, own), nil
+}

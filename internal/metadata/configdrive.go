@@ -1,0 +1,79 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/command"
+	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/rootfs"
+)
+
+// drive is OpenStack's config drive, read into memory.
+type drive struct {
+	doc      novaDocument
+	userData []byte
+}
+
+func driveFile(dir, name string) string { return path.Join(dir, "openstack/latest", name) }
+
+func isDrive(root rootfs.FS, dir string) bool { return root.Exists(driveFile(dir, metaDataFile)) }
+
+func readDrive(root rootfs.FS, dir string) (*drive, error) {
+	var d drive
+	body, err := root.ReadAtMost(driveFile(dir, metaDataFile), maxReply)
+	if err == nil {
+		d.doc, err = parseNova(body)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if d.userData, err = root.ReadAtMost(driveFile(dir, "user_data"), kubeenv.MaxInput+1); rootfs.Absent(err) {
+		err = nil
+	}
+	return &d, err
+}
+
+// findDrive reads the config drive, and returns nil if there is none. One that
+// is not mounted is mounted for the moment that this takes.
+func findDrive(ctx context.Context, root rootfs.FS) (*drive, error) {
+	for _, dir := range driveDirs(root) {
+		if isDrive(root, dir) {
+			return readDrive(root, dir)
+		}
+	}
+	labels := []string{"/dev/disk/by-label/config-2", "/dev/disk/by-label/CONFIG-2"}
+	i := slices.IndexFunc(labels, root.Exists)
+	if i < 0 || !root.Live() {
+		return nil, nil
+	}
+	dir, err := os.MkdirTemp("/run", "config-drive")
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(dir)
+	if _, err := command.Run(ctx, "mount", "-o", "ro,nodev,nosuid,noexec", labels[i], dir); err != nil {
+		return nil, err
+	}
+	d, err := readDrive(root, dir)
+	_, unmountErr := command.Run(context.WithoutCancel(ctx), "umount", dir)
+	return d, errors.Join(err, unmountErr)
+}
+
+// driveDirs are where a drive may be mounted. A pod's volume must never pass
+// for one, so the kubelet's directories are left out.
+func driveDirs(root rootfs.FS) []string {
+	dirs := []string{"/mnt/config", "/media/configdrive", "/config"}
+	mounts, _ := root.ReadFile("/proc/self/mounts") // an image has none
+	for line := range strings.Lines(string(mounts)) {
+		f := strings.Fields(line)
+		if len(f) > 2 && (f[2] == "iso9660" || f[2] == "vfat") && !strings.HasPrefix(f[1], "/var/") {
+			dirs = append(dirs, f[1])
+		}
+	}
+	return dirs
+}

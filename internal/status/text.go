@@ -1,0 +1,93 @@
+package status
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// Text returns the view for a person.
+func (v View) Text(now time.Time) string {
+	var out strings.Builder
+	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	line := func(label, text string) {
+		for part := range strings.Lines(text) {
+			fmt.Fprintf(w, "%s\t%s\n", label, strings.TrimSpace(part))
+			label = ""
+		}
+	}
+	line("Health:", map[bool]string{true: "healthy", false: "not healthy: " + v.Fault}[v.Healthy])
+	line("State:", string(v.State)+map[bool]string{true: ", paused (nodeagent resume ends that)"}[v.Paused])
+	if v.Generation > 0 {
+		line("Role:", fmt.Sprintf("%s %s, Kubernetes %s", v.Role, v.Name, v.Kubernetes))
+		line("Generation:", fmt.Sprint(v.Generation))
+	}
+	line("Node:", v.Node)
+	line("Held:", v.Held)
+	if a := v.Awaiting; a != nil {
+		line("Waiting for:", fmt.Sprintf("%s, for %s\n%s", a.What, now.Sub(a.Since).Round(time.Second), a.Reason))
+	}
+	if !v.ChangeDue.IsZero() {
+		line("Next change:", "in "+v.ChangeDue.Sub(now).Round(time.Second).String()+", by ROLLOUT_SPREAD")
+	}
+	line("Last error:", v.LastError)
+	var units, certs, events string
+	for _, u := range v.Units {
+		units += fmt.Sprintf("%s\t%s, %d restarts%s\n", u.Name, u.State, u.Restarts, map[bool]string{false: ", not healthy"}[u.Healthy])
+	}
+	for _, c := range v.Certificates {
+		certs += fmt.Sprintf("%s\texpires %s\n", c.Name, c.Expires.Format(time.RFC3339))
+	}
+	for _, e := range v.Timeline {
+		events += fmt.Sprintf("%s\t%.3f s\n", e.Name, e.Time.Sub(v.Timeline[0].Time).Seconds())
+	}
+	line("Units:", units)
+	line("Certificates:", certs)
+	line("Timeline:", events)
+	w.Flush()
+	return out.String()
+}
+
+var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// Metrics returns the view in Prometheus's text format.
+func (v View) Metrics() []byte {
+	var out []byte
+	gauge := func(name, help string) func(value any, labels ...string) {
+		name = "nodeagent_" + name
+		out = fmt.Appendf(out, "# HELP %s %s\n# TYPE %s gauge\n", name, help, name)
+		return func(value any, labels ...string) {
+			var pairs []string
+			for i := 0; i < len(labels); i += 2 {
+				pairs = append(pairs, labels[i]+`="`+labelEscapes.Replace(strings.ToValidUTF8(labels[i+1], "?"))+`"`)
+			}
+			if on, ok := value.(bool); ok {
+				value = map[bool]int{true: 1}[on]
+			}
+			out = fmt.Appendf(out, "%s %v\n", strings.TrimSuffix(name+"{"+strings.Join(pairs, ",")+"}", "{}"), value)
+		}
+	}
+	gauge("healthy", "Whether the units and the Node are healthy.")(v.Healthy)
+	gauge("info", "What the host is and is doing.")(1, "role", v.Role, "state", string(v.State), "kubernetes", v.Kubernetes)
+	gauge("generation", "The generation in use.")(v.Generation)
+	gauge("paused", "Whether the daemon is paused.")(v.Paused)
+	gauge("held", "Whether the document in metadata was rolled back.")(v.Held != "")
+	gauge("error", "Whether the last run ended in an error.")(v.LastError != "")
+	if waiting := gauge("waiting_since_seconds", "When the present wait began."); v.Awaiting != nil {
+		waiting(v.Awaiting.Since.Unix(), "what", v.Awaiting.What)
+	}
+	unit := gauge("unit_healthy", "Whether a unit runs and passes its probe.")
+	for _, u := range v.Units {
+		unit(u.Healthy, "unit", u.Name)
+	}
+	expiry := gauge("certificate_expiry_seconds", "When a certificate expires.")
+	for _, c := range v.Certificates {
+		expiry(c.Expires.Unix(), "certificate", c.Name)
+	}
+	event := gauge("boot_event_seconds", "How long after the agent's start an event of the boot came.")
+	for _, e := range v.Timeline {
+		event(e.Time.Sub(v.Timeline[0].Time).Seconds(), "event", e.Name)
+	}
+	return out
+}
