@@ -71,6 +71,12 @@ func GoProgram(ctx context.Context, pinned string) (string, error) {
 	return filepath.Join(dir, name), err
 }
 
+// Module returns the top of the checkout.
+func Module(ctx context.Context) (string, error) {
+	dir, err := Run(ctx, "go", "list", "-m", "-f", "{{.Dir}}")
+	return strings.TrimSpace(dir), err
+}
+
 // BuildAgent compiles the agent, as it is shipped, to path.
 func BuildAgent(ctx context.Context, path string) error {
 	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "nodeagent/cmd/nodeagent")

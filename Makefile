@@ -1,0 +1,47 @@
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
+BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
+LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
+SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh)
+
+.PHONY: build test lint unit lab soak generate demo demo-down clean
+
+build:
+	$(BUILD) -o bin/nodeagent ./cmd/nodeagent
+
+test: lint unit lab
+
+$(LINTER):
+	GOBIN=$(CURDIR)/bin go install $(GOLANGCI_LINT)
+	mv bin/golangci-lint $@
+
+lint: $(LINTER)
+	go vet ./...
+	$(LINTER) run
+	shellcheck $(SCRIPTS)
+
+# The tests of the binary build it themselves, which Go's test cache cannot see.
+unit:
+	go test -race -count=1 $$(go list ./... | grep -v /test/lab)
+
+lab:
+	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 60m ./test/lab $(ARGS); \
+	else echo "skipped the lab, which needs root"; fi
+
+soak:
+	SOAK=1 go test -count=1 -timeout 120m -v ./test/lab -run 'PowerCuts|Soak'
+
+# Rewrites the golden files, the reference pages and the JSON Schema.
+generate:
+	UPDATE=1 go test -count=1 ./cmd/... ./internal/...
+
+demo:
+	@scripts/install-tools
+	@PATH="$$PATH:/usr/local/go/bin" && go build -o bin/demo ./test/demo && exec bin/demo $(if $(filter 1,$(KEEP)),keep)
+
+demo-down:
+	@if [ -x bin/demo ]; then bin/demo down; fi
+
+clean:
+	rm -rf bin dist

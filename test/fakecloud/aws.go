@@ -1,0 +1,88 @@
+package fakecloud
+
+import (
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const ttlHeader = "X-Aws-Ec2-Metadata-Token-Ttl-Seconds"
+
+// ExpireTokens ends every IMDSv2 session.
+func (i *Instance) ExpireTokens() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	clear(i.tokens)
+}
+
+func (i *Instance) serveAWS(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/latest/api/token" {
+		i.serveToken(w, r)
+		return
+	}
+	i.mu.Lock()
+	expiry := i.tokens[r.Header.Get("X-Aws-Ec2-Metadata-Token")]
+	i.mu.Unlock()
+	if time.Now().After(expiry) {
+		http.Error(w, "unauthorized", http.StatusUnauthorized)
+		return
+	}
+	// Every dated version of the API serves the same.
+	_, path, _ := strings.Cut(strings.Trim(r.URL.Path, "/"), "/")
+	serve(w, r, path, i.Data().awsTable())
+}
+
+func (i *Instance) serveToken(w http.ResponseWriter, r *http.Request) {
+	ttl, err := strconv.Atoi(r.Header.Get(ttlHeader))
+	switch {
+	case r.Method != http.MethodPut:
+		http.Error(w, "method not allowed", http.StatusMethodNotAllowed)
+	case r.Header.Get("X-Forwarded-For") != "":
+		http.Error(w, "forbidden", http.StatusForbidden)
+	case err != nil || ttl < 1 || ttl > 21600:
+		http.Error(w, "bad request", http.StatusBadRequest)
+	default:
+		token := rand.Text()
+		i.mu.Lock()
+		defer i.mu.Unlock()
+		i.tokens[token] = time.Now().Add(time.Duration(ttl) * time.Second)
+		w.Header().Set(ttlHeader, strconv.Itoa(ttl))
+		fmt.Fprint(w, token)
+	}
+}
+
+// InstanceID is the instance's ID on AWS.
+func (d Data) InstanceID() string { return fmt.Sprintf("i-%017x", d.Serial) }
+
+func (d Data) awsTable() map[string]string {
+	table := map[string]string{
+		"meta-data":                          "instance-id\nlocal-hostname\nlocal-ipv4",
+		"meta-data/instance-id":              d.InstanceID(),
+		"meta-data/local-hostname":           d.Name,
+		"meta-data/local-ipv4":               d.IP,
+		"meta-data/iam/security-credentials": "node",
+		"meta-data/iam/security-credentials/node": asJSON(map[string]string{
+			"Code": "Success", "AccessKeyId": AWSAccessKey, "SecretAccessKey": AWSSecretKey, "Token": AWSSession,
+		}),
+		"dynamic/instance-identity/document": asJSON(map[string]any{
+			"instanceId": d.InstanceID(), "instanceType": "m5.large", "availabilityZone": d.Zone, "region": d.Zone[:len(d.Zone)-1],
+			"privateIp": d.IP, "accountId": "123456789012", "kernelId": nil,
+		}),
+	}
+	if d.UserData != "" && len(d.UserData) <= 16<<10 { // a larger one is refused at launch
+		table["user-data"] = d.UserData
+	}
+	if !d.TagsOff {
+		d.Attributes["Name"] = d.Name
+		table["meta-data/tags/instance"] = strings.Join(slices.Sorted(maps.Keys(d.Attributes)), "\n")
+		for name, value := range d.Attributes {
+			table["meta-data/tags/instance/"+name] = value[:min(len(value), 256)]
+		}
+	}
+	return table
+}

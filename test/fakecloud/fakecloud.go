@@ -1,0 +1,151 @@
+// Package fakecloud serves one instance's metadata as GCE, AWS or OpenStack
+// does, and refuses what the real service refuses.
+package fakecloud
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+)
+
+// The clouds.
+const (
+	GCE       = "gce"
+	AWS       = "aws"
+	OpenStack = "openstack"
+)
+
+// Credentials that the instance's identity has.
+const (
+	GoogleToken  = "made-up-google-token"
+	AWSAccessKey = "ASIAMADEUP"
+	AWSSecretKey = "made-up-secret-key"
+	AWSSession   = "made-up-session"
+)
+
+// Data is what a cloud knows of an instance.
+type Data struct {
+	Name, IP, Zone string
+	// Serial tells VMs of one name apart.
+	Serial int
+	// UserData is the kube-env attribute on GCE.
+	UserData   string
+	Attributes map[string]string
+	Aliases    []string
+	// TagsOff and GuestAttributesOff are the real clouds' defaults, but not this one's.
+	TagsOff, GuestAttributesOff bool
+	GuestAttributes             map[string]string
+	// Fault sees each request first, and reports whether it has answered it.
+	Fault func(w http.ResponseWriter, r *http.Request) bool
+}
+
+// Instance is a metadata service.
+type Instance struct {
+	Cloud string
+
+	mu       sync.Mutex
+	data     Data
+	changed  chan struct{}
+	tokens   map[string]time.Time
+	requests []string
+}
+
+// New returns the service of an instance.
+func New(cloud string, d Data) *Instance {
+	if d.Zone == "" {
+		d.Zone = map[string]string{GCE: "us-test1-b", AWS: "us-test-2a", OpenStack: "nova"}[cloud]
+	}
+	d.Attributes, d.GuestAttributes = maps.Clone(d.Attributes), map[string]string{}
+	if d.Attributes == nil {
+		d.Attributes = map[string]string{}
+	}
+	return &Instance{Cloud: cloud, data: d, changed: make(chan struct{}), tokens: map[string]time.Time{}}
+}
+
+// Update changes the instance, and wakes those who watch it.
+func (i *Instance) Update(change func(*Data)) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	change(&i.data)
+	close(i.changed)
+	i.changed = make(chan struct{})
+}
+
+// Set adds an attribute, a tag or a meta key.
+func (i *Instance) Set(name, value string) { i.Update(func(d *Data) { d.Attributes[name] = value }) }
+
+// SetUserData replaces the kube-env.
+func (i *Instance) SetUserData(text string) { i.Update(func(d *Data) { d.UserData = text }) }
+
+// Data returns a copy of the instance's data.
+func (i *Instance) Data() Data {
+	d, _ := i.snapshot()
+	return d
+}
+
+func (i *Instance) snapshot() (Data, <-chan struct{}) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	d := i.data
+	d.Attributes, d.GuestAttributes = maps.Clone(d.Attributes), maps.Clone(d.GuestAttributes)
+	return d, i.changed
+}
+
+// Requests returns the method and URL of each request so far.
+func (i *Instance) Requests() []string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.Clone(i.requests)
+}
+
+// DMI returns what the firmware of such an instance says.
+func (i *Instance) DMI() map[string]string {
+	dmi := map[string]map[string]string{
+		GCE:       {"sys_vendor": "Google", "product_name": "Google Compute Engine"},
+		AWS:       {"sys_vendor": "Amazon EC2", "product_name": "m5.large"},
+		OpenStack: {"sys_vendor": "OpenStack Foundation", "product_name": "OpenStack Nova"},
+	}[i.Cloud]
+	dmi["product_uuid"] = i.Data().uuid()
+	return dmi
+}
+
+// uuid starts like EC2's, as one in a few thousand of any cloud's does.
+func (d Data) uuid() string { return fmt.Sprintf("ec200000-0000-4000-8000-%012d", d.Serial) }
+
+func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	i.mu.Lock()
+	i.requests = append(i.requests, r.Method+" "+r.URL.RequestURI())
+	fault := i.data.Fault
+	i.mu.Unlock()
+	switch {
+	case fault != nil && fault(w, r):
+	case i.Cloud == GCE:
+		i.serveGCE(w, r)
+	case i.Cloud == AWS:
+		i.serveAWS(w, r)
+	default:
+		i.serveOpenStack(w, r)
+	}
+}
+
+func asJSON(value any) string {
+	text, _ := json.Marshal(value)
+	return string(text)
+}
+
+// serve answers from a table of paths.
+func serve(w http.ResponseWriter, r *http.Request, path string, table map[string]string) {
+	body, ok := table[path]
+	switch {
+	case r.Method != http.MethodGet:
+		http.Error(w, "method not allowed", http.StatusMethodNotAllowed)
+	case !ok:
+		http.Error(w, "<html><body><h1>404 - Not Found</h1></body></html>", http.StatusNotFound)
+	default:
+		fmt.Fprint(w, body)
+	}
+}

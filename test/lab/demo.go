@@ -1,0 +1,155 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"nodeagent/test/fakecloud"
+)
+
+// demo is the story that make demo tells, and that a test checks.
+type demo struct {
+	*Lab
+	master, gce, aws *Host
+
+	mu    sync.Mutex
+	out   io.Writer
+	start time.Time
+}
+
+func (d *demo) say(format string, args ...any) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	text := strings.TrimSuffix(fmt.Sprintf(format, args...), "\n")
+	fmt.Fprintf(d.out, "%6.1f s  %s\n", time.Since(d.start).Seconds(), strings.ReplaceAll(text, "\n", "\n            "))
+}
+
+// Demo boots a master and two nodes from nothing but metadata, and shows that
+// the cluster works. It returns the master.
+func (l *Lab) Demo(out io.Writer) (*Host, error) {
+	d := &demo{Lab: l, out: out, start: time.Now()}
+	for _, act := range []func() error{d.launch, d.boot, d.show} {
+		if err := act(); err != nil {
+			return nil, err
+		}
+	}
+	return d.master, nil
+}
+
+func (d *demo) launch() error {
+	docs, err := d.NewCluster()
+	if err != nil {
+		return err
+	}
+	d.say("nodeagent cluster new made the keys and a kube-env for each role")
+	const ranges = "ALLOCATE_NODE_CIDRS: 'false'\nMASTER_IP_RANGE: 10.246.0.0/24\nNUM_NODES: 2\n"
+	for _, vm := range []struct {
+		host **Host
+		spec Spec
+	}{
+		{&d.master, Spec{Name: "master", UserData: docs.Master + ranges}},
+		{&d.gce, Spec{Name: "node-gce", UserData: docs.Node + ranges}},
+		{&d.aws, Spec{Name: "node-aws", UserData: docs.Node + ranges, Cloud: fakecloud.AWS}},
+	} {
+		if *vm.host, err = d.Launch(vm.spec); err != nil {
+			return err
+		}
+		d.say("%s is up at %s on a fake %s, with systemd as PID 1 and no configuration", vm.spec.Name, (*vm.host).IP, strings.ToUpper((*vm.host).Metadata.Cloud))
+	}
+	return d.Route("10.246.0.0/24", d.master)
+}
+
+// lines passes a host's log on, and closes waiting once it says that it waits for its range.
+type lines struct {
+	*demo
+	host    *Host
+	waiting func()
+	rest    string
+}
+
+func (l *lines) Write(p []byte) (int, error) {
+	all := strings.Split(l.rest+string(p), "\n")
+	l.rest = all[len(all)-1]
+	for _, line := range all[:len(all)-1] {
+		_, text, _ := strings.Cut(line, " ") // after the time
+		l.say("%-8s | %s", l.host.Name, text)
+		if strings.Contains(text, "waiting for") && strings.Contains(text, "node-ip-range") {
+			l.waiting()
+		}
+	}
+	return len(p), nil
+}
+
+func (d *demo) boot() error {
+	group, ctx := errgroup.WithContext(d.ctx)
+	masterUp := make(chan struct{})
+	for i, h := range []*Host{d.master, d.gce, d.aws} {
+		waiting := make(chan struct{})
+		group.Go(func() error {
+			cmd := h.Command(ctx, "nodeagent", "boot", "--timeout=5m")
+			cmd.Stderr = &lines{demo: d, host: h, waiting: sync.OnceFunc(func() { close(waiting) })}
+			if err := cmd.Run(); err != nil {
+				return fmt.Errorf("nodeagent boot on %s: %w", h.Name, err)
+			}
+			if d.say("%s has booted", h.Name); h == d.master {
+				close(masterUp)
+			}
+			return nil
+		})
+		if h == d.master {
+			continue
+		}
+		group.Go(func() error {
+			for _, event := range []chan struct{}{waiting, masterUp} { // the master must not need its nodes
+				select {
+				case <-event:
+				case <-ctx.Done():
+					return ctx.Err()
+				}
+			}
+			pods := fmt.Sprintf("10.244.%d.0/24", i)
+			d.say("the cloud now gives %s its node-ip-range, %s, and a route", h.Name, pods)
+			h.Metadata.Set("node-ip-range", pods)
+			return d.Route(pods, h)
+		})
+	}
+	return group.Wait()
+}
+
+func (d *demo) show() error {
+	nodes, err := d.master.Kubectl("get", "nodes", "-L", "topology.kubernetes.io/zone")
+	d.say("kubectl get nodes\n%s", nodes)
+	if err == nil && len(slices.DeleteFunc(strings.Fields(nodes), func(word string) bool { return word != "Ready" })) != 3 {
+		err = errors.New("not all three hosts are Ready")
+	}
+	if err != nil {
+		return err
+	}
+	_, clientErr := d.master.RunWebPod("client", d.gce.Name)
+	service, err := d.master.RunWebPod("server", d.aws.Name)
+	if err := errors.Join(clientErr, err); err != nil {
+		return err
+	}
+	if err := d.master.AwaitFetch("client", "http://"+service, "server"); err != nil {
+		return err
+	}
+	d.say("kubectl exec: the pod on %s reached the pod on %s through the ClusterIP %s", d.gce.Name, d.aws.Name, service)
+	logs, err := d.master.Kubectl("logs", "server")
+	if err == nil && logs != "server is serving" {
+		err = fmt.Errorf("kubectl logs gave %q", logs)
+	}
+	if err != nil {
+		return err
+	}
+	d.say("kubectl logs server: %s", logs)
+	pillar, err := d.gce.Run("cat", "/srv/salt-overlay/pillar/cluster-params.sls")
+	d.say("cluster-params.sls on %s\n%s", d.gce.Name, pillar)
+	return err
+}

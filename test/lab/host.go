@@ -1,0 +1,261 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"nodeagent/test/fakecloud"
+	"nodeagent/test/tools"
+)
+
+// Spec describes a VM to launch.
+type Spec struct {
+	Name string
+	// Cloud is GCE by default, and Kubernetes tools.Current.
+	Cloud, Kubernetes string
+	UserData          string
+	// Address is the last number of its IP address. By default it is the next free one.
+	Address int
+	// Files are put on its disk before it boots.
+	Files map[string]string
+	// Disks maps a name under /dev/disk/by-id to a loop device.
+	Disks map[string]string
+	// Daemon leaves nodeagent.service enabled.
+	Daemon bool
+}
+
+// Host is a VM.
+type Host struct {
+	Name, IP    string
+	Metadata    *fakecloud.Instance
+	MetadataURL string
+
+	lab     *Lab
+	machine machine
+	net     *netns
+	init    *exec.Cmd
+}
+
+// Launch makes a host and boots it.
+func (l *Lab) Launch(spec Spec) (*Host, error) {
+	l.mu.Lock()
+	serial := len(l.hosts)
+	h := &Host{Name: spec.Name, IP: subnet + strconv.Itoa(cmp.Or(spec.Address, firstHost+serial)), lab: l}
+	l.hosts = append(l.hosts, h)
+	l.mu.Unlock()
+	h.Metadata = fakecloud.New(cmp.Or(spec.Cloud, fakecloud.GCE), fakecloud.Data{Name: spec.Name, IP: h.IP, Serial: serial + 1, UserData: spec.UserData})
+	var err error
+	if h.MetadataURL, err = l.Serve(h.Metadata); err != nil {
+		return nil, err
+	}
+	binds, err := l.image.binds(l.ctx, cmp.Or(spec.Kubernetes, tools.Current))
+	if err != nil {
+		return nil, err
+	}
+	h.machine = machine{
+		Dir: filepath.Join(l.Dir, fmt.Sprintf("%d-%s", serial, spec.Name)), Layers: []string{l.image.layer, l.image.base},
+		Binds: binds, DMI: h.Metadata.DMI(), Disks: maps.Clone(spec.Disks),
+	}
+	if err := h.makeDisk(spec); err != nil {
+		return nil, err
+	}
+	l.onClose(h.Kill)
+	return h, h.Start()
+}
+
+func (h *Host) makeDisk(spec Spec) error {
+	var id [16]byte
+	rand.Read(id[:])
+	files := map[string]string{
+		"/etc/hostname": h.Name + "\n", "/etc/machine-id": fmt.Sprintf("%x\n", id),
+		"/etc/hosts":             fmt.Sprintf("127.0.0.1 localhost\n%s %s\n%s%d %s\n", h.IP, h.Name, subnet, firstHost, MasterName),
+		"/etc/default/nodeagent": "NODEAGENT_METADATA_URL=" + h.MetadataURL + "\n",
+	}
+	maps.Copy(files, spec.Files)
+	dir := h.machine.Dir
+	errs := []error{os.MkdirAll(dir+"/work", 0o755), os.MkdirAll(dir+"/root", 0o755), os.MkdirAll(dir+"/varlib", 0o755), os.WriteFile(dir+"/console", nil, 0o644)}
+	for path, text := range files {
+		errs = append(errs, writeFile(h.onDisk(path), text))
+	}
+	if !spec.Daemon { // a whiteout hides the image's link
+		link := h.onDisk("/etc/systemd/system/multi-user.target.wants/nodeagent.service")
+		errs = append(errs, os.MkdirAll(filepath.Dir(link), 0o755), syscall.Mknod(link, syscall.S_IFCHR, 0))
+	}
+	return errors.Join(errs...)
+}
+
+// onDisk returns where a host's own file is stored. It may be used while the host is off.
+func (h *Host) onDisk(path string) string {
+	if rest, ok := strings.CutPrefix(path, "/var/lib/"); ok {
+		return filepath.Join(h.machine.Dir, "varlib", rest)
+	}
+	return filepath.Join(h.machine.Dir, "upper", path)
+}
+
+func writeFile(path, text string) error {
+	mode := os.FileMode(0o644)
+	if strings.HasPrefix(text, "#!") {
+		mode = 0o755
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), mode))
+}
+
+// Start powers the host on, with a network stack as fresh as a VM's.
+func (h *Host) Start() (err error) {
+	if h.net, err = newNetns(); err != nil {
+		return err
+	}
+	if h.machine.Trees, err = hierarchies(); err != nil {
+		return err
+	}
+	for _, tree := range h.machine.Trees {
+		dir, err := tree.makeChild("nodeagent-lab-" + filepath.Base(h.lab.Dir) + "-" + filepath.Base(h.machine.Dir))
+		if h.machine.Cgroups = append(h.machine.Cgroups, dir); err != nil {
+			return err
+		}
+	}
+	number, _ := strconv.Atoi(strings.TrimPrefix(h.IP, subnet))
+	err = errors.Join(
+		h.lab.net.ip(fmt.Sprintf("link add %s type veth peer name eth0 address 02:00:00:00:00:%02x netns %s", h.port(), number, h.net.path()), "link set "+h.port()+" master br0 up"),
+		h.net.ip("link set lo up", "addr add "+h.IP+"/24 dev eth0", "link set eth0 mtu 1460 up", "route add default via "+Gateway),
+	)
+	if err != nil {
+		return err
+	}
+	config, _ := json.Marshal(h.machine)
+	first := exec.Command("/proc/self/exe")
+	first.Env = []string{machineVariable + "=" + string(config)}
+	log, err := os.Create(h.machine.Dir + "/init.log")
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	first.Stdout, first.Stderr = log, log
+	first.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC}
+	if err := h.net.do(first.Start); err != nil {
+		return err
+	}
+	h.init = first
+	return h.awaitSystemd()
+}
+
+func (h *Host) port() string { return "v" + strings.TrimPrefix(h.IP, subnet) }
+
+func (h *Host) awaitSystemd() error {
+	for end := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+		// Until it has become systemd, its root is still this machine's.
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", h.PID()))
+		if _, err := os.Stat(h.Path("/run/systemd/private")); err == nil && string(name) == "systemd\n" {
+			break
+		}
+		if log, _ := os.ReadFile(h.machine.Dir + "/init.log"); time.Now().After(end) || strings.Contains(string(log), "booting the host:") {
+			return fmt.Errorf("%s did not boot: %s", h.Name, log)
+		}
+	}
+	_, err := h.Run("systemctl", "start", "basic.target")
+	return err
+}
+
+// Kill cuts the power. What the host has written stays, synced or not.
+func (h *Host) Kill() error {
+	var errs []error
+	if h.init != nil {
+		errs = append(errs, h.init.Process.Kill())
+		_ = h.init.Wait() // it was killed
+		errs = append(errs, h.lab.net.ip("link del "+h.port()))
+	}
+	if h.net != nil {
+		errs = append(errs, h.net.Close())
+	}
+	for _, dir := range h.machine.Cgroups {
+		errs = append(errs, removeCgroup(dir))
+	}
+	h.init, h.net, h.machine.Cgroups = nil, nil, nil
+	return errors.Join(errs...)
+}
+
+// Reboot cuts the power and starts the host again.
+func (h *Host) Reboot() error {
+	if err := h.Kill(); err != nil {
+		return err
+	}
+	return h.Start()
+}
+
+// Running reports whether the host is on.
+func (h *Host) Running() bool { return h.init != nil }
+
+// PID is that of the host's systemd, on this machine.
+func (h *Host) PID() int { return h.init.Process.Pid }
+
+// Path returns where this machine sees a file of the running host.
+func (h *Host) Path(path string) string { return fmt.Sprintf("/proc/%d/root%s", h.PID(), path) }
+
+// Write puts a file on the running host.
+func (h *Host) Write(path, text string) error { return writeFile(h.Path(path), text) }
+
+// Attach plugs a disk into the running host.
+func (h *Host) Attach(id, device string) error {
+	if h.machine.Disks == nil {
+		h.machine.Disks = map[string]string{}
+	}
+	h.machine.Disks[id] = device
+	return attach(h.Path(""), id, device)
+}
+
+// Reimage gives the host, which is off, the firmware and the identity of
+// another VM, as if that had been launched from a copy of its disk.
+func (h *Host) Reimage(name string, serial int) {
+	h.Name = name
+	h.Metadata.Update(func(d *fakecloud.Data) { d.Name, d.Serial = name, serial })
+	h.machine.DMI = h.Metadata.DMI()
+}
+
+// Command returns a command that runs on the host.
+func (h *Host) Command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"-t", strconv.Itoa(h.PID()), "-m", "-u", "-i", "-n", "-p", "-C", "-r", "-w", "--"}, args...)...)
+	cmd.Env = []string{
+		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_PAGER=",
+		"KUBECONFIG=/etc/kubernetes/admin.kubeconfig", "NODEAGENT_METADATA_URL=" + h.MetadataURL,
+	}
+	cmd.WaitDelay = time.Second
+	return cmd
+}
+
+// Run runs a command on the host, and returns its output without the last line's end.
+func (h *Host) Run(args ...string) (string, error) { return h.Pipe("", args...) }
+
+// Pipe is Run with text on standard input.
+func (h *Host) Pipe(stdin string, args ...string) (string, error) {
+	cmd := h.Command(h.lab.ctx, args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	out, err := tools.Output(cmd)
+	return strings.TrimSuffix(out, "\n"), err
+}
+
+// Agent runs nodeagent, and returns all that it said and its exit status.
+func (h *Host) Agent(args ...string) (string, int) {
+	cmd := h.Command(h.lab.ctx, append([]string{"nodeagent"}, args...)...)
+	out, _ := cmd.CombinedOutput()
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
+// Boot runs nodeagent boot, which must succeed.
+func (h *Host) Boot(args ...string) error {
+	if out, status := h.Agent(append([]string{"boot", "--timeout=4m"}, args...)...); status != 0 {
+		return fmt.Errorf("nodeagent boot on %s ended with %d:\n%s", h.Name, status, out)
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package lab
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"nodeagent/test/tools"
+)
+
+// Container images in the lab's VM image.
+const (
+	PauseImage   = "lab.test/pause:1"
+	BusyboxImage = "lab.test/busybox:1"
+)
+
+const packages = "systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,mount,e2fsprogs,fdisk,curl,ca-certificates," +
+	"containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static"
+
+// sandbox is what only a host in the lab needs: it has no registry, may not
+// lower OOM scores or size the conntrack table, and shares a disk that may be full.
+const sandbox = `PAUSE_IMAGE: ` + PauseImage + `
+CONTAINERD_CONFIG: |
+  [plugins."io.containerd.grpc.v1.cri"]
+  restrict_oom_score_adj = true
+KUBEPROXY_TEST_ARGS: --conntrack-max-per-core=0
+KUBELET_TEST_ARGS: --image-gc-high-threshold=100 --eviction-hard=nodefs.available<1Mi,imagefs.available<1Mi
+`
+
+// Image is a VM image that holds the programs and no cluster's configuration.
+type Image struct{ base, layer string }
+
+// Bake builds the agent and puts it on a Debian root, which is made once.
+func Bake(ctx context.Context) (*Image, error) {
+	base, err := debianRoot(ctx, packages)
+	if err != nil {
+		return nil, err
+	}
+	i := &Image{base: base}
+	if i.layer, err = os.MkdirTemp(filepath.Dir(base), "image-"); err != nil {
+		return nil, err
+	}
+	if err := i.fill(ctx); err != nil {
+		return nil, errors.Join(err, i.Close())
+	}
+	return i, nil
+}
+
+// Close removes the image.
+func (i *Image) Close() error { return os.RemoveAll(i.layer) }
+
+func (i *Image) fill(ctx context.Context) error {
+	module, err := tools.Module(ctx)
+	if err != nil {
+		return err
+	}
+	unit, unitErr := os.ReadFile(module + "/packaging/nodeagent.service")
+	busybox, busyboxErr := os.ReadFile(i.base + "/usr/bin/busybox")
+	applets, appletsErr := tools.Run(ctx, i.base+"/usr/bin/busybox", "--list")
+	wants := i.layer + "/etc/systemd/system/multi-user.target.wants"
+	return errors.Join(unitErr, busyboxErr, appletsErr,
+		os.Chmod(i.layer, 0o755),
+		tools.BuildAgent(ctx, i.layer+"/usr/bin/nodeagent"),
+		writeFile(i.layer+"/usr/lib/systemd/system/nodeagent.service", string(unit)),
+		os.MkdirAll(wants, 0o755),
+		os.Symlink("/usr/lib/systemd/system/nodeagent.service", wants+"/nodeagent.service"),
+		writeFile(i.layer+"/etc/nodeagent/kube-env.d/10-sandbox.yaml", sandbox),
+		writeFile(i.layer+"/opt/kubernetes/images/lab.tar", string(containerImages(busybox, strings.Fields(applets)))),
+	)
+}
+
+// binds returns the large programs, which are mounted and not copied.
+func (i *Image) binds(ctx context.Context, version string) (map[string]string, error) {
+	current, err := tools.Kubernetes(ctx, tools.Current)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := tools.Kubernetes(ctx, version)
+	return map[string]string{"/opt/kubernetes/bin": dir, "/usr/local/bin/kubectl": current + "/kubectl"}, err
+}
+
+func debianRoot(ctx context.Context, packages string) (string, error) {
+	return tools.Cached(fmt.Sprintf("debian-%.4x", sha256.Sum256([]byte(packages))), func(dir string) error {
+		args := []string{"mmdebstrap", "--quiet", "--mode=root", "--variant=essential", "--include=" + packages}
+		for _, unneeded := range []string{"doc", "locale"} {
+			args = append(args, "--dpkgopt=path-exclude=/usr/share/"+unneeded+"/*")
+		}
+		args = append(args, "bookworm", dir)
+		// This machine's own mirror serves, if the machine is of the same release.
+		for _, sources := range []string{"/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list"} {
+			if text, _ := os.ReadFile(sources); bytes.Contains(text, []byte("bookworm")) {
+				args = append(args, sources)
+				break
+			}
+		}
+		if _, err := tools.Run(ctx, args...); err != nil {
+			return err
+		}
+		_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd")
+		// These would reach past a host's namespaces, to this machine.
+		_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service", "systemd-modules-load.service",
+			"systemd-pstore.service", "systemd-logind.service", "console-getty.service", "getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
+		return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""))
+	})
+}
+
+// Archive returns a tar of files. A text that starts with "-> " is a link's target.
+func Archive(files map[string]string) []byte {
+	var out bytes.Buffer
+	w := tar.NewWriter(&out)
+	for _, name := range slices.Sorted(maps.Keys(files)) { // writing to memory cannot fail
+		if target, ok := strings.CutPrefix(files[name], "-> "); ok {
+			_ = w.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target})
+		} else {
+			_ = w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(files[name]))})
+			_, _ = w.Write([]byte(files[name]))
+		}
+	}
+	w.Close()
+	return out.Bytes()
+}
+
+func containerImages(busybox []byte, applets []string) []byte {
+	files := map[string]string{"tmp/.keep": ""}
+	for _, name := range applets {
+		files["bin/"+name] = "-> busybox"
+	}
+	files["bin/busybox"] = string(busybox)
+	return ContainerImages(files, map[string][]string{
+		PauseImage:   {"sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 3600 & wait; done"},
+		BusyboxImage: {"sh"},
+	})
+}
+
+// ContainerImages returns an archive of images that share one layer and differ in their command.
+func ContainerImages(files map[string]string, commands map[string][]string) []byte {
+	layer := Archive(files)
+	archive := map[string]string{"layer.tar": string(layer)}
+	var manifest []any
+	for _, tag := range slices.Sorted(maps.Keys(commands)) {
+		config, _ := json.Marshal(map[string]any{
+			"architecture": runtime.GOARCH, "os": "linux", "config": map[string]any{"Env": []string{"PATH=/bin"}, "Entrypoint": commands[tag]},
+			"rootfs": map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
+		})
+		name := fmt.Sprintf("%x.json", sha256.Sum256(config))
+		archive[name] = string(config)
+		manifest = append(manifest, map[string]any{"Config": name, "RepoTags": []string{tag}, "Layers": []string{"layer.tar"}})
+	}
+	text, _ := json.Marshal(manifest)
+	archive["manifest.json"] = string(text)
+	return Archive(archive)
+}
