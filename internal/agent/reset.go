@@ -78,7 +78,7 @@ func (a *Agent) stopEverything(ctx context.Context, st *state.State) error {
 	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil && slices.Contains(st.Node.Names(), "kube-proxy.service") {
 		proxy = host.Find(a.Root, "kube-proxy", a.kubeDirs(a.resolve(ctx, g.Snapshot, g.Steps), g.Steps)...)
 	}
-	for _, fault := range host.RemovePods(ctx, proxy) {
+	for _, fault := range host.RemovePods(ctx, a.Log, proxy) {
 		a.Log.Warn("left until the next reboot: " + fault.Error())
 	}
 	return errors.Join(a.Systemd.Stop(ctx, plan.Containerd), host.ClearKubeletDir())

@@ -79,12 +79,6 @@ func (d *daemon) noteTypedChange() {
 }
 
 func (d *daemon) runTask(ctx context.Context) {
-	if _, _, ok := d.Current(); !ok && d.repair.ready() { // with no generation to go back to, the input is all that there is
-		d.repair = task{}
-		if d.latest.err == nil && d.latest.snap.Documents != nil {
-			d.change = now()
-		}
-	}
 	var next *input
 	switch {
 	case d.change.ready():
@@ -137,7 +131,11 @@ func (d *daemon) runChange(ctx context.Context) *input {
 
 func (d *daemon) runRepair(ctx context.Context) *input {
 	next, err := d.supervise(ctx, d.Restore)
-	d.afterRepair(ctx, err)
+	if !errors.Is(err, agent.ErrNoGeneration) {
+		d.afterRepair(ctx, err)
+	} else if d.repair = (task{}); d.latest.err == nil && d.latest.snap.Documents != nil { // then the input is all that there is
+		d.change = now()
+	}
 	return next
 }
 

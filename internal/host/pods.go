@@ -9,7 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
+	"go.uber.org/zap"
+
+	"nodeagent/internal/await"
 	"nodeagent/internal/command"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rootfs"
@@ -19,24 +23,15 @@ const kubeletDir = "/var/lib/kubelet"
 
 // RemovePods kills the containers that a stopped kubelet has left, and removes
 // the rules and the bridge that served them. It returns what it could not do.
-func RemovePods(ctx context.Context, kubeProxy string) []error {
+func RemovePods(ctx context.Context, log *zap.Logger, kubeProxy string) []error {
 	var faults []error
-	run := func(args ...string) string {
-		out, err := command.Run(ctx, args[0], args[1:]...)
-		if err != nil {
+	run := func(args ...string) {
+		if _, err := command.Run(ctx, args[0], args[1:]...); err != nil {
 			faults = append(faults, err)
 		}
-		return out
 	}
-	for _, kind := range [][]string{{"tasks", "delete", "--force"}, {"containers", "delete"}} {
-		ctr := []string{"ctr", "--namespace", "k8s.io"}
-		for id := range strings.FieldsSeq(run(append(ctr, kind[0], "list", "--quiet")...)) {
-			// containerd may have reaped it meanwhile.
-			_, _ = command.Run(ctx, ctr[0], slices.Concat(ctr[1:], kind, []string{id})...)
-		}
-	}
-	if left := run("ctr", "--namespace", "k8s.io", "tasks", "list", "--quiet"); left != "" {
-		faults = append(faults, fmt.Errorf("%d containers still run", len(strings.Fields(left))))
+	if err := removeContainers(ctx, log); err != nil {
+		faults = append(faults, err)
 	}
 	if kubeProxy != "" {
 		run(kubeProxy, "--cleanup")
@@ -49,6 +44,37 @@ func RemovePods(ctx context.Context, kubeProxy string) []error {
 		}
 	}
 	return append(faults, unmountUnder("/run/netns/cni-")...)
+}
+
+// removeContainers only kills the tasks, and lets containerd reap them: ctr's
+// own delete waits for ever on the pipes of a pod's log.
+func removeContainers(ctx context.Context, log *zap.Logger) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	ctr := func(args ...string) ([]string, error) {
+		out, err := command.Run(ctx, "ctr", append([]string{"--namespace", "k8s.io"}, args...)...)
+		return strings.Fields(out), err
+	}
+	return await.Wait{Log: log, What: "the pods to stop"}.Until(ctx, func(context.Context) error {
+		tasks, err := ctr("tasks", "list", "--quiet")
+		for _, id := range tasks {
+			_, _ = ctr("tasks", "kill", "--all", "--signal", "KILL", id) // it may have ended meanwhile
+		}
+		if len(tasks) > 0 {
+			return await.NotYet("%d containers run", len(tasks))
+		}
+		var containers []string
+		if err == nil {
+			containers, err = ctr("containers", "list", "--quiet")
+		}
+		if len(containers) > 0 {
+			_, err = ctr(append([]string{"containers", "delete"}, containers...)...)
+		}
+		if err != nil {
+			return await.Stop(err)
+		}
+		return nil
+	})
 }
 
 // mountsUnder returns the mount points that start with prefix, the deepest first.

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"strings"
@@ -96,6 +97,9 @@ func (e *ec2) instance(ctx context.Context) (cloud.Instance, error) {
 		return cloud.Instance{}, errors.New("local-hostname: not there yet")
 	}
 	ipv6, err := e.metadata(ctx, "ipv6")
+	if !bytes.Contains(ipv6, []byte(":")) { // AWS's own mock answers with a listing
+		ipv6 = nil
+	}
 	return cloud.Instance{
 		Name: names[0], ID: doc.InstanceID, Type: doc.InstanceType, Zone: doc.AvailabilityZone, Region: doc.Region,
 		IPs: append([]string{doc.PrivateIP}, strings.Fields(string(ipv6))...),

@@ -8,6 +8,7 @@ import (
 	"io"
 	"regexp"
 	"strconv"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -31,7 +32,7 @@ func (e *Error) Error() string { return e.Message }
 // Parse returns the root of each document in data that is not empty. Aliases
 // are replaced by what they stand for, so a reader meets none.
 func Parse(data []byte) ([]*yaml.Node, *Error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(joinSurrogates(data)))
+	decoder := yaml.NewDecoder(bytes.NewReader(fromJSON(data)))
 	budget := budget(MaxSize)
 	var roots []*yaml.Node
 	for {
@@ -78,7 +79,7 @@ var (
 	errorLine   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	anchorName  = regexp.MustCompile(`^unknown anchor .*`)
 	tooDeep     = regexp.MustCompile(`^exceeded max depth.*`)
-	jsonEscapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+	jsonEscapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.|[\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
 )
 
 func syntaxError(err error) *Error {
@@ -92,13 +93,19 @@ func syntaxError(err error) *Error {
 	return &Error{line, tooDeep.ReplaceAllString(message, fmt.Sprintf("nested more than %d deep", MaxDepth))}
 }
 
-// joinSurrogates mends the one thing that JSON may hold and YAML may not: a
-// character escaped as a UTF-16 pair.
-func joinSurrogates(data []byte) []byte {
+// fromJSON mends what JSON may hold and YAML may not: a character escaped as a
+// UTF-16 pair, and control characters and line breaks that are not escaped.
+func fromJSON(data []byte) []byte {
 	if !json.Valid(data) {
 		return data
 	}
 	return jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+		if r, _ := utf8.DecodeRune(escape); r != '\\' {
+			return fmt.Appendf(nil, `\u%04x`, r)
+		}
+		if string(escape) == `\/` {
+			return escape[1:]
+		}
 		var char string
 		if len(escape) == 2 || json.Unmarshal([]byte(`"`+string(escape)+`"`), &char) != nil {
 			return escape

@@ -169,7 +169,8 @@ func TestCompanyNetwork(t *testing.T) {
 		Files: map[string]string{"/usr/local/bin/ecr-credential-provider": "#!/bin/sh\ncat > /asked\n"},
 		UserData: w.docs.Node + "KUBE_PROXY_MODE: nftables\nHTTPS_PROXY: " + proxyURL + "\nHTTP_PROXY: " + proxyURL +
 			"\nDOCKER_REGISTRY_MIRROR_URL: " + w.ok(w.Serve(&mirror)) + "\n"})
-	w.contains(w.sh(node, "tr '\\0' '\\n' < /proc/$(systemctl show -P MainPID kubelet)/environ; nft list tables"), "HTTPS_PROXY=http://clerk:", "table ip kube-proxy")
+	w.contains(w.sh(node, "cat /proc/$(systemctl show -P MainPID kubelet)/environ"), "HTTPS_PROXY="+proxyURL)
+	w.eventually(node, "nft list tables", "table ip kube-proxy")
 	w.equal("files that show the password", w.sh(node, "find /etc /srv /run/nodeagent -type f -perm -o=r | xargs grep -l clerk: || true"), "")
 	for name, image := range map[string]string{"hub": "pear:1", "ecr": "123456789012.dkr.ecr.us-test-2.amazonaws.com/pear:1"} {
 		w.must(w.master.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: node, containers: [{name: a, image: '%s'}]}}", name, image)))

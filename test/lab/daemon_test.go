@@ -185,7 +185,7 @@ func TestPowerCuts(t *testing.T) {
 	interrupted := 0
 	for cut := range 50 {
 		pods := 20 + cut
-		node.Metadata.SetUserData(w.docs.Node + noSpread + fmt.Sprintf("MAX_PODS: %d\nKUBE_PROXY_CONFIG: {configSyncPeriod: %[1]dm}\nKUBE_UID: '%[1]d'\n", pods))
+		node.Metadata.SetUserData(w.docs.Node + noSpread + fmt.Sprintf("MAX_PODS: %d\nKUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}, configSyncPeriod: %[1]dm}\nKUBE_UID: '%[1]d'\n", pods))
 		// The files are written within the first tenth of a second.
 		time.Sleep(time.Duration(moments.Float64() * float64([]time.Duration{100 * time.Millisecond, 100 * time.Millisecond, 3 * time.Second}[cut%3])))
 		w.must(node.Reboot())
@@ -209,7 +209,7 @@ func TestGuardFinishesAChange(t *testing.T) {
 		echo '{"writes": ["/etc/systemd/system/kubelet.service"]}' > /var/lib/nodeagent/journal.json`)
 	w.must(w.master.Reboot())
 	w.eventually(w.master, "nodeagent status; ps -o args= -C kubelet", "--v=1")
-	w.equal("the kubelet's starts", w.sh(w.master, "journalctl -b -u kubelet | grep -c Started"), "1")
+	w.equal("the kubelet's starts", w.sh(w.master, "journalctl -b -u kubelet | grep -c 'Started kubelet.service'"), "1")
 
 	for name, script := range map[string]string{
 		"No space left on device": "cp -a /etc/kubernetes /tmp/k; mount -t tmpfs -o size=1m tmpfs /etc/kubernetes; cp -a /tmp/k/. /etc/kubernetes; ! cat /dev/zero > /etc/kubernetes/filler",

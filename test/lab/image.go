@@ -33,8 +33,9 @@ const sandbox = `PAUSE_IMAGE: ` + PauseImage + `
 CONTAINERD_CONFIG: |
   [plugins."io.containerd.grpc.v1.cri"]
   restrict_oom_score_adj = true
-KUBEPROXY_TEST_ARGS: --conntrack-max-per-core=0
-KUBELET_TEST_ARGS: --image-gc-high-threshold=100 --eviction-hard=nodefs.available<1Mi,imagefs.available<1Mi
+KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}
+EVICTION_HARD: nodefs.available<1Mi,imagefs.available<1Mi
+KUBELET_TEST_ARGS: --image-gc-high-threshold=100
 `
 
 // Image is a VM image that holds the programs and no cluster's configuration.

@@ -1,0 +1,124 @@
+package agent
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"os"
+	"path"
+	"strings"
+	"testing"
+	"time"
+
+	proxyv1 "k8s.io/kube-proxy/config/v1alpha1"
+	schedulerv1 "k8s.io/kube-scheduler/config/v1"
+	kubeletv1 "k8s.io/kubelet/config/v1"
+	kubeletv1beta1 "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/cluster"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/master"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/settings"
+	"nodeagent/internal/step"
+	"nodeagent/test/golden"
+)
+
+func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desired {
+	now := time.Now()
+	docs, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test:6443"}, now)
+	if err != nil {
+		t.Fatal(err)
+	}
+	in := settings.Input{Steps: step.All(), Now: now, Snapshot: cloud.Snapshot{
+		Cloud: on, Endpoint: netip.MustParseAddrPort("169.254.169.254:80"), Values: map[cloud.Item][]byte{},
+		Instance:  cloud.Instance{Name: "host-1", ID: "i-1", Project: "orchard", Zone: "test-1a", Region: "test-1", Type: "small", IPs: []string{"10.0.0.7"}},
+		Documents: []cloud.Text{{Source: "kube-env", Data: append(docs[role].Data, extra...)}},
+	}}
+	if in.Version, err = kube.ParseVersion(version); err != nil {
+		t.Fatal(err)
+	}
+	for _, item := range settings.Resolve(in).Unread {
+		in.Values[item] = nil
+	}
+	d := &desired{Result: settings.Resolve(in), steps: in.Steps, stored: master.Stored{Home: master.HomeOn(true)}, host: plan.Host{
+		Cores: 4, Memory: 16 << 30, CgroupV1: true, MTU: 9001, Agent: "/usr/bin/nodeagent", CNIBinDir: "/opt/cni/bin", Programs: map[string]string{},
+		CredentialProviders: []string{"/usr/bin/ecr-credential-provider"},
+	}}
+	for name := range strings.FieldsSeq("etcd nft kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler") {
+		d.host.Programs[name] = "/usr/bin/" + name
+	}
+	if d.assemble(now); len(d.Problems) > 0 {
+		t.Fatal(d.Problems)
+	}
+	return d
+}
+
+// The golden files read as what a host gets. Kubernetes' newest types judge
+// the configuration, which covers releases that cannot be run here.
+func TestGolden(t *testing.T) {
+	for name, d := range map[string]*desired{
+		"gce-master": planFor(t, 0, cloud.GCE, "v1.34.3", "NUM_NODES: 600\nCLUSTER_IP_RANGE: 10.64.0.0/14\nPROJECT_ID: orchard\n"),
+		"aws-node": planFor(t, 1, cloud.AWS, "v1.35.0", `NODE_IP_RANGE: 10.244.1.0/26
+NODE_TAINTS: a=b:NoSchedule
+NON_MASQUERADE_CIDR: 10.0.0.0/8
+KUBEPROXY_TEST_ARGS: --v=2 --proxy-mode=ipvs --ipvs-sync-period=1m
+DOCKER_REGISTRY_MIRROR_URL: https://mirror.test
+K8S_USER_STARTUP_SCRIPT: echo hello
+`),
+	} {
+		var text []byte
+		for _, f := range d.plan.Files {
+			text = fmt.Appendf(text, "==== %s\n", strings.TrimSpace(fmt.Sprintf("%s %s %04o %s", f.Step, f.Path, f.Mode, f.Link)))
+			if !plan.IsSecret(f.Mode) && !bytes.HasPrefix(f.Data, []byte("-----BEGIN")) {
+				text = append(text, f.Data...)
+			}
+			into := map[string]any{
+				"kubelet-config.yaml": &kubeletv1beta1.KubeletConfiguration{}, "kube-proxy-config.yaml": &proxyv1.KubeProxyConfiguration{},
+				"scheduler-config.yaml": &schedulerv1.KubeSchedulerConfiguration{}, "credential-providers.yaml": &kubeletv1.CredentialProviderConfig{},
+			}[path.Base(f.Path)]
+			if into == nil {
+				continue
+			}
+			if err := yaml.UnmarshalStrict(f.Data, into); err != nil {
+				t.Errorf("%s of %s: %v", f.Path, name, err)
+			}
+		}
+		for _, u := range d.plan.Units {
+			text = fmt.Appendf(text, "==== %s restarts for\n%s\n", u.Name, strings.Join(d.plan.Inputs(u), "\n"))
+		}
+		golden.Check(t, "testdata/"+name+".txt", text)
+	}
+}
+
+func TestControlPlaneSkipsNoMinorVersion(t *testing.T) {
+	for was, want := range map[string]string{"v1.34.0": "", "v1.33.4": "", "v1.32.3": "go to v1.33 first", "v1.35.0": "cannot go back"} {
+		d := planFor(t, 0, cloud.GCE, "v1.34.3", "")
+		d.stored.HasData, d.stored.Files = true, map[string][]byte{d.stored.VersionFile(): []byte(was + "\n")}
+		if err := checkControlPlane(d); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("from %s: %v", was, err)
+		}
+	}
+}
+
+// Whatever a document holds, validate answers and does not crash.
+func FuzzValidate(f *testing.F) {
+	example, err := os.ReadFile("../../examples/node/kube-env")
+	if err != nil {
+		f.Fatal(err)
+	}
+	for _, seed := range []string{
+		"", "KUBERNETES_MASTER: true\nBOOTSTRAP_TOKEN: a\nCA_KEY_FILE: /a", "KUBELET_ARGS: --v 2 --node-ip=::1 --eviction-hard=a<b --feature-gates=A=1",
+		"KUBELET_CONFIG: {registerWithTaints: [{key: a}], kubeReserved: {cpu: 1}}", "CONTAINERD_CONFIG: 'plugins = 1'", "CLUSTER_IP_RANGE: ::/0\nNUM_NODES: 1",
+	} {
+		f.Add(append(example[:len(example):len(example)], seed...))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		verdict := Validate([]cloud.Text{{Source: "kube-env", Data: data}}, cloud.GCE, step.All(), time.Now())
+		if verdict.Valid != strings.HasSuffix(verdict.Text(), "Valid.\n") {
+			t.Errorf("the text disagrees with the verdict:\n%s", verdict.Text())
+		}
+	})
+}
