@@ -113,7 +113,7 @@ func FuzzValidate(f *testing.F) {
 		"", "KUBERNETES_MASTER: true\nBOOTSTRAP_TOKEN: a\nCA_KEY_FILE: /a", "KUBELET_ARGS: --v 2 --node-ip=::1 --eviction-hard=a<b --feature-gates=A=1",
 		"KUBELET_CONFIG: {registerWithTaints: [{key: a}], kubeReserved: {cpu: 1}}", "CONTAINERD_CONFIG: 'plugins = 1'", "CLUSTER_IP_RANGE: ::/0\nNUM_NODES: 1",
 	} {
-		f.Add(append(example[:len(example):len(example)], seed...))
+		f.Add([]byte(string(example) + seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		verdict := Validate([]cloud.Text{{Source: "kube-env", Data: data}}, cloud.GCE, step.All(), time.Now())

@@ -74,9 +74,9 @@ func (a *Agent) checkRules(ctx context.Context, m *move, d *desired, changes []a
 
 // checkControlPlane goes by the record beside etcd's data, which may have come from another VM.
 func checkControlPlane(d *desired) error {
-	was, err := kube.ParseVersion(strings.TrimSpace(string(d.stored.Files[d.stored.VersionFile()])))
+	was, _ := kube.ParseVersion(strings.TrimSpace(string(d.stored.Files[d.stored.VersionFile()]))) // zero if there is none
 	switch {
-	case err != nil || !d.stored.HasData:
+	case was.Minor == 0 || !d.stored.HasData:
 	case d.Version.Minor < was.Minor:
 		return fmt.Errorf("the control plane has run as %s, and cannot go back to the older minor version %s", was, d.Version)
 	case d.Version.Minor > was.Minor+1:

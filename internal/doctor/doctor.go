@@ -34,14 +34,14 @@ type Diagnosis struct {
 
 // Text returns the diagnosis for a person.
 func (d Diagnosis) Text() string {
-	text := ""
+	var text strings.Builder
 	for _, f := range d.Findings {
-		text += fmt.Sprintf("%s (%s): %s\n  fix: %s\n", map[bool]string{true: "warning", false: "problem"}[f.Warning], f.Check, f.Cause, f.Fix)
+		fmt.Fprintf(&text, "%s (%s): %s\n  fix: %s\n", map[bool]string{true: "warning", false: "problem"}[f.Warning], f.Check, f.Cause, f.Fix)
 	}
 	if d.OK {
-		text += "No problems found.\n"
+		text.WriteString("No problems found.\n")
 	}
-	return text
+	return text.String()
 }
 
 type exam struct {

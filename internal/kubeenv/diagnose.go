@@ -36,17 +36,18 @@ func (d document) diagnose(problems *problem.List) bool {
 }
 
 func diagnoseLine(at problem.Place, line []byte, problems *problem.List) bool {
-	if m := assignment.FindSubmatch(line); m != nil {
-		at.Name = string(m[1])
-		problems.Errorf(at, "this is a shell line, KEY=value, but a kube-env is YAML; write %s: 'value'", m[1])
-	} else if m := tightColon.FindSubmatch(line); m != nil {
-		at.Name = string(m[1])
+	switch shell, tight := assignment.FindSubmatch(line), tightColon.FindSubmatch(line); {
+	case shell != nil:
+		at.Name = string(shell[1])
+		problems.Errorf(at, "this is a shell line, KEY=value, but a kube-env is YAML; write %s: 'value'", shell[1])
+	case tight != nil:
+		at.Name = string(tight[1])
 		problems.Errorf(at, "YAML needs a plain space after the colon")
-	} else if tabIndent.Match(line) {
+	case tabIndent.Match(line):
 		problems.Errorf(at, "the line is indented with a tab, which YAML forbids; use spaces")
-	} else if !utf8.Valid(line) {
+	case !utf8.Valid(line):
 		problems.Errorf(at, "the line is not UTF-8 text; save the file as UTF-8")
-	} else {
+	default:
 		return false
 	}
 	return true

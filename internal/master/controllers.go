@@ -1,6 +1,7 @@
 package master
 
 import (
+	"maps"
 	"strconv"
 	"strings"
 
@@ -43,7 +44,7 @@ func (b *builder) addController(c kube.Component, description, port string, flag
 func (b *builder) controllerManager(serving leaf, accountKey string) {
 	flags, login := b.client(kube.ControllerManager, serving)
 	signer := b.addPair("ca", b.Control.CA)
-	for name, value := range map[string]string{
+	maps.Copy(flags, map[string]string{
 		"kubeconfig":                       login,
 		"cluster-name":                     b.Control.ClusterName,
 		"cluster-signing-cert-file":        signer.cert,
@@ -56,9 +57,7 @@ func (b *builder) controllerManager(serving leaf, accountKey string) {
 		"cluster-cidr":                     strings.Join(b.Network.Cluster.Strings(), ","),
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
 		"profiling":                        "false",
-	} {
-		flags[name] = value
-	}
+	})
 	if b.Node.ExternalCloud {
 		flags["cloud-provider"] = "external"
 	}

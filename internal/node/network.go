@@ -12,7 +12,6 @@ import (
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/settings"
 	"nodeagent/internal/tree"
 )
 
@@ -135,17 +134,17 @@ func (b *builder) kernel() {
 	}
 	sysctls := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1", "net.bridge.bridge-nf-call-ip6tables": "1"}
 	n := b.Network
-	if _, ok := settings.Ranges(slices.Concat(n.Cluster, n.Pods, n.Services)).Like(netip.IPv6Unspecified()); ok {
+	if _, ok := slices.Concat(n.Cluster, n.Pods, n.Services).Like(netip.IPv6Unspecified()); ok {
 		sysctls["net.ipv6.conf.all.forwarding"] = "1"
 	}
-	var text string
+	var text []byte
 	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
-		text += name + " = " + sysctls[name] + "\n"
+		text = fmt.Appendf(text, "%s = %s\n", name, sysctls[name])
 	}
 	b.plan.Modules, b.plan.Sysctls = modules, sysctls
 	b.plan.Add(
 		plan.Public("/etc/modules-load.d/nodeagent.conf", []byte(strings.Join(modules, "\n")+"\n")),
 		// Late in the order, since GCE's images turn forwarding off.
-		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", []byte(text)),
+		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", text),
 	)
 }

@@ -71,7 +71,7 @@ func (t Type) schema() tree.Tree {
 	switch t {
 	case Boolean:
 		return tree.Tree{"type": []string{"boolean", "string", "null"},
-			"pattern": `^\s*([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|[YyNn])?\s*$`}
+			"pattern": `^\s*([Tt]rue|TRUE|false|False|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|[YyNn])?\s*$`}
 	case Integer:
 		return tree.Tree{"type": []string{"integer", "string", "null"}, "pattern": `^\s*\+?[0-9]*\s*$`, "minimum": 0}
 	case Document:

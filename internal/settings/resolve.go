@@ -186,7 +186,7 @@ func describeType(t Type) string {
 
 // report turns an error, or each of those that it joins, into a problem.
 func (r *resolver) report(at problem.Place, err error) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // only the top level is taken apart
+	if joined, ok := err.(interface{ Unwrap() []error }); ok { // only the top level is taken apart
 		for _, one := range joined.Unwrap() {
 			r.report(at, one)
 		}

@@ -33,11 +33,11 @@ type Section struct {
 
 // File returns a unit or a drop-in.
 func File(name string, sections ...Section) plan.File {
-	text := header
+	text := []byte(header)
 	for _, s := range sections {
-		text += "\n[" + s.Name + "]\n" + strings.Join(s.Lines, "\n") + "\n"
+		text = fmt.Appendf(text, "\n[%s]\n%s\n", s.Name, strings.Join(s.Lines, "\n"))
 	}
-	return plan.Public(Path(name), []byte(text))
+	return plan.Public(Path(name), text)
 }
 
 // Enabled returns a unit, with the link that starts it at boot.
@@ -147,9 +147,9 @@ func quote(word string) string {
 // nothing is expanded, and a line break inside quotes is kept.
 func Environment(vars map[string]string) []byte {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-	text := header
+	text := []byte(header)
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		text += name + `="` + escape.Replace(vars[name]) + "\"\n"
+		text = fmt.Appendf(text, "%s=\"%s\"\n", name, escape.Replace(vars[name]))
 	}
-	return []byte(text)
+	return text
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -35,9 +36,7 @@ func archive(version string, more map[string]string) string {
 	for name := range strings.FieldsSeq("kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler kubectl kubeadm") {
 		files["kubernetes/server/bin/"+name] = name + " " + version
 	}
-	for name, text := range more {
-		files[name] = text
-	}
+	maps.Copy(files, more)
 	return gz(string(lab.Archive(files)))
 }
 

@@ -1,18 +1,13 @@
 package lab
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
-	"slices"
 	"strings"
 
 	"nodeagent/test/tools"
@@ -25,7 +20,7 @@ const (
 )
 
 const packages = "systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,mount,e2fsprogs,fdisk,curl,ca-certificates," +
-	"containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static"
+	"containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static,haproxy,cloud-init"
 
 // sandbox is what only a host in the lab needs: it has no registry, may not
 // lower OOM scores or size the conntrack table, and shares a disk that may be full.
@@ -107,57 +102,11 @@ func debianRoot(ctx context.Context, packages string) (string, error) {
 		if _, err := tools.Run(ctx, args...); err != nil {
 			return err
 		}
-		_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd")
+		_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd", "haproxy")
 		// These would reach past a host's namespaces, to this machine.
 		_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service", "systemd-modules-load.service",
 			"systemd-pstore.service", "systemd-logind.service", "console-getty.service", "getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
-		return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""))
+		return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""),
+			writeFile(dir+"/etc/cloud/cloud-init.disabled", ""))
 	})
-}
-
-// Archive returns a tar of files. A text that starts with "-> " is a link's target.
-func Archive(files map[string]string) []byte {
-	var out bytes.Buffer
-	w := tar.NewWriter(&out)
-	for _, name := range slices.Sorted(maps.Keys(files)) { // writing to memory cannot fail
-		if target, ok := strings.CutPrefix(files[name], "-> "); ok {
-			_ = w.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target})
-		} else {
-			_ = w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(files[name]))})
-			_, _ = w.Write([]byte(files[name]))
-		}
-	}
-	w.Close()
-	return out.Bytes()
-}
-
-func containerImages(busybox []byte, applets []string) []byte {
-	files := map[string]string{"tmp/.keep": ""}
-	for _, name := range applets {
-		files["bin/"+name] = "-> busybox"
-	}
-	files["bin/busybox"] = string(busybox)
-	return ContainerImages(files, map[string][]string{
-		PauseImage:   {"sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 3600 & wait; done"},
-		BusyboxImage: {"sh"},
-	})
-}
-
-// ContainerImages returns an archive of images that share one layer and differ in their command.
-func ContainerImages(files map[string]string, commands map[string][]string) []byte {
-	layer := Archive(files)
-	archive := map[string]string{"layer.tar": string(layer)}
-	var manifest []any
-	for _, tag := range slices.Sorted(maps.Keys(commands)) {
-		config, _ := json.Marshal(map[string]any{
-			"architecture": runtime.GOARCH, "os": "linux", "config": map[string]any{"Env": []string{"PATH=/bin"}, "Entrypoint": commands[tag]},
-			"rootfs": map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
-		})
-		name := fmt.Sprintf("%x.json", sha256.Sum256(config))
-		archive[name] = string(config)
-		manifest = append(manifest, map[string]any{"Config": name, "RepoTags": []string{tag}, "Layers": []string{"layer.tar"}})
-	}
-	text, _ := json.Marshal(manifest)
-	archive["manifest.json"] = string(text)
-	return Archive(archive)
 }
