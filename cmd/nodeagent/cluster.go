@@ -7,36 +7,72 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/cluster"
+	"nodeagent/internal/gather"
+	"nodeagent/internal/metadata"
 )
 
-func clusterCommand(*options) *cobra.Command {
+func clusterCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{Use: "cluster", Short: "Make a cluster's keys and documents"}
-	cmd.AddCommand(clusterNewCommand())
+	cmd.AddCommand(clusterNewCommand(o), clusterAdminCommand())
 	return cmd
 }
 
-func clusterNewCommand() *cobra.Command {
+func clusterNewCommand(o *options) *cobra.Command {
 	var (
 		opts cluster.Options
 		out  string
 	)
 	cmd := &cobra.Command{
 		Use:   "new --name NAME --master HOST[:PORT] --out DIR",
-		Short: "Make the CAs, keys and tokens, and write each role's kube-env; never overwrites",
+		Short: "Make the CAs, keys and tokens, write each role's kube-env, and say what is next on --cloud; never overwrites",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			files, err := cluster.New(opts, time.Now())
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if opts.Cloud, err = metadata.ParseCloud(o.source.Cloud); err != nil {
+				return err
+			}
+			files, warnings, err := cluster.New(opts, time.Now())
 			if err == nil {
 				err = cluster.Write(out, files)
 			}
-			if err == nil {
-				_, err = fmt.Fprint(cmd.OutOrStdout(), cluster.Advice(out))
+			if err != nil {
+				return err
 			}
+			for _, warning := range warnings {
+				o.logger().Warn(warning.String())
+			}
+			_, err = fmt.Fprint(cmd.OutOrStdout(), cluster.Advice(opts, out))
 			return err
 		},
 	}
 	cmd.Flags().StringVar(&opts.Name, "name", "", "the cluster's `NAME`")
 	cmd.Flags().StringVar(&opts.Master, "master", "", "where nodes reach the API server, as `HOST[:PORT]`")
+	cmd.Flags().StringSliceVar(&opts.Masters, "masters", nil, "the stable DNS `NAMES` of several masters, for which --master is the shared endpoint")
 	cmd.Flags().StringVar(&out, "out", "", "the `DIR` to write to")
+	return cmd
+}
+
+func clusterAdminCommand() *cobra.Command {
+	var (
+		user     string
+		lifetime time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "admin FILE",
+		Short: "Print a new administrator's kubeconfig, from the masters' kube-env",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			documents, err := gather.Offline(args[0], cmd.InOrStdin(), "")
+			if err != nil {
+				return err
+			}
+			text, err := cluster.Admin(documents, user, lifetime, time.Now())
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(text)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&user, "user", "admin", "the `NAME` that the audit log shows")
+	cmd.Flags().DurationVar(&lifetime, "lifetime", cluster.AdminLifetime, "how long it lasts; it cannot be revoked sooner")
 	return cmd
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -28,6 +29,8 @@ type exitStatus int
 func (exitStatus) Error() string { return "" }
 
 func main() {
+	// A panic would exit with 2, which says bad input, and systemd would not restart the daemon.
+	debug.SetTraceback("crash")
 	syscall.Umask(0o022)
 	// A launcher that closes the log's pipe must not end a boot.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -52,7 +55,7 @@ func rootCommand(o *options) *cobra.Command {
 	root.AddCommand(
 		bootCommand(o), runCommand(o), planCommand(o), validateCommand(o), clusterCommand(o),
 		statusCommand(o), doctorCommand(o), rollbackCommand(o), resetCommand(o), pauseCommand(o), resumeCommand(o),
-		waitCommand(o), schedulerCommand(), versionCommand(o), recoverCommand(o),
+		waitCommand(o), backupCommand(o), schedulerCommand(), versionCommand(o), recoverCommand(o),
 	)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {

@@ -60,7 +60,8 @@ func New(log *zap.Logger, root rootfs.FS) *Agent {
 
 // Gatherer returns a reader of the agent's input.
 func (a *Agent) Gatherer() *gather.Gatherer {
-	return &gather.Gatherer{Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
+	current, _, _ := a.Current()
+	return &gather.Gatherer{Known: current.Snapshot.Values, Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
 		Resolve: func(ctx context.Context, snap cloud.Snapshot) settings.Result { return a.resolve(ctx, snap, a.Steps) }}
 }
 

@@ -145,6 +145,9 @@ func (a *Agent) gatherHost(st *state.State, d *desired) error {
 	if !d.Master {
 		return nil
 	}
+	if info, err := a.Root.Stat(d.host.Programs["etcd"]); err == nil {
+		d.host.EtcdSize = info.Size()
+	}
 	d.stored = master.Stored{Home: master.HomeOn(disks.MasterDevice(a.Root, d.Settings) != ""), Files: map[string][]byte{}}
 	d.stored.HasData = a.hasData(d.stored.Home)
 	if d.stored.Mount != "" && a.hasData(master.HomeOn(false)) {
@@ -183,7 +186,7 @@ func (a *Agent) findPrograms(d *desired) {
 		find(name, "bake it into the image, or set KUBE_BIN_DIR or SERVER_BINARY_TAR_URL", required, dirs, fallback)
 	}
 	dirs = slices.DeleteFunc(append([]string{d.Software.BinDir}, host.BinDirs()...), func(dir string) bool { return dir == "" })
-	find("etcd", "bake it into the image", d.Master, dirs, "/usr/bin")
+	find("etcd", "bake it into the image", d.backups() != nil, dirs, "/usr/bin")
 	find("ctr", "bake containerd into the image", false, dirs, "/usr/bin")
 	find("nft", "bake nftables into the image", node.HasNetwork(d.Settings) || d.Network.ConcealMetadata, dirs, "/usr/sbin")
 }
@@ -211,6 +214,7 @@ func (d *desired) node() state.Node {
 	n := state.Node{
 		Subject: health.Subject{Name: d.Name, Master: d.Master, Want: health.Registered},
 		Version: d.Version.Text, PodRange: d.Network.Pods.Strings(), Expected: d.Control.NumNodes,
+		Shared: d.Control.Etcd.Shared(), Backups: d.backups(),
 	}
 	if node.HasNetwork(d.Settings) {
 		n.Want = health.Ready

@@ -33,6 +33,10 @@ type move struct {
 	// forced that it must happen whatever the rules for upgrades say.
 	back, forced bool
 	rejected     *state.Rejection
+	// stored says that the input is from the state, and metadata may have newer.
+	stored bool
+	// turn says that the other masters wait for this one, and failed that its trial has.
+	turn, failed bool
 }
 
 // ErrHeld says that the document was rolled back before, and was not tried again.
@@ -89,15 +93,18 @@ func (a *Agent) Restore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.attempt(ctx, &move{st: st, to: g, rejected: st.Rejected})
+	return a.attempt(ctx, &move{st: st, to: g, rejected: st.Rejected, stored: true})
 }
 
 // attempt makes a move, and takes it back if it fails its trial.
-func (a *Agent) attempt(ctx context.Context, m *move) error {
+func (a *Agent) attempt(ctx context.Context, m *move) (err error) {
 	defer a.setBusy(false)
+	defer func() { a.endTurn(ctx, m, err) }()
+	m.turn = m.st.Trial != nil
 	a.Status.Update(func(r *status.Record) { r.State = status.Applying })
-	err := a.reach(ctx, m)
+	err = a.reach(ctx, m)
 	if failed, ok := errors.AsType[trialError](err); ok {
+		m.failed = true
 		return a.takeBack(ctx, m, failed.error)
 	}
 	return err

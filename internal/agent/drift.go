@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/addons"
 	"nodeagent/internal/apply"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
@@ -17,6 +18,9 @@ type applied struct {
 	// units have been started.
 	units []string
 	renew time.Time
+	// addons stamps the manifests that a master has applied.
+	master bool
+	addons string
 }
 
 func (a *Agent) watch(st *state.State, d *desired) {
@@ -29,6 +33,7 @@ func (a *Agent) watch(st *state.State, d *desired) {
 func (a *Agent) watchUnits(st *state.State) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.applied.master, a.applied.addons = st.Node.Master && a.Root.Live(), st.Addons
 	a.applied.units = slices.DeleteFunc(st.Node.Names(), func(name string) bool { return slices.Contains(st.Pending, name) || !a.Root.Live() })
 }
 
@@ -67,6 +72,11 @@ func (a *Agent) Drift(ctx context.Context) string {
 	for _, unit := range states {
 		if unit.Stopped() {
 			return unit.Name + " is stopped"
+		}
+	}
+	if a.applied.master {
+		if _, stamp := addons.List(a.Root); stamp != a.applied.addons {
+			return addons.Dir + " has changed"
 		}
 	}
 	return ""

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	proxyv1 "k8s.io/kube-proxy/config/v1alpha1"
 	schedulerv1 "k8s.io/kube-scheduler/config/v1"
 	kubeletv1 "k8s.io/kubelet/config/v1"
@@ -28,14 +30,14 @@ import (
 
 func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desired {
 	now := time.Now()
-	docs, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test:6443"}, now)
+	docs, _, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test:6443"}, now)
 	if err != nil {
 		t.Fatal(err)
 	}
 	in := settings.Input{Steps: step.All(), Now: now, Snapshot: cloud.Snapshot{
 		Cloud: on, Endpoint: netip.MustParseAddrPort("169.254.169.254:80"), Values: map[cloud.Item][]byte{},
 		Instance:  cloud.Instance{Name: "host-1", ID: "i-1", Project: "orchard", Zone: "test-1a", Region: "test-1", Type: "small", IPs: []string{"10.0.0.7"}},
-		Documents: []cloud.Text{{Source: "kube-env", Data: append(docs[role].Data, extra...)}},
+		Documents: []cloud.Text{{Source: "kube-env", Data: []byte(string(docs[role].Data) + extra)}},
 	}}
 	if in.Version, err = kube.ParseVersion(version); err != nil {
 		t.Fatal(err)
@@ -61,6 +63,10 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 func TestGolden(t *testing.T) {
 	for name, d := range map[string]*desired{
 		"gce-master": planFor(t, 0, cloud.GCE, "v1.34.3", "NUM_NODES: 600\nCLUSTER_IP_RANGE: 10.64.0.0/14\nPROJECT_ID: orchard\n"),
+		"three-masters": planFor(t, 0, cloud.None, "v1.30.3", `INITIAL_ETCD_CLUSTER: host-1.test, host-2.test, host-3.test
+AUDIT_POLICY: {rules: [{level: RequestResponse, verbs: [create]}]}
+AUTHENTICATION_CONFIG: {jwt: [{issuer: {url: "https://login.test", audiences: [a]}, claimMappings: {username: {claim: email, prefix: ""}}}]}
+`),
 		"aws-node": planFor(t, 1, cloud.AWS, "v1.35.0", `NODE_IP_RANGE: 10.244.1.0/26
 NODE_TAINTS: a=b:NoSchedule
 NON_MASQUERADE_CIDR: 10.0.0.0/8
@@ -78,6 +84,7 @@ K8S_USER_STARTUP_SCRIPT: echo hello
 			into := map[string]any{
 				"kubelet-config.yaml": &kubeletv1beta1.KubeletConfiguration{}, "kube-proxy-config.yaml": &proxyv1.KubeProxyConfiguration{},
 				"scheduler-config.yaml": &schedulerv1.KubeSchedulerConfiguration{}, "credential-providers.yaml": &kubeletv1.CredentialProviderConfig{},
+				"audit-policy.yaml": &auditv1.Policy{}, "authentication.yaml": &apiserverv1.AuthenticationConfiguration{}, "admission.yaml": &apiserverv1.AdmissionConfiguration{},
 			}[path.Base(f.Path)]
 			if into == nil {
 				continue

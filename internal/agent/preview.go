@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/addons"
 	"nodeagent/internal/apply"
 	"nodeagent/internal/host"
 	"nodeagent/internal/node"
@@ -122,6 +123,15 @@ func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, c
 		}
 		if d.firewallMissing(ctx) || slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall && c.Kind == apply.Update }) {
 			add(step.Services, "load the firewall rules in "+plan.Firewall)
+		}
+		if d.needsBackup(changes) {
+			add(step.Services, "back up etcd to "+d.backups().Dir)
+		}
+		if d.Control.Etcd.Self != "" && !a.Root.Exists(d.stored.Log()) {
+			add(step.Services, "found or join etcd with "+strings.Join(d.Control.Etcd.Members, ", "))
+		}
+		if files, stamp := addons.List(a.Root); d.Master && stamp != st.Addons && files != nil {
+			add(step.Services, "apply "+strings.Join(files, ", "))
 		}
 		for _, name := range st.Node.Names() {
 			if !slices.Contains(names, name) {

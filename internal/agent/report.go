@@ -13,6 +13,7 @@ import (
 
 	"nodeagent/internal/motd"
 	"nodeagent/internal/problem"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
 	"nodeagent/internal/status"
 	"nodeagent/internal/step"
@@ -42,7 +43,7 @@ func (a *Agent) Report(ctx context.Context, err error) {
 	}
 	refused := errors.As(err, new(problem.List))
 	// The node is as it was, or back on the generation that it had.
-	runsOn := errors.Is(err, ErrHeld) || (refused && len(st.Good) > 0)
+	runsOn := errors.Is(err, ErrHeld) || errors.Is(err, rollout.ErrHalted) || (refused && len(st.Good) > 0)
 	line := "ready, Kubernetes " + st.Node.Version
 	switch {
 	case err != nil && !runsOn:

@@ -46,6 +46,9 @@ func (a *Agent) Reset(ctx context.Context, deleteData bool) (kept []string, err 
 	if kept, err = a.resetData(st, deleteData); err != nil {
 		return nil, err
 	}
+	if backups := st.Node.Backups; backups != nil && a.Root.Exists(backups.Dir) {
+		a.Log.Warn("etcd's snapshots are never deleted; they are in " + backups.Dir)
+	}
 	return kept, a.removeFiles(ctx, st)
 }
 

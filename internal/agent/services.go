@@ -15,6 +15,7 @@ import (
 	"nodeagent/internal/host"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kubeapi"
+	"nodeagent/internal/master"
 	"nodeagent/internal/node"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
@@ -23,6 +24,8 @@ import (
 
 // registrationTime is how long kube-proxy is held back for its Node.
 const registrationTime = 5 * time.Second
+
+const apiServerUnit = "kube-apiserver.service"
 
 // starter starts one generation's units, each when it can succeed.
 type starter struct {
@@ -33,6 +36,9 @@ type starter struct {
 	// goal is what must be reached, and watch sees each report on the way.
 	goal  health.Goal
 	watch func(health.Report) error
+	// stale says that other masters may have put newer objects in the cluster than
+	// this generation has, which it must not undo: that could bring back a token.
+	stale bool
 }
 
 // runServices starts what is stopped, restarts what has changed, and waits for health.
@@ -40,9 +46,13 @@ func (a *Agent) runServices(ctx context.Context, m *move, d *desired) (err error
 	if !a.Root.Live() {
 		return nil
 	}
+	if err := a.enterEtcd(ctx, d); err != nil {
+		return err
+	}
 	ctx, cancel := withHealthTimeout(ctx)
 	defer cancel()
 	s := &starter{Agent: a, st: m.st, d: d, checker: &health.Checker{Subject: m.st.Node.Subject, Systemd: &a.Systemd}}
+	s.stale = m.stored && m.st.Node.Shared && slices.Contains(m.st.Good, m.st.Current)
 	defer s.checker.Close()
 	defer func() { err = errors.Join(err, m.st.Save(a.Root)) }()
 	for _, fault := range host.PrepareKernel(ctx, d.plan.Modules, d.plan.Sysctls) {
@@ -64,7 +74,10 @@ func (a *Agent) runServices(ctx context.Context, m *move, d *desired) (err error
 	}
 	a.Status.Mark("healthy")
 	m.st.MarkGood()
-	return s.finishNode(ctx)
+	if err := s.finishNode(ctx); err != nil {
+		return err
+	}
+	return s.applyAddons(ctx)
 }
 
 func (s *starter) await(ctx context.Context, what string, goal health.Goal) error {
@@ -107,12 +120,12 @@ func (s *starter) units(stage plan.Stage) []string {
 
 // start queues a stage's units. They go up in the order of the plan, and down in reverse.
 func (s *starter) start(ctx context.Context, stage plan.Stage) error {
-	const etcd, apiServer = "etcd.service", "kube-apiserver.service"
+
 	states, err := s.Systemd.States(ctx, s.units(stage)...)
 	for _, unit := range states {
 		changed := slices.Contains(s.st.Pending, unit.Name)
-		if changed && unit.Name == etcd && slices.Contains(s.st.Pending, apiServer) { // without etcd its stop takes a minute
-			err = s.Systemd.Stop(ctx, apiServer)
+		if changed && unit.Name == master.EtcdUnit && slices.Contains(s.st.Pending, apiServerUnit) { // without etcd its stop takes a minute
+			err = s.Systemd.Stop(ctx, apiServerUnit)
 		}
 		switch {
 		case err != nil:
@@ -152,7 +165,7 @@ func (s *starter) startControl(ctx context.Context) error {
 	if err := s.start(ctx, plan.Control); err != nil || s.goal.Node == health.Unreachable {
 		return err
 	}
-	if err := s.awaitStage(ctx, plan.Control, "the controller manager and the scheduler"); err != nil {
+	if err := s.awaitStage(ctx, plan.Control, "the controller manager and the scheduler"); err != nil || s.stale {
 		return err
 	}
 	return s.withAPI(ctx, "the API server to take the cluster's objects", func(ctx context.Context, api *kubeapi.Client) error {

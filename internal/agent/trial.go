@@ -49,6 +49,14 @@ func (a *Agent) prepareChange(ctx context.Context, m *move, d *desired, changes 
 		}
 	}
 	next.Pending = slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.st.Pending, restarts))))
+	if len(restarts) > 0 {
+		if err := a.takeTurn(ctx, m, d); err != nil {
+			return err
+		}
+	}
+	if err := a.backUpBefore(ctx, m, d, changes); err != nil {
+		return err
+	}
 	if !m.fresh || m.back || m.st.Trial != nil || len(restarts) == 0 || !a.Root.Exists(state.GenerationPath(m.st.Current)) {
 		return nil
 	}
@@ -132,7 +140,7 @@ func (a *Agent) takeBack(ctx context.Context, m *move, cause error) error {
 		m.st.Trial = nil
 		return errors.Join(fmt.Errorf("generation %d failed: %w", failed, cause), fmt.Errorf("it cannot be rolled back: %w", err), m.st.Save(a.Root))
 	}
-	if err != nil && !errors.Is(err, ErrScript) {
+	if err != nil && !errors.Is(err, ErrScript) && !errors.Is(err, errAddon) {
 		return fmt.Errorf("%s; and generation %d is not healthy either: %w", rejected, previous, err)
 	}
 	return fmt.Errorf("%s; %w", rejected, ErrHeld)
@@ -162,7 +170,10 @@ func (a *Agent) Rollback(ctx context.Context) (generation int, err error) {
 		m.rejected = &state.Rejection{Fingerprint: current.Snapshot.Fingerprint()}
 	}
 	a.Status.Begin()
-	defer func() { a.Report(ctx, err) }()
+	defer func() {
+		a.endTurn(ctx, m, err)
+		a.Report(ctx, err)
+	}()
 	return slices.Max(earlier), a.goBack(ctx, m, current, slices.Max(earlier))
 }
 

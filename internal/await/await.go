@@ -59,6 +59,12 @@ func NotYet(format string, args ...any) error {
 // Stop ends the wait with err.
 func Stop(err error) error { return outcome{error: err, verdict: stop} }
 
+// IsVerdict reports whether err is from NotYet or Stop, and so not a failed attempt.
+func IsVerdict(err error) bool {
+	result, _ := errors.AsType[outcome](err)
+	return result.verdict != 0
+}
+
 // RetryAfter marks a failure after which the server asked for a pause.
 func RetryAfter(err error, pause time.Duration) error {
 	return outcome{error: err, atLeast: min(pause, maxRetryAfter)}

@@ -67,6 +67,8 @@ const (
 	File Kind = "file"
 	// URL is a further kube-env.
 	URL Kind = "url"
+	// Cluster is a kube-env of what a pinned cluster says of itself. It is asked for once.
+	Cluster Kind = "cluster"
 )
 
 // Item names one such value.

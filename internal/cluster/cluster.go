@@ -6,11 +6,13 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kubeconfig"
 	"nodeagent/internal/master"
@@ -21,15 +23,16 @@ import (
 	"nodeagent/internal/yamltext"
 )
 
-const adminLifetime = 365 * 24 * time.Hour
-
 // Options mirror the command line.
 type Options struct {
 	Name, Master string
+	Masters      []string
+	Cloud        cloud.Name
 }
 
-func (o Options) check() (api settings.Endpoint, err error) {
-	var problems problem.List
+func (o Options) check() (api settings.Endpoint, masters []string, problems problem.List) {
+	var err error
+	masters, problems = settings.ParseMembers(problem.Place{Name: "--masters"}, o.Masters)
 	if !kube.IsDNSName(o.Name) || len(o.Name) > 63 {
 		problems.Errorf(problem.Place{Name: "--name"}, "give the cluster a name of lower-case letters, digits and '-'")
 	}
@@ -38,22 +41,22 @@ func (o Options) check() (api settings.Endpoint, err error) {
 	} else if api, err = settings.ParseEndpoint(o.Master); err != nil {
 		problems.Errorf(problem.Place{Name: "--master"}, "%v", err)
 	}
-	return api, problems.Err()
+	return api, masters, problems
 }
 
-// New returns the files of a new cluster, by their names alone.
-func New(o Options, now time.Time) ([]plan.File, error) {
-	api, err := o.check()
-	if err != nil {
-		return nil, err
+// New returns the files of a new cluster, by their names alone, and any warnings.
+func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
+	api, masters, problems := o.check()
+	if err := problems.Err(); err != nil {
+		return nil, nil, err
 	}
 	ca, caErr := pki.NewCA(o.Name, now)
 	etcd, etcdErr := pki.NewCA(o.Name+"-etcd", now)
 	frontProxy, proxyErr := pki.NewCA(o.Name+"-front-proxy", now)
 	accounts, accountsErr := pki.NewKey()
-	admin, adminErr := ca.Issue(master.Admin(), now, adminLifetime)
+	admin, adminErr := ca.Issue(master.Admin(), now, AdminLifetime)
 	if err := errors.Join(caErr, etcdErr, proxyErr, accountsErr, adminErr); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	encode := base64.StdEncoding.EncodeToString
 	shared := []string{
@@ -63,7 +66,7 @@ func New(o Options, now time.Time) ([]plan.File, error) {
 		"SERVICE_CLUSTER_IP_RANGE", settings.DefaultServiceRange,
 		"ALLOCATE_NODE_CIDRS", "true",
 		"ENABLE_CLUSTER_DNS", "true",
-		"DNS_SERVER_IP", tenth(netip.MustParsePrefix(settings.DefaultServiceRange)).String(),
+		"DNS_SERVER_IP", settings.Tenth(netip.MustParsePrefix(settings.DefaultServiceRange)).String(),
 		"DNS_DOMAIN", "cluster.local",
 		"ENABLE_METADATA_CONCEALMENT", "true",
 		"ROLLOUT_SPREAD", "10m",
@@ -78,20 +81,23 @@ func New(o Options, now time.Time) ([]plan.File, error) {
 		"SERVICEACCOUNT_KEY", encode(accounts.PEM),
 		"ENCRYPTION_PROVIDER_CONFIG", encode(pki.NewEncryption().Text),
 	}
+	role := []string{"KUBERNETES_MASTER", "true"}
+	if len(masters) > 0 {
+		role = append(role, "INITIAL_ETCD_CLUSTER", strings.Join(masters, ","))
+	}
+	masterDoc := document("Whoever reads this owns the cluster. Keep a copy: etcd's data cannot be read without it.", slices.Concat(role, shared, private))
+	nodeDoc := document("Whoever reads this can join a node to the cluster.", append([]string{"KUBERNETES_MASTER", "false"}, shared...))
 	return []plan.File{
-		plan.Secret("master.kube-env", document("Whoever reads this owns the cluster. Keep a copy: etcd's data cannot be read without it.",
-			slices.Concat([]string{"KUBERNETES_MASTER", "true"}, shared, private))),
-		plan.Secret("node.kube-env", document("Whoever reads this can join a node to the cluster.", append([]string{"KUBERNETES_MASTER", "false"}, shared...))),
+		plan.Secret("master.kube-env", masterDoc), plan.Secret("node.kube-env", nodeDoc),
+		plan.Secret("master.user-data", userData(masterDoc)), plan.Secret("node.user-data", userData(nodeDoc)),
 		plan.Secret("admin.kubeconfig", kubeconfig.Portable(o.Name, api.URL(), pki.Certs{ca.Cert}, admin)),
-	}, nil
+	}, problems, nil
 }
 
-func tenth(p netip.Prefix) netip.Addr {
-	addr := p.Addr()
-	for range 10 {
-		addr = addr.Next()
-	}
-	return addr
+// userData wraps a kube-env so that cloud-init passes over it. It stays text
+// that can be edited, and further parts can be added.
+func userData(doc []byte) []byte {
+	return fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=\"part\"\nMIME-Version: 1.0\n\n--part\nContent-Type: text/x-kube-env\n\n%s\n--part--\n", doc)
 }
 
 // random returns up to 26 characters, of five random bits each.

@@ -38,8 +38,8 @@ func (e *exam) cluster(ctx context.Context) {
 		e.unreachable(api.Server, err)
 		return
 	}
-	skew := time.Since(api.Date)
-	if api.Date.IsZero() {
+	skew := time.Since(api.Date())
+	if api.Date().IsZero() {
 		skew = 0
 	}
 	if skew.Abs() > maxSkew {

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/cloud"
+	"nodeagent/internal/discovery"
 	"nodeagent/internal/fetch"
 	"nodeagent/internal/kubeenv"
 	"nodeagent/internal/metadata"
@@ -38,7 +39,12 @@ type Gatherer struct {
 	Resolve func(context.Context, cloud.Snapshot) settings.Result
 	// Previous, if it is set, supplies the values that have vanished since.
 	Previous *cloud.Snapshot
+	// Known holds what clusters have said before, when their tokens were still good.
+	Known map[cloud.Item][]byte
 
+	// joining is the input that calls for discovery, and unjoined why that has failed.
+	joining  settings.Result
+	unjoined error
 	instance *cloud.Instance
 	cache    map[cloud.Item]cached
 	client   *fetch.Client
@@ -102,6 +108,7 @@ func (g *Gatherer) look(ctx context.Context, maxAge time.Duration) (snap cloud.S
 			}
 			return snap, missing, err
 		}
+		g.joining = result
 		g.useProxy(result.Proxy)
 		for _, item := range result.Unread {
 			if snap.Values[item], err = g.get(ctx, item, maxAge); err != nil {
@@ -142,6 +149,8 @@ func (g *Gatherer) get(ctx context.Context, item cloud.Item, maxAge time.Duratio
 	switch last, ok := g.cache[item]; {
 	case item.Kind == cloud.File:
 		data, err = readFile(g.Root, item.Name, item.Name, true)
+	case item.Kind == cloud.Cluster:
+		return g.discover(ctx, item)
 	case item == document && g.KubeEnv != "":
 		data, err = readFile("", g.KubeEnv, "--kube-env", g.Previous != nil)
 	case item.Kind != cloud.URL && g.Source.IsCurrent():
@@ -157,6 +166,20 @@ func (g *Gatherer) get(ctx context.Context, item cloud.Item, maxAge time.Duratio
 		return nil, err
 	}
 	return g.orPrevious(item, data), nil
+}
+
+// discover gives nothing for a cluster that cannot be asked yet, so that it is awaited.
+func (g *Gatherer) discover(ctx context.Context, item cloud.Item) ([]byte, error) {
+	if data := g.Known[item]; data != nil {
+		return data, nil
+	}
+	data, err := discovery.Ask(ctx, g.joining)
+	if g.unjoined = err; err == nil {
+		g.Known = map[cloud.Item][]byte{item: data}
+	} else if !errors.As(err, new(problem.List)) {
+		err = nil
+	}
+	return data, err
 }
 
 func readFile(root rootfs.FS, path, name string, optional bool) ([]byte, error) {
@@ -216,6 +239,8 @@ func (g *Gatherer) describe(item cloud.Item) string {
 	switch {
 	case item.Kind == cloud.File:
 		return "the file " + item.Name
+	case item.Kind == cloud.Cluster:
+		return "the cluster's authority, to check against CA_CERT_HASH"
 	case item == document && g.KubeEnv != "":
 		return "a kube-env in " + g.KubeEnv
 	case item.Kind == cloud.URL:

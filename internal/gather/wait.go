@@ -60,7 +60,7 @@ func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item clou
 	}
 	g.startWatch(ctx)
 	wait := await.Wait{Log: g.Log, What: g.describe(item), Wake: g.wake}
-	if item.Kind == cloud.URL {
+	if item.Kind == cloud.URL || item.Kind == cloud.Cluster {
 		wait.Pace = await.Every(waitAge)
 	}
 	reason := ""
@@ -73,6 +73,9 @@ func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item clou
 			if changed, err := g.differs(ctx, snap, waitAge); changed || err != nil {
 				return final(err)
 			}
+		}
+		if item.Kind == cloud.Cluster {
+			reason = g.unjoined.Error()
 		}
 		return await.NotYet("%s", reason)
 	})

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	apiserverconfig "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	audit "k8s.io/apiserver/pkg/apis/audit/v1"
 	proxyconfig "k8s.io/kube-proxy/config/v1alpha1"
 	schedulerconfig "k8s.io/kube-scheduler/config/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
@@ -22,6 +24,8 @@ func TestFieldTable(t *testing.T) {
 		reflect.TypeFor[kubeletconfig.KubeletConfiguration](),
 		reflect.TypeFor[proxyconfig.KubeProxyConfiguration](),
 		reflect.TypeFor[schedulerconfig.KubeSchedulerConfiguration](),
+		reflect.TypeFor[apiserverconfig.AuthenticationConfiguration](),
+		reflect.TypeFor[audit.Policy](),
 	} {
 		describeType(&lines, root.Name(), root)
 	}
@@ -30,7 +34,7 @@ func TestFieldTable(t *testing.T) {
 }
 
 var leafTypes = map[string]string{
-	"v1.Duration": "duration", "v1.TimeOrMetaDuration": "any", "v1.Time": "string", "runtime.RawExtension": "any",
+	"v1.Duration": "duration", "v1.TimeOrMetaDuration": "any", "v1.Time": "string", "runtime.RawExtension": "any", "v1.ObjectMeta": "any",
 	"resource.Quantity": "quantity", "resource.QuantityValue": "quantity", "[]uint8": "string",
 }
 

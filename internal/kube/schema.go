@@ -42,6 +42,9 @@ var (
 	KubeletSchema   = Schema{"kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"}
 	ProxySchema     = Schema{"kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration"}
 	SchedulerSchema = Schema{"kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"}
+
+	AuditSchema          = Schema{"audit.k8s.io/v1", "Policy"}
+	AuthenticationSchema = Schema{"apiserver.config.k8s.io/v1", "AuthenticationConfiguration"}
 )
 
 // New returns an empty document.
@@ -54,7 +57,7 @@ type Report func(line int, message string)
 func (s Schema) Decode(root *yaml.Node, report Report) tree.Tree {
 	overlay, _ := decode(root, s.Kind, "", report).(tree.Tree)
 	for field, want := range s.New() {
-		if got, ok := overlay[field]; ok && got != want {
+		if got, ok := overlay[field]; ok && got != want && got != fmt.Sprint(want, "beta1") { // the API server's kept their fields
 			report(root.Line, fmt.Sprintf("%s is %.80q; it must be %s, or left out", field, got, want))
 		}
 		delete(overlay, field)

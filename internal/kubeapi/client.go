@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"nodeagent/internal/kubeconfig"
@@ -32,11 +33,12 @@ type Files func(path string) ([]byte, error)
 // Client talks to one API server, never through a proxy.
 type Client struct {
 	Server string
-	// Date is the server's time at its last reply.
-	Date time.Time
-
-	token string
-	http  *http.Client
+	date   atomic.Pointer[string]
+	token  string
+	tls    *tls.Config
+	http   *http.Client
+	// limit bounds a reply, if it is not 0.
+	limit int64
 }
 
 // Load reads a kubeconfig.
@@ -78,15 +80,31 @@ func New(read Files, login kubeconfig.Config) (*Client, error) {
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
-	return &Client{Server: login.Server, token: login.Token, http: &http.Client{
-		Timeout:       requestTimeout,
+	c := newClient(login.Server, config)
+	c.token = login.Token
+	return c, nil
+}
+
+// Untrusted returns a client that does not verify its server, and so has no
+// credential to give away. The caller must verify what it reads.
+func Untrusted(server string) *Client {
+	c := newClient(server, &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS12})
+	c.limit = 2 << 20
+	return c
+}
+
+func newClient(server string, config *tls.Config) *Client {
+	return &Client{Server: server, tls: config, http: &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			TLSClientConfig: config, TLSHandshakeTimeout: requestTimeout / 2, DisableCompression: true,
 			DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		},
-	}}, nil
+	}}
 }
+
+// TLS returns the client's certificate and authorities.
+func (c *Client) TLS() *tls.Config { return c.tls }
 
 // Close drops the connections. A nil client has none.
 func (c *Client) Close() {
@@ -118,7 +136,22 @@ func (c *Client) Get(ctx context.Context, path string, into any) error {
 	return c.do(ctx, http.MethodGet, path, "", nil, into)
 }
 
-// Apply makes an object be as given, by server-side apply.
+// Post sends an object. into may be nil.
+func (c *Client) Post(ctx context.Context, path string, object, into any) error {
+	return c.do(ctx, http.MethodPost, path, "application/json", object, into)
+}
+
+// Put replaces an object.
+func (c *Client) Put(ctx context.Context, path string, object any) error {
+	return c.do(ctx, http.MethodPut, path, "application/json", object, nil)
+}
+
+// Stream is Post for a reply that may take long.
+func (c *Client) Stream(ctx context.Context, path string, object any) (io.ReadCloser, error) {
+	return c.send(ctx, http.MethodPost, path, "application/json", object)
+}
+
+// Apply makes an object be as given, by server-side apply. It may be YAML text.
 func (c *Client) Apply(ctx context.Context, path string, object any) error {
 	return c.do(ctx, http.MethodPatch, path+"?fieldManager=nodeagent&force=true", "application/apply-patch+yaml", object, nil)
 }
@@ -137,11 +170,28 @@ func (c *Client) Delete(ctx context.Context, path string) error {
 }
 
 func (c *Client) do(ctx context.Context, method, path, contentType string, body, into any) error {
-	var payload []byte
-	if body != nil {
-		var err error
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errors.New("no answer within "+requestTimeout.String()))
+	defer cancel()
+	reply, err := c.send(ctx, method, path, contentType, body)
+	if err != nil {
+		return err
+	}
+	defer reply.Close()
+	if c.limit > 0 {
+		reply = http.MaxBytesReader(nil, reply, c.limit)
+	}
+	if into != nil {
+		err = json.NewDecoder(reply).Decode(into)
+	}
+	_, _ = io.Copy(io.Discard, reply) // so that the connection is kept
+	return err
+}
+
+func (c *Client) send(ctx context.Context, method, path, contentType string, body any) (_ io.ReadCloser, err error) {
+	payload, isText := body.([]byte)
+	if body != nil && !isText {
 		if payload, err = json.Marshal(body); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if strings.HasPrefix(path, "/") {
@@ -149,7 +199,7 @@ func (c *Client) do(ctx context.Context, method, path, contentType string, body,
 	}
 	req, err := http.NewRequestWithContext(ctx, method, path, bytes.NewReader(payload))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	req.Header.Set("User-Agent", "nodeagent")
 	if contentType != "" {
@@ -160,18 +210,23 @@ func (c *Client) do(ctx context.Context, method, path, contentType string, body,
 	}
 	resp, err := c.http.Do(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
+		return nil, wrapped.Err
 	}
-	defer resp.Body.Close()
-	c.Date, _ = http.ParseTime(resp.Header.Get("Date")) // zero if there is none
+	date := resp.Header.Get("Date")
+	c.date.Store(&date)
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		return refusal(resp)
+		defer resp.Body.Close()
+		return nil, refusal(resp)
 	}
-	if into != nil {
-		err = json.NewDecoder(resp.Body).Decode(into)
+	return resp.Body, nil
+}
+
+// Date returns the server's time at its last reply, or zero.
+func (c *Client) Date() (date time.Time) {
+	if text := c.date.Load(); text != nil {
+		date, _ = http.ParseTime(*text)
 	}
-	_, _ = io.Copy(io.Discard, resp.Body) // so that the connection is kept
-	return err
+	return date
 }
 
 func refusal(resp *http.Response) error {

@@ -1,10 +1,12 @@
 package kubeapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/internal/kube"
@@ -98,17 +100,30 @@ func (c *Client) Undrained(ctx context.Context, node string) ([]string, error) {
 	return names, err
 }
 
-// Keep applies the objects, and deletes the agent's Secrets that are not among
+// Keep applies the objects, and deletes those of the agent's that are not among
 // them, which is what revokes a token.
 func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
 	for _, o := range objects {
-		if err := c.Apply(ctx, o.Path, o.Body); err != nil {
+		err := c.Apply(ctx, o.Path, o.Body)
+		if o.Body["kind"] == "Service" && strings.Contains(fmt.Sprint(err), "may not change once set") { // its address
+			err = cmp.Or(c.Delete(ctx, o.Path), c.Apply(ctx, o.Path, o.Body))
+		}
+		if err != nil {
 			return fmt.Errorf("applying %s: %w", o.Path, err)
 		}
 	}
-	secrets, err := List[struct{ Metadata Meta }](ctx, c, plan.SystemSecrets+"?labelSelector="+url.QueryEscape(plan.OwnerLabel+"="+plan.Owner))
-	for _, secret := range secrets {
-		path := plan.SystemSecrets + "/" + secret.Metadata.Name
+	for _, collection := range plan.Collections() {
+		if err := c.prune(ctx, collection, objects); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Client) prune(ctx context.Context, collection string, objects []plan.Object) error {
+	owned, err := List[struct{ Metadata Meta }](ctx, c, collection+"?labelSelector="+url.QueryEscape(plan.OwnerLabel+"="+plan.Owner))
+	for _, o := range owned {
+		path := collection + "/" + o.Metadata.Name
 		if !slices.ContainsFunc(objects, func(o plan.Object) bool { return o.Path == path }) {
 			if err := c.Delete(ctx, path); err != nil {
 				return fmt.Errorf("deleting %s: %w", path, err)

@@ -48,6 +48,10 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 		"shutdown-watch-termination-grace-period": "2s",
 	})
 	maps.Copy(flags, b.aggregation())
+	maps.Copy(flags, b.access())
+	if b.Control.Etcd.Shared() { // /readyz fails for so long before the port closes, so that a load balancer turns away in time
+		flags["shutdown-delay-duration"] = "5s"
+	}
 	if addr := b.address(); addr.IsValid() {
 		flags["advertise-address"] = addr.String()
 	}
@@ -69,9 +73,7 @@ func (b *builder) serverNames() []string {
 	names := slices.Concat(
 		[]string{b.API.Host, "localhost", loopback, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + b.Network.Domain},
 		b.Control.ExtraNames, settings.Strings(node.Addresses(b.Settings, b.host)), settings.Strings(b.Instance.IPs))
-	if b.Name != "" {
-		names = append(names, b.Name)
-	}
+	names = slices.DeleteFunc(append(names, b.Name, b.Control.Etcd.Self), func(name string) bool { return name == "" })
 	if b.Control.Advertise.IsValid() {
 		names = append(names, b.Control.Advertise.String())
 	}

@@ -12,17 +12,22 @@ import (
 type Home struct {
 	// Data is etcd's directory, and Keys that of the keys which the master made itself.
 	Data, Keys string
-	// Mount is the disk that holds both, if one does.
+	// Backups is where snapshots go unless the user says otherwise.
+	Backups string
+	// Mount is the disk that holds them all, if one does.
 	Mount string
 }
 
 // HomeOn returns the home on the master disk or on the boot disk.
 func HomeOn(disk bool) Home {
 	if disk {
-		return Home{plan.MasterMount + "/var/etcd/data", plan.MasterMount + "/srv/kubernetes", plan.MasterMount}
+		return Home{plan.MasterMount + "/var/etcd/data", plan.MasterMount + "/srv/kubernetes", plan.MasterMount + "/var/etcd/backups", plan.MasterMount}
 	}
-	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys"}
+	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys", Backups: "/var/backups/etcd"}
 }
+
+// Log is etcd's write-ahead log, without which a member is blank.
+func (h Home) Log() string { return h.Data + "/member/wal" }
 
 // VersionFile records which release last served the data.
 func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }

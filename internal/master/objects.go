@@ -38,6 +38,7 @@ func (b *builder) objects() {
 	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
 		objects = append(objects, secret("cloud-config", "Opaque", cloudFiles))
 	}
+	objects = append(objects, b.dns()...)
 	b.plan.Objects = objects
 	// The copy on disk is what lets a plan show that they change.
 	var text []byte
@@ -51,15 +52,9 @@ func subject(kind, name string) tree.Tree {
 	return tree.Tree{"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name}
 }
 
-func object(collection, apiVersion, kind, name string, body tree.Tree) plan.Object {
-	body["apiVersion"], body["kind"] = apiVersion, kind
-	body["metadata"] = tree.Tree{"name": name, "labels": tree.Tree{plan.OwnerLabel: plan.Owner}}
-	return plan.Object{Path: collection + "/" + name, Body: body}
-}
-
 func binding(name, role string, subjects ...tree.Tree) plan.Object {
-	return object("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "nodeagent:"+name,
-		tree.Tree{"roleRef": subject("ClusterRole", role), "subjects": subjects})
+	return plan.Own(tree.Tree{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": tree.Tree{"name": "nodeagent:" + name},
+		"roleRef": subject("ClusterRole", role), "subjects": subjects})
 }
 
 func secret(name, kind string, values map[string]string) plan.Object {
@@ -67,7 +62,5 @@ func secret(name, kind string, values map[string]string) plan.Object {
 	for key, value := range values {
 		data[key] = base64.StdEncoding.EncodeToString([]byte(value))
 	}
-	o := object(plan.SystemSecrets, "v1", "Secret", name, tree.Tree{"type": kind, "data": data})
-	tree.Set(o.Body, "kube-system", "metadata", "namespace")
-	return o
+	return plan.Own(tree.Tree{"apiVersion": "v1", "kind": "Secret", "metadata": tree.Tree{"name": name, "namespace": "kube-system"}, "type": kind, "data": data})
 }

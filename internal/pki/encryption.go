@@ -59,20 +59,10 @@ func ParseEncryption(text []byte) (*Encryption, error) {
 	return e, e.checkKeys()
 }
 
-func mappings(t tree.Tree, path ...string) []tree.Tree {
-	var out []tree.Tree
-	for _, item := range tree.Get[[]any](t, path...) {
-		if m, ok := item.(tree.Tree); ok {
-			out = append(out, m)
-		}
-	}
-	return out
-}
-
 func (e *Encryption) providers() []tree.Tree {
 	var all []tree.Tree
-	for _, resource := range mappings(e.doc, "resources") {
-		all = append(all, mappings(resource, "providers")...)
+	for _, resource := range tree.Items(e.doc, "resources") {
+		all = append(all, tree.Items(resource, "providers")...)
 	}
 	return all
 }
@@ -82,7 +72,7 @@ var keySizes = map[string][]int{"secretbox": {32}, "aescbc": {16, 24, 32}, "aesg
 func (e *Encryption) checkKeys() error {
 	for _, provider := range e.providers() {
 		for kind, sizes := range keySizes {
-			for _, key := range mappings(provider, kind, "keys") {
+			for _, key := range tree.Items(provider, kind, "keys") {
 				secret, err := base64.StdEncoding.DecodeString(tree.Get[string](key, "secret"))
 				if err != nil || !slices.Contains(sizes, len(secret)) {
 					return fmt.Errorf("the %s key %q must be base64 of %v bytes", kind, tree.Get[string](key, "name"), sizes)
@@ -97,7 +87,7 @@ func (e *Encryption) checkKeys() error {
 func keysOf(provider tree.Tree) []string {
 	var ids []string
 	for kind := range keySizes {
-		for _, key := range mappings(provider, kind, "keys") {
+		for _, key := range tree.Items(provider, kind, "keys") {
 			ids = append(ids, fmt.Sprint(kind, key))
 		}
 	}
@@ -142,7 +132,7 @@ func (e *Encryption) Keeping(other *Encryption) *Encryption {
 		return e
 	}
 	var resources []any
-	for _, r := range mappings(e.doc, "resources") {
+	for _, r := range tree.Items(e.doc, "resources") {
 		resources = append(resources, tree.Tree{"resources": r["resources"], "providers": slices.Concat(tree.Get[[]any](r, "providers"), extra)})
 	}
 	return encryptionFrom(tree.Tree{"resources": resources})

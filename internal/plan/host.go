@@ -20,6 +20,8 @@ type Host struct {
 	Agent     string
 	Programs  map[string]string
 	CNIBinDir string
+	// EtcdSize is that of the program.
+	EtcdSize int64
 	// Containerd is the image's own configuration, from before the agent changed it.
 	Containerd tree.Tree
 	// CredentialProviders are the paths of the image's credential plugins.

@@ -5,10 +5,6 @@ const (
 	Containerd    = "containerd.service"
 	Kubelet       = "kubelet.service"
 	FirewallTable = "inet nodeagent"
-	// OwnerLabel, with the value Owner, marks the API objects that the agent made.
-	OwnerLabel    = "app.kubernetes.io/managed-by"
-	Owner         = "nodeagent"
-	SystemSecrets = "/api/v1/namespaces/kube-system/secrets"
 )
 
 // Paths that more than one package knows.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"nodeagent/internal/step"
-	"nodeagent/internal/tree"
 )
 
 // File is a file or a symbolic link that the agent owns.
@@ -69,13 +68,6 @@ type Unit struct {
 	Roots []string
 	// Probe is a URL on this host that answers 200 while the unit is well.
 	Probe string
-}
-
-// Object is an API object that a master keeps in the cluster.
-type Object struct {
-	// Path is its URL path.
-	Path string
-	Body tree.Tree
 }
 
 // Action is a change that is not a file, such as a download, in words.

@@ -161,6 +161,13 @@ func (r *resolver) checkCapacity() {
 
 func (r *resolver) finishDNS() {
 	n := &r.Network
+	deploy := r.clusterDNS && r.given("ENABLE_CLUSTER_DNS")
+	if deploy && !r.given("DNS_SERVER_IP") && r.undiscovered == nil {
+		if n.DNS = usualDNS(n.Services); n.DNS == nil && r.role == Nodes {
+			r.Problems.Warnf(r.at("ENABLE_CLUSTER_DNS"), "pods are not pointed at it, since neither DNS_SERVER_IP nor SERVICE_CLUSTER_IP_RANGE is given")
+		}
+	}
+	var served []netip.Addr
 	for _, addr := range n.DNS {
 		services, ok := n.Services.Like(addr)
 		switch {
@@ -169,11 +176,34 @@ func (r *resolver) finishDNS() {
 			r.Problems.Errorf(r.at("DNS_SERVER_IP"), "%s lies outside SERVICE_CLUSTER_IP_RANGE, %s; give an address in that range", addr, strings.Join(n.Services.Strings(), ","))
 		case addr == services.Addr() || addr == services.Addr().Next():
 			r.Problems.Errorf(r.at("DNS_SERVER_IP"), "%s is kept for the range itself or the API server; the tenth address is usual", addr)
+		case !slices.ContainsFunc(served, services.Contains): // a Service has one address of each family
+			served = append(served, addr)
+		}
+	}
+	if deploy && r.role == Masters {
+		if r.Control.DNS.Addresses = served; served == nil {
+			r.Control.DNS.Addresses = usualDNS(n.Services)
 		}
 	}
 	if !r.clusterDNS {
 		n.DNS = nil
 	}
+}
+
+func usualDNS(services Ranges) []netip.Addr {
+	if len(services) == 0 {
+		return nil
+	}
+	return []netip.Addr{Tenth(services[0])}
+}
+
+// Tenth returns the address in a range at which DNS usually is.
+func Tenth(p netip.Prefix) netip.Addr {
+	addr := p.Addr()
+	for range 10 {
+		addr = addr.Next()
+	}
+	return addr
 }
 
 func (r *resolver) finishProxy() {

@@ -41,14 +41,21 @@ func (r *resolver) readMaxPods(v kubeenv.Var) error {
 
 func (r *resolver) overlay(c kube.Component) kind {
 	return custom(Document, func(v kubeenv.Var) error {
-		roots, place, err := v.Document()
-		for _, root := range roots {
-			overlay := schemas[c].Decode(root, func(line int, message string) { r.Problems.Errorf(place(line), "%s", message) })
-			r.tidy(v.Place, overlay)
-			tree.Merge(r.Overlays[c], overlay)
-		}
+		overlay, err := r.document(v, schemas[c])
+		r.tidy(v.Place, overlay)
+		tree.Merge(r.Overlays[c], overlay)
 		return err
 	})
+}
+
+// document reads a variable that holds part of a configuration file.
+func (r *resolver) document(v kubeenv.Var, schema kube.Schema) (tree.Tree, error) {
+	all := tree.Tree{}
+	roots, place, err := v.Document()
+	for _, root := range roots {
+		tree.Merge(all, schema.Decode(root, func(line int, message string) { r.Problems.Errorf(place(line), "%s", message) }))
+	}
+	return all, err
 }
 
 // tidy takes out of an overlay what the agent owns, lacks or keeps elsewhere.
@@ -65,8 +72,7 @@ func (r *resolver) tidy(at problem.Place, overlay tree.Tree) {
 			r.report(at, err)
 		}
 	}
-	for _, item := range tree.Get[[]any](overlay, "registerWithTaints") {
-		t, _ := item.(tree.Tree)
+	for _, t := range tree.Items(overlay, "registerWithTaints") {
 		taint := kube.Taint{Key: tree.Get[string](t, "key"), Value: tree.Get[string](t, "value"), Effect: tree.Get[string](t, "effect")}
 		r.report(at, taint.Check())
 		r.Node.Taints = append(r.Node.Taints, taint)

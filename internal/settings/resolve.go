@@ -1,7 +1,10 @@
 package settings
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -14,6 +17,7 @@ import (
 	"nodeagent/internal/problem"
 	"nodeagent/internal/step"
 	"nodeagent/internal/tree"
+	"nodeagent/internal/yamltext"
 )
 
 // Input is what Resolve works from.
@@ -65,7 +69,8 @@ type resolver struct {
 	// These are read by one row and used by a later rule.
 	lateToken, cniVersion, cniPrefix       string
 	clusterDNS, noFirewall, proxyDaemonSet bool
-	etcdCA, frontProxyCA                   pki.Certs
+	etcdCA, frontProxyCA, etcdClient       pki.Certs
+	undiscovered                           *cloud.Item
 }
 
 func newResolver(in Input) *resolver {
@@ -90,6 +95,7 @@ func Resolve(in Input) Result {
 		}
 	}
 	if r.loadDocuments() {
+		r.loadCluster()
 		r.findRole()
 		r.loadMasterCerts()
 		r.findVersion()
@@ -120,15 +126,19 @@ func (r *resolver) finish() {
 		r.Node.NoProxy = r.Node.NoProxy || r.proxyDaemonSet
 		r.finishIdentity()
 		r.finishCredentials()
+		r.finishPins()
 		r.finishNetwork()
 		r.finishFlags()
 		r.checkAmounts()
 		if r.role != Nodes {
+			r.finishEtcd()
+			r.finishAccess()
 			r.finishCloudConfig()
 			r.finishScheduler()
 		}
 	}
 	r.finishProxy()
+	r.discover()
 }
 
 func (r *resolver) uses(row Row) bool {
@@ -239,6 +249,24 @@ func (r Result) Secrets() []string {
 		}
 	}
 	return slices.DeleteFunc(values, func(s string) bool { return s == "" })
+}
+
+// perHost are the variables in which the masters of one cluster may differ.
+var perHost = []string{"ETCD_HOSTNAME", "HOSTNAME_OVERRIDE", "NODE_IP", "NODE_LABELS", "MASTER_IP_RANGE", "MASTER_ADVERTISE_ADDRESS", "MASTER_DISK", "KUBE_ENV_URL"}
+
+// Digest is the same on masters that have been given the same change.
+func (r Result) Digest() string {
+	sum := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(r.vars)) {
+		v := r.vars[name]
+		if v.Nested() {
+			v.Value = string(yamltext.Marshal(yamltext.Value(v.Node)))
+		}
+		if !slices.Contains(perHost, name) {
+			fmt.Fprintf(sum, "%q %q\n", name, v.Value)
+		}
+	}
+	return fmt.Sprintf("%.16x", sum.Sum(nil))
 }
 
 // FromFile reports whether a secret was given as NAME_FILE.

@@ -75,7 +75,9 @@ func (e Endpoint) URL() string { return "https://" + e.String() }
 // Credentials are what a host proves itself and its cluster with.
 type Credentials struct {
 	// CA signs, and Bundle is all that is trusted, CA included.
-	CA, Bundle      pki.Certs
+	CA, Bundle pki.Certs
+	// Pins are hashes by which a node knows the authority that a cluster offers.
+	Pins            []string
 	BootstrapTokens []string
 	KubeletToken    string
 	KubeletCert     pki.Certs
@@ -131,6 +133,18 @@ type Control struct {
 	// Policy is the scheduler's configuration, converted from a policy.
 	Policy     tree.Tree
 	CloudFiles []cloudconfig.File
+	// Audit and Authentication are the user's parts of those files.
+	Audit, Authentication tree.Tree
+
+	Etcd Etcd
+	DNS  DNS
+}
+
+// DNS is the cluster's own DNS server. It has no addresses if none is to be deployed.
+type DNS struct {
+	Addresses []netip.Addr
+	Image     string
+	Replicas  int
 }
 
 // Software says where programs come from.

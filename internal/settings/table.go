@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
 	"nodeagent/internal/step"
 )
 
@@ -55,6 +56,7 @@ func (r *resolver) table() []Group {
 		{"Network", r.networkRows()},
 		{"Kubelet, kube-proxy and containerd", r.nodeRows()},
 		{"Control plane", r.controlRows()},
+		{"etcd", r.etcdRows()},
 		{"Cloud configuration", r.cloudRows()},
 		{"Extra flags", r.flagRows()},
 		{"Releases, disks and the start-up script", r.hostRows()},
@@ -116,6 +118,8 @@ func (r *resolver) credentialRows() []Row {
 		rows[i].Credential = true
 	}
 	return append(rows,
+		Row{Name: "CA_CERT_HASH", kind: list(&c.Pins, pki.ParsePin),
+			Doc: "Joins a node to a cluster that kubeadm made, in place of `CA_CERT`. The defaults become a node, `NETWORK_PROVIDER: cni` and `KUBE_PROXY_DAEMONSET: true`."},
 		Row{Name: "ENCRYPTION_PROVIDER_CONFIG", Role: Masters, Secret: true, kind: custom(Document, r.readEncryption),
 			Doc: "An EncryptionConfiguration, or base64 of one. A lone master makes one for Secrets if it is absent."},
 		Row{Name: "CERTIFICATE_LIFETIME", Role: Masters, Default: "8760h", kind: one(&r.Control.Lifetime, durationFrom(minLifetime)),
@@ -137,9 +141,11 @@ func (r *resolver) networkRows() []Row {
 			Doc: "`cni` if you bring a network add-on. `kubenet` and `none` mean the agent's own bridge, which is the default."},
 		{Name: "NON_MASQUERADE_CIDR", kind: list(&n.NonMasquerade, prefix),
 			Doc: "Further ranges that pods reach without NAT. `0.0.0.0/0` means the private and reserved ranges, as it did for kube-up."},
-		{Name: "DNS_SERVER_IP", kind: list(&n.DNS, hostAddress), Doc: "The cluster's DNS service."},
+		{Name: "DNS_SERVER_IP", kind: list(&n.DNS, hostAddress), Doc: "The cluster's DNS service. With `ENABLE_CLUSTER_DNS`, the tenth address of the Services by default."},
 		{Name: "DNS_DOMAIN", Default: "cluster.local", kind: one(&n.Domain, dnsName), Doc: "The cluster's domain."},
-		{Name: "ENABLE_CLUSTER_DNS", kind: boolean(&r.clusterDNS), Doc: "If false, pods are not pointed at `DNS_SERVER_IP`."},
+		{Name: "ENABLE_CLUSTER_DNS", kind: boolean(&r.clusterDNS), Doc: "If true, the master deploys CoreDNS. If false, pods are not pointed at `DNS_SERVER_IP`."},
+		{Name: "COREDNS_IMAGE", Role: Masters, Default: "registry.k8s.io/coredns/coredns:v1.12.1", kind: one(&r.Control.DNS.Image, word), Doc: "Its image."},
+		{Name: "DNS_REPLICAS", Role: Masters, Default: "2", kind: integer(&r.Control.DNS.Replicas, 1), Doc: "The number of its pods."},
 		{Name: "ENABLE_METADATA_CONCEALMENT", Default: "false", kind: custom(Boolean, r.readConcealment), Doc: "Keeps pods from reaching the metadata service."},
 		{Name: "METADATA_CONCEALMENT_NO_FIREWALL", Default: "false", kind: boolean(&r.noFirewall), Doc: "Leaves that to a firewall of your own."},
 	}
@@ -167,13 +173,16 @@ func (r *resolver) nodeRows() []Row {
 
 func (r *resolver) controlRows() []Row {
 	c := &r.Control
-	rows := []Row{
+	rows := onMasters([]Row{
 		{Name: "INSTANCE_PREFIX", Default: "kubernetes", kind: one(&c.ClusterName, word), Doc: "The cluster's name."},
 		{Name: "MASTER_EXTRA_SANS", kind: list(&c.ExtraNames, serverName), Doc: "Further names and addresses for the API server's certificate."},
 		{Name: "MASTER_ADVERTISE_ADDRESS", kind: one(&c.Advertise, hostAddress), Doc: "The address at which pods reach this API server. By default, the Node's."},
 		{Name: "SERVICEACCOUNT_ISSUER", kind: one(&c.Issuer, word), Doc: "By default `https://kubernetes.default.svc.` and the domain."},
 		{Name: "ADMISSION_CONTROL", kind: each(r.addPlugin), Doc: "Admission plugins, beside the default ones and NodeRestriction."},
 		{Name: "ENABLE_POD_SECURITY_POLICY", kind: custom(Boolean, r.refusePodSecurityPolicy), Doc: "Must not be true, as no supported release can enforce it."},
+		{Name: "AUDIT_POLICY", kind: custom(Document, r.readAuditPolicy),
+			Doc: "An overlay for the audit Policy. Its rules come before the default ones, but cannot put a Secret's body in the log."},
+		{Name: "AUTHENTICATION_CONFIG", kind: custom(Document, r.readAuthentication), Doc: "An AuthenticationConfiguration, as for OIDC."},
 		{Name: "RUNTIME_CONFIG", kind: each(r.addAPI), Doc: "APIs to turn on or off."},
 		{Name: "KUBE_APISERVER_REQUEST_TIMEOUT", kind: r.numberFlag(kube.APIServer, "min-request-timeout", ""), Doc: "`--min-request-timeout`."},
 		{Name: "KUBE_APISERVER_REQUEST_TIMEOUT_SEC", kind: r.numberFlag(kube.APIServer, "request-timeout", "s"), Doc: "`--request-timeout`, in seconds."},
@@ -182,12 +191,16 @@ func (r *resolver) controlRows() []Row {
 		{Name: "SCHEDULER_PREDICATES", kind: later(Document), Doc: "Replaces the policy's predicates."},
 		{Name: "SCHEDULER_PRIORITIES", kind: later(Document), Doc: "Replaces the policy's priorities."},
 		{Name: "SCHEDULER_CONFIG", kind: r.overlay(kube.Scheduler), Doc: "An overlay for the KubeSchedulerConfiguration."},
-	}
+	})
+	return slices.Insert(rows, 1, Row{Name: "NUM_NODES", Steps: step.Set{step.Params, step.Services}, kind: integer(&c.NumNodes, 0),
+		Doc: "The expected number of nodes. It sizes the API server's limits, and is what `nodeagent wait` waits for."})
+}
+
+func onMasters(rows []Row) []Row {
 	for i := range rows {
 		rows[i].Role = Masters
 	}
-	return slices.Insert(rows, 1, Row{Name: "NUM_NODES", Steps: step.Set{step.Params, step.Services}, kind: integer(&c.NumNodes, 0),
-		Doc: "The expected number of nodes. It sizes the API server's limits, and is what `nodeagent wait` waits for."})
+	return rows
 }
 
 func (r *resolver) flagRows() []Row {

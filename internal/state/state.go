@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"nodeagent/internal/cloud"
+	"nodeagent/internal/etcd"
 	"nodeagent/internal/health"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
@@ -63,6 +64,8 @@ type State struct {
 	// Labels and Taints are as the Node was last given them.
 	Labels map[string]string `json:"labels,omitzero"`
 	Taints []kube.Taint      `json:"taints,omitempty"`
+	// Addons stamps the manifests that were last applied.
+	Addons string `json:"addons,omitempty"`
 
 	// Rebuilt says that the record of ownership was lost, so that a file in the
 	// way is probably the agent's own and not an original to preserve.
@@ -84,6 +87,9 @@ type Node struct {
 	PodRange []string `json:"podRange,omitempty"`
 	// Expected is NUM_NODES.
 	Expected int `json:"expected,omitempty"`
+	// Shared says that other masters may serve the same cluster.
+	Shared  bool          `json:"shared,omitempty"`
+	Backups *etcd.Backups `json:"backups,omitempty"`
 }
 
 // Trial says that the current generation has yet to prove itself.

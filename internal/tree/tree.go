@@ -53,6 +53,17 @@ func Get[T any](t Tree, path ...string) T {
 	return value
 }
 
+// Items returns the mappings in the list at path.
+func Items(t Tree, path ...string) []Tree {
+	var out []Tree
+	for _, item := range Get[[]any](t, path...) {
+		if m, ok := item.(Tree); ok {
+			out = append(out, m)
+		}
+	}
+	return out
+}
+
 // Delete removes the value at path and reports whether there was one.
 func Delete(t Tree, path ...string) bool {
 	last := len(path) - 1

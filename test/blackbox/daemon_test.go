@@ -263,3 +263,11 @@ func TestBootsSideBySide(t *testing.T) {
 	s.run("status --json", 0, `"generation": 1,`)
 	s.run("plan", 0, "No changes.")
 }
+
+// SIGQUIT takes the runtime's own way out, as a panic does.
+func TestACrashIsNotBadInput(t *testing.T) {
+	daemon := onFiles(t, "").start("run")
+	daemon.says("waiting for")
+	daemon.signal(syscall.SIGQUIT)
+	daemon.ends(-1)
+}

@@ -90,12 +90,11 @@ func (w *world) checkMaster(node *lab.Host) {
 	w.contains(w.field("node/master", ".spec.taints"), `"effect":"NoSchedule","key":"node-role.kubernetes.io/control-plane"`)
 	w.contains(w.kubectl("-n", "kube-system", "get", "configmap", "extension-apiserver-authentication", "-o", "yaml"), "requestheader-client-ca-file", "front-proxy-client")
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=plainly-readable")
-	const etcdctl = "cd /etc/kubernetes/pki; ETCDCTL_API=3 etcdctl --command-timeout=2s --endpoints=https://127.0.0.1:2379 --cacert=etcd-ca.crt "
-	stored := w.sh(w.master, etcdctl+"--cert=etcd-client.crt --key=etcd-client.key get /registry/secrets/default/diary")
+	stored := w.sh(w.master, etcdctl+"get /registry/secrets/default/diary")
 	if w.contains(stored, "k8s:enc:secretbox"); strings.Contains(stored, "plainly-readable") {
 		w.t.Error("a Secret is readable in etcd")
 	}
-	if out, err := w.master.Run("sh", "-c", etcdctl+"--cert=kubelet.crt --key=kubelet.key get /registry/secrets/default/diary"); err == nil {
+	if out, err := w.master.Run("sh", "-c", etcdctl+"--command-timeout=2s --cert=kubelet.crt --key=kubelet.key get /registry/secrets/default/diary"); err == nil {
 		w.t.Errorf("a node's certificate opened etcd: %s", out)
 	}
 	for _, forbidden := range []string{"get secret diary", "label node master a=b", "label node node node-role.kubernetes.io/control-plane="} {

@@ -108,7 +108,7 @@ func TestDriftAndCooperation(t *testing.T) {
 	w.agent(node, "boot --timeout 2s", 3, "connection refused") // and the daemon's wait does not hold the lock
 	w.sh(w.master, "systemctl start kube-apiserver")
 	w.healthy(node, generation(3))
-	w.sh(node, "! systemctl is-active kube-proxy; ! test -e /etc/kubernetes/kube-proxy-config.yaml")
+	w.sh(node, "! systemctl is-active kube-proxy && ! test -e /etc/kubernetes/kube-proxy-config.yaml")
 
 	node.Metadata.Update(func(d *fakecloud.Data) {
 		d.Fault = func(rw http.ResponseWriter, _ *http.Request) bool {

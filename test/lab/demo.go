@@ -49,14 +49,19 @@ func (d *demo) launch() error {
 		return err
 	}
 	d.say("nodeagent cluster new made the keys and a kube-env for each role")
+	dns, err := d.CoreDNS()
+	if err != nil {
+		return err
+	}
+	dns["/etc/resolv.conf"] = "nameserver " + Gateway + "\n" // CoreDNS needs one to forward to
 	const ranges = "ALLOCATE_NODE_CIDRS: 'false'\nMASTER_IP_RANGE: 10.246.0.0/24\nNUM_NODES: 2\n"
 	for _, vm := range []struct {
 		host **Host
 		spec Spec
 	}{
-		{&d.master, Spec{Name: "master", UserData: docs.Master + ranges}},
-		{&d.gce, Spec{Name: "node-gce", UserData: docs.Node + ranges}},
-		{&d.aws, Spec{Name: "node-aws", UserData: docs.Node + ranges, Cloud: fakecloud.AWS}},
+		{&d.master, Spec{Name: "master", UserData: docs.Master + ranges + WithDNS}},
+		{&d.gce, Spec{Name: "node-gce", UserData: docs.Node + ranges, Files: dns}},
+		{&d.aws, Spec{Name: "node-aws", UserData: docs.Node + ranges, Files: dns, Cloud: fakecloud.AWS}},
 	} {
 		if *vm.host, err = d.Launch(vm.spec); err != nil {
 			return err
@@ -141,6 +146,10 @@ func (d *demo) show() error {
 		return err
 	}
 	d.say("kubectl exec: the pod on %s reached the pod on %s through the ClusterIP %s", d.gce.Name, d.aws.Name, service)
+	if err := d.master.AwaitFetch("client", "http://server.default", "server"); err != nil {
+		return err
+	}
+	d.say("kubectl exec: it also reached it by name, as server.default, through CoreDNS")
 	logs, err := d.master.Kubectl("logs", "server")
 	if err == nil && logs != "server is serving" {
 		err = fmt.Errorf("kubectl logs gave %q", logs)

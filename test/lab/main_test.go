@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -57,6 +56,7 @@ func newSerialWorld(t testing.TB, flags ...string) *world {
 	})
 	w.docs, err = l.NewCluster(flags...)
 	w.must(err)
+	w.docs.Master += "ENABLE_CLUSTER_DNS: false\n" // few hosts have its image
 	return w
 }
 
@@ -64,7 +64,7 @@ func (w *world) dumpLogs() {
 	for _, h := range w.Hosts() {
 		if h.Running() {
 			out, _ := h.Command(context.Background(), "sh", "-c",
-				"nodeagent status; nodeagent doctor; journalctl -q -o cat -u nodeagent -n 60; journalctl -q -n 25").CombinedOutput()
+				"nodeagent status | grep -v expires; nodeagent doctor; journalctl -q -o cat -u nodeagent -n 60; journalctl -q -n 200 | grep -v stats.go | tail -n 25").CombinedOutput()
 			w.t.Logf("==== %s\n%s", h.Name, out)
 		}
 	}
@@ -199,20 +199,6 @@ func (w *world) restarted(h *lab.Host, before map[string]string, want ...string)
 		if changed := pid != before[unit]; changed != strings.Contains(wanted, unit+" ") {
 			w.t.Fatalf("%s on %s: restarted is %t; only %v should have been", unit, h.Name, changed, want)
 		}
-	}
-}
-
-// together runs functions side by side.
-func (w *world) together(all ...func() error) {
-	w.t.Helper()
-	errs := make([]error, len(all))
-	var group sync.WaitGroup
-	for i, f := range all {
-		group.Go(func() { errs[i] = f() })
-	}
-	group.Wait()
-	for _, err := range errs {
-		w.must(err)
 	}
 }
 

@@ -1,0 +1,108 @@
+# Cluster DNS. dns.go fills in the domain, the image, the replicas and the address.
+# The Service's name and the label k8s-app are the ones that other tools look for.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: coredns, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "nodeagent:coredns"}
+rules:
+- {apiGroups: [""], resources: [namespaces, services, endpoints, pods], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "nodeagent:coredns"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodeagent:coredns"}
+subjects:
+- {kind: ServiceAccount, name: coredns, namespace: kube-system}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: coredns, namespace: kube-system}
+data:
+  Corefile: |
+    .:1053 {
+      kubernetes DNS_DOMAIN in-addr.arpa ip6.arpa {
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+      }
+      forward . /etc/resolv.conf
+      cache 30
+      loop
+      loadbalance
+      reload
+      errors
+      ready
+      health {
+        lameduck 5s
+      }
+      prometheus :9153
+    }
+    import /etc/coredns-custom/*.server
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kube-dns
+  namespace: kube-system
+  labels: {k8s-app: kube-dns}
+spec:
+  selector: {k8s-app: kube-dns}
+  ports:
+  - {name: dns, protocol: UDP, port: 53, targetPort: 1053}
+  - {name: dns-tcp, protocol: TCP, port: 53, targetPort: 1053}
+  - {name: metrics, protocol: TCP, port: 9153}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: coredns, namespace: kube-system}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {matchLabels: {k8s-app: kube-dns}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: coredns
+  namespace: kube-system
+  labels: {k8s-app: kube-dns}
+spec:
+  selector: {matchLabels: {k8s-app: kube-dns}}
+  template:
+    metadata:
+      labels: {k8s-app: kube-dns}
+    spec:
+      serviceAccountName: coredns
+      priorityClassName: system-cluster-critical
+      dnsPolicy: Default
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+      - {key: CriticalAddonsOnly, operator: Exists}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector: {matchLabels: {k8s-app: kube-dns}}
+      containers:
+      - name: coredns
+        args: [-conf, /etc/coredns/Corefile]
+        readinessProbe: {httpGet: {port: 8181, path: /ready}, periodSeconds: 2}
+        livenessProbe: {httpGet: {port: 8080, path: /health}, initialDelaySeconds: 60, timeoutSeconds: 5}
+        resources:
+          requests: {cpu: 50m, memory: 64Mi}
+          limits: {memory: 256Mi}
+        securityContext:
+          runAsUser: 65532
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          # The official binary has this as a file capability, and cannot start without it.
+          capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
+        volumeMounts:
+        - {name: config, mountPath: /etc/coredns}
+        - {name: custom, mountPath: /etc/coredns-custom}
+      volumes:
+      - {name: config, configMap: {name: coredns}}
+      - {name: custom, configMap: {name: coredns-custom, optional: true}}

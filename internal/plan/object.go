@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"strings"
+
+	"nodeagent/internal/tree"
+)
+
+// OwnerLabel, with the value Owner, marks the API objects that the agent made.
+const (
+	OwnerLabel = "app.kubernetes.io/managed-by"
+	Owner      = "nodeagent"
+)
+
+// Object is an API object that a master keeps in the cluster.
+type Object struct {
+	// Path is its URL path.
+	Path string
+	Body tree.Tree
+}
+
+// Collections returns the URL path of each kind of object that a master keeps.
+func Collections() []string {
+	const system, rbac = "/namespaces/kube-system/", "/apis/rbac.authorization.k8s.io/v1/"
+	return []string{
+		"/api/v1" + system + "secrets", "/api/v1" + system + "configmaps", "/api/v1" + system + "services", "/api/v1" + system + "serviceaccounts",
+		"/apis/apps/v1" + system + "deployments", "/apis/policy/v1" + system + "poddisruptionbudgets", rbac + "clusterroles", rbac + "clusterrolebindings",
+	}
+}
+
+// Own marks an object, whose kind is among the Collections, as the agent's.
+func Own(body tree.Tree) Object {
+	tree.Set(body, Owner, "metadata", "labels", OwnerLabel)
+	for _, collection := range Collections() {
+		if strings.HasSuffix(collection, "/"+strings.ToLower(tree.Get[string](body, "kind"))+"s") {
+			return Object{collection + "/" + tree.Get[string](body, "metadata", "name"), body}
+		}
+	}
+	panic("no collection for a " + tree.Get[string](body, "kind"))
+}
