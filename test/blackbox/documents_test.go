@@ -63,7 +63,7 @@ func TestEveryFormGivesTheSameHost(t *testing.T) {
 		"blanks":         strings.NewReplacer(": '", ":   ' ", "'\n", " '  \n", "a=b,c=d", "' a=b , c=d, '").Replace(clean),
 		"lists":          clean + "NODE_LABELS:\n  - a=b\n  - c=d\nKUBELET_ARGS: [--v=2, --max-pods=20]\n",
 		"folded":         clean + "KUBELET_ARGS: --v=2\n  --max-pods 20\nNODE_LABELS: >\n  a=b,\n  c=d\n",
-		"PEM":            clean + "CA_CERT: |\n" + regexp.MustCompile(`(?m)^-|^\w`).ReplaceAllString(string(pem), "  $0"),
+		"PEM":            clean + "CA_CERT: |\n" + regexp.MustCompile(`(?m)^.`).ReplaceAllString(string(pem), "  $0"),
 		"wrapped base64": clean + "CA_CERT: >\n" + wrap(vars["CA_CERT"], "  "),
 		"gzipped PEM":    clean + "CA_CERT: " + b64(gz(string(pem))) + "\n",
 		"gzip":           gz(clean), "base64": wrap(b64(clean), ""), "both": b64(gz(clean)),

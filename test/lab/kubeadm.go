@@ -13,10 +13,11 @@ const AddOnNetwork = `{"cniVersion": "1.0.0", "name": "addon", "plugins": [
 // of each static pod that kubeadm writes is run as a unit.
 const kubeadmInit = `
 cat > /root/kubeadm.yaml <<EOF
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, nodeRegistration: {name: master, criSocket: "unix:///run/containerd/containerd.sock"}}
----
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: $(kubeadm version -o short), encryptionAlgorithm: ECDSA-P256,
- controlPlaneEndpoint: "` + MasterName + `:6443", networking: {serviceSubnet: 10.112.0.0/16, dnsDomain: orchard.test}}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: $(kubeadm version -o short)
+controlPlaneEndpoint: ` + MasterName + `:6443
+networking: {serviceSubnet: 10.112.0.0/16, dnsDomain: orchard.test}
 EOF
 phase() { kubeadm init phase "$@" --config /root/kubeadm.yaml; }
 phase certs all; phase kubeconfig all; phase etcd local; phase control-plane all
