@@ -45,3 +45,8 @@ demo-down:
 
 clean:
 	rm -rf bin dist
+
+# ARGS may name rows, and give -rounds N.
+bench:
+	@scripts/install-tools
+	@PATH="$$PATH:/usr/local/go/bin" && go build -o bin/bench ./test/bench && exec bin/bench $(ARGS)

@@ -2,12 +2,8 @@ package lab_test
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/base64"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -83,16 +79,10 @@ func (w *trio) memberID(i int) string {
 
 // client is an administrator outside the cluster.
 func (w *world) client() *http.Client {
-	pem := func(field string) []byte {
-		data, err := base64.StdEncoding.DecodeString(regexp.MustCompile(field + `-data: '?([\w+/=]+)`).FindStringSubmatch(w.docs.Admin)[1])
-		w.must(err)
-		return data
-	}
-	pair, err := tls.X509KeyPair(pem("client-certificate"), pem("client-key"))
+	client, err := w.Client(w.docs.Admin, "api.lab")
 	w.must(err)
-	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), ServerName: "api.lab"}
-	config.RootCAs.AppendCertsFromPEM(pem("certificate-authority"))
-	return &http.Client{Timeout: 15 * time.Second, Transport: &http.Transport{TLSClientConfig: config, DialContext: w.Dial, DisableKeepAlives: true}}
+	client.Timeout = 15 * time.Second
+	return client
 }
 
 // writer makes ConfigMaps through the balancer.

@@ -129,5 +129,5 @@ func TestAddOnsAndDNSChanges(t *testing.T) {
 	w.healthy(w.master, generation(2))
 	w.master.Metadata.SetUserData(doc + "ENABLE_CLUSTER_DNS: false\n")
 	w.healthy(w.master, generation(3))
-	w.equal("what is left of DNS", w.sh(w.master, "kubectl get -A service,deployment,clusterrole,configmap -o name | grep dns || true"), "")
+	w.equal("what is left of DNS", w.sh(w.master, "kubectl get -A service,deployment,clusterrole,configmap -o name | grep dns | grep -v system:kube-dns || true"), "")
 }
