@@ -31,7 +31,7 @@ func TestOnlyLightModulesAreLinked(t *testing.T) {
 }
 
 func TestResolveAndPlanDoNoIO(t *testing.T) {
-	pure := strings.Fields("cloud cloudconfig kube kubeconfig kubeenv master node pillar pki plan problem scheduler settings step tree units yamltext")
+	pure := strings.Fields("cloud cloudconfig kube kubeconfig kubeenv master node pattern pillar pki plan problem scheduler settings step tree units yamltext")
 	effects := []string{"os", "os/exec", "syscall", "net/http", "path/filepath", "golang.org/x/sys/unix", "go.uber.org/zap"}
 	for _, name := range pure {
 		for _, imported := range list(t, "-f", `{{join .Imports " "}}`, "nodeagent/internal/"+name) {

@@ -103,6 +103,12 @@ type Checked struct {
 	state []byte
 }
 
+// content returns the state without whose it is, which no plan depends on.
+func content(st state.State) []byte {
+	st.Machine, st.Instance = "", ""
+	return st.File().Data
+}
+
 // Check plans a snapshot, and changes nothing.
 func (a *Agent) Check(ctx context.Context, snap cloud.Snapshot) (Checked, error) {
 	a.Status.Mark("metadata read")
@@ -117,7 +123,7 @@ func (a *Agent) Check(ctx context.Context, snap cloud.Snapshot) (Checked, error)
 	if err != nil {
 		return Checked{}, err
 	}
-	return Checked{snap, d.Settings, d, st.File().Data}, nil
+	return Checked{snap, d.Settings, d, content(*st)}, nil
 }
 
 // peek reads the state without the lock.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/apply"
+	"nodeagent/internal/node"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/release"
 	"nodeagent/internal/state"
@@ -49,7 +51,7 @@ func (a *Agent) Converge(ctx context.Context, in Checked) error {
 		return err
 	}
 	m := &move{st: st, to: state.Generation{Snapshot: in.Snapshot, Steps: a.Steps}, fresh: true}
-	if bytes.Equal(in.state, st.File().Data) {
+	if bytes.Equal(in.state, content(*st)) {
 		m.desired = in.desired
 	}
 	held := a.aim(m)
@@ -179,15 +181,22 @@ func (a *Agent) commit(ctx context.Context, m *move, d *desired, steps step.Set)
 
 // write commits a batch, and has systemd read the units among it.
 func (a *Agent) write(ctx context.Context, st *state.State, batch apply.Batch) error {
-	if err := apply.Commit(a.Root, st, batch); err != nil {
+	if err := apply.Commit(a.Root, st, batch); err != nil || !a.Root.Live() {
 		return err
 	}
-	isUnit := func(c apply.Change) bool { return strings.HasPrefix(c.Path, plan.UnitDir+"/") }
+	ctx = context.WithoutCancel(ctx)
 	// With units pending, an earlier run may have been killed before its reload.
-	if a.Root.Live() && (slices.ContainsFunc(batch.Changes, isUnit) || len(st.Pending) > 0 && len(batch.Changes) == 0 && batch.Steps.Has(step.Services)) {
-		return a.Systemd.Reload(context.WithoutCancel(ctx))
+	if len(st.Pending) > 0 && len(batch.Changes) == 0 && batch.Steps.Has(step.Services) {
+		return a.Systemd.Reload(ctx)
 	}
-	return nil
+	var changed []string
+	for _, c := range batch.Changes {
+		if rest, ok := strings.CutPrefix(c.Path, plan.UnitDir+"/"); ok && c.Path != units.Path(node.ContainerdOrder) {
+			unit, _, _ := strings.Cut(rest, ".d/")
+			changed = append(changed, path.Base(unit))
+		}
+	}
+	return a.Systemd.Refresh(ctx, changed...)
 }
 
 // recordGeneration numbers the move's generation, and puts it in the batch if it is not stored as it is.

@@ -36,7 +36,7 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 	}
 	in := settings.Input{Steps: step.All(), Now: now, Snapshot: cloud.Snapshot{
 		Cloud: on, Endpoint: netip.MustParseAddrPort("169.254.169.254:80"), Values: map[cloud.Item][]byte{},
-		Instance:  cloud.Instance{Name: "host-1", ID: "i-1", Project: "orchard", Zone: "test-1a", Region: "test-1", Type: "small", IPs: []string{"10.0.0.7"}},
+		Instance:  cloud.Instance{Name: "host-1", ID: "i-1", ProviderID: "test:///i-1", Zone: "test-1a", Region: "test-1", Type: "small", IPs: []string{"10.0.0.7"}},
 		Documents: []cloud.Text{{Source: "kube-env", Data: []byte(string(docs[role].Data) + extra)}},
 	}}
 	if in.Version, err = kube.ParseVersion(version); err != nil {

@@ -19,11 +19,18 @@ import (
 	"nodeagent/internal/node"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
+	"nodeagent/internal/systemd"
 	"nodeagent/internal/tree"
 )
 
-// registrationTime is how long kube-proxy is held back for its Node.
-const registrationTime = 5 * time.Second
+const (
+	// registrationTime is how long kube-proxy is held back for its Node.
+	registrationTime = 5 * time.Second
+	// admissionTime is how long a kubelet is held back for the master.
+	admissionTime = 30 * time.Second
+	// controllersTime is how long tokens are held back for the controller manager.
+	controllersTime = 15 * time.Second
+)
 
 const apiServerUnit = "kube-apiserver.service"
 
@@ -74,7 +81,10 @@ func (a *Agent) runServices(ctx context.Context, m *move, d *desired) (err error
 	}
 	a.Status.Mark("healthy")
 	m.st.MarkGood()
-	if err := s.finishNode(ctx); err != nil {
+	if stale, _ := systemd.Property[bool](ctx, &a.Systemd, plan.Containerd, "Unit", "NeedDaemonReload"); stale { // its order, which could wait
+		err = a.Systemd.Reload(ctx)
+	}
+	if err := errors.Join(err, s.finishNode(ctx)); err != nil {
 		return err
 	}
 	return s.applyAddons(ctx)
@@ -94,7 +104,7 @@ func (s *starter) startAll(ctx context.Context) error {
 			s.done(name)
 		}
 	}
-	for _, do := range []func(context.Context) error{s.startBase, s.startControl, s.startKubelet, s.startProxy} {
+	for _, do := range []func(context.Context) error{s.startBase, s.startControl, s.startKubelet, s.admitNodes, s.startProxy} {
 		if err := do(ctx); err != nil {
 			return err
 		}
@@ -162,11 +172,29 @@ func (s *starter) startControl(ctx context.Context) error {
 		return err
 	}
 	s.Status.Mark("API server ready")
-	if err := s.start(ctx, plan.Control); err != nil || s.goal.Node == health.Unreachable {
-		return err
+	return s.start(ctx, plan.Control)
+}
+
+// admitNodes puts the cluster's objects in place, its tokens among them. A new
+// cluster first waits until it can sign, so that no kubelet asks in vain.
+func (s *starter) admitNodes(ctx context.Context) error {
+	if !s.d.Master || s.goal.Node == health.Unreachable {
+		return nil
 	}
 	if err := s.awaitStage(ctx, plan.Control, "the controller manager and the scheduler"); err != nil || s.stale {
 		return err
+	}
+	if api, err := s.checker.API(); err == nil && len(s.st.Good) == 0 {
+		brief, cancel := context.WithTimeout(ctx, controllersTime)
+		defer cancel()
+		// The controllers all begin together, and one makes this at once. The user may have turned that one off.
+		_ = await.Wait{Log: s.Log, What: "the controllers to run", Pace: await.Every(80 * time.Millisecond)}.Until(brief, func(ctx context.Context) error {
+			if err := api.Get(ctx, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", nil); err != nil {
+				return await.NotYet("%w", err)
+			}
+			return nil
+		})
+		s.Status.Mark("controllers running")
 	}
 	return s.withAPI(ctx, "the API server to take the cluster's objects", func(ctx context.Context, api *kubeapi.Client) error {
 		return api.Keep(ctx, s.d.plan.Objects)
@@ -204,7 +232,25 @@ func (s *starter) startKubelet(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.start(ctx, plan.Join)
+	s.awaitAdmission(ctx)
+	return s.start(context.WithoutCancel(ctx), plan.Join)
+}
+
+// awaitAdmission holds a new node's kubelet back until the master lets it join,
+// for which it would back off. Static pods need no master, so it is not for long.
+func (s *starter) awaitAdmission(ctx context.Context) {
+	if s.d.Master || s.st.Trial != nil || len(s.st.Good) > 0 || s.Root.Exists(plan.KubeletClientCert) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, admissionTime)
+	defer cancel()
+	// The wait for health reports what is still wrong.
+	_ = await.Wait{Log: s.Log, What: "the master to let nodes join"}.Until(ctx, func(ctx context.Context) error {
+		if err := s.checker.CanJoin(ctx); err != nil {
+			return await.NotYet("%w", err)
+		}
+		return nil
+	})
 }
 
 func (d *desired) containerdRoot() string { return node.ContainerdRoot(d.Settings, d.host) }

@@ -1,11 +1,11 @@
 package agent
 
 import (
-	"encoding/base64"
 	"strings"
 	"time"
 
 	"nodeagent/internal/cloud"
+	"nodeagent/internal/metadata"
 	"nodeagent/internal/node"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/problem"
@@ -49,8 +49,7 @@ func Validate(documents []cloud.Text, on cloud.Name, steps step.Set, now time.Ti
 	if result.Raw != nil && steps.Has(step.Services) { // the builders find what only the merged configuration shows
 		problems = append(problems, node.Build(&plan.Plan{}, result, plan.Host{}, &node.Logins{})...)
 	}
-	limit, known := map[cloud.Name]int{cloud.GCE: 256 << 10, cloud.AWS: 16 << 10, cloud.OpenStack: base64.StdEncoding.DecodedLen(65535)}[on]
-	if known && len(own.Data) > limit {
+	if limit := metadata.DocumentLimit(on); limit > 0 && len(own.Data) > limit {
 		problems.Errorf(problem.Place{Source: own.Source}, "it has %d bytes, and the limit on %s is %d; gzip it, or move the bulk to KUBE_ENV_URL", len(own.Data), on, limit)
 	}
 	return Verdict{problems.Err() == nil, problems.Sorted(), append([]settings.Origin{}, result.Origins...)}

@@ -42,14 +42,15 @@ func (s Snapshot) Fingerprint() string {
 // Instance is what metadata says about the machine. A source leaves empty what
 // it does not know.
 type Instance struct {
-	Name    string   `json:"name"`
-	ID      string   `json:"id,omitempty"`
-	Project string   `json:"project,omitempty"`
-	Zone    string   `json:"zone,omitempty"`
-	Region  string   `json:"region,omitempty"`
-	Type    string   `json:"type,omitempty"`
-	IPs     []string `json:"ips,omitempty"`
-	MTU     int      `json:"mtu,omitempty"`
+	Name string `json:"name"`
+	ID   string `json:"id,omitempty"`
+	// ProviderID is how the cloud's controller knows the instance.
+	ProviderID string   `json:"providerID,omitempty"`
+	Zone       string   `json:"zone,omitempty"`
+	Region     string   `json:"region,omitempty"`
+	Type       string   `json:"type,omitempty"`
+	IPs        []string `json:"ips,omitempty"`
+	MTU        int      `json:"mtu,omitempty"`
 }
 
 // Kind is a class of value that is fetched.

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"iter"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 
@@ -121,12 +122,12 @@ func spelling[V any](known map[string]V, written string) (string, bool) {
 	return "", false
 }
 
-var plainName = regexp.MustCompile(`^[A-Za-z][\w-]{0,63}$`)
+var plainName = pattern.Lazy(`^[A-Za-z][\w-]{0,63}$`)
 
 // mention withholds a key that may be a piece of a secret: a line of INI, or
 // what follows a comma in an unquoted password.
 func mention(key string, value *yaml.Node) string {
-	if !plainName.MatchString(key) || yamltext.IsNull(value) {
+	if !plainName().MatchString(key) || yamltext.IsNull(value) {
 		return "on this line"
 	}
 	return key

@@ -8,10 +8,11 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rootfs"
@@ -20,7 +21,7 @@ import (
 )
 
 // likelySecret matches what a log may hold that no setting names.
-var likelySecret = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?i:bearer) [\w.~+/=-]{8,}|eyJ[\w-]+\.[\w-]+\.[\w-]+|://[^/\s:@]+:[^/\s@]+@`)
+var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?i:bearer) [\w.~+/=-]{8,}|eyJ[\w-]+\.[\w-]+\.[\w-]+|://[^/\s:@]+:[^/\s@]+@`)
 
 // Bundle returns a .tar.gz for a bug report: the given reports, the units' logs,
 // and the agent's files that anyone may read. Secret files and the user's
@@ -49,7 +50,7 @@ func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secr
 	}
 	blank := strings.NewReplacer(pairs...)
 	for name, text := range entries {
-		entries[name] = likelySecret.ReplaceAllString(blank.Replace(text), "(secret)")
+		entries[name] = likelySecret().ReplaceAllString(blank.Replace(text), "(secret)")
 	}
 	return archive(entries)
 }

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 
@@ -63,7 +64,7 @@ func (e *exam) cgroupDrivers(ctx context.Context) {
 	}
 }
 
-var overriding = regexp.MustCompile(`(?m)^\s*(ExecStart\w*|Type|User|Restart|Condition\w+|Assert\w+)\s*=`)
+var overriding = pattern.Lazy(`(?m)^\s*(ExecStart\w*|Type|User|Restart|Condition\w+|Assert\w+)\s*=`)
 
 func (e *exam) dropIns(ctx context.Context) {
 	for _, name := range e.checker.Names() {
@@ -71,13 +72,13 @@ func (e *exam) dropIns(ctx context.Context) {
 		onDisk, _ := e.root.List(path.Join(plan.UnitDir, name+".d"), "*.conf")                      // these count from the next reload
 		for _, file := range slices.Compact(slices.Sorted(slices.Values(append(paths, onDisk...)))) {
 			text, _ := e.root.ReadFile(file)
-			if _, owned := e.st.Files[file]; !owned && name != plan.Containerd && overriding.Match(text) {
+			if _, owned := e.st.Files[file]; !owned && name != plan.Containerd && overriding().Match(text) {
 				report := e.warning
 				if strings.Contains(string(text), "ExecStart=") {
 					report = e.problem
 				}
 				report("drop-in", "remove it and run systemctl daemon-reload; give flags in the kube-env",
-					"the drop-in %s, which is not the agent's, overrides %s of %s", file, overriding.FindSubmatch(text)[1], name)
+					"the drop-in %s, which is not the agent's, overrides %s of %s", file, overriding().FindSubmatch(text)[1], name)
 			}
 		}
 	}

@@ -11,10 +11,11 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"nodeagent/internal/pattern"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -168,7 +169,7 @@ func (c *Client) asGoogle(req *http.Request) error {
 	return err
 }
 
-var regionName = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
+var regionName = pattern.Lazy(`^[a-z]+(-[a-z]+)+-\d+$`)
 
 func (c *Client) asAWS(req *http.Request, region string) error {
 	keys, own, err := c.Identity.AWSCredentials(req.Context())
@@ -178,7 +179,7 @@ func (c *Client) asAWS(req *http.Request, region string) error {
 	if region == "" {
 		region = own
 	}
-	if !regionName.MatchString(region) { // it becomes part of a host name
+	if !regionName().MatchString(region) { // it becomes part of a host name
 		return fmt.Errorf("%.80q is not an AWS region", region)
 	}
 	host := "s3." + region + ".amazonaws.com"

@@ -6,11 +6,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rootfs"
@@ -51,17 +52,17 @@ func MachineID(root rootfs.FS) string {
 }
 
 var (
-	memTotal  = regexp.MustCompile(`(?m)^MemTotal:\s+(\d+) kB`)
-	processor = regexp.MustCompile(`(?m)^processor\s*:`)
-	stub      = regexp.MustCompile(`(?m)^\s*nameserver\s+127\.0\.0\.5[34]\s*$`)
+	memTotal  = pattern.Lazy(`(?m)^MemTotal:\s+(\d+) kB`)
+	processor = pattern.Lazy(`(?m)^processor\s*:`)
+	stub      = pattern.Lazy(`(?m)^\s*nameserver\s+127\.0\.0\.5[34]\s*$`)
 )
 
 // size reads /proc under the root. An image has none, so this machine stands in.
 func size(root rootfs.FS) (cores int, memory int64) {
-	if cores = len(processor.FindAllString(text(root, "/proc/cpuinfo"), -1)); cores == 0 {
+	if cores = len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1)); cores == 0 {
 		cores = runtime.NumCPU()
 	}
-	if m := memTotal.FindStringSubmatch(text(root, "/proc/meminfo")); m != nil {
+	if m := memTotal().FindStringSubmatch(text(root, "/proc/meminfo")); m != nil {
 		kib, _ := strconv.ParseInt(m[1], 10, 64) // only digits
 		return cores, kib << 10
 	}
@@ -73,22 +74,22 @@ func size(root rootfs.FS) (cores int, memory int64) {
 func resolvConf(root rootfs.FS) string {
 	const upstream = "/run/systemd/resolve/resolv.conf"
 	target, _ := root.Readlink("/etc/resolv.conf") // an image's link leads nowhere until it boots
-	if stub.MatchString(text(root, "/etc/resolv.conf")) || strings.HasSuffix(target, "/stub-resolv.conf") {
+	if stub().MatchString(text(root, "/etc/resolv.conf")) || strings.HasSuffix(target, "/stub-resolv.conf") {
 		return upstream
 	}
 	return ""
 }
 
 var (
-	defaultRoute4 = regexp.MustCompile(`(?m)^(\S+)\s+0{8}\s+(?:\S+\s+){4}0{8}\s`)
-	defaultRoute6 = regexp.MustCompile(`(?m)^0{32} 00 .* (\S{3,})$`) // not lo's, which rejects
+	defaultRoute4 = pattern.Lazy(`(?m)^(\S+)\s+0{8}\s+(?:\S+\s+){4}0{8}\s`)
+	defaultRoute6 = pattern.Lazy(`(?m)^0{32} 00 .* (\S{3,})$`) // not lo's, which rejects
 )
 
 // primaryInterface returns the addresses and MTU of the default route's interface.
 func primaryInterface() (addrs []netip.Addr, mtu int) {
-	m := defaultRoute4.FindStringSubmatch(text("", "/proc/net/route"))
+	m := defaultRoute4().FindStringSubmatch(text("", "/proc/net/route"))
 	if m == nil {
-		m = defaultRoute6.FindStringSubmatch(text("", "/proc/net/ipv6_route"))
+		m = defaultRoute6().FindStringSubmatch(text("", "/proc/net/ipv6_route"))
 	}
 	if m == nil {
 		return nil, 0

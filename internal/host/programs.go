@@ -1,16 +1,9 @@
 package host
 
 import (
-	"context"
-	"fmt"
 	"path"
 	"slices"
-	"strings"
-	"sync"
-	"time"
 
-	"nodeagent/internal/command"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/rootfs"
 )
 
@@ -47,37 +40,4 @@ func CredentialProviders(root rootfs.FS, names []string, dirs ...string) []strin
 		}
 	}
 	return nil
-}
-
-// Versions asks a kubelet for its version, once for as long as the file stays
-// the same. Its zero value is ready for use.
-type Versions struct {
-	mu      sync.Mutex
-	file    string
-	version kube.Version
-}
-
-// Of returns the version of a Kubernetes program.
-func (v *Versions) Of(ctx context.Context, program string) (kube.Version, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	info, err := rootfs.FS("").Stat(program)
-	if err != nil {
-		return kube.Version{}, err
-	}
-	file := fmt.Sprint(program, info.Size(), info.ModTime())
-	if file == v.file {
-		return v.version, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	out, err := command.Run(ctx, program, "--version")
-	if err != nil {
-		return kube.Version{}, err
-	}
-	version, err := kube.ParseVersion(strings.TrimPrefix(out, "Kubernetes "))
-	if err == nil {
-		v.file, v.version = file, version
-	}
-	return version, err
 }

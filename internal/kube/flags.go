@@ -2,9 +2,10 @@ package kube
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 )
 
 // Flag is one command-line flag. A bare one has the value "true".
@@ -16,7 +17,7 @@ type Flag struct {
 // Flags is a command line.
 type Flags []Flag
 
-var flagWord = regexp.MustCompile(`(?s)^--?([A-Za-z][\w.-]*)(=(.*))?$`)
+var flagWord = pattern.Lazy(`(?s)^--?([A-Za-z][\w.-]*)(=(.*))?$`)
 
 // ParseFlags reads the words of a command line. No component takes a
 // positional argument, so a word that is not a flag is the value of the last.
@@ -24,7 +25,7 @@ func ParseFlags(words []string) (Flags, error) {
 	var flags Flags
 	open := false
 	for i, word := range words {
-		switch m := flagWord.FindStringSubmatch(word); {
+		switch m := flagWord().FindStringSubmatch(word); {
 		case strings.ContainsRune(word, 0):
 			return nil, fmt.Errorf("word %d holds a NUL character", i+1)
 		case m != nil:

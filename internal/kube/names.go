@@ -3,24 +3,25 @@ package kube
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 )
 
 var (
-	subdomain = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
-	labelWord = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`)
+	subdomain = pattern.Lazy(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+	labelWord = pattern.Lazy(`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`)
 )
 
 const wordRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
 // IsDNSName reports whether s is a lower-case DNS name, as a Node's must be.
-func IsDNSName(s string) bool { return len(s) <= 253 && subdomain.MatchString(s) }
+func IsDNSName(s string) bool { return len(s) <= 253 && subdomain().MatchString(s) }
 
 // CheckLabelValue checks the value of a label or a taint.
 func CheckLabelValue(value string) error {
-	if value != "" && (len(value) > 63 || !labelWord.MatchString(value)) {
+	if value != "" && (len(value) > 63 || !labelWord().MatchString(value)) {
 		return fmt.Errorf("the value %.80q is malformed; use %s", value, wordRule)
 	}
 	return nil
@@ -34,7 +35,7 @@ func CheckKey(key string) error {
 			return fmt.Errorf("the key %.80q is malformed; what precedes the slash must be a lower-case DNS name", key)
 		}
 	}
-	if len(name) > 63 || !labelWord.MatchString(name) {
+	if len(name) > 63 || !labelWord().MatchString(name) {
 		return fmt.Errorf("the key %.80q is malformed; use %s", key, wordRule)
 	}
 	return nil
@@ -63,10 +64,10 @@ func KubeletMaySet(key string) bool {
 		within("kubelet.kubernetes.io") || within("node.kubernetes.io") || slices.Contains(kubeletLabels, key)
 }
 
-var retiredLabel = regexp.MustCompile(`^(alpha|beta)\.kubernetes\.io/((fluentd|masq-agent|kube-proxy)-ds|metadata-proxy)-ready$`)
+var retiredLabel = pattern.Lazy(`^(alpha|beta)\.kubernetes\.io/((fluentd|masq-agent|kube-proxy)-ds|metadata-proxy)-ready$`)
 
 // RetiredLabel reports whether kube-up once set this label for its add-ons.
-func RetiredLabel(key string) bool { return retiredLabel.MatchString(key) }
+func RetiredLabel(key string) bool { return retiredLabel().MatchString(key) }
 
 // Taint keeps pods off a Node.
 type Taint struct {

@@ -2,13 +2,14 @@ package kube
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"nodeagent/internal/pattern"
 )
 
 var (
-	quantityText = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)([eE][-+]?\d+|[KMGTPE]i|[numkMGTPE])?$`)
+	quantityText = pattern.Lazy(`^(\d+\.?\d*|\.\d+)([eE][-+]?\d+|[KMGTPE]i|[numkMGTPE])?$`)
 	suffixes     = map[string]float64{
 		"n": 1e-9, "u": 1e-6, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18,
 		"Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40, "Pi": 1 << 50, "Ei": 1 << 60,
@@ -17,7 +18,7 @@ var (
 
 // ParseQuantity reads an amount such as 500m or 1.5Gi, in cores or bytes.
 func ParseQuantity(text string) (float64, error) {
-	m := quantityText.FindStringSubmatch(text)
+	m := quantityText().FindStringSubmatch(text)
 	if m == nil {
 		return 0, fmt.Errorf("%.80q is not a quantity, such as 500m or 1Gi", text)
 	}

@@ -5,8 +5,9 @@ package kube
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
+
+	"nodeagent/internal/pattern"
 )
 
 // Version is a Kubernetes 1.x release. The zero value means unknown.
@@ -25,11 +26,11 @@ var (
 	Newest = Version{Minor: 34, Text: "v1.34"}
 )
 
-var versionText = regexp.MustCompile(`^v?(1\.(\d{1,3})(\.\d+[\w.+-]*)?)$`)
+var versionText = pattern.Lazy(`^v?(1\.(\d{1,3})(\.\d+[\w.+-]*)?)$`)
 
 // ParseVersion reads 1.34, v1.34.3 or v1.34.3-eks-1.
 func ParseVersion(text string) (Version, error) {
-	m := versionText.FindStringSubmatch(text)
+	m := versionText().FindStringSubmatch(text)
 	if m == nil {
 		return Version{}, fmt.Errorf("%q is not a Kubernetes version, such as v1.34.3", text)
 	}

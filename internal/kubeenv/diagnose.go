@@ -2,9 +2,10 @@ package kubeenv
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 
@@ -15,9 +16,9 @@ import (
 const maxDiagnoses = 50
 
 var (
-	assignment = regexp.MustCompile(`^(?:export |readonly |declare -r )?([A-Za-z][A-Za-z0-9]*_[A-Za-z0-9_]*|[A-Z]+) *=`)
-	tightColon = regexp.MustCompile(`^([A-Z][A-Z0-9_]*):[^ \t\r\n]`)
-	tabIndent  = regexp.MustCompile(`^ *\t\s*\S`)
+	assignment = pattern.Lazy(`^(?:export |readonly |declare -r )?([A-Za-z][A-Za-z0-9]*_[A-Za-z0-9_]*|[A-Z]+) *=`)
+	tightColon = pattern.Lazy(`^([A-Z][A-Z0-9_]*):[^ \t\r\n]`)
+	tabIndent  = pattern.Lazy(`^ *\t\s*\S`)
 )
 
 // diagnose looks for the usual causes in a document that did not parse, since
@@ -36,14 +37,14 @@ func (d document) diagnose(problems *problem.List) bool {
 }
 
 func diagnoseLine(at problem.Place, line []byte, problems *problem.List) bool {
-	switch shell, tight := assignment.FindSubmatch(line), tightColon.FindSubmatch(line); {
+	switch shell, tight := assignment().FindSubmatch(line), tightColon().FindSubmatch(line); {
 	case shell != nil:
 		at.Name = string(shell[1])
 		problems.Errorf(at, "this is a shell line, KEY=value, but a kube-env is YAML; write %s: 'value'", shell[1])
 	case tight != nil:
 		at.Name = string(tight[1])
 		problems.Errorf(at, "YAML needs a plain space after the colon")
-	case tabIndent.Match(line):
+	case tabIndent().Match(line):
 		problems.Errorf(at, "the line is indented with a tab, which YAML forbids; use spaces")
 	case !utf8.Valid(line):
 		problems.Errorf(at, "the line is not UTF-8 text; save the file as UTF-8")
@@ -53,7 +54,7 @@ func diagnoseLine(at problem.Place, line []byte, problems *problem.List) bool {
 	return true
 }
 
-var upperSnake = regexp.MustCompile(`^[A-Z][A-Z0-9]*_[A-Z0-9_]+$`)
+var upperSnake = pattern.Lazy(`^[A-Z][A-Z0-9]*_[A-Z0-9_]+$`)
 
 // foreignTool names the tool whose configuration a mapping is, or returns ""
 // for a kube-env. Overlays are nested too, so nesting alone proves nothing.
@@ -62,7 +63,7 @@ func foreignTool(root *yaml.Node) string {
 	hasNested, hasSnake := false, false
 	for i := 0; i < len(root.Content); i += 2 {
 		key, value := root.Content[i].Value, root.Content[i+1]
-		if upperSnake.MatchString(key) {
+		if upperSnake().MatchString(key) {
 			return ""
 		}
 		fields[key] = value

@@ -11,10 +11,11 @@ import (
 	"mime/multipart"
 	"mime/quotedprintable"
 	"net/textproto"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 )
 
 // MediaType marks a MIME part as a kube-env.
@@ -22,7 +23,7 @@ const MediaType = "text/x-kube-env"
 
 // mimeHeader matches text that opens with a header block of a MIME message.
 // cloud-init once put a "From nobody" line in front.
-var mimeHeader = regexp.MustCompile(`(?i)^\s*(From .*\n)?([a-z-]+:.*\n([ \t].*\n)*)*?(mime-version|content-type):`)
+var mimeHeader = pattern.Lazy(`(?i)^\s*(From .*\n)?([a-z-]+:.*\n([ \t].*\n)*)*?(mime-version|content-type):`)
 
 func (u *unwrapper) openMIME(d document, depth int) error {
 	if utf8.Valid(d.text) { // raw gzip in a part must stay as it is
@@ -45,7 +46,7 @@ func (u *unwrapper) openMIME(d document, depth int) error {
 func (u *unwrapper) openEntity(header textproto.MIMEHeader, body document, depth int) error {
 	kind, params, err := mime.ParseMediaType(cmp.Or(header.Get("Content-Type"), "text/plain"))
 	// Launch templates often leave a boundary such as // unquoted.
-	if m := bareBoundary.FindStringSubmatch(header.Get("Content-Type")); m != nil {
+	if m := bareBoundary().FindStringSubmatch(header.Get("Content-Type")); m != nil {
 		kind, params, err = "multipart/mixed", map[string]string{"boundary": m[1]}, nil
 	}
 	if err != nil && !errors.Is(err, mime.ErrInvalidMediaParameter) {
@@ -72,7 +73,7 @@ func (u *unwrapper) openEntity(header textproto.MIMEHeader, body document, depth
 	return u.open(body, depth, kind == MediaType)
 }
 
-var bareBoundary = regexp.MustCompile(`(?i)^multipart/.*boundary=([^";\s]+)`)
+var bareBoundary = pattern.Lazy(`(?i)^multipart/.*boundary=([^";\s]+)`)
 
 // mayHoldKubeEnv lists the types that say too little to pass a part over
 // unread. cloud-init's gzip types replace the type of what is inside.

@@ -2,8 +2,9 @@ package kubeenv
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 
@@ -69,13 +70,13 @@ func (d document) parse(problems *problem.List) Vars {
 	return vars
 }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
+var variableName = pattern.Lazy(`^[A-Za-z_][A-Za-z0-9_-]*$`)
 
 func (d document) collect(root *yaml.Node, vars Vars, problems *problem.List) {
 	for i := 0; i < len(root.Content); i += 2 {
 		key, value := root.Content[i], root.Content[i+1]
 		at := d.at(key.Line)
-		if !variableName.MatchString(key.Value) {
+		if !variableName().MatchString(key.Value) {
 			// The key is not quoted: it may be a whole NAME=secret line.
 			if !diagnoseLine(at, []byte(key.Value), problems) {
 				problems.Errorf(at, "the text before the colon is not a variable name; use letters, digits and _")

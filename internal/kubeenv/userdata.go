@@ -7,8 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -83,21 +84,21 @@ func (u *unwrapper) open(d document, depth int, ours bool) error {
 	if plain, ok := Unbase64(d.text); ok && (isGzip(plain) || isText(plain)) {
 		return u.open(document{source: d.source, text: plain}, depth+1, ours)
 	}
-	if mimeHeader.Match(d.text) {
+	if mimeHeader().Match(d.text) {
 		return u.openMIME(d, depth+1)
 	}
 	return u.take(d, ours)
 }
 
 var (
-	variableLine = regexp.MustCompile(`(?m)^[A-Z][A-Z0-9]*_[A-Z0-9_]+: `)
-	cloudConfig  = regexp.MustCompile(`^\s*(## *template: *jinja\s+)?#cloud-config`)
+	variableLine = pattern.Lazy(`(?m)^[A-Z][A-Z0-9]*_[A-Z0-9_]+: `)
+	cloudConfig  = pattern.Lazy(`^\s*(## *template: *jinja\s+)?#cloud-config`)
 )
 
 // take accepts text that has no more wrappings.
 func (u *unwrapper) take(d document, ours bool) error {
 	switch {
-	case bytes.HasPrefix(bytes.TrimSpace(d.text), []byte("#!")) && (hereStart.Match(d.text) || !isSaltYAML(d.text)):
+	case bytes.HasPrefix(bytes.TrimSpace(d.text), []byte("#!")) && (hereStart().Match(d.text) || !isSaltYAML(d.text)):
 		inner, found, err := hereDocument(d)
 		if err != nil {
 			return err
@@ -106,9 +107,9 @@ func (u *unwrapper) take(d document, ours bool) error {
 			return d.unlessForeign(ours, "this is a shell script with no kube-env here-document, and it is never run; give the variables as YAML, NAME: 'value'")
 		}
 		d = inner
-	case cloudConfig.Match(d.text) && (!ours || !variableLine.Match(d.text)):
+	case cloudConfig().Match(d.text) && (!ours || !variableLine().Match(d.text)):
 		return d.unlessForeign(ours, "this is a #cloud-config with no kube-env; use MIME multipart, with the kube-env beside it in a part of type "+MediaType)
-	case !ours && !variableLine.Match(d.text):
+	case !ours && !variableLine().Match(d.text):
 		return nil
 	}
 	if u.size += len(d.text); u.size > yamltext.MaxSize {

@@ -57,6 +57,10 @@ func (b *builder) controllerManager(serving leaf, accountKey string) {
 		"cluster-cidr":                     strings.Join(b.Network.Cluster.Strings(), ","),
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
 		"profiling":                        "false",
+		// A lone master has no rival, and after a restart would wait out its own lease.
+		"leader-elect": strconv.FormatBool(b.Control.Etcd.Shared()),
+		// No controller runs until each has logged in, which takes seconds at the default of 20.
+		"kube-api-qps": "100", "kube-api-burst": "200",
 	})
 	if b.Node.ExternalCloud {
 		flags["cloud-provider"] = "external"
@@ -68,6 +72,7 @@ func (b *builder) scheduler(serving leaf) {
 	flags, login := b.client(kube.Scheduler, serving)
 	config := kube.SchedulerSchema.New()
 	config["enableProfiling"] = false
+	tree.Set(config, b.Control.Etcd.Shared(), "leaderElection", "leaderElect")
 	tree.Merge(config, b.Control.Policy)
 	overlayScheduler(config, b.Overlays[kube.Scheduler])
 	delete(config, "featureGates") // the file has no such field, so they are flags

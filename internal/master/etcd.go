@@ -50,7 +50,7 @@ func (b *builder) etcd() map[string]string {
 	const healthURL = "http://" + loopback + ":2381"
 	service := units.Service{
 		// The size stands for the version, which only running the program would tell.
-		Name: "etcd", Description: fmt.Sprintf("etcd, the cluster's store (build %d)", b.host.EtcdSize), Notify: true, Probe: healthURL + "/health",
+		Name: "etcd", Description: fmt.Sprintf("etcd, the cluster's store (build %d)", b.host.EtcdSize), Probe: healthURL + "/health",
 		Unit:    []string{"RequiresMountsFor=" + b.stored.Data, "Wants=" + backupTimer},
 		Service: []string{"UMask=0077", "TimeoutStartSec=infinity", "OOMScoreAdjust=-999"},
 	}
@@ -98,6 +98,8 @@ func (b *builder) loneMember() map[string]string {
 // blank without a permit, or a lost disk and a reboot could found a second cluster.
 func (b *builder) member(service *units.Service) map[string]string {
 	self := b.Control.Etcd.Self
+	// Beside a lone etcd the API server starts at once. Here it must wait for a quorum, which may be long.
+	service.Notify = true
 	service.Service = append(service.Service,
 		"EnvironmentFile=-"+EtcdPermit,
 		units.Exec("ExecCondition", "test", "-e", b.stored.Log(), "-o", "-e", EtcdPermit),

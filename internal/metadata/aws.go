@@ -102,6 +102,7 @@ func (e *ec2) instance(ctx context.Context) (cloud.Instance, error) {
 	}
 	return cloud.Instance{
 		Name: names[0], ID: doc.InstanceID, Type: doc.InstanceType, Zone: doc.AvailabilityZone, Region: doc.Region,
-		IPs: append([]string{doc.PrivateIP}, strings.Fields(string(ipv6))...),
+		ProviderID: providerID("aws:///", doc.AvailabilityZone, doc.InstanceID),
+		IPs:        append([]string{doc.PrivateIP}, strings.Fields(string(ipv6))...),
 	}, err
 }

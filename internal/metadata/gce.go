@@ -173,9 +173,10 @@ func (g *gce) instance(ctx context.Context) (cloud.Instance, error) {
 	if project.absent {
 		return cloud.Instance{}, errors.New("project/project-id: 404 Not Found")
 	}
-	in := cloud.Instance{Name: doc.Name, ID: doc.ID.String(), Project: string(project.body)}
+	in := cloud.Instance{Name: doc.Name, ID: doc.ID.String()}
 	_, in.Zone = path.Split(doc.Zone)
 	_, in.Type = path.Split(doc.MachineType)
+	in.ProviderID = providerID("gce://", string(project.body), in.Zone, in.Name)
 	in.Region = in.Zone[:max(strings.LastIndex(in.Zone, "-"), 0)]
 	if len(doc.NetworkInterfaces) > 0 {
 		nic := doc.NetworkInterfaces[0]

@@ -116,5 +116,5 @@ func (o *openStack) instance(ctx context.Context) (in cloud.Instance, err error)
 	if driveErr != nil {
 		o.drive = nil
 	}
-	return cloud.Instance{Name: doc.Name, ID: doc.UUID, Zone: doc.Zone}, err
+	return cloud.Instance{Name: doc.Name, ID: doc.UUID, Zone: doc.Zone, ProviderID: providerID("openstack:///", doc.UUID)}, err
 }

@@ -1,9 +1,12 @@
 package metadata
 
 import (
-	"regexp"
+	"encoding/base64"
+	"net/url"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/problem"
@@ -15,16 +18,18 @@ type provider struct {
 	name cloud.Name
 	// document is what the cloud calls the place of the kube-env.
 	document string
-	detect   func(dmi) bool
-	open     func(*wire, Options) source
+	// limit is the most bytes that the cloud takes there.
+	limit  int
+	detect func(dmi) bool
+	open   func(*wire, Options) source
 }
 
 // providers is in the order of detection. OpenStack precedes AWS because it
 // imitates EC2, and its random UUIDs sometimes look like EC2's.
 var providers = []provider{
-	{cloud.GCE, "kube-env", isGCE, newGCE},
-	{cloud.OpenStack, "user-data", isOpenStack, newOpenStack},
-	{cloud.AWS, "user-data", isAWS, newAWS},
+	{cloud.GCE, "kube-env", 256 << 10, isGCE, newGCE},
+	{cloud.OpenStack, "user-data", base64.StdEncoding.DecodedLen(65535), isOpenStack, newOpenStack},
+	{cloud.AWS, "user-data", 16 << 10, isAWS, newAWS},
 }
 
 func providerOf(name cloud.Name) *provider {
@@ -32,6 +37,25 @@ func providerOf(name cloud.Name) *provider {
 		return &providers[i]
 	}
 	return nil
+}
+
+// DocumentLimit returns the most bytes that a cloud takes as a kube-env, or 0 if there is no limit.
+func DocumentLimit(name cloud.Name) int {
+	if p := providerOf(name); p != nil {
+		return p.limit
+	}
+	return 0
+}
+
+// providerID is empty if a part of it is not known.
+func providerID(prefix string, parts ...string) string {
+	for i := range parts {
+		if parts[i] = strings.TrimSpace(parts[i]); parts[i] == "" {
+			return ""
+		}
+		parts[i] = url.PathEscape(parts[i])
+	}
+	return prefix + strings.Join(parts, "/")
 }
 
 // ParseCloud checks the value of --cloud. It gives "" for auto.
@@ -42,7 +66,11 @@ func ParseCloud(text string) (cloud.Name, error) {
 	case name == cloud.None || providerOf(name) != nil:
 		return name, nil
 	}
-	return "", problem.New(problem.Place{Name: "--cloud"}, "%q is not one of auto, gce, aws, openstack and none", text)
+	choices := []string{"auto"}
+	for _, p := range providers {
+		choices = append(choices, string(p.name))
+	}
+	return "", problem.New(problem.Place{Name: "--cloud"}, "%q is not one of %s and none", text, strings.Join(choices, ", "))
 }
 
 func choose(o Options) (cloud.Name, error) {
@@ -78,7 +106,7 @@ func isGCE(d dmi) bool {
 		strings.HasPrefix(d.get("product_serial"), "GoogleCloud-")
 }
 
-var ec2UUID = regexp.MustCompile(`(?i)^(ec2|[0-9a-f]{4}2[0-9a-f]ec-)`)
+var ec2UUID = pattern.Lazy(`(?i)^(ec2|[0-9a-f]{4}2[0-9a-f]ec-)`)
 
 func isAWS(d dmi) bool {
 	vendor := d.get("sys_vendor")
@@ -88,5 +116,5 @@ func isAWS(d dmi) bool {
 	}
 	// One random UUID in 2048 passes this test, so it counts only where no
 	// other vendor is named.
-	return (vendor == "" || vendor == "Xen") && ec2UUID.MatchString(d.get("product_uuid"))
+	return (vendor == "" || vendor == "Xen") && ec2UUID().MatchString(d.get("product_uuid"))
 }

@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
+
+	"nodeagent/internal/pattern"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -20,15 +21,17 @@ import (
 const (
 	containerdHeader = "# Written by nodeagent, over the image's settings. Change CONTAINERD_CONFIG instead.\n"
 
-	criV2            = "io.containerd.grpc.v1.cri"
-	criV3Runtime     = "io.containerd.cri.v1.runtime"
-	criV3Images      = "io.containerd.cri.v1.images"
-	runcType         = "io.containerd.runc.v2"
-	containerdDropIn = "containerd.service.d/50-nodeagent.conf"
+	criV2           = "io.containerd.grpc.v1.cri"
+	criV3Runtime    = "io.containerd.cri.v1.runtime"
+	criV3Images     = "io.containerd.cri.v1.images"
+	runcType        = "io.containerd.runc.v2"
+	containerdProxy = "containerd.service.d/50-nodeagent-proxy.conf"
+	// ContainerdOrder matters only when the machine boots, so it restarts nothing.
+	ContainerdOrder = "containerd.service.d/50-nodeagent.conf"
 )
 
 // secretKeys matches the keys under which containerd's file holds credentials.
-var secretKeys = regexp.MustCompile(`(?i)auth|password|token|header|secret`)
+var secretKeys = pattern.Lazy(`(?i)auth|password|token|header|secret`)
 
 // ImageConfig reads the image's own configuration of containerd.
 func ImageConfig(data []byte) (tree.Tree, error) {
@@ -164,12 +167,17 @@ func (b *builder) addContainerd(config tree.Tree) {
 		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "cannot be written as TOML: %v", err)
 	}
 	file := plan.Public(plan.ContainerdConfig, append([]byte(containerdHeader), text...))
-	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(config, func(key string, _ int) bool { return secretKeys.MatchString(key) }) {
+	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(config, func(key string, _ int) bool { return secretKeys().MatchString(key) }) {
 		file = plan.Secret(file.Path, file.Data)
 	}
-	b.plan.Add(file, units.File(containerdDropIn,
-		units.Section{Name: "Unit", Lines: []string{"Wants=" + units.Guard, "After=" + units.Guard, "RequiresMountsFor=/var/lib/containerd"}},
-		units.Section{Name: "Service", Lines: b.environmentFile()},
-	))
-	b.plan.Units = append(b.plan.Units, plan.Unit{Name: plan.Containerd, Roots: []string{file.Path, units.Path(containerdDropIn)}})
+	// An image that already says it all keeps its file, which spares a restart.
+	if image, _ := toml.Marshal(b.host.Containerd); !bytes.Equal(image, text) || plan.IsSecret(file.Mode) {
+		b.plan.Add(file)
+	}
+	b.plan.Add(units.File(ContainerdOrder,
+		units.Section{Name: "Unit", Lines: []string{"Wants=" + units.Guard, "After=" + units.Guard, "RequiresMountsFor=/var/lib/containerd"}}))
+	if lines := b.environmentFile(); len(lines) > 0 {
+		b.plan.Add(units.File(containerdProxy, units.Section{Name: "Service", Lines: lines}))
+	}
+	b.plan.Units = append(b.plan.Units, plan.Unit{Name: plan.Containerd, Roots: []string{file.Path, units.Path(containerdProxy)}})
 }

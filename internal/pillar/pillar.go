@@ -4,10 +4,11 @@ package pillar
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/plan"
@@ -33,12 +34,12 @@ type Input struct {
 }
 
 // credentialHeader matches a MANIFEST_URL_HEADER that others must not read.
-var credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
+var credentialHeader = pattern.Lazy(`(?i)auth|token|key|secret|cookie`)
 
 // Files returns the files of the step params.
 func Files(in Input) []plan.File {
 	params := plan.Public(Path, append([]byte(header), yamltext.Marshal(in.render(keys()))...))
-	if credentialHeader.MatchString(in.Vars["MANIFEST_URL_HEADER"]) {
+	if credentialHeader().MatchString(in.Vars["MANIFEST_URL_HEADER"]) {
 		params = plan.Secret(Path, params.Data)
 	}
 	local := yamltext.Ordered{{Key: "file_client", Value: "local"}, {Key: "file_roots", Value: map[string]any{"base": []string{"/srv/salt"}}}}
@@ -135,14 +136,14 @@ func hasRegistry(in Input) bool {
 func hasAutoscaler(in Input) bool { return in.Vars["ENABLE_CLUSTER_AUTOSCALER"] == "true" }
 
 var (
-	byteSize   = regexp.MustCompile(`^([0-9]+[A-Z]?)i?B$`)
-	endsInUnit = regexp.MustCompile(`[A-Z]$`)
+	byteSize   = pattern.Lazy(`^([0-9]+[A-Z]?)i?B$`)
+	endsInUnit = pattern.Lazy(`[A-Z]$`)
 )
 
 // registrySize turns GCE's 200GB into Kubernetes' 200Gi.
 func registrySize(in Input) (any, bool) {
-	size := byteSize.ReplaceAllString(in.Vars["CLUSTER_REGISTRY_DISK_SIZE"], "$1")
-	if endsInUnit.MatchString(size) {
+	size := byteSize().ReplaceAllString(in.Vars["CLUSTER_REGISTRY_DISK_SIZE"], "$1")
+	if endsInUnit().MatchString(size) {
 		size += "i"
 	}
 	return size, hasRegistry(in)

@@ -9,9 +9,10 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/kubeenv"
 	"nodeagent/internal/yamltext"
@@ -28,7 +29,7 @@ type Key struct {
 }
 
 // pemBlock is looser than encoding/pem, since YAML folds and indents lines.
-var pemBlock = regexp.MustCompile(`(?s)-----BEGIN\s+([A-Z0-9\s]+?)-----(.*?)-----END\s`)
+var pemBlock = pattern.Lazy(`(?s)-----BEGIN\s+([A-Z0-9\s]+?)-----(.*?)-----END\s`)
 
 // blocks reads PEM, bare or inside base64, with or without gzip between.
 func blocks(text []byte) ([]*pem.Block, error) {
@@ -39,7 +40,7 @@ func blocks(text []byte) ([]*pem.Block, error) {
 		}
 	}
 	var found []*pem.Block
-	matches := pemBlock.FindAllSubmatch(bytes.ReplaceAll(text, []byte(`\n`), []byte("\n")), -1)
+	matches := pemBlock().FindAllSubmatch(bytes.ReplaceAll(text, []byte(`\n`), []byte("\n")), -1)
 	for _, m := range matches {
 		kind := string(bytes.Join(bytes.Fields(m[1]), []byte(" ")))
 		if bytes.Contains(m[0], []byte("ENCRYPTED")) {

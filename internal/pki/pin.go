@@ -5,9 +5,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 )
 
 // Pin returns the hash of a certificate's public key, as kubeadm writes it.
@@ -15,11 +16,11 @@ func Pin(cert *x509.Certificate) string {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(cert.RawSubjectPublicKeyInfo))
 }
 
-var pinText = regexp.MustCompile(`^(?:sha256:)?([0-9a-f]{64})$`)
+var pinText = pattern.Lazy(`^(?:sha256:)?([0-9a-f]{64})$`)
 
 // ParsePin reads what Pin writes.
 func ParsePin(s string) (string, error) {
-	m := pinText.FindStringSubmatch(strings.ToLower(s))
+	m := pinText().FindStringSubmatch(strings.ToLower(s))
 	if m == nil {
 		return "", errors.New("not a pin, which is sha256: and 64 hex digits; give what follows --discovery-token-ca-cert-hash")
 	}

@@ -13,9 +13,10 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"go.uber.org/zap"
 
@@ -27,7 +28,7 @@ import (
 )
 
 // made matches the directories that the agent makes on a shelf.
-var made = regexp.MustCompile(`^([0-9a-f]{40}|url-[0-9a-f]{32})(\.partial)?$`)
+var made = pattern.Lazy(`^([0-9a-f]{40}|url-[0-9a-f]{32})(\.partial)?$`)
 
 // wrongError is a mirror that served something else than was asked for.
 type wrongError struct{ error }

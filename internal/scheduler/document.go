@@ -7,8 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 
@@ -32,7 +33,7 @@ type document struct {
 }
 
 // meantAsJSON keeps damaged JSON from being read as some other, valid YAML.
-var meantAsJSON = regexp.MustCompile(`^[\s\[]*\{\s*"`)
+var meantAsJSON = pattern.Lazy(`^[\s\[]*\{\s*"`)
 
 func parse(data []byte) (document, error) {
 	if len(data) > yamltext.MaxSize {
@@ -42,7 +43,7 @@ func parse(data []byte) (document, error) {
 	switch {
 	case err != nil || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0:
 		return document{}, errors.New("not UTF-8 text; save it as UTF-8")
-	case meantAsJSON.Match(text) || json.Valid(text):
+	case meantAsJSON().Match(text) || json.Valid(text):
 		value, err := parseJSON(text)
 		return document{value: value}, err
 	}
@@ -96,7 +97,7 @@ func parseYAML(text []byte) (any, error) {
 	return fromYAML(roots[0]), nil
 }
 
-var jsonNumber = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$`)
+var jsonNumber = pattern.Lazy(`^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$`)
 
 // fromYAML gives the value that the same document would have as JSON.
 func fromYAML(n *yaml.Node) any {
@@ -115,7 +116,7 @@ func fromYAML(n *yaml.Node) any {
 		return list
 	case yamltext.IsNull(n):
 		return nil
-	case n.Style == 0 && jsonNumber.MatchString(n.Value):
+	case n.Style == 0 && jsonNumber().MatchString(n.Value):
 		return json.Number(n.Value)
 	}
 	if truth, ok := yamltext.Bool(n.Value); ok && n.Style == 0 {

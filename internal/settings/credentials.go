@@ -6,9 +6,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/kubeenv"
@@ -17,19 +18,19 @@ import (
 )
 
 var (
-	bootstrapTokenText = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
-	tokenText          = regexp.MustCompile(`^[!-~]+$`)
+	bootstrapTokenText = pattern.Lazy(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
+	tokenText          = pattern.Lazy(`^[!-~]+$`)
 )
 
 func bootstrapToken(s string) (string, error) {
-	if !bootstrapTokenText.MatchString(s) {
+	if !bootstrapTokenText().MatchString(s) {
 		return "", errors.New("not a bootstrap token, which is 6 lower-case letters or digits, a dot, and 16 more")
 	}
 	return s, nil
 }
 
 func token(s string) (string, error) {
-	if !tokenText.MatchString(s) {
+	if !tokenText().MatchString(s) {
 		return "", errors.New("not a token, which is ASCII with no blank or line break")
 	}
 	return s, nil

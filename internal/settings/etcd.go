@@ -45,7 +45,7 @@ func (r *resolver) etcdRows() []Row {
 }
 
 func memberName(s string) (string, error) {
-	if strings.ContainsAny(s, "=:/") || dottedDigits.MatchString(s) {
+	if strings.ContainsAny(s, "=:/") || dottedDigits().MatchString(s) {
 		return "", fmt.Errorf("%.80q is not a master's name; give DNS names alone, which stay the same when a VM is replaced", s)
 	}
 	return dnsName(s)

@@ -2,9 +2,10 @@ package settings
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube"
@@ -62,14 +63,14 @@ func (r *resolver) finishIdentity() {
 
 func fromMetadata(what string) problem.Place { return problem.Place{Source: "metadata", Name: what} }
 
-var notInName = regexp.MustCompile(`[^a-z0-9.]+`)
+var notInName = pattern.Lazy(`[^a-z0-9.]+`)
 
 func (r *resolver) defaultName() string {
 	name := r.Instance.Hostname
 	switch {
 	case r.Cloud == cloud.OpenStack: // the name is free text there
 		if _, err := dnsName(name); err != nil {
-			return strings.Trim(notInName.ReplaceAllString(strings.ToLower(name), "-"), "-.")
+			return strings.Trim(notInName().ReplaceAllString(strings.ToLower(name), "-"), "-.")
 		}
 	case r.Cloud == cloud.AWS && r.Node.ExternalCloud && r.Instance.Region != "":
 		// The cloud controller finds an instance by EC2's own name for it.
@@ -82,7 +83,7 @@ func (r *resolver) defaultName() string {
 	return name
 }
 
-var identifier = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$`)
+var providerID = pattern.Lazy(`^[a-z]+://(/?[A-Za-z0-9][\w.:-]*)+$`)
 
 func (r *resolver) readInstance() {
 	raw, in := r.in.Instance, &r.Instance
@@ -100,23 +101,9 @@ func (r *resolver) readInstance() {
 			in.IPs = append(in.IPs, addr)
 		}
 	}
-	format := map[cloud.Name]struct {
-		prefix string
-		parts  []string
-	}{
-		cloud.GCE:       {"gce://", []string{strings.TrimSpace(raw.Project), in.Zone, in.Hostname}},
-		cloud.AWS:       {"aws:///", []string{in.Zone, raw.ID}},
-		cloud.OpenStack: {"openstack:///", []string{raw.ID}},
-	}[r.Cloud]
-	if format.prefix == "" || slices.Contains(format.parts, "") {
-		return
+	if in.ProviderID = raw.ProviderID; in.ProviderID != "" && !providerID().MatchString(in.ProviderID) {
+		r.Problems.Errorf(fromMetadata("the instance's identity"), "%.120q cannot be a providerID", in.ProviderID)
 	}
-	for _, part := range format.parts {
-		if !identifier.MatchString(part) {
-			r.Problems.Errorf(fromMetadata("the instance's identity"), "%.80q cannot be part of a providerID", part)
-		}
-	}
-	in.ProviderID = format.prefix + strings.Join(format.parts, "/")
 }
 
 // labelValue checks a fact that becomes a label. On OpenStack a zone is free

@@ -74,7 +74,7 @@ type resolver struct {
 }
 
 func newResolver(in Input) *resolver {
-	return &resolver{in: in, pending: map[string]bool{}, rows: map[string]Row{}, clusterDNS: true, Result: Result{
+	return &resolver{in: in, pending: map[string]bool{}, rows: make(map[string]Row, 160), clusterDNS: true, Result: Result{
 		vars: kubeenv.Vars{},
 		Settings: &Settings{
 			Cloud: in.Cloud, Metadata: in.Endpoint,
@@ -89,7 +89,8 @@ func newResolver(in Input) *resolver {
 // Resolve reads every setting that the steps use, and finds every problem.
 func Resolve(in Input) Result {
 	r := newResolver(in)
-	for _, g := range r.table() {
+	table := r.table()
+	for _, g := range table {
 		for _, row := range g.Rows {
 			r.rows[row.Name] = row
 		}
@@ -99,7 +100,8 @@ func Resolve(in Input) Result {
 		r.findRole()
 		r.loadMasterCerts()
 		r.findVersion()
-		for _, g := range r.table() {
+		table[0].Rows = r.sourceRows() // their steps depend on the documents
+		for _, g := range table {
 			r.readRows(g.Rows)
 		}
 		r.finish()

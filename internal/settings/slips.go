@@ -2,9 +2,10 @@ package settings
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/pillar"
 	"nodeagent/internal/problem"
@@ -38,8 +39,12 @@ func (r *resolver) knownNames() []string {
 
 // warnOfSlips points out unknown variables that are nearly known ones.
 func (r *resolver) warnOfSlips() {
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(r.vars)), func(name string) bool { return r.rows[name].Name != "" })
+	if len(others) == 0 {
+		return
+	}
 	known, harmless, checked := r.knownNames(), strings.Fields(ignored), 0
-	for _, name := range slices.Sorted(maps.Keys(r.vars)) {
+	for _, name := range others {
 		if _, found := slices.BinarySearch(known, name); found || slices.Contains(harmless, name) {
 			continue
 		}
@@ -54,7 +59,7 @@ func (r *resolver) warnOfSlips() {
 	}
 }
 
-var secretHeader = regexp.MustCompile(`(?i)manifest.url.header|staticPodURLHeader|keyData`)
+var secretHeader = pattern.Lazy(`(?i)manifest.url.header|staticPodURLHeader|keyData`)
 
 // holdsSecret reports whether flags or an overlay carry a credential.
-func holdsSecret(value string) bool { return secretHeader.MatchString(value) }
+func holdsSecret(value string) bool { return secretHeader().MatchString(value) }

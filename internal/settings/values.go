@@ -7,13 +7,14 @@ import (
 	"net/netip"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/kube"
 )
@@ -44,11 +45,11 @@ func dnsName(s string) (string, error) {
 	return name, nil
 }
 
-var dottedDigits = regexp.MustCompile(`^[0-9.]+$`)
+var dottedDigits = pattern.Lazy(`^[0-9.]+$`)
 
 // hostName reads a name or an address.
 func hostName(s string) (string, error) {
-	if strings.Contains(s, ":") || dottedDigits.MatchString(s) {
+	if strings.Contains(s, ":") || dottedDigits().MatchString(s) {
 		addr, err := hostAddress(s)
 		return addr.String(), err
 	}
@@ -150,11 +151,11 @@ func supportedVersion(s string) (kube.Version, error) {
 	return v, err
 }
 
-var hashText = regexp.MustCompile(`^(?:sha(?:1|256|512):)?([0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128})$`)
+var hashText = pattern.Lazy(`^(?:sha(?:1|256|512):)?([0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128})$`)
 
 // ParseHash reads a SHA-1, SHA-256 or SHA-512 in hex.
 func ParseHash(s string) (string, error) {
-	m := hashText.FindStringSubmatch(strings.ToLower(s))
+	m := hashText().FindStringSubmatch(strings.ToLower(s))
 	if m == nil {
 		return "", fmt.Errorf("%.80q is not a SHA-1, SHA-256 or SHA-512, which have 40, 64 and 128 hex digits", s)
 	}
@@ -169,14 +170,14 @@ func urlOf(schemes ...string) func(string) (*url.URL, error) {
 		if err != nil || !isWord(s) || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" {
 			return nil, fmt.Errorf("not a URL that starts with %s:// and a host; write special characters as %%XX", strings.Join(schemes, ":// or "))
 		}
-		if (u.Scheme == "gs" || u.Scheme == "s3") && (!bucketName.MatchString(u.Host) || len(u.Path) < 2) {
+		if (u.Scheme == "gs" || u.Scheme == "s3") && (!bucketName().MatchString(u.Host) || len(u.Path) < 2) {
 			return nil, fmt.Errorf("not a bucket and an object; write %s://BUCKET/OBJECT", u.Scheme)
 		}
 		return u, nil
 	}
 }
 
-var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
+var bucketName = pattern.Lazy(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
 
 func archiveURL(s string) (*url.URL, error) { return urlOf("https", "http", "gs", "s3")(s) }
 

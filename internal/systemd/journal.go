@@ -2,10 +2,11 @@ package systemd
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"nodeagent/internal/pattern"
 
 	"nodeagent/internal/command"
 )
@@ -20,10 +21,10 @@ func Journal(ctx context.Context, name, format, lines string) string {
 }
 
 var (
-	fatalLine = regexp.MustCompile(`(?i)^(F\d{4} |error\b|panic:|containerd: )|command failed|"level":"(fatal|panic)"|level=fatal|Failed (at step|to (locate|execute|load))|Assertion failed|^mount: `)
-	errorLine = regexp.MustCompile(`(?i)^E\d{4} |\berror\b`)
+	fatalLine = pattern.Lazy(`(?i)^(F\d{4} |error\b|panic:|containerd: )|command failed|"level":"(fatal|panic)"|level=fatal|Failed (at step|to (locate|execute|load))|Assertion failed|^mount: `)
+	errorLine = pattern.Lazy(`(?i)^E\d{4} |\berror\b`)
 	// systemd's account of an exit says less than the program's own.
-	managerLine = regexp.MustCompile(`^(\S+\.(service|mount): |Start(ed|ing) |Stopp(ed|ing) |Failed to (start|mount) |Mounting )`)
+	managerLine = pattern.Lazy(`^(\S+\.(service|mount): |Start(ed|ing) |Stopp(ed|ing) |Failed to (start|mount) |Mounting )`)
 )
 
 // LastError returns the line that best says why a unit stopped.
@@ -43,9 +44,9 @@ func pickError(lines []string) string {
 		}
 	}
 	for _, match := range []func(string) bool{
-		fatalLine.MatchString,
-		func(line string) bool { return errorLine.MatchString(line) && !managerLine.MatchString(line) },
-		func(line string) bool { return line != "" && !managerLine.MatchString(line) },
+		fatalLine().MatchString,
+		func(line string) bool { return errorLine().MatchString(line) && !managerLine().MatchString(line) },
+		func(line string) bool { return line != "" && !managerLine().MatchString(line) },
 		func(line string) bool { return line != "" },
 	} {
 		if i := slices.IndexFunc(lines, match); i >= 0 {

@@ -5,6 +5,7 @@ package systemd
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,6 +67,19 @@ func call[T any](ctx context.Context, m *Manager, do func(context.Context, *dbus
 func (m *Manager) Reload(ctx context.Context) error {
 	_, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) (any, error) { return nil, c.ReloadContext(ctx) })
 	return err
+}
+
+// Refresh reloads only if systemd has read one of these units before. It reads
+// a new one when that is first asked for, and a reload takes a tenth of a boot.
+func (m *Manager) Refresh(ctx context.Context, names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	known, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) ([]dbus.UnitStatus, error) { return c.ListUnitsContext(ctx) })
+	if err != nil || slices.ContainsFunc(known, func(u dbus.UnitStatus) bool { return slices.Contains(names, u.Name) }) {
+		return m.Reload(ctx)
+	}
+	return nil
 }
 
 type job func(c *dbus.Conn, ctx context.Context, name, mode string, result chan<- string) (int, error)

@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 
 	"github.com/coreos/go-systemd/v22/unit"
 
@@ -117,10 +118,10 @@ func Exec(directive string, words ...string) string {
 	return directive + "=" + strings.Join(quoted, " \\\n  ")
 }
 
-var plainWord = regexp.MustCompile(`^[\w/.,:=@*+-]+$`)
+var plainWord = pattern.Lazy(`^[\w/.,:=@*+-]+$`)
 
 func quote(word string) string {
-	if plainWord.MatchString(word) {
+	if plainWord().MatchString(word) {
 		return word
 	}
 	var out strings.Builder

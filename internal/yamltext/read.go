@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"unicode/utf8"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -76,21 +77,21 @@ func (b *budget) expand(n *yaml.Node, depth int) *Error {
 }
 
 var (
-	errorLine   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
-	anchorName  = regexp.MustCompile(`^unknown anchor .*`)
-	tooDeep     = regexp.MustCompile(`^exceeded max depth.*`)
-	jsonEscapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.|[\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
+	errorLine   = pattern.Lazy(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+	anchorName  = pattern.Lazy(`^unknown anchor .*`)
+	tooDeep     = pattern.Lazy(`^exceeded max depth.*`)
+	jsonEscapes = pattern.Lazy(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.|[\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
 )
 
 func syntaxError(err error) *Error {
-	m := errorLine.FindStringSubmatch(err.Error())
+	m := errorLine().FindStringSubmatch(err.Error())
 	if m == nil {
 		return &Error{Message: err.Error()}
 	}
 	line, _ := strconv.Atoi(m[1])
 	// The library quotes the anchor, which may be a password that starts with *.
-	message := anchorName.ReplaceAllString(m[2], "a value starts with *, which YAML reads as an alias; put it in quotes")
-	return &Error{line, tooDeep.ReplaceAllString(message, fmt.Sprintf("nested more than %d deep", MaxDepth))}
+	message := anchorName().ReplaceAllString(m[2], "a value starts with *, which YAML reads as an alias; put it in quotes")
+	return &Error{line, tooDeep().ReplaceAllString(message, fmt.Sprintf("nested more than %d deep", MaxDepth))}
 }
 
 // fromJSON mends what JSON may hold and YAML may not: a character escaped as a
@@ -99,7 +100,7 @@ func fromJSON(data []byte) []byte {
 	if !json.Valid(data) {
 		return data
 	}
-	return jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+	return jsonEscapes().ReplaceAllFunc(data, func(escape []byte) []byte {
 		if r, _ := utf8.DecodeRune(escape); r != '\\' {
 			return fmt.Appendf(nil, `\u%04x`, r)
 		}

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"nodeagent/internal/pattern"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -80,11 +81,11 @@ func sorted(m reflect.Value) Ordered {
 	return entries
 }
 
-var plainWord = regexp.MustCompile(`^[A-Za-z/]([A-Za-z0-9_./:-]*[A-Za-z0-9_/])?$`)
+var plainWord = pattern.Lazy(`^[A-Za-z/]([A-Za-z0-9_./:-]*[A-Za-z0-9_/])?$`)
 
 func text(s string) *yaml.Node {
 	_, isBool := Bool(s)
-	if plainWord.MatchString(s) && !isBool && !strings.EqualFold(s, "null") {
+	if plainWord().MatchString(s) && !isBool && !strings.EqualFold(s, "null") {
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: s}
 	}
 	return quoted(s)

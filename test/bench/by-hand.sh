@@ -68,6 +68,7 @@ node)
 master)
 	certificate ca /CN=ca
 	certificate server /CN=server -CA ca.crt -CAkey ca.key -addext subjectAltName=DNS:master.lab
+	openssl pkey -in server.key -pubout -out server.pub
 	login admin /O=system:masters/CN=admin
 	for name in kube-controller-manager kube-scheduler kube-proxy; do
 		login $name /CN=system:$name
@@ -76,7 +77,7 @@ master)
 	unit etcd containerd notify --data-dir=/var/lib/etcd
 	unit kube-apiserver etcd notify --etcd-servers=http://127.0.0.1:2379 --service-cluster-ip-range=10.96.0.0/16 --client-ca-file=$dir/ca.crt \
 		--tls-cert-file=$dir/server.crt --tls-private-key-file=$dir/server.key --service-account-issuer=https://master.lab \
-		--service-account-key-file=$dir/server.key --service-account-signing-key-file=$dir/server.key \
+		--service-account-key-file=$dir/server.pub --service-account-signing-key-file=$dir/server.key \
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth
 	unit kube-controller-manager kube-apiserver simple --kubeconfig=$dir/kube-controller-manager.conf --leader-elect=false \
 		--use-service-account-credentials --service-account-private-key-file=$dir/server.key --root-ca-file=$dir/ca.crt \
@@ -94,6 +95,7 @@ master)
 start-master)
 	systemctl start --no-block etcd kube-apiserver kube-controller-manager kube-scheduler
 	until curl -fs -o /dev/null --cacert ca.crt https://master.lab:6443/readyz; do
+		((SECONDS < 120))
 		sleep 0.2
 	done
 	kubectl --kubeconfig admin.conf create --validate=false -f objects.yaml

@@ -73,10 +73,11 @@ func running(h *lab.Host, args ...string) func() error {
 	}
 }
 
-// launch returns a host on which containerd runs, and has no archive left to import.
+// launch returns a host on which containerd runs as Kubernetes needs it. No pod
+// is started, so it has none of the lab's images or of its settings for them.
 func (b *bench) launch(name, doc string) *lab.Host {
 	h := must(b.Launch(lab.Spec{Name: name, UserData: doc, Files: map[string]string{"/usr/local/bin/by-hand": byHand}}))
-	sh(h, "rm /opt/kubernetes/images/*; by-hand containerd")
+	sh(h, "rm /opt/kubernetes/images/*; echo 'KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}' > /etc/nodeagent/kube-env.d/10-sandbox.yaml; by-hand containerd")
 	return h
 }
 

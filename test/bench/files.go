@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +22,7 @@ type usage struct{ wall, cpu, mebibytes float64 }
 // measure goes through two programs, since bash tells the times more finely and time the memory.
 func measure(h *lab.Host, command string) (u usage) {
 	var user, system float64
-	out := sh(h, `TIMEFORMAT='%3R %3U %3S'; { time busybox time -f %M -o /run/memory `+command+` >/run/output 2>&1; } 2>&1 || { cat /run/output; exit 1; }; cat /run/memory`)
+	out := sh(h, `TIMEFORMAT='%3R %3U %3S'; { time /usr/local/bin/time -f %M -o /run/memory `+command+` >/run/output 2>&1; } 2>&1 || { cat /run/output; exit 1; }; cat /run/memory`)
 	must(fmt.Sscan(out, &u.wall, &user, &system, &u.mebibytes))
 	return usage{u.wall, user + system, u.mebibytes / 1024}
 }
@@ -34,22 +33,34 @@ const (
 	ownPods = "ALLOCATE_NODE_CIDRS: false\nROLLOUT_SPREAD: 0s\n"
 )
 
-// ignition returns Debian's program, which applies a configuration if it is called ignition-apply.
-func (b *bench) ignition() string {
-	dir := must(tools.Cached("ignition", func(dir string) error {
-		_, err := tools.Output(exec.CommandContext(b.ctx, "sh", "-ec", `mkdir "$0"; cd "$0"; apt-get download -qq ignition; dpkg -x ./*.deb .`, dir))
+// debian returns a program out of a Debian package, which is not installed.
+func (b *bench) debian(name, path string) []byte {
+	dir := must(tools.Cached("deb-"+name, func(dir string) error {
+		_, err := tools.Run(b.ctx, "sh", "-ec", `mkdir "$0"; cd "$0"; apt-get download -qq "$1"; dpkg -x ./*.deb .`, dir, name)
 		return err
 	}))
-	return string(must(os.ReadFile(dir + "/usr/lib/dracut/modules.d/30ignition/ignition")))
+	return must(os.ReadFile(dir + path))
+}
+
+// ignition applies a configuration if it is called ignition-apply.
+func (b *bench) ignition() []byte {
+	return b.debian("ignition", "/usr/lib/dracut/modules.d/30ignition/ignition")
+}
+
+// launchMeasured returns a host on which measure works.
+func (b *bench) launchMeasured(name, doc string) *lab.Host {
+	h := must(b.Launch(lab.Spec{Name: name, UserData: doc}))
+	check(os.WriteFile(h.Path("/usr/local/bin/time"), b.debian("time", "/usr/bin/time"), 0o755))
+	return h
 }
 
 func (b *bench) files() {
 	title("Write a node's files, on tmpfs: CPU time. Only nodeagent also fetches metadata and works the files out")
-	h := must(b.Launch(lab.Spec{Name: "node", UserData: must(b.NewCluster()).Node + ownPods + "NODE_IP_RANGE: 10.244.1.0/24\n",
-		Files: map[string]string{"/usr/local/bin/ignition-apply": b.ignition()}}))
+	h := b.launchMeasured("node", must(b.NewCluster()).Node+ownPods+"NODE_IP_RANGE: 10.244.1.0/24\n")
+	check(os.WriteFile(h.Path("/usr/local/bin/ignition-apply"), b.ignition(), 0o755))
 	const boot = "nodeagent boot --cloud gce --root " + root
 	const listing = "cd " + root + "; find etc srv -type f | sort | xargs md5sum"
-	sh(h, "chmod +x /usr/local/bin/ignition-apply; "+boot)
+	sh(h, boot)
 	want := sh(h, listing)
 	var forIgnition, forCloudInit []any
 	for entry := range strings.Lines(sh(h, "cd "+root+"; find etc srv -type f -printf '%m /%p\n'")) {
@@ -127,7 +138,7 @@ func (b *bench) release() {
 	dir := b.archive()
 	title(fmt.Sprintf("Fetch, hash and unpack a release of %d MB, keeping a master's programs", must(os.Stat(dir+"/server.tar.gz")).Size()/1e6))
 	url := must(b.Serve(http.FileServer(http.Dir(dir)))) + "/server.tar.gz"
-	h := must(b.Launch(lab.Spec{Name: "master", UserData: "KUBERNETES_MASTER: true\nSERVER_BINARY_TAR_URL: " + url + "\n"}))
+	h := b.launchMeasured("master", "KUBERNETES_MASTER: true\nSERVER_BINARY_TAR_URL: "+url+"\n")
 	const disk = "/var/lib/bench"
 	var memory samples
 	fetching := func(command string) usage {
