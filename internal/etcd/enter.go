@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -8,8 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"slices"
@@ -55,22 +54,32 @@ func Enter(ctx context.Context, log *zap.Logger, self string, members []string) 
 	return await.Wait{Log: log, What: "the other masters, to found or join etcd"}.Until(ctx, e.try)
 }
 
-func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
+func (e *entrant) serve(ctx context.Context) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+master.EtcdPeerPort)
 	if err != nil {
 		return nil, fmt.Errorf("answering the other masters: %w", err)
 	}
 	own := e.client.TLS()
-	server := &http.Server{ReadHeaderTimeout: askTimeout, ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/members" {
-			w.WriteHeader(http.StatusServiceUnavailable)
-			return
-		}
-		_ = json.NewEncoder(w).Encode(e.own) // the asker asks again
-	})}
 	config := &tls.Config{Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert}
-	go server.Serve(tls.NewListener(listener, config)) //nolint:errcheck // it ends when it is closed
-	return server, nil
+	go func() {
+		for conn, err := listener.Accept(); !errors.Is(err, net.ErrClosed); conn, err = listener.Accept() {
+			if err == nil {
+				go e.reply(tls.Server(conn, config))
+			}
+		}
+	}()
+	return listener, nil
+}
+
+// reply answers one request, without http.Server and the room that it takes in
+// the binary. Whoever gets no answer asks again.
+func (e *entrant) reply(conn net.Conn) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(askTimeout))
+	if request, err := http.ReadRequest(bufio.NewReader(conn)); err == nil && request.URL.Path == "/members" {
+		fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\n")
+		_ = json.NewEncoder(conn).Encode(e.own)
+	}
 }
 
 func (e *entrant) try(ctx context.Context) error {

@@ -44,6 +44,8 @@ func diagnoseLine(at problem.Place, line []byte, problems *problem.List) bool {
 	case tight != nil:
 		at.Name = string(tight[1])
 		problems.Errorf(at, "YAML needs a plain space after the colon")
+	case bytes.HasPrefix(line, []byte("```")):
+		problems.Errorf(at, "this is a Markdown fence, copied along with the document; remove it")
 	case tabIndent().Match(line):
 		problems.Errorf(at, "the line is indented with a tab, which YAML forbids; use spaces")
 	case !utf8.Valid(line):

@@ -86,6 +86,7 @@ func TestEveryFormGivesTheSameHost(t *testing.T) {
 func TestAmbiguousDocumentsNameTheCause(t *testing.T) {
 	for doc, want := range map[string]string{
 		"A_B: c\n\tD_E: f\n":                                                       "kube-env:2: the line is indented with a tab",
+		"```yaml\nA_B: c\n```\n":                                                   "kube-env:1: this is a Markdown fence",
 		"KUBERNETES_MASTER=false\nCA_KEY=hush\n":                                   "kube-env:2: CA_KEY: this is a shell line",
 		"A_B: c\nCA_KEY:hush\n":                                                    "space after the colon",
 		"apiVersion: node.eks.aws/v1alpha1\nspec: {a: b}\n":                        "another tool (nodeadm)",
