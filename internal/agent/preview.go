@@ -114,29 +114,12 @@ func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, c
 	add := func(s step.Step, what string) { p.Actions = append(p.Actions, plan.Action{Step: s, What: what}) }
 	names := d.node().Names()
 	if d.steps.Has(step.Services) {
-		archives, err := host.NewImages(a.Root, d.containerdRoot())
+		actions, err := a.serviceActions(ctx, st, d, changes)
 		if err != nil {
 			return err
 		}
-		for _, archive := range archives {
-			add(step.Services, "import "+archive+" into containerd")
-		}
-		if d.firewallMissing(ctx) || slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall && c.Kind == apply.Update }) {
-			add(step.Services, "load the firewall rules in "+plan.Firewall)
-		}
-		if d.needsBackup(changes) {
-			add(step.Services, "back up etcd to "+d.backups().Dir)
-		}
-		if d.Control.Etcd.Self != "" && !a.Root.Exists(d.stored.Log()) {
-			add(step.Services, "found or join etcd with "+strings.Join(d.Control.Etcd.Members, ", "))
-		}
-		if files, stamp := addons.List(a.Root); d.Master && stamp != st.Addons && files != nil {
-			add(step.Services, "apply "+strings.Join(files, ", "))
-		}
-		for _, name := range st.Node.Names() {
-			if !slices.Contains(names, name) {
-				add(step.Services, "stop "+name)
-			}
+		for _, what := range actions {
+			add(step.Services, what)
 		}
 	}
 	if d.Script.Text != "" {
@@ -156,6 +139,32 @@ func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, c
 		}
 	}
 	return err
+}
+
+// serviceActions says what the step services does beside starting units.
+func (a *Agent) serviceActions(ctx context.Context, st *state.State, d *desired, changes []apply.Change) ([]string, error) {
+	var actions []string
+	add := func(when bool, what string) {
+		if when {
+			actions = append(actions, what)
+		}
+	}
+	if d.needsBackup(changes) {
+		add(true, "back up etcd to "+d.backups().Dir)
+	}
+	add(d.Control.Etcd.Self != "" && !a.Root.Exists(d.stored.Log()), "found or join etcd with "+strings.Join(d.Control.Etcd.Members, ", "))
+	archives, err := host.NewImages(a.Root, d.containerdRoot())
+	for _, archive := range archives {
+		add(true, "import "+archive+" into containerd")
+	}
+	updated := slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall && c.Kind == apply.Update })
+	add(updated || d.firewallMissing(ctx), "load the firewall rules in "+plan.Firewall)
+	files, stamp := addons.List(a.Root)
+	add(d.Master && stamp != st.Addons && files != nil, "apply "+strings.Join(files, ", "))
+	for _, name := range st.Node.Names() {
+		add(!slices.Contains(d.node().Names(), name), "stop "+name)
+	}
+	return actions, err
 }
 
 // onceBooted says what the changed files lead to on a running host. Under

@@ -3,33 +3,19 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/command"
 	"nodeagent/internal/health"
 	"nodeagent/internal/host"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/kubeapi"
 	"nodeagent/internal/master"
 	"nodeagent/internal/node"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/systemd"
-	"nodeagent/internal/tree"
-)
-
-const (
-	// registrationTime is how long kube-proxy is held back for its Node.
-	registrationTime = 5 * time.Second
-	// admissionTime is how long a kubelet is held back for the master.
-	admissionTime = 30 * time.Second
-	// controllersTime is how long tokens are held back for the controller manager.
-	controllersTime = 15 * time.Second
 )
 
 const apiServerUnit = "kube-apiserver.service"
@@ -175,32 +161,6 @@ func (s *starter) startControl(ctx context.Context) error {
 	return s.start(ctx, plan.Control)
 }
 
-// admitNodes puts the cluster's objects in place, its tokens among them. A new
-// cluster first waits until it can sign, so that no kubelet asks in vain.
-func (s *starter) admitNodes(ctx context.Context) error {
-	if !s.d.Master || s.goal.Node == health.Unreachable {
-		return nil
-	}
-	if err := s.awaitStage(ctx, plan.Control, "the controller manager and the scheduler"); err != nil || s.stale {
-		return err
-	}
-	if api, err := s.checker.API(); err == nil && len(s.st.Good) == 0 {
-		brief, cancel := context.WithTimeout(ctx, controllersTime)
-		defer cancel()
-		// The controllers all begin together, and one makes this at once. The user may have turned that one off.
-		_ = await.Wait{Log: s.Log, What: "the controllers to run", Pace: await.Every(80 * time.Millisecond)}.Until(brief, func(ctx context.Context) error {
-			if err := api.Get(ctx, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", nil); err != nil {
-				return await.NotYet("%w", err)
-			}
-			return nil
-		})
-		s.Status.Mark("controllers running")
-	}
-	return s.withAPI(ctx, "the API server to take the cluster's objects", func(ctx context.Context, api *kubeapi.Client) error {
-		return api.Keep(ctx, s.d.plan.Objects)
-	})
-}
-
 func (s *starter) withAPI(ctx context.Context, what string, do func(context.Context, *kubeapi.Client) error) error {
 	return await.Wait{Log: s.Log, What: what}.Until(ctx, func(ctx context.Context) error {
 		api, err := s.checker.API()
@@ -236,23 +196,6 @@ func (s *starter) startKubelet(ctx context.Context) error {
 	return s.start(context.WithoutCancel(ctx), plan.Join)
 }
 
-// awaitAdmission holds a new node's kubelet back until the master lets it join,
-// for which it would back off. Static pods need no master, so it is not for long.
-func (s *starter) awaitAdmission(ctx context.Context) {
-	if s.d.Master || s.st.Trial != nil || len(s.st.Good) > 0 || s.Root.Exists(plan.KubeletClientCert) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, admissionTime)
-	defer cancel()
-	// The wait for health reports what is still wrong.
-	_ = await.Wait{Log: s.Log, What: "the master to let nodes join"}.Until(ctx, func(ctx context.Context) error {
-		if err := s.checker.CanJoin(ctx); err != nil {
-			return await.NotYet("%w", err)
-		}
-		return nil
-	})
-}
-
 func (d *desired) containerdRoot() string { return node.ContainerdRoot(d.Settings, d.host) }
 
 func (d *desired) firewallMissing(ctx context.Context) bool {
@@ -261,81 +204,4 @@ func (d *desired) firewallMissing(ctx context.Context) bool {
 	}
 	_, err := command.Run(ctx, d.host.Programs["nft"], append([]string{"list", "table"}, strings.Fields(plan.FirewallTable)...)...)
 	return err != nil
-}
-
-// startProxy holds kube-proxy back until the Node is there, for which it would
-// back off. On trial it is not touched until the kubelet has passed.
-func (s *starter) startProxy(ctx context.Context) error {
-	if !slices.ContainsFunc(s.units(plan.Registered), func(name string) bool { return slices.Contains(s.st.Pending, name) }) {
-		return s.start(ctx, plan.Registered)
-	}
-	brief, cancel := ctx, context.CancelFunc(func() {})
-	if s.st.Trial == nil {
-		brief, cancel = context.WithTimeout(ctx, registrationTime)
-	}
-	defer cancel()
-	goal := health.Goal{Node: min(s.goal.Node, health.Registered)}
-	for _, name := range []string{plan.Containerd, plan.Kubelet} {
-		if s.goal.Has(name) {
-			goal.Running = append(goal.Running, name)
-		}
-	}
-	if err := s.await(brief, "the Node to register", goal); err != nil && (brief.Err() == nil || ctx.Err() != nil) {
-		return err
-	}
-	return s.start(ctx, plan.Registered)
-}
-
-// kickKubelet restarts a kubelet that began to join before the master could let
-// it. It would otherwise sit out its own back-off, of up to several seconds.
-func (s *starter) kickKubelet(ctx context.Context) func(health.Report) error {
-	const backedOff = 2 * time.Second
-	refused, kicked := false, false
-	return func(r health.Report) error {
-		switch {
-		case kicked || s.d.Master || r.NodeFault == nil:
-		case r.Node == health.Unreachable:
-			refused = true
-		case refused && r.Node == health.Reached && errors.Is(r.NodeFault, health.ErrNoCertificate):
-			kicked = true
-			if started, err := s.Systemd.Started(ctx, plan.Kubelet); err == nil && time.Since(started) > backedOff {
-				s.Log.Info("the master now lets nodes join; restarting " + plan.Kubelet)
-				return s.Systemd.Restart(ctx, plan.Kubelet)
-			}
-		}
-		return nil
-	}
-}
-
-// finishNode does what the kubelet does only when it registers, or may not do at all.
-func (s *starter) finishNode(ctx context.Context) error {
-	labels := node.Labels(s.d.Settings)
-	if s.d.Master {
-		labels[kube.ControlPlane] = ""
-	}
-	first := s.st.Labels == nil
-	if !first && !slices.Equal(s.st.Taints, s.d.Node.Taints) {
-		s.Log.Warn("the changed taints were not applied, since a Node takes them only when it registers; use kubectl taint")
-	}
-	s.st.Taints = s.d.Node.Taints
-	if !first && maps.Equal(s.st.Labels, labels) {
-		return nil
-	}
-	patch := tree.Tree{}
-	for key := range s.st.Labels {
-		patch[key] = nil
-	}
-	for key, value := range labels {
-		patch[key] = value
-	}
-	return s.withAPI(ctx, "the Node to take its labels", func(ctx context.Context, api *kubeapi.Client) error {
-		if err := checkNotNewer(ctx, api, s.d); err != nil {
-			return await.Stop(err)
-		}
-		if err := api.Patch(ctx, kubeapi.NodePath(s.d.Name), tree.Tree{"metadata": tree.Tree{"labels": patch}}); err != nil {
-			return fmt.Errorf("labelling the Node: %w", err)
-		}
-		s.st.Labels = labels
-		return nil
-	})
 }

@@ -21,7 +21,9 @@ func joinPort(host, port string) string { return net.JoinHostPort(host, port) }
 const (
 	EtcdUnit = "etcd.service"
 	// EtcdCA verifies etcd, and the other two open it.
-	EtcdCA, EtcdCert, EtcdKey = plan.PKIDir + "/etcd-ca.crt", plan.PKIDir + "/etcd.crt", plan.PKIDir + "/etcd.key"
+	EtcdCA   = plan.PKIDir + "/etcd-ca.crt"
+	EtcdCert = plan.PKIDir + "/etcd.crt"
+	EtcdKey  = plan.PKIDir + "/etcd.key"
 	// EtcdPermit holds the variables with which a blank member may start. It
 	// lasts only until the member has started.
 	EtcdPermit = "/run/nodeagent/etcd-permit"
