@@ -7,16 +7,21 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/doctor"
+	"nodeagent/internal/problem"
 )
 
 func doctorCommand(o *options) *cobra.Command {
 	var bundle string
+	var image bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say why the node has not joined, and what to do; exit 0 if nothing is wrong",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			diagnosis, err := doctor.Examine(ctx, a.Root, &a.Systemd)
+			if image && bundle != "" { // it would exit 0 whatever was found, and let a bad image through
+				return problem.New(problem.Place{Name: "--bundle"}, "is for a node, and cannot go with --image")
+			}
+			diagnosis, err := examine(ctx, a, image)
 			if err != nil {
 				return err
 			}
@@ -30,5 +35,13 @@ func doctorCommand(o *options) *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&bundle, "bundle", "", "also write an archive for a bug report, with no secret in it, to `FILE`")
+	cmd.Flags().BoolVar(&image, "image", false, "say instead what this builder, or the image at --root, lacks or must not be published with")
 	return cmd
+}
+
+func examine(ctx context.Context, a *agent.Agent, image bool) (doctor.Diagnosis, error) {
+	if image {
+		return doctor.ExamineImage(ctx, a.Root)
+	}
+	return doctor.Examine(ctx, a.Root, &a.Systemd)
 }
