@@ -1,14 +1,32 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+NFPM_PACKAGE := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
+PREFIX ?= /usr/local
+DIST ?= dist
+ARCHES ?= amd64 arm64
+FORMATS ?= deb rpm tar.gz
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
 BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
+NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
 SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh)
 
-.PHONY: build test lint unit lab soak generate demo demo-down clean
+.PHONY: build install packages test lint unit lab soak vm-test generate demo demo-down clean
 
 build:
 	$(BUILD) -o bin/nodeagent ./cmd/nodeagent
+
+install:
+	umask 022 && $(BUILD) -o '$(DESTDIR)$(PREFIX)/bin/nodeagent' ./cmd/nodeagent
+	packaging/install.sh '$(DESTDIR)' '$(PREFIX)' '$(VERSION)'
+
+$(NFPM):
+	GOBIN=$(CURDIR)/bin go install $(NFPM_PACKAGE)
+	mv bin/nfpm $@
+
+packages: $(NFPM)
+	NFPM='$(abspath $(NFPM))' VERSION='$(VERSION)' ARCHES='$(ARCHES)' FORMATS='$(FORMATS)' packaging/build.sh '$(DIST)'
 
 test: lint unit lab
 
@@ -32,7 +50,11 @@ lab:
 soak:
 	SOAK=1 go test -count=1 -timeout 120m -v ./test/lab -run 'PowerCuts|Soak'
 
-# Rewrites the golden files, the reference pages and the JSON Schema.
+vm-test:
+	scripts/install-tools qemu-system-x86 socat genisoimage e2fsprogs
+	VM=1 go test -count=1 -timeout 120m -v ./test/vm $(ARGS)
+
+# Rewrites the golden files, the reference pages, the man pages and the JSON Schema.
 generate:
 	UPDATE=1 go test -count=1 ./cmd/... ./internal/...
 

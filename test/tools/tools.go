@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -83,6 +84,22 @@ func BuildAgent(ctx context.Context, path string) error {
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	_, err := Output(build)
 	return err
+}
+
+// BuildDeb makes the .deb for this machine's architecture in dir, which holds no other, and returns its path.
+func BuildDeb(ctx context.Context, dir string, variables ...string) (string, error) {
+	module, err := Module(ctx)
+	if err != nil {
+		return "", err
+	}
+	if _, err := Run(ctx, append([]string{"make", "-C", module, "packages", "FORMATS=deb", "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)...); err != nil {
+		return "", err
+	}
+	debs, _ := filepath.Glob(dir + "/*.deb") // a bad pattern finds none
+	if len(debs) != 1 {
+		return "", fmt.Errorf("%s holds %d packages", dir, len(debs))
+	}
+	return debs[0], nil
 }
 
 // Skip skips a test for want of something, except in CI, where that is a failure.
