@@ -34,6 +34,9 @@ type Spec struct {
 	Disks map[string]string
 	// Daemon leaves nodeagent.service enabled.
 	Daemon bool
+
+	// plain leaves out what the provisioning script adds.
+	plain bool
 }
 
 // Host is a VM.
@@ -65,7 +68,7 @@ func (l *Lab) Launch(spec Spec) (*Host, error) {
 		return nil, err
 	}
 	h.machine = machine{
-		Dir: filepath.Join(l.Dir, fmt.Sprintf("%d-%s", serial, spec.Name)), Layers: []string{l.image.layer, l.image.base},
+		Dir: filepath.Join(l.Dir, fmt.Sprintf("%d-%s", serial, spec.Name)), Layers: l.image.layers(spec.plain),
 		Binds: binds, DMI: h.Metadata.DMI(), Disks: maps.Clone(spec.Disks),
 	}
 	if err := h.makeDisk(spec); err != nil {

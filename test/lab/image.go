@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"nodeagent/test/tools"
@@ -36,17 +35,19 @@ KUBELET_TEST_ARGS: --image-gc-high-threshold=100
 // Image is a VM image that holds the programs and no cluster's configuration.
 type Image struct{ base, layer string }
 
-// Bake builds the agent and puts it on a Debian root, which is made once.
+// Bake does what an image builder does: it boots a plain Debian, runs the
+// provisioning script there, which installs the .deb, and keeps the disk.
 func Bake(ctx context.Context) (*Image, error) {
-	base, err := debianRoot(ctx, packages)
+	base, err := DebianRoot(ctx, packages, func(dir string) error { return confine(ctx, dir) })
 	if err != nil {
 		return nil, err
 	}
 	i := &Image{base: base}
-	if i.layer, err = os.MkdirTemp(filepath.Dir(base), "image-"); err != nil {
+	l, err := New(ctx, i)
+	if err != nil {
 		return nil, err
 	}
-	if err := i.fill(ctx); err != nil {
+	if err := errors.Join(i.fill(l), l.Close()); err != nil {
 		return nil, errors.Join(err, i.Close())
 	}
 	return i, nil
@@ -55,24 +56,60 @@ func Bake(ctx context.Context) (*Image, error) {
 // Close removes the image.
 func (i *Image) Close() error { return os.RemoveAll(i.layer) }
 
-func (i *Image) fill(ctx context.Context) error {
+func (i *Image) fill(l *Lab) error {
+	const files = "/run/provision"
+	h, err := l.Builder(Spec{Name: "builder"})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(i.Stage(l.ctx, h.Path(files)), h.Write(files+"/kube-env.d/10-sandbox.yaml", sandbox)); err != nil {
+		return err
+	}
+	if _, err := h.Run("env", "KUBERNETES_VERSION=v"+tools.Current, "PAUSE_IMAGE=", "EXTRA_PACKAGES=", files+"/provision.sh", files); err != nil {
+		return err
+	}
+	if err := h.Kill(); err != nil {
+		return err
+	}
+	i.layer = l.Dir + "-image"
+	return errors.Join(os.RemoveAll(h.onDisk("/var/log")), os.Rename(h.onDisk("/"), i.layer))
+}
+
+// Stage fills a directory with the provisioning script and what it takes: the
+// .deb, and the lab's container images.
+func (i *Image) Stage(ctx context.Context, dir string) error {
 	module, err := tools.Module(ctx)
 	if err != nil {
 		return err
 	}
-	unit, unitErr := os.ReadFile(module + "/packaging/nodeagent.service")
+	script, scriptErr := os.ReadFile(module + "/packaging/packer/provision.sh")
 	busybox, busyboxErr := os.ReadFile(i.base + "/usr/bin/busybox")
 	applets, appletsErr := tools.Run(ctx, i.base+"/usr/bin/busybox", "--list")
-	wants := i.layer + "/etc/systemd/system/multi-user.target.wants"
-	return errors.Join(unitErr, busyboxErr, appletsErr,
-		os.Chmod(i.layer, 0o755),
-		tools.BuildAgent(ctx, i.layer+"/usr/bin/nodeagent"),
-		writeFile(i.layer+"/usr/lib/systemd/system/nodeagent.service", string(unit)),
-		os.MkdirAll(wants, 0o755),
-		os.Symlink("/usr/lib/systemd/system/nodeagent.service", wants+"/nodeagent.service"),
-		writeFile(i.layer+"/etc/nodeagent/kube-env.d/10-sandbox.yaml", sandbox),
-		writeFile(i.layer+"/opt/kubernetes/images/lab.tar", string(containerImages(busybox, strings.Fields(applets)))),
+	_, debErr := tools.BuildDeb(ctx, dir)
+	return errors.Join(scriptErr, busyboxErr, appletsErr, debErr,
+		writeFile(dir+"/provision.sh", string(script)),
+		writeFile(dir+"/images/lab.tar", string(containerImages(busybox, strings.Fields(applets)))),
 	)
+}
+
+// Builder launches a host that has only Debian and the Kubernetes programs, and on which dpkg works.
+func (l *Lab) Builder(spec Spec) (*Host, error) {
+	spec.plain, spec.Daemon = true, true // there is no link to hide
+	h, err := l.Launch(spec)
+	if err != nil {
+		return nil, err
+	}
+	// A host starts with an empty /var/lib.
+	_, err = tools.Run(l.ctx, "cp", "--archive", l.image.base+"/var/lib/dpkg", h.onDisk("/var/lib/"))
+	return h, errors.Join(err, os.Remove(h.Path("/etc/default/nodeagent")))
+}
+
+// layers returns what lies under a host's own disk, the top first.
+func (i *Image) layers(plain bool) []string {
+	if plain {
+		return []string{i.base}
+	}
+	return []string{i.layer, i.base}
 }
 
 // binds returns the large programs, which are mounted and not copied.
@@ -85,7 +122,8 @@ func (i *Image) binds(ctx context.Context, version string) (map[string]string, e
 	return map[string]string{"/opt/kubernetes/bin": dir, "/usr/local/bin/kubectl": current + "/kubectl"}, err
 }
 
-func debianRoot(ctx context.Context, packages string) (string, error) {
+// DebianRoot returns a root with some packages. It is made, and finished, once.
+func DebianRoot(ctx context.Context, packages string, finish func(dir string) error) (string, error) {
 	return tools.Cached(fmt.Sprintf("debian-%.4x", sha256.Sum256([]byte(packages))), func(dir string) error {
 		args := []string{"mmdebstrap", "--quiet", "--mode=root", "--variant=essential", "--include=" + packages}
 		for _, unneeded := range []string{"doc", "locale"} {
@@ -102,11 +140,16 @@ func debianRoot(ctx context.Context, packages string) (string, error) {
 		if _, err := tools.Run(ctx, args...); err != nil {
 			return err
 		}
-		_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd", "haproxy")
-		// These would reach past a host's namespaces, to this machine.
-		_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service", "systemd-modules-load.service",
-			"systemd-pstore.service", "systemd-logind.service", "console-getty.service", "getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
-		return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""),
-			writeFile(dir+"/etc/cloud/cloud-init.disabled", ""))
+		return finish(dir)
 	})
+}
+
+// confine makes a root fit to boot in the lab.
+func confine(ctx context.Context, dir string) error {
+	_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd", "haproxy")
+	// These would reach past a host's namespaces, to this machine.
+	_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service", "systemd-modules-load.service",
+		"systemd-pstore.service", "systemd-logind.service", "console-getty.service", "getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
+	return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""),
+		writeFile(dir+"/etc/cloud/cloud-init.disabled", ""))
 }
