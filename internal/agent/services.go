@@ -52,7 +52,7 @@ func (a *Agent) runServices(ctx context.Context, m *move, d *desired) (err error
 		a.warn(fault.Error())
 	}
 	if m.st.Trial != nil {
-		if err := s.try(ctx); err != nil {
+		if err := s.try(ctx, !m.fresh); err != nil {
 			return err
 		}
 	}

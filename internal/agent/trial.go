@@ -22,6 +22,9 @@ const (
 	// How long a change has to bring back the health that there was before it.
 	nodeTrial   = 30 * time.Second
 	masterTrial = 3 * time.Minute
+	// resumedTrial is a node's when an earlier run was cut short. The machine may
+	// only now be booting, with its network and its runtime still to come.
+	resumedTrial = 2 * time.Minute
 	// cutOff ends a node's trial early if it loses the API server for so long,
 	// so that it is back before the cluster gives it up.
 	cutOff = 15 * time.Second
@@ -90,10 +93,12 @@ func (a *Agent) baseline(ctx context.Context, st *state.State) (health.Goal, err
 }
 
 // try starts a generation that is on trial, and ends the trial if it passes.
-func (s *starter) try(ctx context.Context) error {
+func (s *starter) try(ctx context.Context, resumed bool) error {
 	limit := nodeTrial
 	if s.d.Master {
 		limit = masterTrial
+	} else if resumed {
+		limit = resumedTrial
 	}
 	// The verdict is reached even if the caller's time runs out, or a bad change would stay.
 	trial, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
@@ -105,7 +110,7 @@ func (s *starter) try(ctx context.Context) error {
 	})()
 	reached := time.Now()
 	s.goal, s.watch = s.st.Trial.Goal, func(r health.Report) error {
-		if r.NodeFault == nil || r.Node > health.Unreachable || s.d.Master {
+		if r.NodeFault == nil || r.Node > health.Unreachable || s.d.Master || resumed {
 			reached = time.Now()
 		} else if time.Since(reached) > cutOff {
 			return r.NodeFault
