@@ -119,7 +119,7 @@ func versionOf(ctx context.Context, root rootfs.FS, program string) (kube.Versio
 	return stampedVersion(file)
 }
 
-var stamp = regexp.MustCompile(`^\x00(v1\.\d+\.\d+[\w.+-]*)\x00`)
+var stamp = regexp.MustCompile(`^\x00(v1\.\d+\.\d+(?:[-+][\w.+-]+)?)\x00`)
 
 // stampedVersion finds the version without running the program. Go packs
 // ordinary strings end to end, but one that the linker sets stands between NULs.
