@@ -2,6 +2,7 @@ package fakecloud
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"net/http"
 	"strings"
 )
@@ -10,7 +11,7 @@ import (
 func (i *Instance) ConfigDrive() map[string]string {
 	d := i.Data()
 	doc := map[string]any{"uuid": d.uuid(), "name": d.Name, "hostname": d.Name + ".novalocal", "availability_zone": d.Zone,
-		"launch_index": 0, "project_id": "orchard", "devices": []any{}, "random_seed": rand.Text()}
+		"launch_index": 0, "project_id": "orchard", "devices": []any{}, "random_seed": base64.StdEncoding.EncodeToString([]byte(rand.Text()))}
 	if len(d.Attributes) > 0 {
 		doc["meta"] = d.Attributes
 	}
