@@ -21,9 +21,9 @@ const (
 const packages = "systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,mount,e2fsprogs,fdisk,curl,ca-certificates," +
 	"containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static,haproxy,cloud-init"
 
-// sandbox is what only a host in the lab needs: it has no registry, may not
+// Sandbox is what only a host in the lab needs: it has no registry, may not
 // lower OOM scores or size the conntrack table, and shares a disk that may be full.
-const sandbox = `PAUSE_IMAGE: ` + PauseImage + `
+const Sandbox = `PAUSE_IMAGE: ` + PauseImage + `
 CONTAINERD_CONFIG: |
   [plugins."io.containerd.grpc.v1.cri"]
   restrict_oom_score_adj = true
@@ -62,7 +62,7 @@ func (i *Image) fill(l *Lab) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(i.Stage(l.ctx, h.Path(files)), h.Write(files+"/kube-env.d/10-sandbox.yaml", sandbox)); err != nil {
+	if err := errors.Join(i.Stage(l.ctx, h.Path(files)), h.Write(files+"/kube-env.d/10-sandbox.yaml", Sandbox)); err != nil {
 		return err
 	}
 	if _, err := h.Run("env", "KUBERNETES_VERSION=v"+tools.Current, "PAUSE_IMAGE=", "EXTRA_PACKAGES=", files+"/provision.sh", files); err != nil {

@@ -1,0 +1,152 @@
+package lab_test
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"nodeagent/test/lab"
+	"nodeagent/test/tools"
+)
+
+func (w *world) builder(spec lab.Spec) *lab.Host {
+	h, err := w.Builder(spec)
+	w.must(err)
+	return h
+}
+
+const agentState = "systemctl show -P UnitFileState nodeagent; systemctl show -P ActiveState nodeagent"
+
+func TestPackageLife(t *testing.T) {
+	w := newWorld(t)
+	h := w.builder(lab.Spec{Name: "master", UserData: w.docs.Master})
+	w.master = h
+	w.must(image.Stage(t.Context(), h.Path("/root/old")))
+	w.ok(tools.BuildDeb(t.Context(), h.Path("/root/new"), "VERSION=v99.0.0"))
+
+	w.sh(h, "dpkg -i /root/old/*.deb")
+	w.equal("after installing", w.sh(h, agentState), "enabled\ninactive")
+	w.equal("requests for metadata", strings.Join(h.Metadata.Requests(), " "), "")
+	w.sh(h, "mkdir /opt/kubernetes/images; cp /root/old/images/* /opt/kubernetes/images; echo NODEAGENT_METADATA_URL="+h.MetadataURL+" >>/etc/default/nodeagent")
+	w.must(h.Write("/etc/nodeagent/kube-env.d/sandbox.yaml", lab.Sandbox))
+	w.sh(h, "systemctl start nodeagent")
+	w.healthy(h)
+
+	before := w.pids(h)
+	w.sh(h, "dpkg -i /root/new/*.deb")
+	w.contains(w.sh(h, "/proc/$(systemctl show -P MainPID nodeagent)/exe version"), "nodeagent v99.0.0 ")
+	w.eventually(h, "systemctl show -P StatusText nodeagent", "ready")
+	w.contains(w.sh(h, "cat /etc/default/nodeagent"), h.MetadataURL)
+	w.restarted(h, before)
+
+	w.sh(h, "dpkg -r nodeagent; test ! -e /usr/bin/nodeagent")
+	w.equal("agents that run", w.sh(h, "pgrep -c nodeagent || true"), "0")
+	w.restarted(h, before)
+	w.must(h.Reboot())
+	w.eventually(h, "curl -sS http://127.0.0.1:10248/healthz; kubectl get --raw /readyz", "okok")
+
+	w.sh(h, "dpkg -i /root/new/*.deb")
+	w.equal("after installing again", w.sh(h, agentState), "enabled\ninactive")
+	w.checkUsedMachineAsImage(h)
+	w.sh(h, "systemctl disable nodeagent; dpkg -i /root/new/*.deb")
+	w.equal("after upgrading one that was disabled", w.sh(h, agentState), "disabled\ninactive")
+	w.sh(h, "systemctl enable nodeagent; dpkg --purge nodeagent")
+	w.equal("what a purge leaves", w.sh(h, "find /etc/default /etc/systemd /usr/bin /usr/lib/systemd /usr/share/man -name 'nodeagent.[1s]*' -o -name nodeagent"), "")
+}
+
+func (w *world) checkUsedMachineAsImage(h *lab.Host) {
+	w.agent(h, "doctor --image", 1, "configured this machine as master", "/etc/kubernetes/pki/ca.key", "/var/lib/etcd/member", "/etc/machine-id")
+	// The fixes that it names are enough.
+	w.sh(h, "nodeagent reset --yes --delete-data; truncate -s 0 /etc/machine-id")
+	// Under --root the real programs' versions are read, and not asked for.
+	for _, command := range []string{"doctor --image", "doctor --image --root /"} {
+		if out := w.agent(h, command, 0); strings.Contains(out, "version") {
+			w.t.Error(out)
+		}
+	}
+}
+
+// The lab's Debian has no rpm, so the hooks are called as rpm calls them.
+func TestHooksUnderRPM(t *testing.T) {
+	w := newWorld(t)
+	h := w.launch(lab.Spec{Name: "node"})
+	for _, name := range []string{"postinstall", "preremove", "postremove"} {
+		w.must(h.Write("/usr/local/bin/"+name, w.example("hooks/"+name+".sh")))
+	}
+	w.equal("after installing", w.sh(h, "postinstall 1; "+agentState), "enabled\ninactive")
+	const pid = "systemctl show -P MainPID nodeagent"
+	before := w.sh(h, "systemctl start nodeagent; "+pid)
+	w.equal("after upgrading", w.sh(h, "postinstall 2; preremove 1; postremove 1; "+agentState), "enabled\nactive")
+	if w.sh(h, pid) == before {
+		t.Error("the upgrade did not restart the agent")
+	}
+	w.equal("after erasing", w.sh(h, "preremove 0; postremove 0; "+agentState), "disabled\ninactive")
+}
+
+// registry serves one container image, under any name.
+func registry() http.HandlerFunc {
+	blobs := map[string][]byte{}
+	add := func(kind string, data []byte) map[string]any {
+		digest := fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+		blobs[digest] = data
+		return map[string]any{"mediaType": "application/vnd.oci.image." + kind, "digest": digest, "size": len(data)}
+	}
+	layer := add("layer.v1.tar", lab.Archive(map[string]string{"pause": "made up"}))
+	config, _ := json.Marshal(map[string]any{"os": "linux", "architecture": runtime.GOARCH, "rootfs": map[string]any{"type": "layers", "diff_ids": []any{layer["digest"]}}})
+	manifest, _ := json.Marshal(map[string]any{"schemaVersion": 2, "config": add("config.v1+json", config), "layers": []any{layer}})
+	return func(w http.ResponseWriter, r *http.Request) {
+		body := blobs[path.Base(r.URL.Path)]
+		if strings.Contains(r.URL.Path, "/manifests/") {
+			body = manifest
+			w.Header().Set("Content-Type", "application/vnd.oci.image.manifest.v1+json")
+		}
+		w.Header().Set("Content-Length", fmt.Sprint(len(body)))
+		_, _ = w.Write(body) // the client reports a short reply
+	}
+}
+
+// The lab's own image skips these parts of the script, as it has the programs and the images at hand.
+func TestProvisioningDownloads(t *testing.T) {
+	w := newWorld(t)
+	const program = "#!/bin/sh\necho Kubernetes v1.33.0\n"
+	var damaged atomic.Bool
+	mux := http.NewServeMux()
+	mux.Handle("/v2/", registry())
+	mux.HandleFunc("/v1.33.0/bin/linux/"+runtime.GOARCH+"/", func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case strings.HasSuffix(r.URL.Path, ".sha256"):
+			fmt.Fprintf(w, "%x", sha256.Sum256([]byte(program)))
+		case damaged.Load():
+			fmt.Fprint(w, program[:20])
+		default:
+			fmt.Fprint(w, program)
+		}
+	})
+	url := w.ok(w.Serve(mux))
+	h := w.builder(lab.Spec{Name: "builder", Files: map[string]string{
+		"/etc/containerd/certs.d/lab.test/hosts.toml": "server = '" + url + "'\n[host.'" + url + "']\ncapabilities = ['pull', 'resolve']\n", "/etc/ssh/ssh_host_ed25519_key": "made up",
+	}})
+	w.must(image.Stage(t.Context(), h.Path("/root/files")))
+	w.must(os.RemoveAll(h.Path("/root/files/images")))
+	w.sh(h, "umount /opt/kubernetes/bin")
+	provision := "KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=" + url + " PAUSE_IMAGE=lab.test/pause:9 EXTRA_PACKAGES= /root/files/provision.sh /root/files 2>&1"
+
+	damaged.Store(true)
+	w.contains(w.sh(h, "! "+provision), "did NOT match")
+	w.equal("the programs after a bad download", w.sh(h, "ls /opt/kubernetes/bin"), "")
+	w.agent(h, "doctor --image", 1, "lacks kubelet, kube-proxy", "pause-image", "machine-id", "ssh_host_ed25519_key")
+
+	damaged.Store(false)
+	if out := w.sh(h, provision); strings.Contains(out, "pause-image") || strings.Contains(out, "control-plane") {
+		t.Errorf("the image is not whole:\n%s", out)
+	}
+	w.agent(h, "doctor --image", 0)
+	w.contains(w.sh(h, "systemctl start containerd; ctr -n k8s.io images import /opt/kubernetes/images/pause.tar; ctr -n k8s.io images list -q"), "lab.test/pause:9")
+}
