@@ -1,24 +1,11 @@
 # Bakes a Debian 12 image for masters and nodes. See docs/images.md.
 
-packer {
-  required_plugins {
-    amazon = {
-      source  = "github.com/hashicorp/amazon"
-      version = "~> 1.3"
-    }
-    googlecompute = {
-      source  = "github.com/hashicorp/googlecompute"
-      version = "~> 1.1"
-    }
-  }
-}
-
 variable "package" {
   type        = string
   description = "The path of nodeagent's .deb."
 
   validation {
-    condition     = can(regex("_(amd64|arm64)\\.deb$", var.package))
+    condition     = contains(["amd64.deb", "arm64.deb"], substr(var.package, -9, 9))
     error_message = "Give a .deb that make packages wrote, under its own name."
   }
 }
@@ -44,7 +31,7 @@ variable "aws_region" {
 }
 
 locals {
-  arch  = regex("_(amd64|arm64)\\.deb$", var.package)[0]
+  arch  = substr(var.package, -9, 5)
   arm   = local.arch == "arm64"
   name  = "nodeagent-${replace(var.kubernetes_version, ".", "-")}-${local.arch}-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   files = "/tmp/nodeagent"
@@ -66,7 +53,6 @@ source "amazon-ebs" "node" {
   region                    = var.aws_region
   instance_type             = local.arm ? "t4g.medium" : "t3.medium"
   ami_name                  = local.name
-  imds_support              = "v2.0"
   ssh_username              = "admin"
   ssh_clear_authorized_keys = true
 
