@@ -86,6 +86,9 @@ func (a *Agent) build(ctx context.Context, st *state.State, g state.Generation) 
 	}
 	var err error
 	if g.Steps.Has(step.Disks) {
+		if err := disks.Settle(ctx, a.Root, d.Settings); err != nil {
+			return nil, err
+		}
 		if d.layout, err = disks.Find(a.Root, d.Settings); err != nil {
 			return nil, err
 		}
