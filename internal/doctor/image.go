@@ -70,8 +70,8 @@ func (e *imageExam) defaults() error {
 			}
 		}
 	}
-	documents := append(readable, cloud.Text{Source: "the instance", Data: []byte("KUBERNETES_MASTER: false")})
-	result := settings.Resolve(settings.Input{Snapshot: cloud.Snapshot{Documents: documents}, Steps: step.All(), Now: time.Now(), Offline: true})
+	readable = append(readable, cloud.Text{Source: "the instance", Data: []byte("KUBERNETES_MASTER: false")})
+	result := settings.Resolve(settings.Input{Snapshot: cloud.Snapshot{Documents: readable}, Steps: step.All(), Now: time.Now(), Offline: true})
 	for _, p := range result.Problems {
 		if strings.HasPrefix(p.Source, gather.DefaultsDir) { // the rest is what an instance will bring
 			e.warning("defaults", "mend that, unless every instance's kube-env does", "%s", p)

@@ -85,7 +85,7 @@ func (i *Image) Stage(ctx context.Context, dir string) error {
 	script, scriptErr := os.ReadFile(module + "/packaging/packer/provision.sh")
 	busybox, busyboxErr := os.ReadFile(i.base + "/usr/bin/busybox")
 	applets, appletsErr := tools.Run(ctx, i.base+"/usr/bin/busybox", "--list")
-	_, debErr := tools.BuildDeb(ctx, dir)
+	_, debErr := tools.BuildPackage(ctx, "deb", dir)
 	return errors.Join(scriptErr, busyboxErr, appletsErr, debErr,
 		writeFile(dir+"/provision.sh", string(script)),
 		writeFile(dir+"/images/lab.tar", string(containerImages(busybox, strings.Fields(applets)))),

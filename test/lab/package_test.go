@@ -29,7 +29,7 @@ func TestPackageLife(t *testing.T) {
 	h := w.builder(lab.Spec{Name: "master", UserData: w.docs.Master})
 	w.master = h
 	w.must(image.Stage(t.Context(), h.Path("/root/old")))
-	w.ok(tools.BuildDeb(t.Context(), h.Path("/root/new"), "VERSION=v99.0.0"))
+	w.ok(tools.BuildPackage(t.Context(), "deb", h.Path("/root/new"), "VERSION=v99.0.0"))
 
 	w.sh(h, "dpkg -i /root/old/*.deb")
 	w.equal("after installing", w.sh(h, agentState), "enabled\ninactive")
@@ -73,21 +73,25 @@ func (w *world) checkUsedMachineAsImage(h *lab.Host) {
 	}
 }
 
-// The lab's Debian has no rpm, so the hooks are called as rpm calls them.
-func TestHooksUnderRPM(t *testing.T) {
+// lendRPM gives a host this machine's rpm, with the libraries and the loader that it needs.
+const lendRPM = `mkdir -p "$0/opt/rpm" && cp -rL /usr/lib/rpm "$0/usr/lib" &&
+	cp /usr/bin/rpm $(ldd /usr/bin/rpm | grep -o '/[^ ]*') "$0/opt/rpm"`
+
+func TestRPM(t *testing.T) {
 	w := newWorld(t)
-	h := w.launch(lab.Spec{Name: "node"})
-	for _, name := range []string{"postinstall", "preremove", "postremove"} {
-		w.must(h.Write("/usr/local/bin/"+name, w.example("hooks/"+name+".sh")))
+	h := w.builder(lab.Spec{Name: "node"})
+	w.ok(tools.Run(t.Context(), "sh", "-c", lendRPM, h.Path("")))
+	w.ok(tools.BuildPackage(t.Context(), "rpm", h.Path("/root/rpm")))
+	rpm := func(args string) string { // its database does not know that systemd is there
+		return w.sh(h, "/opt/rpm/ld-* --library-path /opt/rpm /opt/rpm/rpm --nodeps --noplugins --quiet "+args+"; "+agentState)
 	}
-	w.equal("after installing", w.sh(h, "postinstall 1; "+agentState), "enabled\ninactive")
-	const pid = "systemctl show -P MainPID nodeagent"
-	before := w.sh(h, "systemctl start nodeagent; "+pid)
-	w.equal("after upgrading", w.sh(h, "postinstall 2; preremove 1; postremove 1; "+agentState), "enabled\nactive")
-	if w.sh(h, pid) == before {
-		t.Error("the upgrade did not restart the agent")
-	}
-	w.equal("after erasing", w.sh(h, "preremove 0; postremove 0; "+agentState), "disabled\ninactive")
+	w.equal("after installing", rpm("-i /root/rpm/*.rpm"), "enabled\ninactive")
+	w.sh(h, "echo NODEAGENT_METADATA_URL="+h.MetadataURL+" >>/etc/default/nodeagent; systemctl start nodeagent")
+	w.ok(tools.BuildPackage(t.Context(), "rpm", h.Path("/root/new"), "VERSION=v99.0.0"))
+	w.equal("after upgrading", rpm("-U /root/new/*.rpm"), "enabled\nactive")
+	w.contains(w.sh(h, "cat /etc/default/nodeagent; /proc/$(systemctl show -P MainPID nodeagent)/exe version"), h.MetadataURL, "nodeagent v99.0.0 ")
+	w.equal("after erasing", rpm("-e nodeagent"), "\ninactive")
+	w.equal("what is left", w.sh(h, "find /etc/systemd /usr/bin -name 'nodeagent*'"), "")
 }
 
 // registry serves one container image, under any name.

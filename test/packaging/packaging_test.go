@@ -123,7 +123,7 @@ func TestPackages(t *testing.T) {
 
 func TestALaterCommitIsAnUpgrade(t *testing.T) {
 	need(t, "dpkg")
-	deb, err := tools.BuildDeb(t.Context(), t.TempDir(), "VERSION=v1.2.0-3-gabcdef0-dirty") // as git describe names one
+	deb, err := tools.BuildPackage(t.Context(), "deb", t.TempDir(), "VERSION=v1.2.0-3-gabcdef0-dirty") // as git describe names one
 	if err != nil {
 		t.Fatal(err)
 	}

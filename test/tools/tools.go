@@ -86,20 +86,20 @@ func BuildAgent(ctx context.Context, path string) error {
 	return err
 }
 
-// BuildDeb makes the .deb for this machine's architecture in dir, which holds no other, and returns its path.
-func BuildDeb(ctx context.Context, dir string, variables ...string) (string, error) {
+// BuildPackage makes the deb or rpm for this machine's architecture in dir, which holds no other, and returns its path.
+func BuildPackage(ctx context.Context, format, dir string, variables ...string) (string, error) {
 	module, err := Module(ctx)
 	if err != nil {
 		return "", err
 	}
-	if _, err := Run(ctx, append([]string{"make", "-C", module, "packages", "FORMATS=deb", "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)...); err != nil {
+	if _, err := Run(ctx, append([]string{"make", "-C", module, "packages", "FORMATS=" + format, "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)...); err != nil {
 		return "", err
 	}
-	debs, _ := filepath.Glob(dir + "/*.deb") // a bad pattern finds none
-	if len(debs) != 1 {
-		return "", fmt.Errorf("%s holds %d packages", dir, len(debs))
+	made, _ := filepath.Glob(dir + "/*." + format) // a bad pattern finds none
+	if len(made) != 1 {
+		return "", fmt.Errorf("%s holds %d packages", dir, len(made))
 	}
-	return debs[0], nil
+	return made[0], nil
 }
 
 // Skip skips a test for want of something, except in CI, where that is a failure.
