@@ -1,0 +1,104 @@
+package vm_test
+
+import (
+	"fmt"
+	"testing"
+
+	"nodeagent/test/fakecloud"
+	"nodeagent/test/lab"
+	"nodeagent/test/vm"
+)
+
+const limitedPod = `{apiVersion: v1, kind: Pod, metadata: {name: limited}, spec: {nodeName: vm, containers: [{name: web, image: '` + lab.BusyboxImage + `',
+args: [-c, 'cat /sys/fs/cgroup/memory.max > /tmp/index.html; exec httpd -f -h /tmp'], resources: {limits: {memory: 64Mi}}}]}}`
+
+// checkPod asks the pod for its memory limit, through a Service.
+func (g *guest) checkPod(master *lab.Host) {
+	g.t.Helper()
+	g.until(fmt.Sprintf("curl -sSm 10 http://%s | grep -x %d", g.ok(master.Kubectl("get", "service", "limited", "-o", "jsonpath={.spec.clusterIP}")), 64<<20))
+}
+
+func (g *guest) checkStripe() {
+	g.t.Helper()
+	g.expect(`for d in /var/lib/kubelet /var/lib/containerd /var/log/pods; do lsblk -dno TYPE $(findmnt -vno SOURCE $d); done | xargs`, "raid0 raid0 raid0")
+	g.expect("cat /sys/block/md*/md/raid_disks", "2")
+}
+
+func TestNodeOnGCE(t *testing.T) {
+	g := newGuest(t, fakecloud.GCE)
+	master := g.upMaster()
+	doc := g.docs.Node + "NODE_LOCAL_SSDS_EPHEMERAL: true\nROLLOUT_SPREAD: 0s\n"
+	g.Cloud.SetUserData(doc)
+	g.serveMetadata()
+	g.must(g.AddDisk("local-ssd-0"))
+	g.must(g.AddDisk("local-ssd-1"))
+	g.boot("the first boot")
+	t.Log(g.sh("uname -r; containerd --version; mdadm --version 2>&1"))
+	g.expect("grep -o 'gce://.*' /etc/kubernetes/kubelet-config.yaml | tr -d \\\"\\'", "gce://orchard/us-test1-b/vm")
+	g.expect("stat -fc %T /sys/fs/cgroup", "cgroup2fs")
+	g.expect("cut -d' ' -f1 /proc/modules | grep -xE 'overlay|br_netfilter|nf_conntrack' | sort | xargs", "br_netfilter nf_conntrack overlay")
+	g.expect("cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables | xargs", "1 1")
+	// The lab's sandbox forbids these two.
+	g.expect("cat /proc/$(systemctl show -P MainPID kubelet)/oom_score_adj", "-999")
+	g.until("grep -x 131072 /proc/sys/net/netfilter/nf_conntrack_max")
+	g.checkStripe()
+	g.must(master.Apply(limitedPod))
+	g.ok(master.Kubectl("label", "pod", "limited", "app=limited"))
+	g.ok(master.Kubectl("expose", "pod", "limited", "--port=80"))
+	g.checkPod(master)
+	g.expect("nodeagent doctor", "No problems found.")
+
+	// With no metadata after the cut, the change can only come from the disk.
+	g.sh("touch /mnt/disks/ephemeral/mark; sync")
+	g.Cloud.SetUserData(doc + "MAX_PODS: 17\n")
+	checkLoss := g.cutPower("until grep -q 'maxPods: 17' /etc/kubernetes/kubelet-config.yaml; do sleep 0.05; done")
+	metadata := g.Metadata
+	g.Metadata = ""
+	g.boot("after a power cut in a change, with no metadata")
+	checkLoss()
+	g.checkStripe()
+	g.sh("test -e /mnt/disks/ephemeral/mark")
+	g.ok(master.Kubectl("wait", "--timeout=5m", "--for=jsonpath={.status.capacity.pods}=17", "node/vm"))
+	g.checkPod(master)
+
+	// A VM that is stopped loses all that is on its SSDs.
+	g.CutPower()
+	g.must(g.Wipe("local-ssd-0"))
+	g.must(g.Wipe("local-ssd-1"))
+	g.Metadata = metadata
+	g.boot("with wiped SSDs")
+	g.checkStripe()
+	g.checkPod(master)
+	g.expect("nodeagent plan", "No changes.")
+}
+
+func TestMasterOnOpenStack(t *testing.T) {
+	const disk = "/dev/disk/by-id/scsi-0Google_PersistentDisk_data"
+	g := newGuest(t, fakecloud.OpenStack, "--master="+vm.IP+":6443")
+	// Under emulation a leader cannot always renew its lease in time.
+	g.Cloud.SetUserData(g.docs.Master + "MASTER_DISK: " + disk + "\nCONTROLLER_MANAGER_TEST_ARGS: --leader-elect=false\nSCHEDULER_CONFIG: {leaderElection: {leaderElect: false}}\n")
+	g.must(g.AddConfigDrive(t.Context()))
+	g.must(g.AddDisk("data"))
+	g.boot("the first boot, from a config drive")
+	g.expect("kubectl get node vm -o jsonpath={.spec.providerID}", "openstack:///"+g.Cloud.DMI()["product_uuid"])
+	g.expect("grep -c iso9660 /proc/mounts || true; ls /run | grep config-drive || true", "0")
+	g.expect("findmnt -no SOURCE -T /mnt/disks/master-pd/var/etcd/data/member", g.sh("realpath "+disk))
+
+	checkLoss := g.cutPower("kubectl create secret generic diary --from-literal=entry=pears")
+	g.boot("after a power cut")
+	checkLoss()
+	g.expect("kubectl get secret diary -o jsonpath={.data.entry} | base64 -d", "pears")
+	g.expect("nodeagent plan", "No changes.")
+}
+
+func TestNodeOnAWS(t *testing.T) {
+	g := newGuest(t, fakecloud.AWS)
+	master := g.upMaster()
+	g.Cloud.SetUserData(g.docs.Node)
+	g.serveMetadata()
+	g.boot("the first boot")
+	want := "aws:///us-test-2a/" + g.Cloud.Data().InstanceID()
+	if got := g.ok(master.Kubectl("get", "node", "vm", "-o", "jsonpath={.spec.providerID}")); got != want {
+		t.Errorf("the providerID is %q, not %q", got, want)
+	}
+}
