@@ -57,13 +57,13 @@ type guest struct {
 	docs lab.Documents
 }
 
-func newGuest(t *testing.T, cloud string, flags ...string) *guest {
+func newGuest(t *testing.T, cloud string) *guest {
 	g := &guest{t: t}
 	var err error
 	g.lab, err = lab.New(t.Context(), labImage)
 	g.must(err)
 	t.Cleanup(func() { g.must(g.lab.Close()) })
-	g.docs, err = g.lab.NewCluster(flags...)
+	g.docs, err = g.lab.NewCluster()
 	g.must(err)
 	g.VM, err = image.New(t.Context(), g.lab.Dir, fakecloud.New(cloud, fakecloud.Data{Name: "vm", IP: vm.IP, Serial: 99}))
 	g.must(err)
