@@ -1,21 +1,24 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM_PACKAGE := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
+BINARY ?= bin/nodeagent
 PREFIX ?= /usr/local
 DIST ?= dist
 ARCHES ?= amd64 arm64
 FORMATS ?= deb rpm tar.gz
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
-BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
+# The agent needs no HTTP/2, and its own code is not where time goes: leaving
+# out the one and not inlining the other saves 0.7 MiB.
+BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags nethttpomithttp2 -gcflags='nodeagent/...=-l' -ldflags '-s -w -X main.version=$(VERSION)'
 LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
-SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh)
+SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh test/*/*.sh)
 
-.PHONY: build install packages test lint unit lab soak vm-test generate demo demo-down clean
+.PHONY: build install packages test lint unit lab soak vm-test generate demo demo-down bench clean
 
 build:
-	$(BUILD) -o bin/nodeagent ./cmd/nodeagent
+	$(BUILD) -o '$(BINARY)' ./cmd/nodeagent
 
 install:
 	umask 022 && $(BUILD) -o '$(DESTDIR)$(PREFIX)/bin/nodeagent' ./cmd/nodeagent

@@ -80,19 +80,21 @@ func Module(ctx context.Context) (string, error) {
 
 // BuildAgent compiles the agent, as it is shipped, to path.
 func BuildAgent(ctx context.Context, path string) error {
-	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "nodeagent/cmd/nodeagent")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	_, err := Output(build)
+	return runMake(ctx, "build", "BINARY="+path)
+}
+
+func runMake(ctx context.Context, args ...string) error {
+	module, err := Module(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = Run(ctx, append([]string{"make", "-C", module}, args...)...)
 	return err
 }
 
 // BuildPackage makes the deb or rpm for this machine's architecture in dir, which holds no other, and returns its path.
 func BuildPackage(ctx context.Context, format, dir string, variables ...string) (string, error) {
-	module, err := Module(ctx)
-	if err != nil {
-		return "", err
-	}
-	if _, err := Run(ctx, append([]string{"make", "-C", module, "packages", "FORMATS=" + format, "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)...); err != nil {
+	if err := runMake(ctx, append([]string{"packages", "FORMATS=" + format, "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)...); err != nil {
 		return "", err
 	}
 	made, _ := filepath.Glob(dir + "/*." + format) // a bad pattern finds none
