@@ -60,9 +60,16 @@ func New(log *zap.Logger, root rootfs.FS) *Agent {
 
 // Gatherer returns a reader of the agent's input.
 func (a *Agent) Gatherer() *gather.Gatherer {
-	current, _, _ := a.Current()
-	return &gather.Gatherer{Known: current.Snapshot.Values, Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
+	current, _, ok := a.Current()
+	g := &gather.Gatherer{Known: current.Snapshot.Values, Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
 		Resolve: func(ctx context.Context, snap cloud.Snapshot) settings.Result { return a.resolve(ctx, snap, a.Steps) }}
+	// An image is written from its input alone, but a host keeps what has vanished.
+	if ok && (a.Daemon || a.Root.Live() || state.Daemon(a.Root) != 0) {
+		if g.Previous = &current.Snapshot; !a.Daemon { // whoever types a command is told that the document is missing
+			g.Previous.Documents = nil
+		}
+	}
+	return g
 }
 
 // Boot waits for the input, applies it and waits for health.

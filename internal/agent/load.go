@@ -24,11 +24,7 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 	}
 	st, err := state.Load(a.Root)
 	if errors.Is(err, state.ErrCorrupt) {
-		aside := state.Path + ".corrupt"
-		a.Log.Warn(fmt.Sprintf("%v; it is kept as %s, and rebuilt", err, aside))
-		if err = a.Root.Rename(state.Path, aside); err == nil {
-			err = st.Save(a.Root)
-		}
+		err = a.rebuild(ctx, st)
 	}
 	if err == nil && a.isForeign(st, snap) {
 		err = a.disown(ctx, st)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,6 +21,7 @@ import (
 	"nodeagent/internal/problem"
 	"nodeagent/internal/state"
 	"nodeagent/internal/status"
+	"nodeagent/internal/step"
 )
 
 const (
@@ -70,9 +72,6 @@ func Run(ctx context.Context, a *agent.Agent, hangUp <-chan os.Signal) error {
 	a.Status.Mark("started")
 	a.Status.Begin()
 	ctx = await.Observe(ctx, a.Status.Await)
-	if g, _, ok := a.Current(); ok {
-		d.gatherer.Previous = &g.Snapshot
-	}
 	d.stored = d.readState()
 	go d.follow(ctx)
 	for ctx.Err() == nil {
@@ -146,7 +145,7 @@ func (d *daemon) receive(ctx context.Context, in input) {
 // delay holds back a change to a node that has worked.
 func (d *daemon) delay(in agent.Checked) time.Duration {
 	g, good, ok := d.Current()
-	if !ok || !good || g.Snapshot.Instance.ID != in.Snapshot.Instance.ID || !d.IsNews(in.Snapshot) {
+	if !ok || !good || d.partial(g) || g.Snapshot.Instance.ID != in.Snapshot.Instance.ID || !d.IsNews(in.Snapshot) {
 		return 0
 	}
 	delay := share(in.Settings.Name, in.Settings.RolloutSpread)
@@ -154,6 +153,11 @@ func (d *daemon) delay(in agent.Checked) time.Duration {
 		d.Log.Info("the input has changed; ROLLOUT_SPREAD holds it back", zap.Duration("for", delay.Round(time.Second)))
 	}
 	return delay
+}
+
+// partial reports whether a generation is from a command that ran fewer steps than the daemon does.
+func (d *daemon) partial(g state.Generation) bool {
+	return slices.ContainsFunc(d.Steps, func(s step.Step) bool { return !g.Steps.Has(s) })
 }
 
 // share returns a host's part of a spread, the same each time.

@@ -71,8 +71,8 @@ func (d *daemon) noteTypedChange() {
 	if bytes.Equal(d.readState(), d.stored) {
 		return
 	}
-	_, _, intact := d.Current()
-	if d.repair = now(); d.change.wanted || !intact || !d.IsNews(d.latest.snap) {
+	g, _, intact := d.Current()
+	if d.repair = now(); d.change.wanted || !intact || d.partial(g) || !d.IsNews(d.latest.snap) {
 		d.change, d.refusal = task{}, d.latest.err
 		d.gatherer.Nudge()
 	}

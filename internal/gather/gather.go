@@ -152,7 +152,7 @@ func (g *Gatherer) get(ctx context.Context, item cloud.Item, maxAge time.Duratio
 	case item.Kind == cloud.Cluster:
 		return g.discover(ctx, item)
 	case item == document && g.KubeEnv != "":
-		data, err = readFile("", g.KubeEnv, "--kube-env", g.Previous != nil)
+		data, err = readFile("", g.KubeEnv, "--kube-env", g.previous(item) != nil)
 	case item.Kind != cloud.URL && g.Source.IsCurrent():
 		data, err = g.Source.Get(ctx, item)
 	case ok && time.Since(last.at) < maxAge:
@@ -215,15 +215,22 @@ func (g *Gatherer) useProxy(proxy settings.Proxy) {
 	g.client, g.proxy = fetch.New(g.Source, proxy), proxy
 }
 
+// previous returns an item's last value. Another instance's, as in a cloned image, is none.
+func (g *Gatherer) previous(item cloud.Item) []byte {
+	switch p := g.Previous; {
+	case p == nil || p.Instance.ID != g.instance.ID:
+		return nil
+	case item == document && len(p.Documents) > 0:
+		return p.Documents[len(p.Documents)-1].Data
+	default:
+		return p.Values[item]
+	}
+}
+
 // orPrevious keeps a value that has vanished. An empty one counts as vanished
 // too, unless it is an attribute, which is how the user clears one.
 func (g *Gatherer) orPrevious(item cloud.Item, data []byte) []byte {
-	var old []byte
-	if g.Previous != nil && item == document {
-		old = g.Previous.Documents[len(g.Previous.Documents)-1].Data
-	} else if g.Previous != nil {
-		old = g.Previous.Values[item]
-	}
+	old := g.previous(item)
 	if len(old) == 0 || len(bytes.TrimSpace(data)) > 0 || (data != nil && item.Kind == cloud.Attribute) {
 		delete(g.vanished, item)
 		return data

@@ -90,6 +90,9 @@ func TestDaemonFollowsAndRepairs(t *testing.T) {
 	}
 	s.cloud.Update(func(d *fakecloud.Data) { delete(d.Attributes, "kubelet-config") })
 	p.says("kubelet-config has vanished")
+	s.run("plan", 0, "No changes.")
+	s.run("boot", 0, "kubelet-config has vanished")
+	s.sameFiles(good)
 	for bad, want := range map[string]string{"MAX_PODS: x\n": "not a whole number", masterDoc: "role cannot change", "HOSTNAME_OVERRIDE: other\n": "nodeagent reset"} {
 		s.setDoc(nodeDoc + bad)
 		s.untilStatus(want)
@@ -225,6 +228,55 @@ func TestCorruptStateLosesNoKeys(t *testing.T) {
 
 	s.write("/var/lib/nodeagent/state.json", `{"format": 2}`)
 	s.run("boot", 1, "newer nodeagent")
+}
+
+func TestCorruptStateDropsNoGuard(t *testing.T) {
+	t.Parallel()
+	s := onCloud(t, fakecloud.GCE, nodeDoc)
+	p := s.start("run")
+	s.change(1)
+	s.change(2)
+	s.run("rollback", 0)
+	good := s.files()
+	s.write("/var/lib/nodeagent/state.json", "")
+	p.says("the reason was lost with the state")
+	s.sameFiles(good)
+
+	s.setDoc(nodeDoc + "HOSTNAME_OVERRIDE: other\n")
+	s.untilStatus("name cannot change")
+	s.write("/var/lib/nodeagent/state.json", "")
+	s.untilFile("/var/lib/nodeagent/state.json", `"current"`)
+	p.signal(syscall.SIGHUP)
+	s.untilStatus("name cannot change")
+	s.sameFiles(good)
+}
+
+func TestDaemonKeepsAllStepsAfterAPartialBoot(t *testing.T) {
+	t.Parallel()
+	s := onCloud(t, fakecloud.GCE, nodeDoc+"ROLLOUT_SPREAD: 1000h\n")
+	p := s.start("run")
+	s.untilStatus(`"state": "ready"`)
+	s.setDoc(nodeDoc + "ROLLOUT_SPREAD: 1000h\nNUM_NODES: 7\n")
+	p.says("ROLLOUT_SPREAD holds it back")
+	s.run("boot --only services", 0)
+	s.untilFile(pillarPath, "num_nodes: 7")
+	s.must(os.Remove(s.root + pillarPath))
+	s.untilFile(pillarPath, "num_nodes: 7")
+}
+
+func TestACloneInheritsNoVanishedValue(t *testing.T) {
+	t.Parallel()
+	s := onCloud(t, fakecloud.GCE, nodeDoc)
+	s.cloud.Set("kubelet-config", "podPidsLimit: 99")
+	s.run("boot", 0)
+	s.cloud.Update(func(d *fakecloud.Data) {
+		d.Serial++
+		delete(d.Attributes, "kubelet-config")
+	})
+	s.setDoc(nodeDoc + pods(3))
+	s.start("run")
+	s.untilFile(kubeletPath, "maxPods: 3\n")
+	s.lacks(s.read(kubeletPath), "podPidsLimit: 99")
 }
 
 func TestAnotherMachinesStateIsNotUsed(t *testing.T) {
