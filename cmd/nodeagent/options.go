@@ -35,7 +35,7 @@ func (o *options) register(f *pflag.FlagSet) {
 	f.StringVar(&o.source.URL, "metadata-url", "", "scheme, host and port of the metadata service, as a `URL`")
 	f.StringVar(&o.source.Dir, "metadata-dir", "", "read kube-env or user-data, attributes/NAME and hostname from `DIR`")
 	f.StringVar(&o.kubeEnv, "kube-env", "", "take the kube-env from `FILE`, and all else from metadata")
-	f.StringVar(&o.root, "root", "", "read and write under `DIR`; start, mount and execute nothing")
+	f.StringVar(&o.root, "root", "", "read and write the host's files under `DIR`, and start, mount and execute nothing; other paths on the command line are not under it")
 	f.StringVar(&o.only, "only", "", "run only these `STEPS`: disks, release, params, services, script")
 	f.DurationVar(&o.timeout, "timeout", 0, "give up after this long (by default metadata is awaited for ever, and health for 5m)")
 	f.BoolVar(&o.json, "json", false, "print the result as JSON")

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/master"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/yamltext"
 )
@@ -24,7 +26,11 @@ func resetCommand(o *options) *cobra.Command {
 			}
 			kept, err := a.Reset(ctx, deleteData)
 			if len(kept) > 0 {
-				fmt.Fprintf(cmd.OutOrStdout(), "Kept etcd's data and its keys, in %s; --delete-data removes them.\n", strings.Join(kept, " and "))
+				how := "--delete-data removes them"
+				if slices.Contains(kept, master.HomeOn(true).Data) {
+					how = "the master disk is no longer mounted, so to remove them boot again, and then reset with --delete-data"
+				}
+				fmt.Fprintf(cmd.OutOrStdout(), "Kept etcd's data and its keys, in %s; %s.\n", strings.Join(kept, " and "), how)
 			}
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), "Reset. The host boots again when nodeagent is next started.")

@@ -107,7 +107,7 @@ func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err 
 
 func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {
 	var doomed, mounts []string
-	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil { // a release that the image was preloaded with stays
+	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil { // a release that the kube-env does not name is the image's
 		for _, r := range release.Wanted(a.resolve(ctx, g.Snapshot, g.Steps).Settings) {
 			doomed = append(doomed, string(r.Shelf))
 		}

@@ -116,7 +116,6 @@ func (s *starter) units(stage plan.Stage) []string {
 
 // start queues a stage's units. They go up in the order of the plan, and down in reverse.
 func (s *starter) start(ctx context.Context, stage plan.Stage) error {
-
 	states, err := s.Systemd.States(ctx, s.units(stage)...)
 	for _, unit := range states {
 		changed := slices.Contains(s.st.Pending, unit.Name)

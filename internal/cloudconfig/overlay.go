@@ -8,11 +8,10 @@ import (
 	"strings"
 	"unicode"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
 
 	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/yamltext"
 )

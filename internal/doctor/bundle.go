@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rootfs"
 	"nodeagent/internal/state"

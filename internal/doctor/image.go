@@ -146,7 +146,7 @@ func (e *imageExam) leftovers() {
 			plan.PKIDir + "/*.key", plan.PKIDir + "/*/*.key", plan.ConfigDir + "/*.kubeconfig", plan.ConfigDir + "/*admin.conf", plan.ConfigDir + "/*kubelet.conf",
 			plan.KubeletKubeconfig, plan.KubeletPKIDir + "/*", home.Keys + "*/*", "/etc/nodeagent/kube-env", "/root/.kube/config", "/home/*/.kube/config",
 		}},
-		{e.problem, "etcd-data", "etcd's data", "stop etcd, and remove it", []string{home.Data + "*/member", home.Data + "/*/member"}},
+		{e.problem, "etcd-data", "etcd's data", "stop etcd, and remove it", []string{home.Data + "*/member*", home.Data + "/*/member", home.Backups + "/*.db"}},
 		{e.problem, "ssh-keys", "SSH host keys", "remove them; cloud-init or the guest agent makes new ones", []string{"/etc/ssh/ssh_host_*_key"}},
 		{e.warning, "ssh-keys", "keys that may log in to every instance", "remove them, unless the image builder will", []string{"/root/.ssh/authorized_keys", "/home/*/.ssh/authorized_keys"}},
 		{e.warning, "cloud-init", "the builder's user data", "run cloud-init clean", []string{"/var/lib/cloud/instances/*"}},

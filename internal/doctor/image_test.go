@@ -118,6 +118,8 @@ func TestImagesWithOneFault(t *testing.T) {
 		"problem (keys): " + defaults + " holds KUBE_PROXY_TOKEN":             {defaults: "KUBE_PROXY_TOKEN: hunter2hunter2hunter2"},
 		"problem (keys): the image holds a cluster's credentials: /var/lib/k": {"/var/lib/kubelet/pki/kubelet.key": "hunter2"},
 		"problem (etcd-data): the image holds etcd's data: /var/lib/etcd/def": {"/var/lib/etcd/default/member/wal": ""},
+		"problem (etcd-data): the image holds etcd's data: /var/lib/etcd/mem": {"/var/lib/etcd/member.1700000000/snap/db": ""},
+		"problem (etcd-data): the image holds etcd's data: /var/backups/etcd": {"/var/backups/etcd/a-regular-20260101T000000Z.db": "data"},
 		"problem (ssh-keys): the image holds SSH host keys":                   {"/etc/ssh/ssh_host_rsa_key": "hunter2"},
 		"warning (ssh-keys): the image holds keys that may log in":            {"/home/admin/.ssh/authorized_keys": "hunter2"},
 		"warning (cloud-init): the image holds the builder's user data":       {"/var/lib/cloud/instances/i-1/user-data.txt": ""},

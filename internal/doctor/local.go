@@ -7,14 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
 
 	"nodeagent/internal/command"
 	"nodeagent/internal/health"
 	"nodeagent/internal/host"
 	"nodeagent/internal/node"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/systemd"
 	"nodeagent/internal/tree"

@@ -15,14 +15,13 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/pattern"
-
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/smithy-go/encoding/httpbinding"
 	"golang.org/x/net/http/httpproxy"
 
 	"nodeagent/internal/await"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/settings"
 )
 

@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rootfs"
 )

@@ -5,10 +5,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
 
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 )
 

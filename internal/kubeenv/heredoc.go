@@ -4,7 +4,6 @@ import (
 	"bytes"
 
 	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/problem"
 )
 

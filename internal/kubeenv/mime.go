@@ -16,6 +16,7 @@ import (
 	"unicode/utf8"
 
 	"nodeagent/internal/pattern"
+	"nodeagent/internal/problem"
 )
 
 // MediaType marks a MIME part as a kube-env.
@@ -121,8 +122,13 @@ func (u *unwrapper) openParts(d document, boundary string, depth int) error {
 	if boundary == "" {
 		return d.errorf("broken MIME: the multipart Content-Type names no boundary")
 	}
-	if !bytes.Contains(d.text, []byte("--"+boundary+"--")) {
+	closing := bytes.LastIndex(d.text, []byte("--"+boundary+"--"))
+	if closing < 0 {
 		return d.errorf("broken MIME: the closing boundary --%s-- is missing; the user data may have been cut short", boundary)
+	}
+	if stray := variableLine().FindIndex(d.text[closing:]); stray != nil { // MIME would ignore it
+		line := bytes.Count(d.text[:closing+stray[0]], []byte("\n")) + 1
+		return problem.New(d.at(line), "broken MIME: a variable stands after the closing boundary; move it above the line --%s--", boundary)
 	}
 	parts, lines := multipart.NewReader(bytes.NewReader(d.text), boundary), locator{outer: d}
 	for number := 1; ; number++ {

@@ -4,10 +4,9 @@ import (
 	"bytes"
 	"strings"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
 
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/yamltext"
 )
@@ -48,6 +47,8 @@ func (d document) at(line int) problem.Place {
 }
 
 func (d document) parse(problems *problem.List) Vars {
+	// A file that was pasted into another brings its byte-order mark along.
+	d.text = bytes.ReplaceAll(d.text, []byte("\n\ufeff"), []byte("\n"))
 	roots, err := yamltext.Parse(d.text)
 	if err != nil {
 		if !d.diagnose(problems) {

@@ -9,11 +9,10 @@ import (
 	"io"
 	"unicode/utf8"
 
-	"nodeagent/internal/pattern"
-
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/yamltext"
 )

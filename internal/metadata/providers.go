@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/cloud"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/rootfs"
 )

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"nodeagent/internal/pattern"
-
 	"github.com/pelletier/go-toml/v2"
 
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/settings"

@@ -8,9 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/cloud"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/step"
 	"nodeagent/internal/yamltext"

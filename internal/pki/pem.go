@@ -12,9 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/yamltext"
 )
 

@@ -16,12 +16,11 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
-
 	"go.uber.org/zap"
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/fetch"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/rootfs"
 	"nodeagent/internal/settings"

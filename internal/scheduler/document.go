@@ -9,11 +9,10 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
 
 	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/tree"
 	"nodeagent/internal/yamltext"

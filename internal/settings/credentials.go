@@ -9,10 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/yamltext"
 )

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
 	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/problem"
 )
 
@@ -38,10 +40,20 @@ func (r *resolver) etcdRows() []Row {
 		{Name: "ETCD_APISERVER_CA_CERT", Credential: true, kind: r.certs(&e.ServerCA), Doc: "The authority that verifies the external etcd."},
 		{Name: "ETCD_APISERVER_CLIENT_CERT", Credential: true, kind: r.certs(&r.etcdClient), Doc: "The API server's certificate for it."},
 		{Name: "ETCD_APISERVER_CLIENT_KEY", Credential: true, Secret: true, kind: one(&e.Client.Key, privateKey), Doc: "Its key."},
-		{Name: "ETCD_BACKUP_DIR", kind: one(&e.BackupDir, absolutePath),
+		{Name: "ETCD_BACKUP_DIR", kind: one(&e.BackupDir, backupDir),
 			Doc: "Where snapshots go. By default `var/etcd/backups` on the master disk, or else `/var/backups/etcd`."},
 		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1), Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
 	})
+}
+
+func backupDir(s string) (string, error) {
+	dir, err := absolutePath(s)
+	for _, emptied := range []string{plan.StateDir, plan.ReleaseDir, path.Dir(plan.KubeletPKIDir), "/run"} {
+		if strings.HasPrefix(dir+"/", emptied+"/") {
+			return "", fmt.Errorf("a reset or a reboot would delete snapshots in %s; choose a directory outside it", emptied)
+		}
+	}
+	return dir, err
 }
 
 func memberName(s string) (string, error) {

@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/problem"
 	"nodeagent/internal/step"
 )

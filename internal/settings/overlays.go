@@ -111,7 +111,7 @@ func (r *resolver) checkAmounts() {
 }
 
 func (r *resolver) kubeletSource(text string) problem.Place {
-	for _, name := range []string{"KUBELET_TEST_ARGS", "KUBELET_ARGS", "EVICTION_HARD"} {
+	for _, name := range []string{"KUBELET_TEST_ARGS", "KUBELET_ARGS", "EVICTION_HARD", "KUBELET_PORT"} {
 		if strings.Contains(r.vars[name].Value, text) {
 			return r.at(name)
 		}

@@ -132,6 +132,8 @@ func (r *resolver) finish() {
 		r.finishNetwork()
 		r.finishFlags()
 		r.checkAmounts()
+		r.checkPorts()
+		r.checkAddresses()
 		if r.role != Nodes {
 			r.finishEtcd()
 			r.finishAccess()

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/pillar"
 	"nodeagent/internal/problem"
 )

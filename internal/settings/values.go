@@ -14,9 +14,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pattern"
 )
 
 const (

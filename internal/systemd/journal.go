@@ -6,9 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/pattern"
-
 	"nodeagent/internal/command"
+	"nodeagent/internal/pattern"
 )
 
 // Journal returns the last lines that a unit and systemd logged about it in

@@ -11,10 +11,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"nodeagent/internal/pattern"
-
 	"github.com/coreos/go-systemd/v22/unit"
 
+	"nodeagent/internal/pattern"
 	"nodeagent/internal/plan"
 )
 

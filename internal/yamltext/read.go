@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
+
+	"nodeagent/internal/pattern"
 )
 
 // Limits on what is read.
@@ -41,7 +41,7 @@ func Parse(data []byte) ([]*yaml.Node, *Error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return nil, syntaxError(err)
+			return nil, syntaxError(err, data)
 		}
 		if err := budget.expand(&doc, 0); err != nil {
 			return nil, err
@@ -78,20 +78,25 @@ func (b *budget) expand(n *yaml.Node, depth int) *Error {
 
 var (
 	errorLine   = pattern.Lazy(`(?s)^yaml: (?:line (\d+): )?(.*)`)
-	anchorName  = pattern.Lazy(`^unknown anchor .*`)
+	anchorName  = pattern.Lazy(`^unknown anchor '(.*)' referenced`)
 	tooDeep     = pattern.Lazy(`^exceeded max depth.*`)
 	jsonEscapes = pattern.Lazy(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.|[\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
 )
 
-func syntaxError(err error) *Error {
+func syntaxError(err error, data []byte) *Error {
 	m := errorLine().FindStringSubmatch(err.Error())
 	if m == nil {
 		return &Error{Message: err.Error()}
 	}
 	line, _ := strconv.Atoi(m[1])
-	// The library quotes the anchor, which may be a password that starts with *.
-	message := anchorName().ReplaceAllString(m[2], "a value starts with *, which YAML reads as an alias; put it in quotes")
-	return &Error{line, tooDeep().ReplaceAllString(message, fmt.Sprintf("nested more than %d deep", MaxDepth))}
+	// The library gives no line for an anchor, and quotes it, though it may be a password that starts with *.
+	if anchor := anchorName().FindStringSubmatch(m[2]); anchor != nil {
+		if before, _, found := bytes.Cut(data, []byte(" *"+anchor[1])); found {
+			line = bytes.Count(before, []byte("\n")) + 1
+		}
+		return &Error{line, "a value starts with *, which YAML reads as an alias; put it in quotes"}
+	}
+	return &Error{line, tooDeep().ReplaceAllString(m[2], fmt.Sprintf("nested more than %d deep", MaxDepth))}
 }
 
 // fromJSON mends what JSON may hold and YAML may not: a character escaped as a

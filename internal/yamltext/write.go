@@ -11,9 +11,9 @@ import (
 	"strings"
 	"unicode"
 
-	"nodeagent/internal/pattern"
-
 	"go.yaml.in/yaml/v3"
+
+	"nodeagent/internal/pattern"
 )
 
 // Quoted is a string that is written in quotes even if it needs none.

@@ -55,6 +55,7 @@ func TestEveryFormGivesTheSameHost(t *testing.T) {
 	script := "#! /bin/bash\nmkdir -p /var/cache\ncat > kube_env.yaml << __EOF_KUBE_ENV_YAML\n" + clean + "UNUSED: '$(touch /ran)'\n__EOF_KUBE_ENV_YAML\nexit 1\n"
 	for name, doc := range map[string]string{
 		"CRLF": crlf(clean), "BOM": "\ufeff" + clean, "UTF-16": utf16, "JSON": asJSON(vars),
+		"pasted BOM":     "# a header\n\ufeff" + clean,
 		"markers":        "# a comment\n---\n" + clean + "...\n",
 		"bare":           strings.ReplaceAll(clean, "'", ""),
 		"double quotes":  strings.ReplaceAll(clean, "'", `"`),
@@ -96,6 +97,8 @@ func TestAmbiguousDocumentsNameTheCause(t *testing.T) {
 		mime("b", "Content-Type: text/x-kube-env\nA_B: c\n"):                       "broken MIME",
 		mime("b", "Content-Type: text/x-shellscript\n#!/bin/hush\n", ours+nodeDoc): "broken MIME: part 1",
 		strings.TrimSuffix(mime("b", ours+nodeDoc), "--b--\n"):                     "broken MIME: the closing boundary",
+		mime("b", ours+nodeDoc) + "KUBE_PROXY_TOKEN: hush\n":                       "a variable stands after the closing boundary",
+		"A_B: c\nOS_PASSWORD: *hush\n":                                             "kube-env:2: not valid YAML: a value starts with *",
 		gz(nodeDoc)[:100]:                                                          "broken gzip",
 	} {
 		s := onFiles(t, doc)

@@ -67,6 +67,9 @@ func TestValidateFindsEachMistake(t *testing.T) {
 		"KUBE_ENV_URL: http://plain.test/a":              "https://",
 		"KUBE_VERSION: 1.29":                             "too old",
 		"NETWORK_PROVIDER: flannel":                      "write cni",
+		"KUBELET_PORT: 70000":                            "not a port",
+		"KUBELET_ARGS: --read-only-port=70000":           "not a port",
+		"KUBELET_CONFIG: {healthzPort: -1}":              "not a port",
 		"KUBE_BIN_DIR: bin":                              "absolute path",
 		"ROLLOUT_SPREAD: 10":                             "give a unit",
 		"CLOUD_PROVIDER_FLAG: azure":                     "write external",
@@ -89,6 +92,8 @@ func TestValidateFindsEachMistake(t *testing.T) {
 			"APISERVER_TEST_ARGS: --admission-control=SecurityContextDeny":       "would open the cluster",
 			"ENABLE_POD_SECURITY_POLICY: true":                                   "would open the cluster",
 			"ADMISSION_CONTROL: LimitRange":                                      "did you mean LimitRanger",
+			"ETCD_BACKUP_DIR: /var/lib/nodeagent/backups":                        "would delete snapshots",
+			"KUBERNETES_MASTER_NAME: master:2379":                                "that of etcd",
 			"MASTER_DISK: /dev/sdb":                                              "move between boots",
 			"SCHEDULER_CONFIG: {paralelism: 1}":                                  "did you mean parallelism",
 			"SCHEDULER_POLICY: {kind: Policy, priorities: [{name: NoSuchRule}]}": "NoSuchRule",
@@ -111,6 +116,7 @@ func TestValidateListsAllAtOnce(t *testing.T) {
 		"CA_CERT: missing", "KUBERNETES_MASTER_NAME: missing", ":2: DNS_SERVER_IP", `:5: KUBELET_CONFIG: unknown field "bogus"`,
 		":6: NODE_LABLES: warning: unknown, so it is ignored; did you mean NODE_LABELS?", `taint "a"`, `taint "b"`)
 	s.validate("", 2, "it is empty")
+	s.validate(nodeDoc+"NODE_IP: 127.0.0.1\nKUBERNETES_MASTER_NAME: 10.96.0.5\n", 0, "no other machine can reach", "for Services or pods")
 	s.validate(without(nodeDoc, "KUBERNETES_MASTER")+"NODE_INSTANCE_PREFIX: node\n", 0)
 	s.validate("KUBE_ENV_URL: gs://bucket/kube-env\n", 0, "unless KUBE_ENV_URL has it")
 
