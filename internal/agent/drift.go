@@ -15,6 +15,8 @@ import (
 // applied is the plan that is on the host.
 type applied struct {
 	files []plan.File
+	// intact stamps the files as they were when they were last found right.
+	intact []apply.Stamp
 	// units have been started.
 	units []string
 	renew time.Time
@@ -61,12 +63,15 @@ func (a *Agent) Drift(ctx context.Context) string {
 	if due := a.applied.renew; !due.IsZero() && time.Now().After(due) {
 		return "the certificates are due for renewal"
 	}
-	changes, err := apply.Compare(a.Root, &state.State{}, step.All(), a.applied.files)
-	if err != nil {
-		return err.Error()
-	}
-	if len(changes) > 0 {
-		return changes[0].Path + " has changed"
+	if stamps := apply.Stamps(a.Root, a.applied.files); stamps == nil || !slices.Equal(stamps, a.applied.intact) {
+		changes, err := apply.Compare(a.Root, &state.State{}, step.All(), a.applied.files)
+		if err != nil {
+			return err.Error()
+		}
+		if len(changes) > 0 {
+			return changes[0].Path + " has changed"
+		}
+		a.applied.intact = stamps
 	}
 	states, _ := a.Systemd.States(ctx, a.applied.units...) // systemd is asked again at the next look
 	for _, unit := range states {

@@ -153,6 +153,16 @@ func (b *Backoff) Succeeded() { b.level = b.level * 2 / 3 }
 // together from asking together.
 func Jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
 
+// Beat is how often an idle daemon looks at the host and at its input.
+const Beat = 3 * time.Second
+
+// epoch differs between machines, so their beats do too.
+var epoch = time.Now()
+
+// NextBeat returns the time until the next Beat. Waking costs more than
+// looking does, so all that looks wakes together.
+func NextBeat() time.Duration { return Beat - time.Since(epoch)%Beat }
+
 // Sleep pauses, and reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {

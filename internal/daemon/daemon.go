@@ -24,11 +24,7 @@ import (
 	"nodeagent/internal/step"
 )
 
-const (
-	// tick is how often the host is compared with the plan.
-	tick            = 2500 * time.Millisecond
-	metricsInterval = time.Minute
-)
+const metricsInterval = time.Minute
 
 // input is what the follower read: a snapshot, and what is wrong with it.
 type input struct {
@@ -114,7 +110,7 @@ func (d *daemon) rest(ctx context.Context) {
 		d.gatherer.Nudge()
 	case <-d.watchdog.due:
 		d.watchdog.pet()
-	case <-time.After(min(tick, d.change.left(), d.repair.left())):
+	case <-time.After(min(await.NextBeat(), d.change.left(), d.repair.left())):
 	}
 }
 

@@ -5,10 +5,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime/debug"
 	"time"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/await"
 	"nodeagent/internal/state"
 	"nodeagent/internal/status"
 )
@@ -46,7 +46,7 @@ func (d *daemon) work(ctx context.Context) {
 		d.runTask(ctx)
 		d.stored, d.drift = d.readState(), d.Drift(ctx)
 		lock.Release()
-		debug.FreeOSMemory()
+		shrink()
 	}
 }
 
@@ -182,7 +182,7 @@ func (d *daemon) supervise(ctx context.Context, job func(context.Context) error)
 			cancel(errWanted)
 		case next != nil && next.snap.Fingerprint() != d.latest.snap.Fingerprint(), !changeWasDue && d.change.ready():
 			cancel(errNews)
-		case time.Since(looked) > tick:
+		case time.Since(looked) > await.Beat:
 			was := drifted
 			if looked, drifted = time.Now(), d.Drift(ctx) != ""; drifted && !was {
 				cancel(errDrift)

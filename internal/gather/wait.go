@@ -16,8 +16,6 @@ const (
 	waitAge = 2 * time.Second
 	// idleAge is how often a service that cannot push news is asked for it.
 	idleAge = 10 * time.Second
-	// idlePoll is how often local files are read for news.
-	idlePoll = 2 * time.Second
 	// retryAge outlasts the retries of one look.
 	retryAge = time.Minute
 )
@@ -89,7 +87,7 @@ func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Snapshot) {
 	g.init()
 	g.startWatch(ctx)
 	var backoff await.Backoff
-	for pause := idlePoll; ctx.Err() == nil; {
+	for pause := await.NextBeat(); ctx.Err() == nil; {
 		select {
 		case <-ctx.Done():
 		case <-g.wake:
@@ -100,7 +98,7 @@ func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Snapshot) {
 		if nudged || (changed && (err == nil || errors.As(err, new(problem.List)))) {
 			return
 		}
-		if pause = idlePoll; err != nil && ctx.Err() == nil {
+		if pause = await.NextBeat(); err != nil && ctx.Err() == nil {
 			if backoff == (await.Backoff{}) {
 				g.Log.Warn("cannot look for changes; the node runs on: " + err.Error())
 			}

@@ -106,7 +106,7 @@ func TestDaemonFollowsAndRepairs(t *testing.T) {
 	s.lacks(asJSON(s.files()), "kube-proxy.service")
 	s.write(kubeletPath, "edited")
 	s.setDoc(nodeDoc + pods(9))
-	time.Sleep(3 * time.Second) // more than one of the daemon's looks
+	time.Sleep(4 * time.Second) // more than one of the daemon's looks
 	s.contains(s.read(kubeletPath)+s.run("status", 0), "edited", "paused")
 	s.run("resume", 0)
 	s.untilFile(kubeletPath, "maxPods: 9\n")
@@ -116,6 +116,19 @@ func TestDaemonFollowsAndRepairs(t *testing.T) {
 	for name := range s.files() {
 		s.lacks(name, "/etc/", "/srv/")
 	}
+}
+
+func TestDaemonSeesAnEditThatKeepsSizeAndTime(t *testing.T) {
+	t.Parallel()
+	s := onCloud(t, fakecloud.GCE, nodeDoc)
+	s.start("run")
+	s.change(1)
+	time.Sleep(7 * time.Second) // until the daemon has stopped reading files that look the same
+	info, err := os.Stat(s.root + kubeletPath)
+	s.must(err)
+	s.write(kubeletPath, strings.Replace(s.read(kubeletPath), "maxPods: 1\n", "maxPods: 2\n", 1))
+	s.must(os.Chtimes(s.root+kubeletPath, info.ModTime(), info.ModTime()))
+	s.untilFile(kubeletPath, "maxPods: 1\n")
 }
 
 func TestRollbackHoldsUntilTheDocumentChanges(t *testing.T) {

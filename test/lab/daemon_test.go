@@ -91,7 +91,7 @@ func TestDriftAndCooperation(t *testing.T) {
 	w.agent(node, "pause", 0)
 	w.sh(node, "systemctl stop kube-proxy")
 	node.Metadata.SetUserData(doc + "MAX_PODS: 40\n")
-	time.Sleep(6 * time.Second) // more than two of the daemon's looks
+	time.Sleep(7 * time.Second) // more than two of the daemon's looks
 	w.agent(node, "status --json", 1, `"paused": true`, generation(1), "kube-proxy.service: it is inactive")
 	w.agent(node, "resume", 0)
 	w.healthy(node, generation(2))
