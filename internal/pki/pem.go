@@ -126,15 +126,6 @@ func (c Certs) PEM() []byte {
 	return out
 }
 
-// Pool returns the bundle as roots to verify against.
-func (c Certs) Pool() *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, cert := range c {
-		pool.AddCert(cert)
-	}
-	return pool
-}
-
 // With returns c and those of more that it lacks.
 func (c Certs) With(more Certs) Certs {
 	all := slices.Clone(c)
