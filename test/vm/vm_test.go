@@ -87,8 +87,8 @@ func TestMasterOnOpenStack(t *testing.T) {
 		t.Helper()
 		start := time.Now()
 		g.must(g.Start())
-		g.until("systemctl is-active etcd")
-		t.Logf("%s: etcd runs after %s", what, time.Since(start).Round(time.Second))
+		g.until(`curl -fsS http://127.0.0.1:2381/health`)
+		t.Logf("%s: etcd is healthy after %s", what, time.Since(start).Round(time.Second))
 		g.expect("findmnt -no SOURCE -T /mnt/disks/master-pd/var/etcd/data/member", g.sh("realpath "+disk))
 	}
 	bootEtcd("the first boot, from a config drive")
