@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime/debug"
 	"time"
 
 	"nodeagent/internal/agent"
@@ -33,6 +34,7 @@ func (d *daemon) work(ctx context.Context) {
 	if time.Since(d.metricsAt) > metricsInterval {
 		d.metricsAt = time.Now()
 		d.WriteMetrics(ctx)
+		debug.FreeOSMemory() // its health check makes most of an idle daemon's garbage
 	}
 	for ctx.Err() == nil && !d.Root.Exists(state.PausedPath) && d.findWork(ctx) {
 		lock, err := state.TryAcquire(d.Root)

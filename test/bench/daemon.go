@@ -20,7 +20,7 @@ func footprint(h *lab.Host, pid string) (mebibytes, cpu float64) {
 }
 
 func (b *bench) idle() {
-	const span = 2 * time.Minute
+	const span = 5 * time.Minute
 	title("The daemon of a Ready node on GCE, idle for " + span.String())
 	docs := must(b.NewCluster())
 	check(must(b.Launch(lab.Spec{Name: "master", UserData: docs.Master + "ENABLE_CLUSTER_DNS: false\n"})).Boot())
