@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/cluster"
 	"nodeagent/internal/gather"
 	"nodeagent/internal/metadata"
+	"nodeagent/internal/offline/cluster"
 )
 
 func clusterCommand(o *options) *cobra.Command {

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/doctor"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/verify/doctor"
 )
 
 func doctorCommand(o *options) *cobra.Command {

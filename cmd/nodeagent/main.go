@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/problem"
 )
 
 // The exit statuses.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"nodeagent/internal/settings"
+	"nodeagent/internal/config/settings"
 	"nodeagent/test/golden"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
-	"nodeagent/internal/step"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/problem"
 )
 
 // options are the flags that all commands share.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/settings"
+	"nodeagent/internal/config/settings"
 	"nodeagent/test/golden"
 )
 

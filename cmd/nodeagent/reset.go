@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/master"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/yamltext"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/yamltext"
 )
 
 func resetCommand(o *options) *cobra.Command {

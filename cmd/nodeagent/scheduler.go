@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/policyfile"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/scheduler"
+	"nodeagent/internal/config/scheduler"
+	"nodeagent/internal/offline/policyfile"
+	"nodeagent/internal/text/problem"
 )
 
 func schedulerCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"nodeagent/internal/problem"
+	"nodeagent/internal/text/problem"
 )
 
 const oldPolicy = `{"apiVersion": "v1", "kind": "Policy", "note": "é果 9007199254740993",

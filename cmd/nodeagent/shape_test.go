@@ -31,7 +31,8 @@ func TestOnlyLightModulesAreLinked(t *testing.T) {
 }
 
 func TestResolveAndPlanDoNoIO(t *testing.T) {
-	pure := strings.Fields("cloud cloudconfig kube kubeconfig kubeenv master node pattern pillar pki plan problem scheduler settings step tree units yamltext")
+	pure := strings.Fields(`metadata/cloud config/cloudconfig kube kube/kubeconfig config/kubeenv render/master render/node
+		text/pattern pillar pki plan text/problem config/scheduler config/settings plan/step text/tree units text/yamltext`)
 	effects := []string{"os", "os/exec", "syscall", "net/http", "path/filepath", "golang.org/x/sys/unix", "go.uber.org/zap"}
 	for _, name := range pure {
 		for _, imported := range list(t, "-f", `{{join .Imports " "}}`, "nodeagent/internal/"+name) {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/status"
+	"nodeagent/internal/verify/status"
 )
 
 func statusCommand(o *options) *cobra.Command {

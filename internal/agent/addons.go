@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"nodeagent/internal/addons"
+	"nodeagent/internal/apply/addons"
 )
 
 // addonTime is how long an add-on may wait for another that it needs.

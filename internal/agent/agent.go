@@ -10,18 +10,18 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/gather"
-	"nodeagent/internal/host"
+	"nodeagent/internal/gather/host"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
-	"nodeagent/internal/settings"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
-	"nodeagent/internal/status"
-	"nodeagent/internal/step"
-	"nodeagent/internal/systemd"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/sys/systemd"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/verify/status"
 )
 
 // healthTimeout bounds each wait for health, unless the caller has set a deadline.

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
-	"nodeagent/internal/doctor"
-	"nodeagent/internal/rootfs"
-	"nodeagent/internal/settings"
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/state"
-	"nodeagent/internal/status"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/verify/doctor"
+	"nodeagent/internal/verify/status"
 )
 
 // WriteBundle writes an archive for a bug report. The secrets of every stored

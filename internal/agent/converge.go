@@ -12,14 +12,14 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/apply"
-	"nodeagent/internal/node"
+	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/apply/release"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/release"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
-	"nodeagent/internal/status"
-	"nodeagent/internal/step"
 	"nodeagent/internal/units"
+	"nodeagent/internal/verify/status"
 )
 
 // move is one attempt to bring the host to a generation.
@@ -150,11 +150,11 @@ func (a *Agent) reach(ctx context.Context, m *move) (err error) {
 
 // commit writes the files of the steps, and with them the generation.
 func (a *Agent) commit(ctx context.Context, m *move, d *desired, steps step.Set) error {
-	changes, err := apply.Compare(a.Root, m.st, steps, d.plan.Files)
+	changes, err := hostfiles.Compare(a.Root, m.st, steps, d.plan.Files)
 	if err != nil {
 		return err
 	}
-	next, batch := *m.st, apply.Batch{Files: d.plan.Files, Steps: steps, Changes: changes}
+	next, batch := *m.st, hostfiles.Batch{Files: d.plan.Files, Steps: steps, Changes: changes}
 	if steps.Has(step.Services) {
 		if a.Root.Live() {
 			if err := a.prepareChange(ctx, m, d, changes, &next); err != nil {
@@ -180,8 +180,8 @@ func (a *Agent) commit(ctx context.Context, m *move, d *desired, steps step.Set)
 }
 
 // write commits a batch, and has systemd read the units among it.
-func (a *Agent) write(ctx context.Context, st *state.State, batch apply.Batch) error {
-	if err := apply.Commit(a.Root, st, batch); err != nil || !a.Root.Live() {
+func (a *Agent) write(ctx context.Context, st *state.State, batch hostfiles.Batch) error {
+	if err := hostfiles.Commit(a.Root, st, batch); err != nil || !a.Root.Live() {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -200,7 +200,7 @@ func (a *Agent) write(ctx context.Context, st *state.State, batch apply.Batch) e
 }
 
 // recordGeneration numbers the move's generation, and puts it in the batch if it is not stored as it is.
-func (a *Agent) recordGeneration(m *move, d *desired, next *state.State, batch *apply.Batch) error {
+func (a *Agent) recordGeneration(m *move, d *desired, next *state.State, batch *hostfiles.Batch) error {
 	numbers, err := state.Generations(a.Root)
 	if err != nil {
 		return err
@@ -238,7 +238,7 @@ func (a *Agent) recordGeneration(m *move, d *desired, next *state.State, batch *
 	return nil
 }
 
-func (a *Agent) logChanges(m *move, d *desired, changes []apply.Change) {
+func (a *Agent) logChanges(m *move, d *desired, changes []hostfiles.Change) {
 	switch {
 	case len(changes) == 0:
 	case !m.fresh && !m.back && len(changes) <= len(d.plan.Files):

@@ -5,18 +5,18 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/addons"
-	"nodeagent/internal/apply"
+	"nodeagent/internal/apply/addons"
+	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
-	"nodeagent/internal/step"
 )
 
 // applied is the plan that is on the host.
 type applied struct {
 	files []plan.File
 	// intact stamps the files as they were when they were last found right.
-	intact []apply.Stamp
+	intact []hostfiles.Stamp
 	// units have been started.
 	units []string
 	renew time.Time
@@ -63,8 +63,8 @@ func (a *Agent) Drift(ctx context.Context) string {
 	if due := a.applied.renew; !due.IsZero() && time.Now().After(due) {
 		return "the certificates are due for renewal"
 	}
-	if stamps := apply.Stamps(a.Root, a.applied.files); stamps == nil || !slices.Equal(stamps, a.applied.intact) {
-		changes, err := apply.Compare(a.Root, &state.State{}, step.All(), a.applied.files)
+	if stamps := hostfiles.Stamps(a.Root, a.applied.files); stamps == nil || !slices.Equal(stamps, a.applied.intact) {
+		changes, err := hostfiles.Compare(a.Root, &state.State{}, step.All(), a.applied.files)
 		if err != nil {
 			return err.Error()
 		}

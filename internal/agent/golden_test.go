@@ -18,13 +18,13 @@ import (
 	kubeletv1beta1 "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/cluster"
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/kube"
-	"nodeagent/internal/master"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/offline/cluster"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/settings"
-	"nodeagent/internal/step"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/master"
 	"nodeagent/test/golden"
 )
 

@@ -6,11 +6,11 @@ import (
 	"maps"
 	"slices"
 
-	"nodeagent/internal/await"
 	"nodeagent/internal/kube"
-	"nodeagent/internal/kubeapi"
-	"nodeagent/internal/node"
-	"nodeagent/internal/tree"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/tree"
 )
 
 // finishNode does what the kubelet does only when it registers, or may not do at all.

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply"
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/host"
-	"nodeagent/internal/master"
+	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/gather/host"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
-	"nodeagent/internal/step"
 )
 
 // load returns the state, whole and this machine's own. The caller holds the lock.
@@ -73,7 +73,7 @@ func (a *Agent) IsNews(snap cloud.Snapshot) bool {
 }
 
 func (a *Agent) recover(ctx context.Context) error {
-	finished, err := apply.Recover(a.Root)
+	finished, err := hostfiles.Recover(a.Root)
 	if finished && err == nil {
 		a.Log.Warn("finished a change that had been interrupted")
 		if a.Root.Live() { // systemd may have read a mix
@@ -125,11 +125,11 @@ func (a *Agent) disown(ctx context.Context, st *state.State) error {
 
 // withdraw removes the files of some steps, and puts back those that they replaced.
 func (a *Agent) withdraw(ctx context.Context, st *state.State, steps step.Set) error {
-	changes, err := apply.Compare(a.Root, st, steps, nil)
+	changes, err := hostfiles.Compare(a.Root, st, steps, nil)
 	if err != nil {
 		return err
 	}
-	return a.write(ctx, st, apply.Batch{Steps: steps, Changes: changes})
+	return a.write(ctx, st, hostfiles.Batch{Steps: steps, Changes: changes})
 }
 
 // stopUnits stops all but containerd, which is the image's.

@@ -5,14 +5,14 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/addons"
-	"nodeagent/internal/apply"
-	"nodeagent/internal/host"
-	"nodeagent/internal/node"
+	"nodeagent/internal/apply/addons"
+	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
-	"nodeagent/internal/step"
+	"nodeagent/internal/text/problem"
 )
 
 // Preview is what a boot would do. Its JSON is what plan --json prints.
@@ -25,12 +25,12 @@ type Preview struct {
 
 // FileChange is one file that a boot would change.
 type FileChange struct {
-	Path   string     `json:"path"`
-	Step   step.Step  `json:"step"`
-	Change apply.Kind `json:"change"`
-	Mode   string     `json:"mode,omitempty"`
-	Secret bool       `json:"secret"`
-	Diff   string     `json:"diff"`
+	Path   string         `json:"path"`
+	Step   step.Step      `json:"step"`
+	Change hostfiles.Kind `json:"change"`
+	Mode   string         `json:"mode,omitempty"`
+	Secret bool           `json:"secret"`
+	Diff   string         `json:"diff"`
 }
 
 // Text returns the preview for a person.
@@ -94,7 +94,7 @@ func (a *Agent) preview(ctx context.Context, st *state.State, d *desired, p *Pre
 			p.Actions = append(p.Actions, r.Action())
 		}
 	}
-	changes, err := apply.Compare(a.Root, st, d.steps, slices.Concat(work.Layout.Files(), d.plan.Files))
+	changes, err := hostfiles.Compare(a.Root, st, d.steps, slices.Concat(work.Layout.Files(), d.plan.Files))
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (a *Agent) preview(ctx context.Context, st *state.State, d *desired, p *Pre
 	return err
 }
 
-func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, changes []apply.Change, p *Preview) error {
+func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, changes []hostfiles.Change, p *Preview) error {
 	add := func(s step.Step, what string) { p.Actions = append(p.Actions, plan.Action{Step: s, What: what}) }
 	names := d.node().Names()
 	if d.steps.Has(step.Services) {
@@ -125,7 +125,7 @@ func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, c
 	if d.Script.Text != "" {
 		names = append(names, node.ScriptUnit)
 	}
-	restarts := slices.Concat(st.Pending, apply.Affected(&d.plan, changes))
+	restarts := slices.Concat(st.Pending, hostfiles.Affected(&d.plan, changes))
 	states, err := a.Systemd.States(ctx, names...)
 	for _, unit := range states {
 		switch {
@@ -142,7 +142,7 @@ func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, c
 }
 
 // serviceActions says what the step services does beside starting units.
-func (a *Agent) serviceActions(ctx context.Context, st *state.State, d *desired, changes []apply.Change) ([]string, error) {
+func (a *Agent) serviceActions(ctx context.Context, st *state.State, d *desired, changes []hostfiles.Change) ([]string, error) {
 	var actions []string
 	add := func(when bool, what string) {
 		if when {
@@ -157,7 +157,7 @@ func (a *Agent) serviceActions(ctx context.Context, st *state.State, d *desired,
 	for _, archive := range archives {
 		add(true, "import "+archive+" into containerd")
 	}
-	updated := slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall && c.Kind == apply.Update })
+	updated := slices.ContainsFunc(changes, func(c hostfiles.Change) bool { return c.Path == plan.Firewall && c.Kind == hostfiles.Update })
 	add(updated || d.firewallMissing(ctx), "load the firewall rules in "+plan.Firewall)
 	files, stamp := addons.List(a.Root)
 	add(d.Master && stamp != st.Addons && files != nil, "apply "+strings.Join(files, ", "))
@@ -169,18 +169,18 @@ func (a *Agent) serviceActions(ctx context.Context, st *state.State, d *desired,
 
 // onceBooted says what the changed files lead to on a running host. Under
 // --root none of it happens, so with no change there is nothing to say.
-func onceBooted(d *desired, changes []apply.Change) []plan.Action {
+func onceBooted(d *desired, changes []hostfiles.Change) []plan.Action {
 	var actions []plan.Action
 	add := func(s step.Step, when bool, what string) {
-		if when && slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Step == s }) {
+		if when && slices.ContainsFunc(changes, func(c hostfiles.Change) bool { return c.Step == s }) {
 			actions = append(actions, plan.Action{Step: s, What: "on a running host, " + what})
 		}
 	}
 	for _, v := range d.layout {
 		add(step.Disks, true, "format "+v.Device+" if it is blank, and mount it at "+v.Dir)
 	}
-	add(step.Services, slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == plan.Firewall }), "load the firewall rules in "+plan.Firewall)
-	for _, name := range apply.Affected(&d.plan, changes) {
+	add(step.Services, slices.ContainsFunc(changes, func(c hostfiles.Change) bool { return c.Path == plan.Firewall }), "load the firewall rules in "+plan.Firewall)
+	for _, name := range hostfiles.Affected(&d.plan, changes) {
 		add(step.Services, true, "start or restart "+name)
 	}
 	add(step.Script, d.Script.Text != "", "run k8s-user-startup-script")

@@ -6,15 +6,15 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply"
-	"nodeagent/internal/await"
-	"nodeagent/internal/disks"
-	"nodeagent/internal/fetch"
-	"nodeagent/internal/node"
+	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/step"
-	"nodeagent/internal/systemd"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/sys/systemd"
+	"nodeagent/internal/text/problem"
 )
 
 // provision runs the steps disks and release. If they did anything it plans
@@ -76,8 +76,8 @@ func (a *Agent) runDisks(ctx context.Context, m *move, d *desired) (changed bool
 		return false, err
 	}
 	d.layout = work.Layout
-	batch := apply.Batch{Files: d.layout.Files(), Steps: step.Set{step.Disks}}
-	if batch.Changes, err = apply.Compare(a.Root, m.st, batch.Steps, batch.Files); err != nil {
+	batch := hostfiles.Batch{Files: d.layout.Files(), Steps: step.Set{step.Disks}}
+	if batch.Changes, err = hostfiles.Compare(a.Root, m.st, batch.Steps, batch.Files); err != nil {
 		return false, err
 	}
 	if len(batch.Changes)+len(work.Mount) == 0 {
@@ -103,9 +103,9 @@ func (a *Agent) runDisks(ctx context.Context, m *move, d *desired) (changed bool
 }
 
 // checkDirsFree refuses to mount over the directories of running pods.
-func (a *Agent) checkDirsFree(ctx context.Context, m *move, d *desired, changes []apply.Change) error {
+func (a *Agent) checkDirsFree(ctx context.Context, m *move, d *desired, changes []hostfiles.Change) error {
 	binds := slices.ContainsFunc(d.layout, func(v disks.Volume) bool { return len(v.Binds) > 0 })
-	if !a.Root.Live() || !binds || !m.fresh || m.st.Current == 0 || !slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Kind == apply.Create }) {
+	if !a.Root.Live() || !binds || !m.fresh || m.st.Current == 0 || !slices.ContainsFunc(changes, func(c hostfiles.Change) bool { return c.Kind == hostfiles.Create }) {
 		return nil
 	}
 	kubelet, err := a.Systemd.State(ctx, plan.Kubelet)

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"nodeagent/internal/apply"
+	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/state"
 )
 
@@ -43,13 +43,13 @@ func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
 	return st.Save(a.Root)
 }
 
-func (a *Agent) compareStored(ctx context.Context, st *state.State, number int) (g state.Generation, d *desired, changes []apply.Change, err error) {
+func (a *Agent) compareStored(ctx context.Context, st *state.State, number int) (g state.Generation, d *desired, changes []hostfiles.Change, err error) {
 	if g, err = state.LoadGeneration(a.Root, number); err != nil {
 		return g, nil, nil, err
 	}
 	if d, err = a.build(ctx, st, g); err != nil {
 		return g, nil, nil, err
 	}
-	changes, err = apply.Compare(a.Root, st, g.Steps, d.plan.Files)
+	changes, err = hostfiles.Compare(a.Root, st, g.Steps, d.plan.Files)
 	return g, d, changes, err
 }

@@ -11,12 +11,12 @@ import (
 	"syscall"
 	"time"
 
-	"nodeagent/internal/motd"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rollout"
+	"nodeagent/internal/apply/motd"
+	"nodeagent/internal/apply/rollout"
+	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
-	"nodeagent/internal/status"
-	"nodeagent/internal/step"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/verify/status"
 )
 
 // ErrScript marks a failure of the user's script, which leaves the node as it is.

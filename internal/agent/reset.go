@@ -10,15 +10,15 @@ import (
 	"syscall"
 	"time"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/host"
-	"nodeagent/internal/master"
-	"nodeagent/internal/motd"
-	"nodeagent/internal/node"
+	"nodeagent/internal/apply/motd"
+	"nodeagent/internal/apply/release"
+	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/release"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
-	"nodeagent/internal/step"
+	"nodeagent/internal/sys/await"
 	"nodeagent/internal/units"
 )
 

@@ -11,15 +11,15 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/apply"
-	"nodeagent/internal/health"
+	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/kube"
-	"nodeagent/internal/kubeapi"
-	"nodeagent/internal/kubeconfig"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
-	"nodeagent/internal/step"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/verify/health"
 )
 
 const drainAndReset = "drain the node, run nodeagent reset, and boot it again"
@@ -46,7 +46,7 @@ func (a *Agent) checkIdentity(st *state.State, d *desired) error {
 }
 
 // checkRules refuses a change that Kubernetes forbids, or that no rollback could undo.
-func (a *Agent) checkRules(ctx context.Context, m *move, d *desired, changes []apply.Change) error {
+func (a *Agent) checkRules(ctx context.Context, m *move, d *desired, changes []hostfiles.Change) error {
 	if err := checkControlPlane(d); err != nil || m.forced {
 		return err
 	}
@@ -65,7 +65,7 @@ func (a *Agent) checkRules(ctx context.Context, m *move, d *desired, changes []a
 			return fmt.Errorf("the kubelet stays at %s and does not go to %s: %w", was, d.Version, err)
 		}
 	}
-	credential := func(c apply.Change) bool { return c.Path == plan.CABundle || c.Path == plan.ProxyKubeconfig }
+	credential := func(c hostfiles.Change) bool { return c.Path == plan.CABundle || c.Path == plan.ProxyKubeconfig }
 	if m.fresh && slices.ContainsFunc(changes, credential) {
 		return checkCredentials(ctx, d)
 	}

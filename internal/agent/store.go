@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"nodeagent/internal/apply"
-	"nodeagent/internal/etcd"
-	"nodeagent/internal/master"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/text/problem"
 	"nodeagent/internal/units"
 )
 
@@ -42,15 +42,15 @@ func (d *desired) backups() *etcd.Backups {
 }
 
 // needsBackup reports whether changes give existing data another etcd or another API server.
-func (d *desired) needsBackup(changes []apply.Change) bool {
+func (d *desired) needsBackup(changes []hostfiles.Change) bool {
 	return d.backups() != nil && d.stored.HasData && (touches(changes, units.Path(master.EtcdUnit)) || touches(changes, d.stored.VersionFile()))
 }
 
-func touches(changes []apply.Change, path string) bool {
-	return slices.ContainsFunc(changes, func(c apply.Change) bool { return c.Path == path })
+func touches(changes []hostfiles.Change, path string) bool {
+	return slices.ContainsFunc(changes, func(c hostfiles.Change) bool { return c.Path == path })
 }
 
-func (a *Agent) backUpBefore(ctx context.Context, m *move, d *desired, changes []apply.Change) error {
+func (a *Agent) backUpBefore(ctx context.Context, m *move, d *desired, changes []hostfiles.Change) error {
 	if m.forced || !d.needsBackup(changes) {
 		return nil
 	}

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/health"
-	"nodeagent/internal/kubeapi"
+	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/verify/health"
 )
 
 // A component that starts before it can succeed backs off for seconds. This

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply"
-	"nodeagent/internal/await"
-	"nodeagent/internal/health"
-	"nodeagent/internal/master"
+	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
-	"nodeagent/internal/step"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/verify/health"
 )
 
 const (
@@ -36,7 +36,7 @@ const (
 type trialError struct{ error }
 
 // prepareChange checks a change, and notes what it restarts and what it must live up to.
-func (a *Agent) prepareChange(ctx context.Context, m *move, d *desired, changes []apply.Change, next *state.State) error {
+func (a *Agent) prepareChange(ctx context.Context, m *move, d *desired, changes []hostfiles.Change, next *state.State) error {
 	if containerd, err := a.Systemd.State(ctx, plan.Containerd); err != nil {
 		return err
 	} else if containerd.Load == "not-found" {
@@ -45,7 +45,7 @@ func (a *Agent) prepareChange(ctx context.Context, m *move, d *desired, changes 
 	if err := a.checkRules(ctx, m, d, changes); err != nil {
 		return err
 	}
-	restarts, names := apply.Affected(&d.plan, changes), d.node().Names()
+	restarts, names := hostfiles.Affected(&d.plan, changes), d.node().Names()
 	for _, name := range m.st.Node.Names() {
 		if !slices.Contains(names, name) {
 			restarts = append(restarts, name)

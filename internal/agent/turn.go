@@ -5,11 +5,11 @@ import (
 	"os"
 	"time"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/kubeapi"
+	"nodeagent/internal/apply/rollout"
+	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
+	"nodeagent/internal/sys/await"
 )
 
 // apiPatience outlasts the elections that another master's restart causes.

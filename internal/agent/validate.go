@@ -4,13 +4,13 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/node"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/settings"
-	"nodeagent/internal/step"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/text/problem"
 )
 
 // Verdict is what validate found. Its JSON is what validate --json prints.

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/await"
 	"nodeagent/internal/kube"
-	"nodeagent/internal/kubeapi"
+	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/problem"
 )
 
 // AwaitNodes waits, on a master, until so many nodes are Ready. Masters do not

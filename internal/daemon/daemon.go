@@ -15,13 +15,13 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/await"
-	"nodeagent/internal/cloud"
 	"nodeagent/internal/gather"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
-	"nodeagent/internal/status"
-	"nodeagent/internal/step"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/verify/status"
 )
 
 const metricsInterval = time.Minute

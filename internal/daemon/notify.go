@@ -6,7 +6,7 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
-	"nodeagent/internal/status"
+	"nodeagent/internal/verify/status"
 )
 
 // watchdog is systemd's. It is petted only by the daemon's own loop, so that a

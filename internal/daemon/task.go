@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"nodeagent/internal/await"
+	"nodeagent/internal/sys/await"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/await"
 	"nodeagent/internal/state"
-	"nodeagent/internal/status"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/verify/status"
 )
 
 // courtesy is how often a running job looks whether a typed command waits.

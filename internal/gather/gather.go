@@ -15,14 +15,14 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/discovery"
-	"nodeagent/internal/fetch"
-	"nodeagent/internal/kubeenv"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/gather/discovery"
+	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
-	"nodeagent/internal/settings"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/problem"
 )
 
 // DefaultsDir holds the image's defaults.

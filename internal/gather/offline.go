@@ -3,10 +3,10 @@ package gather
 import (
 	"io"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/kubeenv"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/problem"
 )
 
 // Offline reads a document that the user named, where - is stdin. If image is

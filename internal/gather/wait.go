@@ -6,9 +6,9 @@ import (
 	"maps"
 	"time"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/problem"
 )
 
 const (

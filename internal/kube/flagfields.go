@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"nodeagent/internal/tree"
+	"nodeagent/internal/text/tree"
 )
 
 // flagFields maps a flag to its field, where the two are not spelled alike.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
+	"nodeagent/internal/text/pattern"
 )
 
 // Flag is one command-line flag. A bare one has the value "true".

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
+	"nodeagent/internal/text/pattern"
 )
 
 var (

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/pattern"
+	"nodeagent/internal/text/pattern"
 )
 
 var (

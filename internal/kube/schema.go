@@ -11,9 +11,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"nodeagent/internal/problem"
-	"nodeagent/internal/tree"
-	"nodeagent/internal/yamltext"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
 )
 
 // fieldsText has a line "KIND.path type" for each field. A list's elements are

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"nodeagent/internal/pattern"
+	"nodeagent/internal/text/pattern"
 )
 
 // Version is a Kubernetes 1.x release. The zero value means unknown.

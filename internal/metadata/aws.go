@@ -9,7 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/metadata/cloud"
 )
 
 type ec2 struct {

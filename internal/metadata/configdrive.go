@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/command"
-	"nodeagent/internal/kubeenv"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/sys/command"
+	"nodeagent/internal/sys/rootfs"
 )
 
 // drive is OpenStack's config drive, read into memory.

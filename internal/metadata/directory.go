@@ -7,10 +7,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/kubeenv"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/problem"
 )
 
 // directory reads metadata from files. With no dir it knows only the host name.

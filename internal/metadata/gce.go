@@ -14,8 +14,8 @@ import (
 
 	gcemeta "cloud.google.com/go/compute/metadata"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/await"
 )
 
 // hangSeconds is how long the server holds a watch. Google's own agent uses the same.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
-	"nodeagent/internal/problem"
+	"nodeagent/internal/text/problem"
 )
 
 // GoogleToken returns an access token of the instance's service account.

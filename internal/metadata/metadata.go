@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"net/url"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/problem"
 )
 
 // source is one cloud's metadata service. Each call is a single attempt.

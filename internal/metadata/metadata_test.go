@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"testing"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
 )
 
 func TestDetection(t *testing.T) {

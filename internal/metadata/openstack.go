@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
 )
 
 const (

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/pattern"
-	"nodeagent/internal/problem"
-	"nodeagent/internal/rootfs"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/problem"
 )
 
 // provider is one cloud that the agent can boot on.

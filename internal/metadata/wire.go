@@ -15,9 +15,9 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/kubeenv"
-	"nodeagent/internal/problem"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/problem"
 )
 
 const (

@@ -8,11 +8,11 @@ import (
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/pattern"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/step"
-	"nodeagent/internal/yamltext"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/yamltext"
 )
 
 // Path is where the pillar goes.

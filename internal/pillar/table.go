@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	"nodeagent/internal/kubeenv"
-	"nodeagent/internal/tree"
-	"nodeagent/internal/yamltext"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
 )
 
 // Encryption is the API server's configuration for encrypting data at rest.

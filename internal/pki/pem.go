@@ -12,9 +12,9 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/kubeenv"
-	"nodeagent/internal/pattern"
-	"nodeagent/internal/yamltext"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/yamltext"
 )
 
 // Certs is a bundle of certificates.

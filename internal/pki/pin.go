@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/pattern"
+	"nodeagent/internal/text/pattern"
 )
 
 // Pin returns the hash of a certificate's public key, as kubeadm writes it.

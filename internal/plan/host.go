@@ -3,7 +3,7 @@ package plan
 import (
 	"net/netip"
 
-	"nodeagent/internal/tree"
+	"nodeagent/internal/text/tree"
 )
 
 // Host is what a plan needs to know about the machine.

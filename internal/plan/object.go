@@ -3,7 +3,7 @@ package plan
 import (
 	"strings"
 
-	"nodeagent/internal/tree"
+	"nodeagent/internal/text/tree"
 )
 
 // OwnerLabel, with the value Owner, marks the API objects that the agent made.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/step"
+	"nodeagent/internal/plan/step"
 )
 
 // File is a file or a symbolic link that the agent owns.

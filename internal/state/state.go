@@ -15,13 +15,13 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/etcd"
-	"nodeagent/internal/health"
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/rootfs"
-	"nodeagent/internal/step"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/verify/health"
 )
 
 // Format is the version of all that is in the directory.

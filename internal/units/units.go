@@ -13,8 +13,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/unit"
 
-	"nodeagent/internal/pattern"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/text/pattern"
 )
 
 const header = "# Written by nodeagent, which undoes edits. Change the kube-env instead.\n"

@@ -1,0 +1,65 @@
+package addons
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"nodeagent/internal/text/yamltext"
+)
+
+// manifest is one object.
+type manifest struct {
+	APIVersion string `yaml:"apiVersion"`
+	Kind       string
+	Metadata   struct{ Name, Namespace string }
+
+	place string
+	node  *yaml.Node
+}
+
+// parse reads a file's objects, or none if it has a fault.
+func parse(name string, data []byte) ([]manifest, error) {
+	var all []manifest
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		found, err := objects(name, doc.Content[0])
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+}
+
+func objects(name string, node *yaml.Node) ([]manifest, error) {
+	if yamltext.IsNull(node) {
+		return nil, nil
+	}
+	m := manifest{place: fmt.Sprintf("%s:%d", name, node.Line), node: node}
+	var list struct{ Items []yaml.Node }
+	err := node.Decode(&m)
+	if err == nil && strings.HasSuffix(m.Kind, "List") && m.Metadata.Name == "" && node.Decode(&list) == nil {
+		var all []manifest
+		for _, item := range list.Items {
+			found, err := objects(name, &item)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, found...)
+		}
+		return all, nil
+	}
+	if err != nil || m.APIVersion == "" || m.Kind == "" || m.Metadata.Name == "" {
+		return nil, errors.New(m.place + ": not an object with an apiVersion, a kind and a metadata.name")
+	}
+	return []manifest{m}, nil
+}

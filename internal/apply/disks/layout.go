@@ -1,0 +1,125 @@
+// Package disks finds the master's disk and the local SSDs, formats those that
+// are provably blank, and has systemd mount them.
+package disks
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/units"
+)
+
+const (
+	byID           = "/dev/disk/by-id"
+	defaultMaster  = byID + "/google-master-pd"
+	ephemeralMount = "/mnt/disks/ephemeral"
+	stripe         = "/dev/md/nodeagent-ephemeral"
+)
+
+// ephemeralDirs are moved to the local SSDs.
+var ephemeralDirs = []string{"/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"}
+
+// Volume is a device and where it goes.
+type Volume struct {
+	Device, Dir string
+	// Members are the disks that Device is striped over, if it is.
+	Members []string
+	// Binds are directories that live on it.
+	Binds []string
+	// Optional is left alone, with a warning, if it cannot be used.
+	Optional bool
+}
+
+// Layout is every volume of a host.
+type Layout []Volume
+
+var whatLine = regexp.MustCompile(`(?m)^What=(.+)$`)
+
+// MasterDevice returns the master's disk, or "". One that has been used before
+// stays required, so that etcd never starts empty because the disk is late.
+func MasterDevice(root rootfs.FS, s *settings.Settings) string {
+	unit, _ := root.ReadFile(units.Path(units.MountName(plan.MasterMount))) // then none has been used
+	switch used := whatLine.FindSubmatch(unit); {
+	case !s.Master:
+		return ""
+	case s.Disks.Master != "":
+		return s.Disks.Master
+	case used != nil:
+		return strings.ReplaceAll(string(used[1]), "%%", "%")
+	case root.Exists(defaultMaster):
+		return defaultMaster
+	}
+	return ""
+}
+
+// Find returns the layout that the settings ask of this host.
+func Find(root rootfs.FS, s *settings.Settings) (Layout, error) {
+	var layout Layout
+	if device := MasterDevice(root, s); device != "" {
+		layout = append(layout, Volume{Device: device, Dir: plan.MasterMount})
+	}
+	ssds, err := localSSDs(root)
+	switch {
+	case !s.Disks.Ephemeral || len(ssds) == 0:
+		layout = append(layout, ssds...)
+	case len(ssds) == 1:
+		layout = append(layout, Volume{Device: ssds[0].Device, Dir: ephemeralMount, Binds: ephemeralDirs})
+	default:
+		v := Volume{Device: stripe, Dir: ephemeralMount, Binds: ephemeralDirs}
+		for _, ssd := range ssds {
+			v.Members = append(v.Members, ssd.Device)
+		}
+		layout = append(layout, v)
+	}
+	return layout, err
+}
+
+// ssdName matches whole disks. udev gives an NVMe disk a second name that ends in _1.
+var ssdName = regexp.MustCompile(`^(?:google-local-(?:nvme-)?ssd-(\d+)|nvme-Amazon_EC2_NVMe_Instance_Storage_[A-Za-z0-9]+)$`)
+
+func localSSDs(root rootfs.FS) ([]Volume, error) {
+	devices, err := root.List(byID, "*")
+	var ssds []Volume
+	for _, device := range devices {
+		m := ssdName.FindStringSubmatch(path.Base(device))
+		if m == nil {
+			continue
+		}
+		n, _ := strconv.Atoi(m[1]) // AWS's have no number, so they take the first free one
+		dir := func() string { return fmt.Sprintf("/mnt/disks/ssd%d", n) }
+		for slices.ContainsFunc(ssds, func(v Volume) bool { return v.Dir == dir() }) {
+			n++
+		}
+		ssds = append(ssds, Volume{Device: device, Dir: dir(), Optional: true})
+	}
+	return ssds, err
+}
+
+func (v Volume) source(bind string) string { return path.Join(v.Dir, path.Base(bind)) }
+
+// Files returns the mount units.
+func (l Layout) Files() []plan.File {
+	var files []plan.File
+	mount := func(what, where, options string, lines ...string) {
+		files = append(files, units.Enabled(units.MountName(where),
+			units.Section{Name: "Unit", Lines: append([]string{"Description=Disk for " + where}, lines...)},
+			// nofail keeps a missing disk from holding up the whole machine.
+			units.Section{Name: "Mount", Lines: []string{"What=" + units.Literal(what), "Where=" + where, "Options=nofail," + options}},
+		)...)
+	}
+	for _, v := range l {
+		mount(v.Device, v.Dir, "noatime")
+		for _, dir := range v.Binds {
+			mount(v.source(dir), dir, "bind", "RequiresMountsFor="+v.Dir)
+		}
+	}
+	return plan.InStep(step.Disks, files...)
+}

@@ -1,0 +1,16 @@
+// Package etcd founds or joins the masters' store, and takes snapshots of it.
+// It speaks to etcd's JSON gateway, which spares the binary a gRPC client.
+package etcd
+
+import (
+	"os"
+
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/render/master"
+)
+
+// open returns a client with this member's own identity.
+func open() (*kubeapi.Client, error) {
+	return kubeapi.New(os.ReadFile, kubeconfig.Config{CAFile: master.EtcdCA, CertFile: master.EtcdCert, KeyFile: master.EtcdKey})
+}

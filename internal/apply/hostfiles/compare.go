@@ -1,0 +1,128 @@
+// Package hostfiles compares a plan with the host's files, and changes those that
+// differ in one transaction that survives a power cut.
+package hostfiles
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"syscall"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/rootfs"
+)
+
+// Kind is what happens to a file.
+type Kind string
+
+// The kinds. Restore puts back what the agent had replaced.
+const (
+	Create  Kind = "create"
+	Update  Kind = "update"
+	Chmod   Kind = "chmod"
+	Remove  Kind = "remove"
+	Restore Kind = "restore"
+)
+
+// Change is one file that differs.
+type Change struct {
+	Kind Kind
+	// File is what is to be there. For Remove only its path and step count.
+	plan.File
+	// Old is what is there, if anything is.
+	Old *state.Original
+}
+
+// Compare returns what must change for the host to have exactly these files,
+// of those that belong to the steps.
+func Compare(root rootfs.FS, st *state.State, steps step.Set, files []plan.File) ([]Change, error) {
+	var changes []Change
+	planned := map[string]bool{}
+	for _, f := range files {
+		planned[f.Path] = true
+		if !steps.Has(f.Step) {
+			continue
+		}
+		old, mine, err := inspect(root, f.Path)
+		switch {
+		case err != nil:
+			return nil, err
+		case old == nil:
+			changes = append(changes, Change{Create, f, old})
+		case old.Link != f.Link || !bytes.Equal(old.Data, f.Data):
+			changes = append(changes, Change{Update, f, old})
+		case f.Link == "" && (old.Mode != f.Mode || !mine):
+			changes = append(changes, Change{Chmod, f, old})
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(st.Files)) {
+		if owned := st.Files[path]; !planned[path] && !owned.Keep && steps.Has(owned.Step) {
+			change, err := withdraw(root, path, owned)
+			if err != nil {
+				return nil, err
+			}
+			changes = append(changes, change...)
+		}
+	}
+	return changes, nil
+}
+
+// withdraw returns the change, if one is needed, that gives up an owned file.
+func withdraw(root rootfs.FS, path string, owned state.Owned) ([]Change, error) {
+	old, _, err := inspect(root, path)
+	if err != nil {
+		return nil, err
+	}
+	if owned.Secret && old != nil { // whatever its mode has drifted to
+		old.Mode &^= 0o077
+	}
+	f := plan.File{Path: path, Step: owned.Step, Stale: owned.Stale}
+	original, found, err := state.LoadOriginal(root, path)
+	switch {
+	case found:
+		f.Mode, f.Data, f.Link = original.Mode, original.Data, original.Link
+		return []Change{{Restore, f, old}}, nil
+	case err != nil || old == nil:
+		return nil, err
+	}
+	return []Change{{Remove, f, old}}, nil
+}
+
+// inspect reads what is at a path, and says whether this user owns it.
+func inspect(root rootfs.FS, path string) (old *state.Original, mine bool, err error) {
+	info, err := root.Lstat(path)
+	switch {
+	case rootfs.Absent(err):
+		return nil, false, nil
+	case err != nil:
+		return nil, false, err
+	case info.Mode()&fs.ModeSymlink != 0:
+		target, err := root.Readlink(path)
+		return &state.Original{Link: target}, true, err
+	case !info.Mode().IsRegular():
+		return nil, false, fmt.Errorf("%s is in the way: a file belongs there, and it is a directory or a device", path)
+	}
+	data, err := root.ReadFile(path)
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return &state.Original{Mode: info.Mode(), Data: data}, !ok || int(stat.Uid) == os.Geteuid(), err
+}
+
+// Affected returns the units of a plan that read a file whose content changes.
+func Affected(p *plan.Plan, changes []Change) []string {
+	changed := map[string]bool{}
+	for _, c := range changes {
+		changed[c.Path] = c.Kind != Chmod
+	}
+	var names []string
+	for _, u := range p.Units {
+		if len(changed) > 0 && slices.ContainsFunc(p.Inputs(u), func(path string) bool { return changed[path] }) {
+			names = append(names, u.Name)
+		}
+	}
+	return names
+}

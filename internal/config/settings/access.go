@@ -1,0 +1,62 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/text/tree"
+)
+
+var auditLevels = []string{"None", "Metadata", "Request", "RequestResponse"}
+
+func (r *resolver) readAuditPolicy(v kubeenv.Var) (err error) {
+	r.Control.Audit, err = r.document(v, kube.AuditSchema)
+	errs := []error{err}
+	for i, rule := range tree.Items(r.Control.Audit, "rules") {
+		if !slices.Contains(auditLevels, tree.Get[string](rule, "level")) {
+			errs = append(errs, fmt.Errorf("rules[%d] needs a level, one of %s", i, strings.Join(auditLevels, ", ")))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *resolver) readAuthentication(v kubeenv.Var) (err error) {
+	r.Control.Authentication, err = r.document(v, kube.AuthenticationSchema)
+	errs := []error{err}
+	for i, jwt := range tree.Items(r.Control.Authentication, "jwt") {
+		username := tree.Get[tree.Tree](jwt, "claimMappings", "username")
+		_, prefixed := username["prefix"]
+		for _, rule := range []struct {
+			holds bool
+			needs string
+		}{
+			{strings.HasPrefix(tree.Get[string](jwt, "issuer", "url"), "https://"), "an issuer.url that starts with https://"},
+			{len(tree.Get[[]any](jwt, "issuer", "audiences")) > 0, "issuer.audiences"},
+			{username["expression"] != nil || (username["claim"] != nil && prefixed), "claimMappings.username, with a claim and a prefix or with an expression"},
+		} {
+			if !rule.holds {
+				errs = append(errs, fmt.Errorf("jwt[%d] needs %s", i, rule.needs))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// finishAccess finds the user's flags that undo or contradict what guards the API server.
+func (r *resolver) finishAccess() {
+	at := r.at("APISERVER_TEST_ARGS")
+	for _, flag := range r.Flags[kube.APIServer] {
+		switch {
+		case flag.Name == "admission-control-config-file":
+			r.Problems.Warnf(at, "--%s replaces the agent's file, so Pod Security is not baseline by default unless yours says so", flag.Name)
+		case r.given("AUDIT_POLICY") && flag.Name == "audit-policy-file":
+			r.Problems.Errorf(at, "--%s cannot be given with AUDIT_POLICY; keep one of the two", flag.Name)
+		case r.given("AUTHENTICATION_CONFIG") && (strings.HasPrefix(flag.Name, "oidc-") || flag.Name == "authentication-config"):
+			r.Problems.Errorf(at, "--%s cannot be given with AUTHENTICATION_CONFIG; keep one of the two", flag.Name)
+		}
+	}
+}

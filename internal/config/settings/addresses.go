@@ -1,0 +1,45 @@
+package settings
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/text/tree"
+)
+
+// takenPorts are those on which a master's other components listen.
+var takenPorts = map[int]string{
+	2379: "etcd", 2380: "etcd", 2381: "etcd", 10248: "the kubelet", 10250: "the kubelet", 10249: "kube-proxy", 10256: "kube-proxy",
+	10257: "the controller manager", 10259: "the scheduler",
+}
+
+func (r *resolver) checkPorts() {
+	for _, field := range []string{"port", "readOnlyPort", "healthzPort"} {
+		if port := tree.Get[int64](r.Overlays[kube.Kubelet], field); port < 0 || port > math.MaxUint16 {
+			r.Problems.Errorf(r.kubeletSource(strconv.FormatInt(port, 10)), "the kubelet's %s, %d, is not a port from 1 to 65535", field, port)
+		}
+	}
+	if owner := takenPorts[r.API.Port]; owner != "" && r.role == Masters && r.Flags[kube.APIServer].Get("secure-port", "") == "" {
+		r.Problems.Errorf(r.at("KUBERNETES_MASTER_NAME"), "the port %d is that of %s; give the API server another, such as 6443", r.API.Port, owner)
+	}
+}
+
+// checkAddresses only warns, as such a host may work until the address is taken or used.
+func (r *resolver) checkAddresses() {
+	n := r.Network
+	if master, err := netip.ParseAddr(r.API.Host); err == nil {
+		for _, p := range slices.Concat(n.Services, n.Cluster) {
+			if p.Contains(master) {
+				r.Problems.Warnf(r.at("KUBERNETES_MASTER_NAME"), "%s lies in %s, which is for Services or pods; choose ranges apart from the machines'", master, p)
+			}
+		}
+	}
+	for _, addr := range n.NodeIPs {
+		if addr.IsLoopback() || addr.IsLinkLocalUnicast() {
+			r.Problems.Warnf(r.at("NODE_IP"), "no other machine can reach %s; give an address of the instance's network", addr)
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/problem"
+)
+
+// Etcd says where the cluster's data is kept.
+type Etcd struct {
+	// Members names the masters that form one etcd, and Self is this one among
+	// them. A lone master has neither.
+	Members []string
+	Self    string
+	// Servers are those of an external etcd, which ServerCA verifies and Client opens.
+	Servers  []*url.URL
+	ServerCA pki.Certs
+	Client   pki.Pair
+
+	BackupDir   string
+	BackupsKept int
+}
+
+// Shared reports whether other masters may serve the same data.
+func (e Etcd) Shared() bool { return len(e.Members)+len(e.Servers) > 0 }
+
+func (r *resolver) etcdRows() []Row {
+	e := &r.Control.Etcd
+	return onMasters([]Row{
+		{Name: "INITIAL_ETCD_CLUSTER", kind: list(&e.Members, memberName), Doc: "The masters, by stable DNS names. With more than one, they form one etcd."},
+		{Name: "ETCD_HOSTNAME", kind: one(&e.Self, dnsName), Doc: "Which of them this master is. By default, the one that has its host name."},
+		{Name: "ETCD_SERVERS", kind: list(&e.Servers, etcdURL), Doc: "The URLs of an external etcd. The master then runs none."},
+		{Name: "ETCD_APISERVER_CA_CERT", Credential: true, kind: r.certs(&e.ServerCA), Doc: "The authority that verifies the external etcd."},
+		{Name: "ETCD_APISERVER_CLIENT_CERT", Credential: true, kind: r.certs(&r.etcdClient), Doc: "The API server's certificate for it."},
+		{Name: "ETCD_APISERVER_CLIENT_KEY", Credential: true, Secret: true, kind: one(&e.Client.Key, privateKey), Doc: "Its key."},
+		{Name: "ETCD_BACKUP_DIR", kind: one(&e.BackupDir, backupDir),
+			Doc: "Where snapshots go. By default `var/etcd/backups` on the master disk, or else `/var/backups/etcd`."},
+		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1), Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
+	})
+}
+
+func backupDir(s string) (string, error) {
+	dir, err := absolutePath(s)
+	for _, emptied := range []string{plan.StateDir, plan.ReleaseDir, path.Dir(plan.KubeletPKIDir), "/run"} {
+		if strings.HasPrefix(dir+"/", emptied+"/") {
+			return "", fmt.Errorf("a reset or a reboot would delete snapshots in %s; choose a directory outside it", emptied)
+		}
+	}
+	return dir, err
+}
+
+func memberName(s string) (string, error) {
+	if strings.ContainsAny(s, "=:/") || dottedDigits().MatchString(s) {
+		return "", fmt.Errorf("%.80q is not a master's name; give DNS names alone, which stay the same when a VM is replaced", s)
+	}
+	return dnsName(s)
+}
+
+func etcdURL(s string) (*url.URL, error) {
+	u, err := urlOf("https", "http")(s)
+	if err == nil && (u.User != nil || u.Port() == "" || strings.Trim(u.Path, "/") != "") {
+		return nil, errors.New("write each as https://HOST:PORT, with no password and no path")
+	}
+	return u, err
+}
+
+// ParseMembers reads a list of masters, as INITIAL_ETCD_CLUSTER holds it.
+func ParseMembers(at problem.Place, names []string) (members []string, problems problem.List) {
+	for _, name := range names {
+		if member, err := memberName(strings.TrimSpace(name)); err != nil {
+			problems.Errorf(at, "%v", err)
+		} else {
+			members = append(members, member)
+		}
+	}
+	return members, append(problems, checkMembers(at, members)...)
+}
+
+func checkMembers(at problem.Place, members []string) (problems problem.List) {
+	const most = 9
+	if len(members) > most {
+		problems.Errorf(at, "%d masters are too many for one etcd; give at most %d", len(members), most)
+		return problems
+	}
+	for i, name := range members {
+		if slices.Contains(members[:i], name) {
+			problems.Errorf(at, "two masters have the name %s; each needs one of its own", name)
+		}
+	}
+	if n := len(members); n > 0 && n%2 == 0 {
+		problems.Warnf(at, "%d masters survive the loss of no more than %d do; an odd number is better", n, n-1)
+	}
+	return problems
+}
+
+func (r *resolver) finishEtcd() {
+	e := &r.Control.Etcd
+	if r.given("ETCD_SERVERS") {
+		e.Members, e.Self = nil, ""
+		r.finishExternalEtcd()
+	}
+	r.Problems = append(r.Problems, checkMembers(r.at("INITIAL_ETCD_CLUSTER"), e.Members)...)
+	if len(e.Members) > 0 && (!r.in.Offline || e.Self != "") {
+		r.findSelf()
+	}
+	if len(e.Members) < 2 {
+		e.Members, e.Self = nil, ""
+	}
+	shared := []string{"SERVICEACCOUNT_KEY", "ENCRYPTION_PROVIDER_CONFIG", "REQUESTHEADER_CA_KEY"}
+	if len(e.Members) > 0 {
+		shared = append(shared, "ETCD_CA_KEY")
+	}
+	for _, name := range shared {
+		if e.Shared() && r.role == Masters {
+			r.require(name, "every master of one etcd must have the same, so none makes its own; nodeagent cluster new makes one")
+		}
+	}
+}
+
+// findSelf prefers a whole name to its first label, which is all that some clouds give.
+func (r *resolver) findSelf() {
+	e, at := &r.Control.Etcd, r.at("ETCD_HOSTNAME")
+	own := []string{e.Self}
+	if e.Self == "" {
+		own, at = []string{strings.ToLower(r.Instance.Hostname), r.Name}, r.at("INITIAL_ETCD_CLUSTER")
+	}
+	short := func(name string) string { return strings.SplitN(name, ".", 2)[0] }
+	for _, part := range []func(string) string{strings.Clone, short} {
+		matches := slices.DeleteFunc(slices.Clone(e.Members), func(member string) bool {
+			return !slices.ContainsFunc(own, func(name string) bool { return part(name) == part(member) })
+		})
+		if matches = slices.Compact(matches); len(matches) > 1 {
+			r.Problems.Errorf(at, "this master, %s, could be any of %s; set ETCD_HOSTNAME to its whole name", own[0], strings.Join(matches, " and "))
+		}
+		if len(matches) > 0 {
+			e.Self = matches[0]
+			return
+		}
+	}
+	r.Problems.Errorf(at, "this master, %.80s, is not among the members %s; give the VM one of those names, or set ETCD_HOSTNAME to one", own[0], strings.Join(e.Members, ", "))
+}
+
+func (r *resolver) finishExternalEtcd() {
+	e := &r.Control.Etcd
+	if slices.ContainsFunc(e.Servers, func(u *url.URL) bool { return u.Scheme != e.Servers[0].Scheme }) {
+		r.Problems.Errorf(r.at("ETCD_SERVERS"), "some are https and some http; the API server needs them alike")
+	}
+	switch {
+	case len(e.Servers) > 0 && e.Servers[0].Scheme == "http":
+		r.Problems.Warnf(r.at("ETCD_SERVERS"), "without https, whoever reaches that etcd owns the cluster")
+		return
+	case r.given("ETCD_CA_KEY") && !r.given("ETCD_APISERVER_CLIENT_CERT") && !r.given("ETCD_APISERVER_CA_CERT"): // the master issues its own
+		return
+	}
+	for _, name := range []string{"ETCD_APISERVER_CA_CERT", "ETCD_APISERVER_CLIENT_CERT", "ETCD_APISERVER_CLIENT_KEY"} {
+		r.require(name, "the API server needs it to log in to ETCD_SERVERS")
+	}
+	if e.Client.Key != nil && len(r.etcdClient) > 0 {
+		var ok bool
+		if e.Client, ok = r.etcdClient.Match(e.Client.Key); !ok {
+			r.Problems.Errorf(r.at("ETCD_APISERVER_CLIENT_KEY"), "this key does not match ETCD_APISERVER_CLIENT_CERT; give the pair that was made together")
+		}
+	}
+}

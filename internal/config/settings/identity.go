@@ -1,0 +1,161 @@
+package settings
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/problem"
+)
+
+func (r *resolver) findRole() {
+	stated, prefix := r.vars["KUBERNETES_MASTER"], r.vars["NODE_INSTANCE_PREFIX"].Text()
+	byName := prefix != "" && (r.in.Cloud == cloud.GCE || r.in.Local)
+	switch {
+	case stated.Given():
+		master, err := parseBool(stated.Text())
+		if err != nil {
+			return // the row reports it
+		}
+		r.Master = master
+	case byName && r.in.Offline:
+		return
+	case byName:
+		r.Master = !strings.HasPrefix(strings.TrimSpace(r.in.Instance.Name), prefix)
+	default:
+		// An image builder who preloads a release has no role to give.
+		if r.in.Steps.Has(step.Disks, step.Params, step.Services) {
+			r.require("KUBERNETES_MASTER", "say 'true' for a master or 'false' for a node")
+		}
+		r.Software.AnyRole = true
+		return
+	}
+	r.role = Nodes
+	if r.Master {
+		r.role = Masters
+	}
+}
+
+// finishIdentity checks what metadata says, and names the Node.
+func (r *resolver) finishIdentity() {
+	r.require("KUBERNETES_MASTER_NAME", "give the API server's name or address, as HOST[:PORT]")
+	if len(r.Network.NodeIPs) > 2 || (len(r.Network.NodeIPs) == 2 && r.Network.NodeIPs[0].Is4() == r.Network.NodeIPs[1].Is4()) {
+		r.Problems.Errorf(r.at("NODE_IP"), "give one address, or one IPv4 and one IPv6")
+	}
+	if r.in.Offline {
+		return
+	}
+	r.readInstance()
+	if r.Name != "" || r.given("HOSTNAME_OVERRIDE") {
+		return
+	}
+	var err error
+	if r.Name, err = dnsName(r.defaultName()); err != nil {
+		r.Problems.Errorf(fromMetadata("the instance's name"), "%v, or set HOSTNAME_OVERRIDE", err)
+	}
+}
+
+func fromMetadata(what string) problem.Place { return problem.Place{Source: "metadata", Name: what} }
+
+var notInName = pattern.Lazy(`[^a-z0-9.]+`)
+
+func (r *resolver) defaultName() string {
+	name := r.Instance.Hostname
+	switch {
+	case r.Cloud == cloud.OpenStack: // the name is free text there
+		if _, err := dnsName(name); err != nil {
+			return strings.Trim(notInName().ReplaceAllString(strings.ToLower(name), "-"), "-.")
+		}
+	case r.Cloud == cloud.AWS && r.Node.ExternalCloud && r.Instance.Region != "":
+		// The cloud controller finds an instance by EC2's own name for it.
+		host, _, _ := strings.Cut(name, ".")
+		if r.Instance.Region == "us-east-1" {
+			return host + ".ec2.internal"
+		}
+		return host + "." + r.Instance.Region + ".compute.internal"
+	}
+	return name
+}
+
+var providerID = pattern.Lazy(`^[a-z]+://(/?[A-Za-z0-9][\w.:-]*)+$`)
+
+func (r *resolver) readInstance() {
+	raw, in := r.in.Instance, &r.Instance
+	in.Zone, in.Region, in.Type = r.labelValue("zone", raw.Zone), r.labelValue("region", raw.Region), r.labelValue("instance type", raw.Type)
+	if raw.MTU >= 576 && raw.MTU <= 65535 {
+		in.MTU = raw.MTU
+	}
+	for _, text := range raw.IPs {
+		if text = strings.TrimSpace(text); text == "" {
+			continue
+		}
+		if addr, err := hostAddress(text); err != nil {
+			r.report(fromMetadata("the instance's address"), err)
+		} else {
+			in.IPs = append(in.IPs, addr)
+		}
+	}
+	if in.ProviderID = raw.ProviderID; in.ProviderID != "" && !providerID().MatchString(in.ProviderID) {
+		r.Problems.Errorf(fromMetadata("the instance's identity"), "%.120q cannot be a providerID", in.ProviderID)
+	}
+}
+
+// labelValue checks a fact that becomes a label. On OpenStack a zone is free
+// text, so one that no label can hold is left out.
+func (r *resolver) labelValue(what, value string) string {
+	value = strings.TrimSpace(value)
+	err := kube.CheckLabelValue(value)
+	switch {
+	case err == nil:
+		return value
+	case r.Cloud == cloud.OpenStack:
+		r.Problems.Warnf(fromMetadata("the "+what), "the Node gets no label for it: %v", err)
+	default:
+		r.report(fromMetadata("the "+what), err)
+	}
+	return ""
+}
+
+func (r *resolver) addLabel(at problem.Place, item string) error {
+	key, value, found := strings.Cut(item, "=")
+	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+	switch {
+	case !found:
+		return fmt.Errorf("the label %.80q has no value; write key=value", item)
+	case kube.CheckKey(key) != nil:
+		return kube.CheckKey(key)
+	case kube.RetiredLabel(key):
+		r.Problems.Warnf(at, "the label %s is left out, since a kubelet may no longer set it", key)
+		return nil
+	case !kube.KubeletMaySet(key):
+		return fmt.Errorf("kubelet may not set %q; label the node with kubectl instead", key)
+	}
+	r.Node.Labels[key] = value
+	return kube.CheckLabelValue(value)
+}
+
+func (r *resolver) addTaint(_ problem.Place, item string) error {
+	taint, err := kube.ParseTaint(item)
+	if err == nil {
+		r.Node.Taints = append(r.Node.Taints, taint)
+	}
+	return err
+}
+
+var inTreeProviders = []string{"gce", "aws", "openstack"}
+
+func (r *resolver) readCloudProvider(v kubeenv.Var) error {
+	switch value := strings.ToLower(v.Text()); {
+	case slices.Contains(inTreeProviders, value):
+		r.Problems.Warnf(v.Place, "%s is taken to mean external, so a cloud controller manager must run; write external", value)
+	case value != "external":
+		return fmt.Errorf("%.80q is not a choice; write external, or leave it out", v.Text())
+	}
+	r.Node.ExternalCloud = true
+	return nil
+}

@@ -1,0 +1,95 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/yamltext"
+)
+
+// Type is the shape of a setting's value.
+type Type string
+
+// The types.
+const (
+	Text     Type = "text"
+	Boolean  Type = "boolean"
+	Integer  Type = "integer"
+	List     Type = "list"
+	Document Type = "document"
+)
+
+// kind reads one setting. Its error becomes a problem at the variable, one
+// for each if it joins several.
+type kind struct {
+	Type Type
+	read func(v kubeenv.Var) error
+}
+
+func custom(t Type, read func(kubeenv.Var) error) kind { return kind{t, read} }
+
+func typed[T any](t Type, into *T, parse func(string) (T, error)) kind {
+	return kind{t, func(v kubeenv.Var) error {
+		value, err := parse(v.Text())
+		if err == nil {
+			*into = value
+		}
+		return err
+	}}
+}
+
+func one[T any](into *T, parse func(string) (T, error)) kind { return typed(Text, into, parse) }
+
+func boolean(into *bool) kind { return typed(Boolean, into, parseBool) }
+
+func integer(into *int, least int) kind {
+	return typed(Integer, into, func(s string) (int, error) { return parseInt(s, least) })
+}
+
+// each reads a list item by item.
+func each(add func(at problem.Place, item string) error) kind {
+	return kind{List, func(v kubeenv.Var) error {
+		var errs []error
+		for _, item := range v.Items() {
+			errs = append(errs, add(v.Place, item))
+		}
+		return errors.Join(errs...)
+	}}
+}
+
+func list[T any](into *[]T, parse func(string) (T, error)) kind {
+	return each(func(_ problem.Place, item string) error {
+		value, err := parse(item)
+		if err == nil {
+			*into = append(*into, value)
+		}
+		return err
+	})
+}
+
+func ranges(into *Ranges) kind {
+	return kind{List, func(v kubeenv.Var) (err error) {
+		*into, err = ParseRanges(strings.Join(v.Items(), ","))
+		return err
+	}}
+}
+
+func parseBool(s string) (bool, error) {
+	value, ok := yamltext.Bool(s)
+	if !ok {
+		return false, fmt.Errorf("%.80q is not true or false", s)
+	}
+	return value, nil
+}
+
+func parseInt(s string, least int) (int, error) {
+	n, err := strconv.ParseInt(s, 10, 32)
+	if err != nil || int(n) < least {
+		return 0, fmt.Errorf("%.80q is not a whole number of %d or more", s, least)
+	}
+	return int(n), nil
+}

@@ -1,0 +1,60 @@
+package settings
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/text/problem"
+)
+
+// loadCluster lays, under all else, what follows from CA_CERT_HASH: the defaults
+// that suit a cluster of kubeadm's, and what that cluster has said of itself.
+func (r *resolver) loadCluster() {
+	hash := r.vars["CA_CERT_HASH"]
+	if !hash.Given() {
+		return
+	}
+	own := maps.Clone(r.vars)
+	defer func() {
+		for name, v := range own {
+			if v.Given() {
+				r.vars[name] = v
+			}
+		}
+	}()
+	for name, value := range map[string]string{"KUBERNETES_MASTER": "false", "NETWORK_PROVIDER": "cni", "KUBE_PROXY_DAEMONSET": "true"} {
+		r.vars[name] = kubeenv.Var{Place: problem.Place{Source: "the defaults of CA_CERT_HASH", Name: name}, Value: value}
+	}
+	// The item is named by the pins alone, so that it outlives the token that fetched it.
+	item := cloud.Item{Kind: cloud.Cluster, Name: strings.ToLower(strings.Join(hash.Items(), ","))}
+	if data := r.in.Values[item]; len(data) > 0 {
+		r.lay("the cluster", data)
+	} else {
+		r.undiscovered, r.pending["CA_CERT"] = &item, true
+	}
+}
+
+func (r *resolver) finishPins() {
+	c := r.Credentials
+	switch {
+	case !r.given("CA_CERT_HASH"):
+		return
+	case r.role == Masters:
+		r.Problems.Errorf(r.at("CA_CERT_HASH"), "only a node can join by it; a master needs CA_CERT and CA_KEY")
+	case len(c.CA) > 0 && len(c.Pins) > 0 && len(c.CA.Pinned(c.Pins)) == 0 && r.vars["CA_CERT"].Source != pinnedSource:
+		r.Problems.Errorf(r.at("CA_CERT_HASH"), "does not match CA_CERT, whose hash is %s; keep one of the two", pki.Pin(c.CA[0]))
+	}
+	r.require("BOOTSTRAP_TOKEN", "CA_CERT_HASH needs it; kubeadm token create --print-join-command prints both")
+}
+
+// discover asks for the cluster's own settings last, once it is known how to ask.
+func (r *resolver) discover() {
+	if r.undiscovered != nil && r.in.Steps.Has(step.Services) && r.Problems.Err() == nil && len(slices.Concat(r.Unread, r.Missing)) == 0 {
+		r.item(*r.undiscovered, true)
+	}
+}

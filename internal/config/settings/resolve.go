@@ -1,0 +1,312 @@
+package settings
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+)
+
+// Input is what Resolve works from.
+type Input struct {
+	cloud.Snapshot
+	Steps step.Set
+	// Version is the kubelet's. If it is zero, KUBE_VERSION stands in.
+	Version kube.Version
+	Now     time.Time
+	// Offline says that there is no machine, so only the documents are checked.
+	Offline bool
+}
+
+// Result is what Resolve found. The settings are whole only if there is no
+// error among the problems, and nothing is unread or missing.
+type Result struct {
+	*Settings
+	Problems problem.List
+	// Unread must be fetched into the snapshot, which is then resolved again.
+	Unread []cloud.Item
+	// Missing is absent and must be awaited.
+	Missing []cloud.Item
+	Origins []Origin
+
+	vars kubeenv.Vars
+}
+
+// Origin is a resolved setting and where it came from.
+type Origin struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Source string `json:"source"`
+	Line   int    `json:"line,omitempty"`
+}
+
+const masked = "(secret)"
+
+type resolver struct {
+	Result
+	in Input
+	// role is Both if it is not known.
+	role Role
+	// partial says that a document could not be read, and may hold what is lacking.
+	partial bool
+	// pending holds the variables whose files have not been read.
+	pending map[string]bool
+	rows    map[string]Row
+
+	// These are read by one row and used by a later rule.
+	lateToken, cniVersion, cniPrefix       string
+	clusterDNS, noFirewall, proxyDaemonSet bool
+	etcdCA, frontProxyCA, etcdClient       pki.Certs
+	undiscovered                           *cloud.Item
+}
+
+func newResolver(in Input) *resolver {
+	return &resolver{in: in, pending: map[string]bool{}, rows: make(map[string]Row, 160), clusterDNS: true, Result: Result{
+		vars: kubeenv.Vars{},
+		Settings: &Settings{
+			Cloud: in.Cloud, Metadata: in.Endpoint,
+			Node: Node{Labels: map[string]string{}},
+
+			Flags:    map[kube.Component]kube.Flags{},
+			Overlays: map[kube.Component]tree.Tree{kube.Kubelet: {}, kube.Proxy: {}, kube.APIServer: {}, kube.ControllerManager: {}, kube.Scheduler: {}},
+		},
+	}}
+}
+
+// Resolve reads every setting that the steps use, and finds every problem.
+func Resolve(in Input) Result {
+	r := newResolver(in)
+	table := r.table()
+	for _, g := range table {
+		for _, row := range g.Rows {
+			r.rows[row.Name] = row
+		}
+	}
+	if r.loadDocuments() {
+		r.loadCluster()
+		r.findRole()
+		r.loadMasterCerts()
+		r.findVersion()
+		table[0].Rows = r.sourceRows() // their steps depend on the documents
+		for _, g := range table {
+			r.readRows(g.Rows)
+		}
+		r.finish()
+	}
+	r.Problems = r.Problems.Sorted()
+	return r.Result
+}
+
+// finish applies the rules that span several settings.
+func (r *resolver) finish() {
+	r.Instance.Hostname = strings.TrimSpace(r.in.Instance.Name)
+	r.Raw = make(map[string]string, len(r.vars))
+	for name, v := range r.vars {
+		r.Raw[name] = v.Value
+	}
+	r.warnOfSlips()
+	if r.in.Steps.Has(step.Params, step.Services) {
+		r.findPodRange()
+	}
+	if r.in.Steps.Has(step.Release) {
+		r.finishArchives()
+	}
+	if r.in.Steps.Has(step.Services) {
+		r.Node.NoProxy = r.Node.NoProxy || r.proxyDaemonSet
+		r.finishIdentity()
+		r.finishCredentials()
+		r.finishPins()
+		r.finishNetwork()
+		r.finishFlags()
+		r.checkAmounts()
+		r.checkPorts()
+		r.checkAddresses()
+		if r.role != Nodes {
+			r.finishEtcd()
+			r.finishAccess()
+			r.finishCloudConfig()
+			r.finishScheduler()
+		}
+	}
+	r.finishProxy()
+	r.discover()
+}
+
+func (r *resolver) uses(row Row) bool {
+	steps := row.Steps
+	if steps == nil {
+		steps = step.Set{step.Services}
+	}
+	return r.in.Steps.Has(steps...) && (row.Role == Both || r.role == Both || row.Role == r.role)
+}
+
+func (r *resolver) readRows(rows []Row) {
+	for _, row := range rows {
+		if !r.uses(row) {
+			continue
+		}
+		if row.Secret {
+			r.loadFile(row.Name)
+		}
+		if row.Attribute != "" && !row.awaited && !r.given(row.Name) {
+			r.loadItem(row.Name, cloud.Item{Kind: cloud.Attribute, Name: row.Attribute}, false)
+		}
+		r.readRow(row)
+	}
+}
+
+func (r *resolver) readRow(row Row) {
+	v := r.vars[row.Name]
+	if !v.Given() {
+		v = kubeenv.Var{Place: problem.Place{Source: "default", Name: row.Name}, Value: row.Default}
+	}
+	if !v.Given() {
+		return
+	}
+	origin := Origin{row.Name, v.Text(), v.Source, v.Line}
+	if v.Nested() {
+		origin.Value = "(document)"
+	}
+	if row.Secret || holdsSecret(origin.Value) {
+		origin.Value = masked
+	}
+	r.Origins = append(r.Origins, origin)
+	if v.Nested() && row.Type != Document {
+		r.Problems.Errorf(v.Place, "the value is nested YAML, where %s belongs; if it is meant as text, put it in quotes", describeType(row.Type))
+		return
+	}
+	r.report(v.Place, row.read(v))
+}
+
+func describeType(t Type) string {
+	if t == List {
+		return "a list of words"
+	}
+	return "one value"
+}
+
+// report turns an error, or each of those that it joins, into a problem.
+func (r *resolver) report(at problem.Place, err error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok { // only the top level is taken apart
+		for _, one := range joined.Unwrap() {
+			r.report(at, one)
+		}
+	} else if placed, ok := errors.AsType[problem.List](err); ok {
+		r.Problems = append(r.Problems, placed...)
+	} else if err != nil {
+		r.Problems.Errorf(at, "%v", err)
+	}
+}
+
+// given reports whether a variable has a value, or will have once its file is read.
+func (r *resolver) given(name string) bool { return r.vars[name].Given() || r.pending[name] }
+
+// at returns where a variable was given, or else where it is lacking.
+func (r *resolver) at(name string) problem.Place {
+	if v, ok := r.vars[name]; ok {
+		return v.Place
+	}
+	return problem.Place{Source: r.in.Documents[len(r.in.Documents)-1].Source, Name: name}
+}
+
+// Place returns where a variable was given, for problems that later stages find.
+func (r Result) Place(name string) problem.Place {
+	if v, ok := r.vars[name]; ok {
+		return v.Place
+	}
+	return problem.Place{Name: name}
+}
+
+// Given reports whether a variable is given, even if its step does not run.
+func (r Result) Given(name string) bool { return r.vars[name].Given() || r.FromFile(name) }
+
+// Secrets returns the values that must never be shown.
+func (r Result) Secrets() []string {
+	var values []string
+	for _, group := range Table() {
+		for _, row := range group.Rows {
+			if v := r.vars[row.Name]; row.Secret && v.Given() && row.Type != Document {
+				values = append(values, v.Text())
+				if row.Type == List {
+					values = append(values, v.Items()...)
+				}
+			}
+		}
+	}
+	for _, proxy := range []*url.URL{r.Proxy.HTTP, r.Proxy.HTTPS} {
+		if proxy != nil {
+			password, _ := proxy.User.Password()
+			values = append(values, password)
+		}
+	}
+	return slices.DeleteFunc(values, func(s string) bool { return s == "" })
+}
+
+// perHost are the variables in which the masters of one cluster may differ.
+var perHost = []string{"ETCD_HOSTNAME", "HOSTNAME_OVERRIDE", "NODE_IP", "NODE_LABELS", "MASTER_IP_RANGE", "MASTER_ADVERTISE_ADDRESS", "MASTER_DISK", "KUBE_ENV_URL"}
+
+// Digest is the same on masters that have been given the same change.
+func (r Result) Digest() string {
+	sum := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(r.vars)) {
+		v := r.vars[name]
+		if v.Nested() {
+			v.Value = string(yamltext.Marshal(yamltext.Value(v.Node)))
+		}
+		if !slices.Contains(perHost, name) {
+			fmt.Fprintf(sum, "%q %q\n", name, v.Value)
+		}
+	}
+	return fmt.Sprintf("%.16x", sum.Sum(nil))
+}
+
+// FromFile reports whether a secret was given as NAME_FILE.
+func (r Result) FromFile(name string) bool { return r.vars[name+fileSuffix].Given() }
+
+// require reports a variable that is not given.
+func (r *resolver) require(name, why string) {
+	switch {
+	case r.given(name):
+	case r.partial:
+		r.Problems.Warnf(r.at(name), "missing, unless KUBE_ENV_URL has it; %s", why)
+	default:
+		r.Problems.Errorf(r.at(name), "missing; %s", why)
+	}
+}
+
+// item returns a value from outside the documents, and asks for it if need be.
+func (r *resolver) item(item cloud.Item, required bool) ([]byte, bool) {
+	data, read := r.in.Values[item]
+	present := len(strings.TrimSpace(string(data))) > 0
+	switch {
+	case r.in.Offline:
+	case !read && !slices.Contains(r.Unread, item):
+		r.Unread = append(r.Unread, item)
+	case read && !present && required:
+		r.Missing = append(r.Missing, item)
+	}
+	return data, present
+}
+
+func (r *resolver) findVersion() {
+	r.Version = r.in.Version
+	if r.Version.Minor == 0 {
+		var err error
+		if r.Version, err = supportedVersion(r.vars["KUBE_VERSION"].Text()); err != nil {
+			r.Version = kube.Newest // the row reports a bad value
+		}
+	}
+}

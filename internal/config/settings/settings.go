@@ -1,0 +1,219 @@
+// Package settings turns kube-env variables and metadata into typed, checked
+// values. One table drives the parsing, the masking of secrets, the reference
+// page and the JSON Schema. It does no I/O.
+package settings
+
+import (
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"nodeagent/internal/config/cloudconfig"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/text/tree"
+)
+
+// Settings is everything that a plan needs to know from the user and the cloud.
+// Only what the chosen steps and the role use is filled in.
+type Settings struct {
+	Cloud    cloud.Name
+	Version  kube.Version
+	Master   bool
+	Instance Instance
+	// Metadata is where the metadata service was reached, if it was.
+	Metadata netip.AddrPort
+	// Raw holds every variable as it was written. Only the pillar reads it.
+	Raw map[string]string
+
+	DocumentURL   *url.URL
+	RolloutSpread time.Duration
+	Proxy         Proxy
+
+	Name        string
+	API         Endpoint
+	Credentials Credentials
+	Network     Network
+	Node        Node
+	Control     Control
+	Software    Software
+	Disks       Disks
+	Script      Script
+
+	// Flags are the user's flags that a configuration file cannot say.
+	Flags map[kube.Component]kube.Flags
+	// Overlays are the user's parts of the configuration files. A component
+	// that has no such file has only featureGates here.
+	Overlays map[kube.Component]tree.Tree
+}
+
+// Instance is what metadata says about the machine.
+type Instance struct {
+	// Hostname is the name as the source gave it. It is not checked.
+	Hostname           string
+	ProviderID         string
+	Zone, Region, Type string
+	IPs                []netip.Addr
+	MTU                int
+}
+
+// Endpoint is a host and a port.
+type Endpoint struct {
+	Host string
+	Port int
+}
+
+func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(e.Port)) }
+
+// URL returns the endpoint as a kubeconfig names it.
+func (e Endpoint) URL() string { return "https://" + e.String() }
+
+// Credentials are what a host proves itself and its cluster with.
+type Credentials struct {
+	// CA signs, and Bundle is all that is trusted, CA included.
+	CA, Bundle pki.Certs
+	// Pins are hashes by which a node knows the authority that a cluster offers.
+	Pins            []string
+	BootstrapTokens []string
+	KubeletToken    string
+	KubeletCert     pki.Certs
+	KubeletKey      *pki.Key
+	ProxyToken      string
+}
+
+// Network is the cluster's addressing.
+type Network struct {
+	Cluster, Services Ranges
+	// Pods is this host's own range, if it is known before the host registers.
+	Pods          Ranges
+	MasterPods    Ranges
+	NonMasquerade []netip.Prefix
+	Allocate      bool
+	Aliases       bool
+	// AddOn says that the user brings the pod network.
+	AddOn           bool
+	NodeIPs         []netip.Addr
+	DNS             []netip.Addr
+	Domain          string
+	ConcealMetadata bool
+}
+
+// Node is what both roles give the kubelet, kube-proxy and containerd.
+type Node struct {
+	Labels        map[string]string
+	Taints        []kube.Taint
+	NoProxy       bool
+	ExternalCloud bool
+	PauseImage    string
+	Mirrors       []*url.URL
+	Containerd    tree.Tree
+}
+
+// Control is what only a master uses.
+type Control struct {
+	ClusterName string
+	NumNodes    int
+	CA          pki.Pair
+	// These four are zero if the master is to make its own.
+	EtcdCA, FrontProxyCA pki.Pair
+	ServiceAccountKey    *pki.Key
+	Encryption           *pki.Encryption
+
+	Issuer     string
+	AdminToken string
+	Lifetime   time.Duration
+	ExtraNames []string
+	Advertise  netip.Addr
+	// Admission and RuntimeConfig hold only what this version accepts.
+	Admission, RuntimeConfig []string
+	// Policy is the scheduler's configuration, converted from a policy.
+	Policy     tree.Tree
+	CloudFiles []cloudconfig.File
+	// Audit and Authentication are the user's parts of those files.
+	Audit, Authentication tree.Tree
+
+	Etcd Etcd
+	DNS  DNS
+}
+
+// DNS is the cluster's own DNS server. It has no addresses if none is to be deployed.
+type DNS struct {
+	Addresses []netip.Addr
+	Image     string
+	Replicas  int
+}
+
+// Software says where programs come from.
+type Software struct {
+	BinDir, CNIBinDir string
+	Kubernetes, CNI   Archive
+	// AnyRole says that the role is not known, as when an image is preloaded.
+	AnyRole bool
+}
+
+// Archive is a release to download. It has no mirrors if there is none.
+type Archive struct {
+	Mirrors []*url.URL
+	// Hash is in lower-case hex. It is empty if the mirror is to be asked.
+	Hash string
+}
+
+// Disks says what to do with attached disks.
+type Disks struct {
+	Master        string
+	Ephemeral     bool
+	FormatNonzero bool
+}
+
+// Script is the user's start-up script.
+type Script struct {
+	Text    string
+	Timeout time.Duration
+}
+
+// Proxy is the way out of a company network.
+type Proxy struct {
+	HTTP, HTTPS *url.URL
+	// Exempt is NO_PROXY, with all that must be reached directly.
+	Exempt []string
+}
+
+// Environment returns the variables that tell a program about the proxy.
+func (p Proxy) Environment() map[string]string {
+	vars := map[string]string{}
+	for name, u := range map[string]*url.URL{"HTTP_PROXY": p.HTTP, "HTTPS_PROXY": p.HTTPS} {
+		if u != nil {
+			vars[name], vars["NO_PROXY"] = u.String(), strings.Join(p.Exempt, ",")
+		}
+	}
+	return vars
+}
+
+// Ranges is one address range, or one of each family.
+type Ranges []netip.Prefix
+
+// Strings returns each range as text.
+func (r Ranges) Strings() []string { return Strings(r) }
+
+// Like returns the range of the same family as addr.
+func (r Ranges) Like(addr netip.Addr) (netip.Prefix, bool) {
+	for _, p := range r {
+		if p.Addr().Is4() == addr.Is4() {
+			return p, true
+		}
+	}
+	return netip.Prefix{}, false
+}
+
+// Strings returns addresses or ranges as text.
+func Strings[T interface{ String() string }](values []T) []string {
+	var texts []string
+	for _, v := range values {
+		texts = append(texts, v.String())
+	}
+	return texts
+}

@@ -1,0 +1,197 @@
+// Package fetch makes requests for URLs that the user gave: https, http, and
+// gs and s3 with the instance's own identity, which goes to no other host.
+// Its errors never hold a URL's password or query.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/smithy-go/encoding/httpbinding"
+	"golang.org/x/net/http/httpproxy"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/pattern"
+)
+
+// Identity is the instance's own, from the metadata service.
+type Identity interface {
+	GoogleToken(ctx context.Context) (string, error)
+	AWSCredentials(ctx context.Context) (keys aws.Credentials, region string, err error)
+}
+
+// Client makes single attempts.
+type Client struct {
+	Identity  Identity
+	Transport *http.Transport
+}
+
+// New returns a client that uses the kube-env's proxy, or else the environment's.
+func New(identity Identity, proxy settings.Proxy) *Client {
+	config := httpproxy.FromEnvironment()
+	if vars := proxy.Environment(); len(vars) > 0 {
+		config = &httpproxy.Config{HTTPProxy: vars["HTTP_PROXY"], HTTPSProxy: vars["HTTPS_PROXY"], NoProxy: vars["NO_PROXY"]}
+	}
+	choose := config.ProxyFunc()
+	return &Client{identity, &http.Transport{
+		Proxy:                 func(r *http.Request) (*url.URL, error) { return choose(r.URL) },
+		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout:   10 * time.Second,
+		ResponseHeaderTimeout: 15 * time.Second,
+		IdleConnTimeout:       30 * time.Second,
+		// A hash is of the bytes as they are stored.
+		DisableCompression: true,
+	}}
+}
+
+// Close drops the connections.
+func (c *Client) Close() { c.Transport.CloseIdleConnections() }
+
+// Name returns a URL as it may be shown.
+func Name(u *url.URL) string {
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+}
+
+// ErrNotFound is a 404.
+var ErrNotFound = errors.New("404 Not Found")
+
+// Get returns a reply of status 200, 206 or 304.
+func (c *Client) Get(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
+	resp, err := c.send(ctx, u, header, "")
+	if err == nil && u.Scheme == "s3" && resp.StatusCode >= http.StatusMovedPermanently {
+		if region := resp.Header.Get("X-Amz-Bucket-Region"); region != "" {
+			resp.Body.Close()
+			resp, err = c.send(ctx, u, header, region)
+		}
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Name(u), err)
+	}
+	switch resp.StatusCode {
+	case http.StatusOK, http.StatusPartialContent, http.StatusNotModified:
+		return resp, nil
+	case http.StatusNotFound:
+		err = ErrNotFound
+	default:
+		err = errors.New(resp.Status)
+	}
+	resp.Body.Close()
+	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
+	return nil, await.RetryAfter(fmt.Errorf("%s: %w", Name(u), err), time.Duration(seconds)*time.Second)
+}
+
+// Small is a short document.
+type Small struct {
+	Data []byte
+	ETag string
+}
+
+// ReadSmall reads at most limit bytes. It returns last if that is still current.
+func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Small) (Small, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	header := http.Header{}
+	if last.ETag != "" {
+		header.Set("If-None-Match", last.ETag)
+	}
+	resp, err := c.Get(ctx, u, header)
+	if err != nil {
+		return Small{}, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotModified {
+		return last, nil
+	}
+	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)))
+	if err != nil {
+		return Small{}, fmt.Errorf("%s: %w", Name(u), err)
+	}
+	return Small{data, resp.Header.Get("Etag")}, nil
+}
+
+func (c *Client) send(ctx context.Context, u *url.URL, header http.Header, region string) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		req.Header = header.Clone()
+	}
+	client := &http.Client{Transport: c.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	switch u.Scheme {
+	case "gs":
+		err = c.asGoogle(req)
+	case "s3":
+		err = c.asAWS(req, region)
+	default:
+		client.CheckRedirect = checkRedirect
+	}
+	if err != nil {
+		return nil, err
+	}
+	return client.Do(req)
+}
+
+func checkRedirect(next *http.Request, before []*http.Request) error {
+	next.Header.Del("Referer") // it would carry a signed query to the next host
+	switch {
+	case before[0].URL.Scheme == "https" && next.URL.Scheme != "https":
+		return errors.New("redirected from HTTPS to plain HTTP")
+	case len(before) >= 10:
+		return errors.New("redirected too often")
+	}
+	return nil
+}
+
+func point(req *http.Request, host, path string) {
+	req.URL, req.Host = &url.URL{Scheme: "https", Host: host, Path: path, RawPath: httpbinding.EscapePath(path, false)}, host
+}
+
+func (c *Client) asGoogle(req *http.Request) error {
+	token, err := c.Identity.GoogleToken(req.Context())
+	point(req, "storage.googleapis.com", "/"+req.URL.Host+req.URL.Path)
+	req.Header.Set("Authorization", "Bearer "+token)
+	return err
+}
+
+var regionName = pattern.Lazy(`^[a-z]+(-[a-z]+)+-\d+$`)
+
+func (c *Client) asAWS(req *http.Request, region string) error {
+	keys, own, err := c.Identity.AWSCredentials(req.Context())
+	if err != nil {
+		return err
+	}
+	if region == "" {
+		region = own
+	}
+	if !regionName().MatchString(region) { // it becomes part of a host name
+		return fmt.Errorf("%.80q is not an AWS region", region)
+	}
+	host := "s3." + region + ".amazonaws.com"
+	if strings.HasPrefix(region, "cn-") {
+		host += ".cn"
+	}
+	if bucket := req.URL.Host; strings.ContainsAny(bucket, "._") { // no certificate covers such a name
+		point(req, host, "/"+bucket+req.URL.Path)
+	} else {
+		point(req, bucket+"."+host, req.URL.Path)
+	}
+	const emptyBody = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+	req.Header.Set("X-Amz-Content-Sha256", emptyBody)
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
+	return signer.SignHTTP(req.Context(), keys, req, emptyBody, "s3", region, time.Now())
+}

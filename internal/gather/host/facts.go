@@ -1,0 +1,107 @@
+// Package host finds out about the machine, or about the image under --root,
+// and readies its kernel.
+package host
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/pattern"
+)
+
+// installed is where the packages put the agent.
+const installed = "/usr/bin/nodeagent"
+
+// Facts reads the hardware and the network. Programs are found by Finder.
+func Facts(root rootfs.FS) plan.Host {
+	h := plan.Host{Agent: installed, ResolvConf: resolvConf(root)}
+	h.Cores, h.Memory = size(root)
+	if root.Live() {
+		h.CgroupV1 = !root.Exists("/sys/fs/cgroup/cgroup.controllers")
+		h.Addresses, h.MTU = primaryInterface()
+		if self, err := os.Executable(); err == nil {
+			h.Agent = strings.TrimSuffix(self, " (deleted)") // by an upgrade
+		}
+	}
+	return h
+}
+
+func text(root rootfs.FS, path string) string {
+	data, _ := root.ReadFile(path) // a fact that cannot be read is not known
+	return strings.TrimSpace(string(data))
+}
+
+// MachineID identifies the machine, or is empty. Unlike machine-id, the
+// firmware's UUID cannot be baked into an image by mistake.
+func MachineID(root rootfs.FS) string {
+	if uuid := text(root, "/sys/class/dmi/id/product_uuid"); strings.Trim(uuid, "0fF-") != "" {
+		return "dmi:" + strings.ToLower(uuid)
+	}
+	if id := text(root, "/etc/machine-id"); id != "" && id != "uninitialized" {
+		return "machine-id:" + id
+	}
+	return ""
+}
+
+var (
+	memTotal  = pattern.Lazy(`(?m)^MemTotal:\s+(\d+) kB`)
+	processor = pattern.Lazy(`(?m)^processor\s*:`)
+	stub      = pattern.Lazy(`(?m)^\s*nameserver\s+127\.0\.0\.5[34]\s*$`)
+)
+
+// size reads /proc under the root. An image has none, so this machine stands in.
+func size(root rootfs.FS) (cores int, memory int64) {
+	if cores = len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1)); cores == 0 {
+		cores = runtime.NumCPU()
+	}
+	if m := memTotal().FindStringSubmatch(text(root, "/proc/meminfo")); m != nil {
+		kib, _ := strconv.ParseInt(m[1], 10, 64) // only digits
+		return cores, kib << 10
+	}
+	var info syscall.Sysinfo_t
+	_ = syscall.Sysinfo(&info) // it fails only for a bad pointer
+	return cores, int64(info.Totalram) * int64(info.Unit)
+}
+
+func resolvConf(root rootfs.FS) string {
+	const upstream = "/run/systemd/resolve/resolv.conf"
+	target, _ := root.Readlink("/etc/resolv.conf") // an image's link leads nowhere until it boots
+	if stub().MatchString(text(root, "/etc/resolv.conf")) || strings.HasSuffix(target, "/stub-resolv.conf") {
+		return upstream
+	}
+	return ""
+}
+
+var (
+	defaultRoute4 = pattern.Lazy(`(?m)^(\S+)\s+0{8}\s+(?:\S+\s+){4}0{8}\s`)
+	defaultRoute6 = pattern.Lazy(`(?m)^0{32} 00 .* (\S{3,})$`) // not lo's, which rejects
+)
+
+// primaryInterface returns the addresses and MTU of the default route's interface.
+func primaryInterface() (addrs []netip.Addr, mtu int) {
+	m := defaultRoute4().FindStringSubmatch(text("", "/proc/net/route"))
+	if m == nil {
+		m = defaultRoute6().FindStringSubmatch(text("", "/proc/net/ipv6_route"))
+	}
+	if m == nil {
+		return nil, 0
+	}
+	iface, err := net.InterfaceByName(m[1])
+	if err != nil {
+		return nil, 0
+	}
+	all, _ := iface.Addrs() // then it has none to offer
+	for _, a := range all {
+		if p, err := netip.ParsePrefix(a.String()); err == nil && p.Addr().IsGlobalUnicast() {
+			addrs = append(addrs, p.Addr())
+		}
+	}
+	return addrs, iface.MTU
+}

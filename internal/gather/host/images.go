@@ -1,0 +1,44 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/sys/command"
+	"nodeagent/internal/sys/rootfs"
+)
+
+// imported is a mark that lives in containerd's own directory, so that it is
+// lost when the images are, as on an SSD that was wiped.
+func imported(root rootfs.FS, containerdRoot, archive string) string {
+	name := path.Base(archive)
+	if info, err := root.Stat(archive); err == nil {
+		name = fmt.Sprintf("%s-%d-%d", name, info.Size(), info.ModTime().Unix())
+	}
+	return path.Join(containerdRoot, "nodeagent-imported", name)
+}
+
+// NewImages returns the image's archives that have not been imported.
+func NewImages(root rootfs.FS, containerdRoot string) ([]string, error) {
+	archives, err := root.List(plan.ImageDir, "[^.]*")
+	return slices.DeleteFunc(archives, func(archive string) bool {
+		return !strings.HasSuffix(archive, ".tar") || root.Exists(imported(root, containerdRoot, archive))
+	}), err
+}
+
+// ImportImage loads an archive into the running containerd.
+func ImportImage(ctx context.Context, ctr, socket, containerdRoot, archive string) error {
+	if _, err := command.Run(ctx, ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", archive); err != nil {
+		return fmt.Errorf("importing %s: %w", archive, err)
+	}
+	const live = rootfs.FS("")
+	// containerd does not sync what it unpacks, and the mark must not outlive that.
+	if _, err := command.Run(ctx, "sync", "--file-system", containerdRoot); err != nil {
+		return err
+	}
+	return live.WriteFile(imported(live, containerdRoot, archive), nil, 0o644)
+}

@@ -1,0 +1,121 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/sys/command"
+	"nodeagent/internal/sys/rootfs"
+)
+
+const kubeletDir = "/var/lib/kubelet"
+
+// RemovePods kills the containers that a stopped kubelet has left, and removes
+// the rules and the bridge that served them. It returns what it could not do.
+func RemovePods(ctx context.Context, log *zap.Logger, kubeProxy string) []error {
+	var faults []error
+	run := func(args ...string) {
+		if _, err := command.Run(ctx, args[0], args[1:]...); err != nil {
+			faults = append(faults, err)
+		}
+	}
+	if err := removeContainers(ctx, log); err != nil {
+		faults = append(faults, err)
+	}
+	if kubeProxy != "" {
+		run(kubeProxy, "--cleanup")
+	}
+	const live = rootfs.FS("")
+	if live.Exists(plan.Firewall) {
+		run("nft", "add table "+plan.FirewallTable+"; delete table "+plan.FirewallTable)
+		if live.Exists("/sys/class/net/cni0") {
+			run("ip", "link", "delete", "cni0")
+		}
+	}
+	return append(faults, unmountUnder("/run/netns/cni-")...)
+}
+
+// removeContainers only kills the tasks, and lets containerd reap them: ctr's
+// own delete waits for ever on the pipes of a pod's log.
+func removeContainers(ctx context.Context, log *zap.Logger) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	ctr := func(args ...string) ([]string, error) {
+		out, err := command.Run(ctx, "ctr", append([]string{"--namespace", "k8s.io"}, args...)...)
+		return strings.Fields(out), err
+	}
+	return await.Wait{Log: log, What: "the pods to stop"}.Until(ctx, func(context.Context) error {
+		tasks, err := ctr("tasks", "list", "--quiet")
+		for _, id := range tasks {
+			_, _ = ctr("tasks", "kill", "--all", "--signal", "KILL", id) // it may have ended meanwhile
+		}
+		if len(tasks) > 0 {
+			return await.NotYet("%d containers run", len(tasks))
+		}
+		var containers []string
+		if err == nil {
+			containers, err = ctr("containers", "list", "--quiet")
+		}
+		if len(containers) > 0 {
+			_, err = ctr(append([]string{"containers", "delete"}, containers...)...)
+		}
+		if err != nil {
+			return await.Stop(err)
+		}
+		return nil
+	})
+}
+
+// mountsUnder returns the mount points that start with prefix, the deepest first.
+func mountsUnder(prefix string) []string {
+	var points []string
+	for line := range strings.Lines(text("", "/proc/self/mounts")) {
+		point, err := strconv.Unquote(`"` + strings.ReplaceAll(append(strings.Fields(line), "", "")[1], `"`, `\"`) + `"`) // blanks are in octal
+		if err == nil && strings.HasPrefix(point, prefix) {
+			points = append(points, point)
+		}
+	}
+	slices.Sort(points)
+	slices.Reverse(points)
+	return points
+}
+
+func unmountUnder(prefix string) []error {
+	var faults []error
+	for _, point := range mountsUnder(prefix) {
+		if err := syscall.Unmount(point, syscall.MNT_DETACH); err != nil && slices.Contains(mountsUnder(prefix), point) {
+			faults = append(faults, fmt.Errorf("unmounting %s: %w", point, err))
+		}
+	}
+	return faults
+}
+
+// ClearKubeletDir removes the pods' directories and the kubelet's records. It
+// deletes nothing while a volume is mounted there, whose data is not the node's.
+func ClearKubeletDir() error {
+	if faults := unmountUnder(kubeletDir + "/"); len(faults) > 0 || len(mountsUnder(kubeletDir+"/")) > 0 {
+		return errors.Join(append(faults, errors.New("volumes are still mounted under "+kubeletDir+", so nothing there is removed"))...)
+	}
+	const live = rootfs.FS("")
+	for _, pattern := range []string{"pods", "*_state", "pod-resources", "device-plugins", "plugins_registry"} {
+		paths, err := live.List(kubeletDir, pattern)
+		for _, path := range paths {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,43 @@
+package host
+
+import (
+	"path"
+	"slices"
+
+	"nodeagent/internal/sys/rootfs"
+)
+
+// BinDirs are the usual places for programs, in the order of search.
+func BinDirs() []string {
+	return []string{"/opt/kubernetes/bin", "/usr/local/bin", "/usr/bin", "/opt/bin", "/home/kubernetes/bin", "/usr/local/sbin", "/usr/sbin", "/sbin", "/bin"}
+}
+
+// CNIDirs are the usual places for CNI plugins.
+func CNIDirs() []string { return []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"} }
+
+// Find returns the path of a program in the first directory that has it, or "".
+func Find(root rootfs.FS, name string, dirs ...string) string {
+	for _, dir := range dirs {
+		if info, err := root.Stat(path.Join(dir, name)); dir != "" && err == nil && info.Mode().IsRegular() {
+			return path.Join(dir, name)
+		}
+	}
+	return ""
+}
+
+// CredentialProviders returns the wanted plugins of the first directory that
+// has any, since the kubelet takes only one.
+func CredentialProviders(root rootfs.FS, names []string, dirs ...string) []string {
+	for _, dir := range slices.Concat([]string{"/etc/eks/image-credential-provider"}, dirs) {
+		var found []string
+		for _, name := range names {
+			if program := Find(root, name, dir); program != "" {
+				found = append(found, program)
+			}
+		}
+		if found != nil {
+			return found
+		}
+	}
+	return nil
+}

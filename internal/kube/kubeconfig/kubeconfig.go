@@ -1,0 +1,64 @@
+// Package kubeconfig writes and reads the files that tell a client where the
+// API server is and how to log in. It does no I/O.
+package kubeconfig
+
+import (
+	"encoding/base64"
+	"errors"
+	"maps"
+
+	"go.yaml.in/yaml/v3"
+
+	"nodeagent/internal/pki"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+)
+
+// Config is a kubeconfig with one cluster and one user.
+type Config struct {
+	Server string `yaml:"server"`
+	// CAFile, CertFile and KeyFile are paths.
+	CAFile   string `yaml:"certificate-authority"`
+	CertFile string `yaml:"client-certificate"`
+	KeyFile  string `yaml:"client-key"`
+	Token    string `yaml:"token"`
+}
+
+// Text returns the file.
+func (c Config) Text() []byte {
+	return text("default", "default",
+		map[string]string{"server": c.Server, "certificate-authority": c.CAFile},
+		map[string]string{"client-certificate": c.CertFile, "client-key": c.KeyFile, "token": c.Token})
+}
+
+// Portable returns an administrator's file, which needs no other.
+func Portable(cluster, server string, ca pki.Certs, admin pki.Pair) []byte {
+	encode := base64.StdEncoding.EncodeToString
+	return text(cluster, cluster+"-admin",
+		map[string]string{"server": server, "certificate-authority-data": encode(ca.PEM())},
+		map[string]string{"client-certificate-data": encode(admin.CertPEM()), "client-key-data": encode(admin.Key.PEM)})
+}
+
+func text(name, userName string, cluster, user map[string]string) []byte {
+	maps.DeleteFunc(user, func(_, value string) bool { return value == "" })
+	return yamltext.Marshal(tree.Tree{
+		"apiVersion": "v1", "kind": "Config", "current-context": name,
+		"clusters": []any{tree.Tree{"name": name, "cluster": cluster}},
+		"users":    []any{tree.Tree{"name": userName, "user": user}},
+		"contexts": []any{tree.Tree{"name": name, "context": tree.Tree{"cluster": name, "user": userName}}},
+	})
+}
+
+// Parse reads back what Config.Text wrote.
+func Parse(data []byte) (Config, error) {
+	var file struct {
+		Clusters []struct{ Cluster Config }
+		Users    []struct{ User Config }
+	}
+	if err := yaml.Unmarshal(data, &file); err != nil || len(file.Clusters) != 1 || len(file.Users) != 1 {
+		return Config{}, errors.New("not a kubeconfig with one cluster and one user")
+	}
+	c := file.Users[0].User
+	c.Server, c.CAFile = file.Clusters[0].Cluster.Server, file.Clusters[0].Cluster.CAFile
+	return c, nil
+}

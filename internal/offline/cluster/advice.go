@@ -1,0 +1,56 @@
+package cluster
+
+import (
+	_ "embed"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/metadata/cloud"
+)
+
+// advice is in sections, each under a line "== NAME". text/template would add
+// a megabyte to the binary.
+//
+//go:embed advice.txt
+var advice string
+
+func section(name string) string {
+	_, rest, _ := strings.Cut(advice, "== "+name+"\n")
+	text, _, _ := strings.Cut(rest, "\n== ")
+	return strings.TrimSuffix(text, "\n") + "\n"
+}
+
+// Advice says what the files in dir are, and what to do next on a cloud.
+func Advice(o Options, dir string) string {
+	api, masters, _ := o.check()
+	next := string(o.Cloud)
+	if o.Cloud == "" || o.Cloud == cloud.None {
+		next = "any"
+	}
+	text := section("files") + "\n" + section(next)
+	vms := []string{o.Name + "-master"}
+	if len(masters) > 0 {
+		text += "\n" + section("masters")
+		vms = nil
+		for _, name := range masters {
+			vms = append(vms, strings.SplitN(name, ".", 2)[0])
+		}
+	}
+	return os.Expand(text+"\n"+section("end"), func(name string) string {
+		if strings.Contains(name, ".") {
+			return shellquote.Join(filepath.Join(dir, name))
+		}
+		value, ours := map[string]string{
+			"dir": dir, "name": o.Name, "endpoint": api.String(), "vms": strings.Join(vms, " "),
+			"members": strings.Join(masters, ", "), "pods": settings.DefaultClusterRange,
+		}[name]
+		if !ours { // it is the reader's shell variable
+			return "$" + name
+		}
+		return value
+	})
+}

@@ -1,0 +1,120 @@
+package master
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/csv"
+	"maps"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/units"
+)
+
+const (
+	kubeletClient = "kube-apiserver-kubelet-client"
+	frontProxy    = "front-proxy-client"
+)
+
+func (b *builder) apiServer(flags map[string]string, accountKey string) {
+	serving := b.issue(b.Control.CA, "apiserver", pki.Spec{Name: "kube-apiserver", Hosts: b.serverNames()})
+	toKubelet := b.issue(b.Control.CA, "apiserver-kubelet-client", pki.Spec{Name: kubeletClient, Client: true})
+	maps.Copy(flags, map[string]string{
+		"secure-port":                      b.port(),
+		"tls-cert-file":                    serving.cert,
+		"tls-private-key-file":             serving.key,
+		"client-ca-file":                   plan.CABundle,
+		"authorization-mode":               "Node,RBAC",
+		"enable-admission-plugins":         strings.Join(slices.Compact(slices.Sorted(slices.Values(slices.Concat(b.Control.Admission, []string{"NodeRestriction"})))), ","),
+		"enable-bootstrap-token-auth":      "true",
+		"token-auth-file":                  b.tokenFile(),
+		"encryption-provider-config":       b.encryption(),
+		"service-account-issuer":           cmp.Or(b.Control.Issuer, "https://kubernetes.default.svc."+b.Network.Domain),
+		"service-account-key-file":         accountKey,
+		"service-account-signing-key-file": accountKey,
+		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
+		"kubelet-client-certificate":       toKubelet.cert,
+		"kubelet-client-key":               toKubelet.key,
+		"kubelet-preferred-address-types":  "InternalIP,Hostname,ExternalIP",
+		"runtime-config":                   strings.Join(b.Control.RuntimeConfig, ","),
+		"allow-privileged":                 "true",
+		"profiling":                        "false",
+		// Without this a stop waits a minute for the nodes' watches.
+		"shutdown-watch-termination-grace-period": "2s",
+	})
+	maps.Copy(flags, b.aggregation())
+	maps.Copy(flags, b.access())
+	if b.Control.Etcd.Shared() { // /readyz fails for so long before the port closes, so that a load balancer turns away in time
+		flags["shutdown-delay-duration"] = "5s"
+	}
+	if addr := b.address(); addr.IsValid() {
+		flags["advertise-address"] = addr.String()
+	}
+	switch nodes := b.Control.NumNodes; {
+	case nodes > 3000:
+		flags["max-requests-inflight"], flags["max-mutating-requests-inflight"] = "3000", "1000"
+	case nodes > 500:
+		flags["max-requests-inflight"], flags["max-mutating-requests-inflight"] = "1500", "500"
+	}
+	units.Service{
+		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true, Probe: b.ownEndpoint(loopback) + "/readyz",
+		Command: b.command(kube.APIServer, flags),
+		Unit:    []string{"After=" + EtcdUnit},
+		Service: []string{"OOMScoreAdjust=-998"},
+	}.AddTo(b.plan)
+}
+
+func (b *builder) serverNames() []string {
+	names := slices.Concat(
+		[]string{b.API.Host, "localhost", loopback, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + b.Network.Domain},
+		b.Control.ExtraNames, settings.Strings(node.Addresses(b.Settings, b.host)), settings.Strings(b.Instance.IPs))
+	names = slices.DeleteFunc(append(names, b.Name, b.Control.Etcd.Self), func(name string) bool { return name == "" })
+	if b.Control.Advertise.IsValid() {
+		names = append(names, b.Control.Advertise.String())
+	}
+	for _, p := range b.Network.Services {
+		names = append(names, p.Addr().Next().String())
+	}
+	return names
+}
+
+func (b *builder) aggregation() map[string]string {
+	ca := b.authority("REQUESTHEADER_CA_KEY", "front-proxy-ca", b.Control.FrontProxyCA)
+	caFile, _ := paths("front-proxy-ca")
+	client := b.issue(ca, frontProxy, pki.Spec{Name: frontProxy, Client: true})
+	flags := map[string]string{
+		"requestheader-client-ca-file":       caFile,
+		"requestheader-allowed-names":        frontProxy,
+		"requestheader-username-headers":     "X-Remote-User",
+		"requestheader-group-headers":        "X-Remote-Group",
+		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
+		"proxy-client-cert-file":             client.cert,
+		"proxy-client-key-file":              client.key,
+	}
+	if b.Node.NoProxy { // Service addresses may not work on this host
+		flags["enable-aggregator-routing"] = "true"
+	}
+	return flags
+}
+
+// tokenFile adds the static tokens and returns their path, or "" if there are none.
+func (b *builder) tokenFile() string {
+	rows := slices.DeleteFunc([][]string{
+		{b.Control.AdminToken, "admin", "admin", AdminGroup},
+		{b.Credentials.KubeletToken, joiningUser, joiningUser},
+		{b.Credentials.ProxyToken, "system:kube-proxy", "system:kube-proxy"},
+	}, func(row []string) bool { return row[0] == "" })
+	if len(rows) == 0 {
+		return ""
+	}
+	const path = plan.PKIDir + "/known_tokens.csv"
+	var text bytes.Buffer
+	_ = csv.NewWriter(&text).WriteAll(rows) // to memory
+	b.plan.Add(plan.Secret(path, text.Bytes()))
+	return path
+}

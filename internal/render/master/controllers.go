@@ -1,0 +1,87 @@
+package master
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+	"nodeagent/internal/units"
+)
+
+// client returns the flags that the controller manager and the scheduler
+// share, and the path of the component's kubeconfig.
+func (b *builder) client(c kube.Component, serving leaf) (map[string]string, string) {
+	path := plan.ConfigDir + "/" + string(c) + ".kubeconfig"
+	b.plan.Add(plan.Secret(path, b.login(string(c), "system:"+string(c)).Text()))
+	return map[string]string{
+		"bind-address":              loopback,
+		"tls-cert-file":             serving.cert,
+		"tls-private-key-file":      serving.key,
+		"client-ca-file":            plan.CABundle,
+		"authentication-kubeconfig": path,
+		"authorization-kubeconfig":  path,
+		// The lookup would make it exit whenever it starts before the API server.
+		"authentication-skip-lookup": "true",
+	}, path
+}
+
+func (b *builder) addController(c kube.Component, description, port string, flags map[string]string) {
+	service := units.Service{
+		Name: string(c), Description: description + " " + b.Version.Text, Stage: plan.Control,
+		Command: b.command(c, flags), Unit: []string{"After=kube-apiserver.service"},
+	}
+	port = b.Flags[c].Get("secure-port", port)
+	if bind := b.Flags[c].Get("bind-address", loopback); port != "0" && (bind == loopback || bind == "0.0.0.0" || bind == "::") {
+		service.Probe = "https://" + joinPort(loopback, port) + "/healthz"
+	}
+	service.AddTo(b.plan)
+}
+
+func (b *builder) controllerManager(serving leaf, accountKey string) {
+	flags, login := b.client(kube.ControllerManager, serving)
+	signer := b.addPair("ca", b.Control.CA)
+	maps.Copy(flags, map[string]string{
+		"kubeconfig":                       login,
+		"cluster-name":                     b.Control.ClusterName,
+		"cluster-signing-cert-file":        signer.cert,
+		"cluster-signing-key-file":         signer.key,
+		"root-ca-file":                     plan.CABundle,
+		"service-account-private-key-file": accountKey,
+		"use-service-account-credentials":  "true",
+		"controllers":                      "*,bootstrapsigner,tokencleaner",
+		"allocate-node-cidrs":              strconv.FormatBool(b.Network.Allocate),
+		"cluster-cidr":                     strings.Join(b.Network.Cluster.Strings(), ","),
+		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
+		"profiling":                        "false",
+		// A lone master has no rival, and after a restart would wait out its own lease.
+		"leader-elect": strconv.FormatBool(b.Control.Etcd.Shared()),
+		// No controller runs until each has logged in, which takes seconds at the default of 20.
+		"kube-api-qps": "100", "kube-api-burst": "200",
+	})
+	if b.Node.ExternalCloud {
+		flags["cloud-provider"] = "external"
+	}
+	b.addController(kube.ControllerManager, "Kubernetes controller manager", "10257", flags)
+}
+
+func (b *builder) scheduler(serving leaf) {
+	flags, login := b.client(kube.Scheduler, serving)
+	config := kube.SchedulerSchema.New()
+	config["enableProfiling"] = false
+	tree.Set(config, b.Control.Etcd.Shared(), "leaderElection", "leaderElect")
+	tree.Merge(config, b.Control.Policy)
+	overlayScheduler(config, b.Overlays[kube.Scheduler])
+	delete(config, "featureGates") // the file has no such field, so they are flags
+	tree.Set(config, login, "clientConnection", "kubeconfig")
+	file := plan.Public(plan.ConfigDir+"/scheduler-config.yaml", yamltext.Marshal(config))
+	if tree.Any(config, func(key string, _ int) bool { return key == "keyData" }) {
+		file = plan.Secret(file.Path, file.Data)
+	}
+	b.plan.Add(file)
+	flags["config"] = file.Path
+	b.addController(kube.Scheduler, "Kubernetes scheduler", "10259", flags)
+}

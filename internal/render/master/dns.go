@@ -1,0 +1,41 @@
+package master
+
+import (
+	_ "embed"
+	"strings"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+)
+
+//go:embed dns.yaml
+var dnsManifests []byte
+
+// dns returns CoreDNS's objects.
+func (b *builder) dns() []plan.Object {
+	dns := b.Control.DNS
+	if len(dns.Addresses) == 0 {
+		return nil
+	}
+	roots, _ := yamltext.Parse(dnsManifests) // the golden test reads the result
+	var objects []plan.Object
+	for _, root := range roots {
+		body, _ := yamltext.Value(root).(tree.Tree)
+		switch body["kind"] {
+		case "ConfigMap":
+			tree.Set(body, strings.Replace(tree.Get[string](body, "data", "Corefile"), "DNS_DOMAIN", b.Network.Domain, 1), "data", "Corefile")
+		case "Deployment":
+			tree.Set(body, dns.Replicas, "spec", "replicas")
+			tree.Items(body, "spec", "template", "spec", "containers")[0]["image"] = dns.Image
+		case "Service":
+			tree.Merge(tree.Branch(body, "spec"), tree.Tree{
+				"clusterIP": dns.Addresses[0].String(), "clusterIPs": settings.Strings(dns.Addresses),
+				"ipFamilyPolicy": map[bool]string{false: "SingleStack", true: "RequireDualStack"}[len(dns.Addresses) > 1],
+			})
+		}
+		objects = append(objects, plan.Own(body))
+	}
+	return objects
+}

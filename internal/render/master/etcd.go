@@ -1,0 +1,158 @@
+package master
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"strings"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/units"
+)
+
+func joinPort(host, port string) string { return net.JoinHostPort(host, port) }
+
+// Names that the agent needs to found, join and back up etcd.
+const (
+	EtcdUnit = "etcd.service"
+	// EtcdCA verifies etcd, and the other two open it.
+	EtcdCA   = plan.PKIDir + "/etcd-ca.crt"
+	EtcdCert = plan.PKIDir + "/etcd.crt"
+	EtcdKey  = plan.PKIDir + "/etcd.key"
+	// EtcdPermit holds the variables with which a blank member may start. It
+	// lasts only until the member has started.
+	EtcdPermit = "/run/nodeagent/etcd-permit"
+	// EtcdPeerPort is where members reach each other.
+	EtcdPeerPort = "2380"
+)
+
+// MemberName returns etcd's name for a master.
+func MemberName(host string) string { return "etcd-" + host }
+
+// PeerURL returns where the other members reach a master's etcd.
+func PeerURL(host string) string { return "https://" + joinPort(host, EtcdPeerPort) }
+
+// ClientURL returns where clients reach it.
+func ClientURL(host string) string { return "https://" + joinPort(host, "2379") }
+
+// etcd adds the store, and returns the API server's flags for it. It has an
+// authority of its own, so that no certificate of the cluster's opens it.
+func (b *builder) etcd() map[string]string {
+	e := b.Control.Etcd
+	if len(e.Servers) > 0 {
+		b.recordMember(external)
+		return b.externalEtcd()
+	}
+	ca := b.authority("ETCD_CA_KEY", "etcd-ca", b.Control.EtcdCA)
+	const healthURL = "http://" + loopback + ":2381"
+	service := units.Service{
+		// The size stands for the version, which only running the program would tell.
+		Name: "etcd", Description: fmt.Sprintf("etcd, the cluster's store (build %d)", b.host.EtcdSize), Probe: healthURL + "/health",
+		Unit:    []string{"RequiresMountsFor=" + b.stored.Data, "Wants=" + backupTimer},
+		Service: []string{"UMask=0077", "TimeoutStartSec=infinity", "OOMScoreAdjust=-999"},
+	}
+	if b.stored.Mount != "" {
+		service.Unit = append(service.Unit, "AssertPathIsMountPoint="+b.stored.Mount)
+	}
+	flags, names := b.loneMember(), []string{"localhost", loopback}
+	if e.Self != "" {
+		flags = b.member(&service)
+		// A member refuses a peer whose certificate does not lead to the address that it calls from.
+		names = append(append(names, e.Self), settings.Strings(node.Addresses(b.Settings, b.host))...)
+	}
+	b.recordMember(flags["name"])
+	server := b.issue(ca, "etcd", pki.Spec{Name: "etcd", Hosts: names, Client: true})
+	maps.Copy(flags, map[string]string{
+		"data-dir": b.stored.Data, "listen-metrics-urls": healthURL,
+		"cert-file": server.cert, "key-file": server.key, "trusted-ca-file": EtcdCA, "client-cert-auth": "true",
+		"peer-cert-file": server.cert, "peer-key-file": server.key, "peer-trusted-ca-file": EtcdCA, "peer-client-cert-auth": "true",
+		"snapshot-count": "10000", "quota-backend-bytes": "4294967296", "logger": "zap",
+	})
+	service.Command = append([]string{b.host.Programs["etcd"]}, kube.Flags{}.Over(flags)...)
+	service.AddTo(b.plan)
+	b.backups()
+	return etcdLogin(ClientURL(loopback), b.etcdClient(ca))
+}
+
+func (b *builder) etcdClient(ca pki.Pair) leaf {
+	return b.issue(ca, "etcd-client", pki.Spec{Name: "kube-apiserver", Client: true})
+}
+
+func etcdLogin(servers string, client leaf) map[string]string {
+	return map[string]string{"etcd-servers": servers, "etcd-cafile": EtcdCA, "etcd-certfile": client.cert, "etcd-keyfile": client.key}
+}
+
+// loneMember says nothing of this VM, so that the data can move to another.
+func (b *builder) loneMember() map[string]string {
+	return map[string]string{
+		"name": "master", "initial-cluster": "master=" + PeerURL(loopback),
+		"listen-client-urls": ClientURL(loopback), "advertise-client-urls": ClientURL(loopback),
+		"listen-peer-urls": PeerURL(loopback), "initial-advertise-peer-urls": PeerURL(loopback),
+	}
+}
+
+// member returns the flags of one master among several. Its unit cannot start
+// blank without a permit, or a lost disk and a reboot could found a second cluster.
+func (b *builder) member(service *units.Service) map[string]string {
+	self := b.Control.Etcd.Self
+	// Beside a lone etcd the API server starts at once. Here it must wait for a quorum, which may be long.
+	service.Notify = true
+	service.Service = append(service.Service,
+		"EnvironmentFile=-"+EtcdPermit,
+		units.Exec("ExecCondition", "test", "-e", b.stored.Log(), "-o", "-e", EtcdPermit),
+		units.Exec("ExecStartPost", "rm", "-f", EtcdPermit))
+	return map[string]string{
+		"name":               MemberName(self),
+		"listen-client-urls": ClientURL("0.0.0.0"), "advertise-client-urls": ClientURL(self),
+		"listen-peer-urls": PeerURL("0.0.0.0"), "initial-advertise-peer-urls": PeerURL(self),
+		"pre-vote": "true", // a member that returns does not depose the leader
+	}
+}
+
+func (b *builder) externalEtcd() map[string]string {
+	e := b.Control.Etcd
+	servers := strings.Join(settings.Strings(e.Servers), ",")
+	switch {
+	case e.Servers[0].Scheme == "http":
+		return map[string]string{"etcd-servers": servers}
+	case e.Client.Cert != nil:
+		b.plan.Add(plan.Public(EtcdCA, e.ServerCA.PEM()))
+		return etcdLogin(servers, b.addPair("etcd-client", e.Client))
+	}
+	return etcdLogin(servers, b.etcdClient(b.authority("ETCD_CA_KEY", "etcd-ca", b.Control.EtcdCA)))
+}
+
+const external = "an external etcd"
+
+// recordMember refuses to serve data under another member's name, or to leave
+// it for a store that may be empty. Either could lose the cluster's objects.
+func (b *builder) recordMember(name string) {
+	file := plan.Secret(b.stored.Keys+"/etcd-member", []byte(name+"\n"))
+	file.Keep = true
+	b.plan.Add(file)
+	was := cmp.Or(strings.TrimSpace(string(b.stored.Files[file.Path])), name)
+	if was == name || (!b.stored.HasData && was != external) {
+		return
+	}
+	variable := map[bool]string{true: "ETCD_SERVERS", false: "INITIAL_ETCD_CLUSTER"}[was == external || name == external]
+	b.problems.Errorf(b.Place(variable), "this master's store is %q, and cannot become %q in place; take a snapshot, run nodeagent reset --delete-data, and restore it into the new one", was, name)
+}
+
+const backupTimer = "etcd-backup.timer"
+
+// backups are systemd's to start, so that they go on without the daemon.
+func (b *builder) backups() {
+	b.plan.Add(
+		units.File(backupTimer,
+			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd every hour", "PartOf=" + EtcdUnit}},
+			units.Section{Name: "Timer", Lines: []string{"OnCalendar=hourly", "RandomizedDelaySec=10min", "FixedRandomDelay=yes"}}),
+		units.File("etcd-backup.service",
+			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd", "ConditionFileIsExecutable=" + units.Literal(b.host.Agent)}},
+			units.Section{Name: "Service", Lines: []string{"Type=oneshot", "Nice=10", units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m")}}),
+	)
+}

@@ -1,0 +1,177 @@
+package master
+
+import (
+	"time"
+
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/problem"
+)
+
+// Home is where a master keeps what must outlive its VM.
+type Home struct {
+	// Data is etcd's directory, and Keys that of the keys which the master made itself.
+	Data, Keys string
+	// Backups is where snapshots go unless the user says otherwise.
+	Backups string
+	// Mount is the disk that holds them all, if one does.
+	Mount string
+}
+
+// HomeOn returns the home on the master disk or on the boot disk.
+func HomeOn(disk bool) Home {
+	if disk {
+		return Home{plan.MasterMount + "/var/etcd/data", plan.MasterMount + "/srv/kubernetes", plan.MasterMount + "/var/etcd/backups", plan.MasterMount}
+	}
+	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys", Backups: "/var/backups/etcd"}
+}
+
+// Log is etcd's write-ahead log, without which a member is blank.
+func (h Home) Log() string { return h.Data + "/member/wal" }
+
+// VersionFile records which release last served the data.
+func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
+
+// LastingKeys names the files without which etcd's data cannot be served.
+func LastingKeys() []string {
+	return []string{encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key"}
+}
+
+// Stored is what the host already has.
+type Stored struct {
+	Home
+	// HasData says that etcd has run here.
+	HasData bool
+	// Files holds the contents of Keys and of the PKI directory, by path.
+	Files map[string][]byte
+}
+
+// lasting returns a key that the user did not give: the master's own, or the
+// one that is in use, or a new one. names are its files.
+func lasting[T any](b *builder, variable string, names []string, parse func([][]byte) (T, error), create func() (T, error), text func(T) [][]byte) T {
+	value, err := stored(b, names, parse)
+	if err != nil {
+		if b.stored.HasData {
+			b.problems.Errorf(b.Place(variable), "missing, and %s holds no usable %s; the etcd data in %s was made with it, so a new one is not made. "+
+				"Give the value that the cluster was founded with", b.stored.Keys, names[0], b.stored.Data)
+		}
+		if value, err = create(); err != nil {
+			b.problems.Errorf(problem.Place{Name: variable}, "%v", err)
+			return value
+		}
+	}
+	for i, data := range text(value) {
+		file := plan.Secret(b.stored.Keys+"/"+names[i], data)
+		file.Keep = true
+		b.plan.Add(file)
+	}
+	return value
+}
+
+func stored[T any](b *builder, names []string, parse func([][]byte) (T, error)) (value T, err error) {
+	for _, dir := range []string{b.stored.Keys, plan.PKIDir} {
+		var contents [][]byte
+		for _, name := range names {
+			contents = append(contents, b.stored.Files[dir+"/"+name])
+		}
+		if value, err = parse(contents); err == nil {
+			break
+		}
+	}
+	return value, err
+}
+
+// authority returns a CA whose certificate is written as NAME.crt.
+func (b *builder) authority(variable, name string, given pki.Pair) pki.Pair {
+	ca := given
+	if ca.Cert == nil {
+		ca = lasting(b, variable, []string{name + ".key", name + ".crt"},
+			func(f [][]byte) (pki.Pair, error) { return pki.ParsePair(f[1], f[0]) },
+			func() (pki.Pair, error) { return pki.NewCA(name, b.now) },
+			func(p pki.Pair) [][]byte { return [][]byte{p.Key.PEM, p.CertPEM()} })
+	}
+	if ca.Cert != nil {
+		b.addPair(name, ca)
+	}
+	return ca
+}
+
+func (b *builder) serviceAccountKey() string {
+	const name = "serviceaccount.key"
+	key := b.Control.ServiceAccountKey
+	if key == nil {
+		key = lasting(b, "SERVICEACCOUNT_KEY", []string{name},
+			func(f [][]byte) (*pki.Key, error) { return pki.ParseKey(f[0]) }, pki.NewKey,
+			func(k *pki.Key) [][]byte { return [][]byte{k.PEM} })
+	}
+	if key != nil {
+		b.plan.Add(plan.Secret(plan.PKIDir+"/"+name, key.PEM))
+	}
+	return plan.PKIDir + "/" + name
+}
+
+const encryptionName = "encryption.yaml"
+
+// EncryptionFile is the API server's encryption configuration.
+const EncryptionFile = plan.PKIDir + "/" + encryptionName
+
+func (b *builder) encryption() string {
+	parse := func(f [][]byte) (*pki.Encryption, error) { return pki.ParseEncryption(f[0]) }
+	config := b.Control.Encryption
+	if config == nil {
+		config = lasting(b, "ENCRYPTION_PROVIDER_CONFIG", []string{encryptionName}, parse,
+			func() (*pki.Encryption, error) { return pki.NewEncryption(), nil },
+			func(e *pki.Encryption) [][]byte { return [][]byte{e.Text} })
+	}
+
+	inUse, err := pki.ParseEncryption(b.stored.Files[EncryptionFile])
+	if err != nil {
+		inUse, err = stored(b, []string{encryptionName}, parse)
+	}
+	if err == nil && b.stored.HasData && config.Strands(inUse) {
+		b.problems.Errorf(b.Place("ENCRYPTION_PROVIDER_CONFIG"), "holds none of the keys that the stored Secrets were encrypted with, so they would be lost; "+
+			"keep the key from %s as a second one until they have been rewritten", EncryptionFile)
+	}
+	b.plan.Add(plan.Secret(EncryptionFile, config.Text))
+	return EncryptionFile
+}
+
+// leaf is a certificate, its key, and where they are.
+type leaf struct {
+	pki.Pair
+	cert, key string
+}
+
+func paths(name string) (cert, key string) {
+	return plan.PKIDir + "/" + name + ".crt", plan.PKIDir + "/" + name + ".key"
+}
+
+func (b *builder) addPair(name string, pair pki.Pair) leaf {
+	cert, key := paths(name)
+	b.plan.Add(plan.Public(cert, pair.CertPEM()), plan.Secret(key, pair.Key.PEM))
+	return leaf{pair, cert, key}
+}
+
+// issue keeps the certificate that is on disk for as long as it will do.
+func (b *builder) issue(ca pki.Pair, name string, spec pki.Spec) leaf {
+	cert, key := paths(name)
+	pair, err := pki.ParsePair(b.stored.Files[cert], b.stored.Files[key])
+	if err != nil || !ca.Serves(pair.Cert, spec, b.now, b.Control.Lifetime) || b.renewAll {
+		if pair, err = ca.Issue(spec, b.now, b.Control.Lifetime); err != nil {
+			b.problems.Errorf(b.Place("CA_KEY"), "%v", err)
+			return leaf{cert: cert, key: key}
+		}
+	}
+	if due := pki.RenewalTime(pair.Cert); b.plan.Renew.IsZero() || due.Before(b.plan.Renew) {
+		b.plan.Renew = due
+	}
+	return b.addPair(name, pair)
+}
+
+// anyDue reports whether a leaf is to be renewed. Then all are, so that the
+// control plane restarts once and not for each.
+func anyDue(files map[string][]byte, now time.Time) bool {
+	cert, _ := paths("admin") // it has no names that change, so it is the oldest
+	certs, err := pki.ParseCerts(files[cert])
+	return err == nil && !now.Before(pki.RenewalTime(certs[0]))
+}

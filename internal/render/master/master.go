@@ -1,0 +1,101 @@
+// Package master plans the control plane: etcd, the API server, the controller
+// manager and the scheduler, with their keys and the objects that let nodes
+// join. It does no I/O, though it draws on the random source for new keys.
+package master
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/tree"
+)
+
+// AdminGroup is bound to cluster-admin. Unlike system:masters, that can be undone.
+const AdminGroup = "nodeagent:admins"
+
+// Admin describes an administrator's certificate.
+func Admin() pki.Spec { return pki.Spec{Name: "admin", Groups: []string{AdminGroup}, Client: true} }
+
+const loopback = "127.0.0.1"
+
+type builder struct {
+	settings.Result
+	host     plan.Host
+	stored   Stored
+	now      time.Time
+	renewAll bool
+	plan     *plan.Plan
+	problems problem.List
+}
+
+// Build adds the control plane to a plan, and returns the logins of the
+// master's own kubelet and kube-proxy.
+func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now time.Time) (*node.Logins, problem.List) {
+	b := &builder{Result: s, host: host, stored: stored, now: now, plan: p, renewAll: anyDue(stored.Files, now)}
+	version := plan.Secret(stored.VersionFile(), []byte(s.Version.Text+"\n"))
+	version.Keep = true
+	p.Add(version)
+
+	accounts := b.serviceAccountKey()
+	b.apiServer(b.etcd(), accounts)
+	// Serving certificates spare each the making of an RSA key at every start.
+	local := b.issue(b.Control.CA, "localhost", pki.Spec{Name: "localhost", Hosts: []string{"localhost", loopback}})
+	b.controllerManager(local, accounts)
+	b.scheduler(local)
+	b.objects()
+
+	if admin := b.issue(b.Control.CA, "admin", Admin()); admin.Cert != nil {
+		server := b.ownEndpoint(b.API.Host)
+		if addr := b.address(); addr.IsValid() {
+			server = b.ownEndpoint(addr.String())
+		}
+		p.Add(plan.Secret(plan.AdminKubeconfig, kubeconfig.Portable(b.Control.ClusterName, server, b.Credentials.Bundle, admin.Pair)))
+	}
+	p.Add(plan.Secret(plan.AgentKubeconfig, b.login("nodeagent", "nodeagent", "system:masters").Text()))
+	logins := &node.Logins{Kubelet: b.login("kubelet", "system:node:"+b.Name, "system:nodes")}
+	if !b.Node.NoProxy {
+		logins.Proxy = b.login("kube-proxy", "system:kube-proxy")
+	}
+	return logins, b.problems
+}
+
+// login issues a client's certificate. A master always talks to its own API
+// server, since a cloud's load balancer does not loop back.
+func (b *builder) login(file, user string, groups ...string) kubeconfig.Config {
+	client := b.issue(b.Control.CA, file, pki.Spec{Name: user, Groups: groups, Client: true})
+	return kubeconfig.Config{Server: b.ownEndpoint(loopback), CAFile: plan.CABundle, CertFile: client.cert, KeyFile: client.key}
+}
+
+func (b *builder) port() string {
+	return b.Flags[kube.APIServer].Get("secure-port", fmt.Sprint(b.API.Port))
+}
+
+func (b *builder) ownEndpoint(host string) string { return "https://" + joinPort(host, b.port()) }
+
+// address is where the cluster reaches this master.
+func (b *builder) address() netip.Addr {
+	return cmp.Or(append([]netip.Addr{b.Control.Advertise}, node.Addresses(b.Settings, b.host)...)...)
+}
+
+// command returns a component's command line, with the user's flags last.
+func (b *builder) command(c kube.Component, flags map[string]string) []string {
+	gates := tree.Get[tree.Tree](b.Overlays[c], "featureGates")
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(gates)) {
+		pairs = append(pairs, fmt.Sprintf("%s=%v", name, gates[name]))
+	}
+	flags["feature-gates"] = strings.Join(pairs, ",")
+	return append([]string{b.host.Programs[string(c)]}, b.Flags[c].Over(flags)...)
+}

@@ -1,0 +1,66 @@
+package master
+
+import (
+	"encoding/base64"
+	"strings"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+)
+
+// joiningUser is who KUBELET_TOKEN and kube-up's KUBELET_CERT log in as.
+const joiningUser = "kubelet"
+
+// objects adds what lets nodes join and administrators in.
+func (b *builder) objects() {
+	group := func(name string) tree.Tree { return subject("Group", name) }
+	joiners := []tree.Tree{group("system:bootstrappers"), subject("User", joiningUser)}
+	const approve = "system:certificates.k8s.io:certificatesigningrequests:"
+	objects := []plan.Object{
+		binding("admins", "cluster-admin", group(AdminGroup)),
+		binding("kubelet-api", "system:kubelet-api-admin", subject("User", kubeletClient)),
+		binding("approve-renewal", approve+"selfnodeclient", group("system:nodes")),
+		binding("approve-join", approve+"nodeclient", joiners...),
+		binding("join", "system:node-bootstrapper", joiners...),
+	}
+	for _, token := range b.Credentials.BootstrapTokens {
+		id, private, _ := strings.Cut(token, ".")
+		objects = append(objects, secret("bootstrap-token-"+id, "bootstrap.kubernetes.io/token", map[string]string{
+			"token-id": id, "token-secret": private, "usage-bootstrap-authentication": "true",
+		}))
+	}
+	cloudFiles := map[string]string{}
+	for _, f := range b.Control.CloudFiles {
+		b.plan.Add(plan.Secret(f.Path, f.Data))
+		cloudFiles[f.SecretKey] = string(f.Data)
+	}
+	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
+		objects = append(objects, secret("cloud-config", "Opaque", cloudFiles))
+	}
+	objects = append(objects, b.dns()...)
+	b.plan.Objects = objects
+	// The copy on disk is what lets a plan show that they change.
+	var text []byte
+	for _, o := range objects {
+		text = append(append(text, "---\n"...), yamltext.Marshal(o.Body)...)
+	}
+	b.plan.Add(plan.Secret(plan.ConfigDir+"/objects.yaml", text))
+}
+
+func subject(kind, name string) tree.Tree {
+	return tree.Tree{"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name}
+}
+
+func binding(name, role string, subjects ...tree.Tree) plan.Object {
+	return plan.Own(tree.Tree{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": tree.Tree{"name": "nodeagent:" + name},
+		"roleRef": subject("ClusterRole", role), "subjects": subjects})
+}
+
+func secret(name, kind string, values map[string]string) plan.Object {
+	data := tree.Tree{}
+	for key, value := range values {
+		data[key] = base64.StdEncoding.EncodeToString([]byte(value))
+	}
+	return plan.Own(tree.Tree{"apiVersion": "v1", "kind": "Secret", "metadata": tree.Tree{"name": name, "namespace": "kube-system"}, "type": kind, "data": data})
+}

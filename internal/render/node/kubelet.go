@@ -1,0 +1,181 @@
+package node
+
+import (
+	"maps"
+	"net"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+	"nodeagent/internal/units"
+)
+
+const (
+	manifestDir = plan.ConfigDir + "/manifests"
+)
+
+// KubeadmDropIn replaces ExecStart where kubeadm's package is installed. An
+// empty file of the same name under /etc hides it.
+const KubeadmDropIn = "kubelet.service.d/10-kubeadm.conf"
+
+func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
+	config := b.kubeletConfig(cgroupDriver)
+	file := plan.Public(plan.KubeletConfig, yamltext.Marshal(config))
+	if config["staticPodURLHeader"] != nil {
+		file = plan.Secret(file.Path, file.Data)
+	}
+	b.plan.Add(file, plan.Public(manifestDir+"/.keep", nil), units.File(KubeadmDropIn))
+
+	flags, service := b.kubeletFlags(), b.environmentFile()
+	if b.Master {
+		flags["kubeconfig"] = plan.MasterKubeletKubeconfig
+		b.plan.Add(plan.Secret(plan.MasterKubeletKubeconfig, login.Text()))
+	} else {
+		flags["kubeconfig"], flags["bootstrap-kubeconfig"] = plan.KubeletKubeconfig, plan.BootstrapKubeconfig
+		b.plan.Add(plan.Secret(plan.BootstrapKubeconfig, login.Text()))
+		// The kubelet makes this file anew from the one above, keeping its
+		// certificate. Left alone, it would pin the first master's name.
+		service = append(service, units.Exec("ExecStartPre", "rm", "-f", plan.KubeletKubeconfig))
+	}
+	if b.firewall() {
+		service = append(service, units.Exec("ExecStartPre", b.host.Programs["nft"], "-f", plan.Firewall))
+	}
+	after := "After=containerd.service nftables.service"
+	if b.Master {
+		after += " kube-apiserver.service"
+	}
+	units.Service{
+		Name: "kubelet", Description: "Kubernetes node agent " + b.Version.Text, Stage: plan.Join, Probe: kubeletProbe(config),
+		Command: append([]string{b.host.Programs["kubelet"]}, b.Flags[kube.Kubelet].Over(flags)...),
+		Unit:    []string{"Wants=containerd.service", after, "RequiresMountsFor=/var/lib/kubelet /var/log/pods"},
+		Service: append(service, "CPUAccounting=yes", "MemoryAccounting=yes"),
+		// containerd fills in the template only when a kubelet tells it the range.
+		Reads: []string{units.Path(KubeadmDropIn), cniTemplate},
+	}.AddTo(b.plan)
+}
+
+func kubeletProbe(config tree.Tree) string {
+	port, ok := tree.Lookup[int64](config, "healthzPort")
+	if !ok {
+		port = 10248
+	}
+	return probe(tree.Get[string](config, "healthzBindAddress"), strconv.FormatInt(port, 10), "/healthz")
+}
+
+func probe(host, port, path string) string {
+	if port == "0" {
+		return ""
+	}
+	if host == "" || host == "0.0.0.0" || host == "::" {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, port) + path
+}
+
+// Labels returns the labels that the kubelet gives its Node.
+func Labels(s *settings.Settings) map[string]string {
+	labels := map[string]string{kube.LabelZone: s.Instance.Zone, kube.LabelRegion: s.Instance.Region, kube.LabelInstanceType: s.Instance.Type}
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	maps.Copy(labels, s.Node.Labels)
+	return labels
+}
+
+func (b *builder) kubeletFlags() map[string]string {
+	labels := Labels(b.Settings)
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	flags := map[string]string{
+		"config":            plan.KubeletConfig,
+		"hostname-override": b.Name,
+		"node-ip":           strings.Join(settings.Strings(Addresses(b.Settings, b.host)), ","),
+		"node-labels":       strings.Join(pairs, ","),
+	}
+	if b.Node.ExternalCloud {
+		flags["cloud-provider"] = "external"
+	}
+	if providers := b.host.CredentialProviders; len(providers) > 0 {
+		flags["image-credential-provider-bin-dir"] = path.Dir(providers[0])
+		flags["image-credential-provider-config"] = b.credentialProviders(providers)
+	}
+	return flags
+}
+
+func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
+	config := kube.KubeletSchema.New()
+	tree.Merge(config, tree.Tree{
+		"authentication": tree.Tree{
+			"anonymous": tree.Tree{"enabled": false},
+			"webhook":   tree.Tree{"enabled": true},
+			"x509":      tree.Tree{"clientCAFile": plan.CABundle},
+		},
+		"authorization":            tree.Tree{"mode": "Webhook"},
+		"cgroupDriver":             cgroupDriver,
+		"clusterDomain":            b.Network.Domain,
+		"containerRuntimeEndpoint": "unix://" + ContainerdSocket(b.Settings, b.host),
+		"hairpinMode":              "hairpin-veth",
+		"rotateCertificates":       !b.Master, // the agent renews a master's
+		"staticPodPath":            manifestDir,
+		"serializeImagePulls":      false,
+		// Pods still get no swap: that is the kubelet's default behaviour.
+		"failSwapOn": false,
+		// GCE gives a preempted VM 30 seconds.
+		"shutdownGracePeriod":             "30s",
+		"shutdownGracePeriodCriticalPods": "10s",
+		// The kubelet drops its own defaults once any threshold is given.
+		"evictionHard": tree.Tree{"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "10%"},
+	})
+	user := b.Overlays[kube.Kubelet]
+	for field, value := range map[string]string{"providerID": b.Instance.ProviderID, "resolvConf": b.host.ResolvConf} {
+		if value != "" {
+			config[field] = value
+		}
+	}
+	if len(b.Network.DNS) > 0 {
+		config["clusterDNS"] = settings.Strings(b.Network.DNS)
+	}
+	if taints := b.taints(); len(taints) > 0 {
+		config["registerWithTaints"] = taints
+	}
+	if b.host.CgroupV1 && b.Version.Minor >= 35 {
+		config["failCgroupV1"] = false
+	}
+	if user["shutdownGracePeriod"] != nil || user["shutdownGracePeriodByPodPriority"] != nil { // ours might not fit theirs
+		delete(config, "shutdownGracePeriod")
+		delete(config, "shutdownGracePeriodCriticalPods")
+	}
+	b.size(config, user)
+	tree.Merge(config, user)
+	b.checkRoom(config)
+	return config
+}
+
+func (b *builder) taints() []tree.Tree {
+	taints := b.Node.Taints
+	if b.Master {
+		taints = slices.Concat([]kube.Taint{{Key: kube.ControlPlane, Effect: "NoSchedule"}}, taints)
+	}
+	// The API server refuses two of one key and effect, so the last wins.
+	var out []tree.Tree
+	position := map[kube.Taint]int{}
+	for _, t := range taints {
+		entry, id := tree.Tree{"key": t.Key, "effect": t.Effect}, kube.Taint{Key: t.Key, Effect: t.Effect}
+		if t.Value != "" {
+			entry["value"] = t.Value
+		}
+		if i, repeat := position[id]; repeat {
+			out[i] = entry
+		} else {
+			position[id], out = len(out), append(out, entry)
+		}
+	}
+	return out
+}

@@ -1,0 +1,150 @@
+package node
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/tree"
+)
+
+const (
+	bridge      = "cni0"
+	cniDir      = "/etc/cni/net.d"
+	cniTemplate = "/etc/containerd/cni-template.conflist"
+	// allocatedRanges is filled in by containerd, from the Node's pod ranges.
+	allocatedRanges = `[{{range $i, $r := .PodCIDRRanges}}{{if $i}}, {{end}}[{"subnet": "{{$r}}"}]{{end}}]`
+)
+
+// CNIPlugins are the programs that the agent's own network runs.
+func CNIPlugins() []string { return []string{"bridge", "host-local", "loopback", "portmap"} }
+
+func (b *builder) podNetwork() {
+	if !HasNetwork(b.Settings) {
+		return
+	}
+	if len(b.Network.Pods) == 0 {
+		text := strings.Replace(string(b.conflist("RANGES")), `"RANGES"`, allocatedRanges, 1)
+		file := plan.Public(cniTemplate, []byte(text))
+		file.Stale = []string{cniDir + "/10-containerd-net.conflist"}
+		b.plan.Add(file)
+		return
+	}
+	var ranges [][]tree.Tree
+	for _, p := range b.Network.Pods {
+		ranges = append(ranges, []tree.Tree{{"subnet": p}})
+	}
+	b.plan.Add(plan.Public(cniDir+"/10-nodeagent.conflist", b.conflist(ranges)))
+}
+
+func (b *builder) conflist(ranges any) []byte {
+	text, _ := json.MarshalIndent(tree.Tree{ // nothing in it can fail to encode
+		"cniVersion": "0.4.0", // the newest that plugins before 1.0 read
+		"name":       "pods",
+		"plugins": []tree.Tree{
+			{
+				"type": "bridge", "bridge": bridge, "isDefaultGateway": true, "hairpinMode": true,
+				"mtu": cmp.Or(b.host.MTU, b.Instance.MTU, 1460),
+				// Leases under /run die with the pods that held them.
+				"ipam": tree.Tree{"type": "host-local", "ranges": ranges, "dataDir": "/run/cni-leases"},
+			},
+			{"type": "portmap", "capabilities": tree.Tree{"portMappings": true}},
+		},
+	}, "", "  ")
+	return append(text, '\n')
+}
+
+// firewall adds the rules, if there are any. The file replaces its table in
+// one transaction, so loading it again adds nothing twice.
+func (b *builder) firewall() bool {
+	var chains string
+	if HasNetwork(b.Settings) {
+		chains += chain("nat", "postrouting", "srcnat", b.masquerade())
+	}
+	if b.Network.ConcealMetadata {
+		rules := b.concealment()
+		chains += chain("filter", "forward", "filter - 10", rules) + chain("filter", "input", "filter - 10", rules)
+	}
+	if chains != "" {
+		const table = "table " + plan.FirewallTable
+		b.plan.Add(plan.Public(plan.Firewall, []byte(table+"\ndelete "+table+"\n"+table+" {\n"+chains+"}\n")))
+	}
+	return chains != ""
+}
+
+func chain(kind, hook, priority string, rules []string) string {
+	return fmt.Sprintf("  chain %s {\n    type %s hook %s priority %s;\n    %s\n  }\n", hook, kind, hook, priority, strings.Join(rules, "\n    "))
+}
+
+func family(addr netip.Addr) string {
+	if addr.Is4() {
+		return "ip"
+	}
+	return "ip6"
+}
+
+var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
+
+// reservedRanges are those that kube-up exempted beside the private ones.
+var reservedRanges = []string{"169.254.0.0/16", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4"}
+
+func (b *builder) masquerade() []string {
+	n := b.Network
+	exempt := slices.Concat(n.Cluster, n.Pods, n.MasterPods).Strings()
+	if len(n.Cluster) == 0 { // other nodes' pods may be anywhere
+		exempt = append(exempt, privateRanges...)
+	}
+	for _, p := range n.NonMasquerade {
+		if p.Bits() == 0 {
+			exempt = slices.Concat(exempt, privateRanges, reservedRanges)
+		} else {
+			exempt = append(exempt, p.String())
+		}
+	}
+	var rules []string
+	for _, text := range slices.Compact(slices.Sorted(slices.Values(append(exempt, "224.0.0.0/4", "ff00::/8")))) {
+		rules = append(rules, family(netip.MustParsePrefix(text).Addr())+" daddr "+text+" return")
+	}
+	return append(rules, `iifname "`+bridge+`" oifname != "`+bridge+`" masquerade`)
+}
+
+// concealment stops all but the host's own requests. GCE's DNS shares the address.
+func (b *builder) concealment() []string {
+	rules := []string{`iifname "lo" return`}
+	for _, addr := range cloud.MetadataAddresses() {
+		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport != 53 reject with tcp reset", family(addr), addr))
+	}
+	if addr := b.Metadata.Addr().Unmap().WithZone(""); addr.IsValid() && !slices.Contains(cloud.MetadataAddresses(), addr) {
+		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport %d reject with tcp reset", family(addr), addr, b.Metadata.Port()))
+	}
+	return rules
+}
+
+func (b *builder) kernel() {
+	modules := []string{"overlay", "br_netfilter", "nf_conntrack"}
+	if b.Overlays[kube.Proxy]["mode"] == "ipvs" {
+		modules = append(modules, "ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh")
+	}
+	sysctls := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1", "net.bridge.bridge-nf-call-ip6tables": "1"}
+	n := b.Network
+	if _, ok := slices.Concat(n.Cluster, n.Pods, n.Services).Like(netip.IPv6Unspecified()); ok {
+		sysctls["net.ipv6.conf.all.forwarding"] = "1"
+	}
+	var text []byte
+	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
+		text = fmt.Appendf(text, "%s = %s\n", name, sysctls[name])
+	}
+	b.plan.Modules, b.plan.Sysctls = modules, sysctls
+	b.plan.Add(
+		plan.Public("/etc/modules-load.d/nodeagent.conf", []byte(strings.Join(modules, "\n")+"\n")),
+		// Late in the order, since GCE's images turn forwarding off.
+		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", text),
+	)
+}

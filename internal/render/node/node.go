@@ -1,0 +1,89 @@
+// Package node plans what both roles run: the kubelet, kube-proxy, containerd
+// and the pod network. It does no I/O.
+package node
+
+import (
+	"net/netip"
+	"slices"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/units"
+)
+
+// Logins say how the kubelet and kube-proxy reach the API server.
+type Logins struct {
+	Kubelet, Proxy kubeconfig.Config
+}
+
+type builder struct {
+	settings.Result
+	host     plan.Host
+	plan     *plan.Plan
+	problems problem.List
+}
+
+// Build adds the node's files and units to a plan. A master gives the logins
+// that it has issued to itself, and a node nil.
+func Build(p *plan.Plan, s settings.Result, host plan.Host, logins *Logins) problem.List {
+	b := &builder{Result: s, host: host, plan: p}
+	if logins == nil {
+		logins = b.joinLogins()
+	}
+	p.Add(units.GuardFile(host.Agent), plan.Public(plan.CABundle, s.Credentials.Bundle.PEM()))
+	b.kernel()
+	b.proxyEnvironment()
+	b.podNetwork()
+	driver := b.containerd()
+	b.kubelet(logins.Kubelet, driver)
+	if !s.Node.NoProxy {
+		b.kubeProxy(logins.Proxy)
+	}
+	return b.problems
+}
+
+func (b *builder) joinLogins() *Logins {
+	c := b.Credentials
+	kubelet := kubeconfig.Config{Server: b.API.URL(), CAFile: plan.CABundle}
+	proxy := kubelet
+	proxy.Token = c.ProxyToken
+	switch {
+	case len(c.BootstrapTokens) > 0:
+		kubelet.Token = c.BootstrapTokens[0]
+	case c.KubeletKey != nil:
+		// Old kube-envs carry a token too, which their own kubelets did not use.
+		kubelet.CertFile, kubelet.KeyFile = plan.PKIDir+"/kubelet.crt", plan.PKIDir+"/kubelet.key"
+		b.plan.Add(plan.Public(kubelet.CertFile, c.KubeletCert.PEM()), plan.Secret(kubelet.KeyFile, c.KubeletKey.PEM))
+	default:
+		kubelet.Token = c.KubeletToken
+	}
+	return &Logins{kubelet, proxy}
+}
+
+// Addresses returns the Node's addresses: the user's, or else one for each
+// family that the cluster has, in the cluster's order. An image may have none.
+func Addresses(s *settings.Settings, host plan.Host) []netip.Addr {
+	if len(s.Network.NodeIPs) > 0 {
+		return s.Network.NodeIPs
+	}
+	candidates := slices.Concat(s.Instance.IPs, host.Addresses)
+	var chosen []netip.Addr
+	for _, p := range slices.Concat(s.Network.Services, s.Network.Cluster, s.Network.Pods) {
+		like := func(addr netip.Addr) bool { return addr.Is4() == p.Addr().Is4() }
+		if i := slices.IndexFunc(candidates, like); i >= 0 && !slices.ContainsFunc(chosen, like) {
+			chosen = append(chosen, candidates[i])
+		}
+	}
+	if len(chosen) == 0 {
+		return candidates[:min(1, len(candidates))]
+	}
+	return chosen
+}
+
+// HasNetwork reports whether the agent gives pods a network, without which a
+// Node cannot be Ready.
+func HasNetwork(s *settings.Settings) bool {
+	return !s.Network.AddOn && (len(s.Network.Pods) > 0 || s.Network.Allocate)
+}

@@ -1,0 +1,71 @@
+package doctor
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/sys/systemd"
+	"nodeagent/internal/text/pattern"
+)
+
+// likelySecret matches what a log may hold that no setting names.
+var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?i:bearer) [\w.~+/=-]{8,}|eyJ[\w-]+\.[\w-]+\.[\w-]+|://[^/\s:@]+:[^/\s@]+@`)
+
+// Bundle returns a .tar.gz for a bug report: the given reports, the units' logs,
+// and the agent's files that anyone may read. Secret files and the user's
+// script, with its output, stay out, and the given secrets are blanked.
+func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secrets []string) ([]byte, error) {
+	st, err := state.Load(root)
+	if err != nil && !errors.Is(err, state.ErrCorrupt) {
+		return nil, err
+	}
+	entries := maps.Clone(reports)
+	entries["state.json"] = string(st.File().Data)
+	for name := range st.Files {
+		if info, err := root.Lstat(name); err == nil && info.Mode().IsRegular() && !plan.IsSecret(info.Mode()) && !st.Files[name].Secret {
+			data, _ := root.ReadFile(name) // then it is empty in the bundle
+			entries["files"+name] = string(data)
+		}
+	}
+	if root.Live() {
+		for _, unit := range append(st.Node.Names(), "nodeagent.service") {
+			entries["journal/"+unit+".log"] = systemd.Journal(ctx, unit, "short-iso", "2000")
+		}
+	}
+	var pairs []string
+	for _, secret := range slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+		pairs = append(pairs, secret, "(secret)")
+	}
+	blank := strings.NewReplacer(pairs...)
+	for name, text := range entries {
+		entries[name] = likelySecret().ReplaceAllString(blank.Replace(text), "(secret)")
+	}
+	return archive(entries)
+}
+
+func archive(entries map[string]string) ([]byte, error) {
+	var out bytes.Buffer
+	zipped := gzip.NewWriter(&out)
+	w := tar.NewWriter(zipped)
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		if err := w.WriteHeader(&tar.Header{Name: "nodeagent/" + name, Mode: 0o644, Size: int64(len(entries[name])), ModTime: time.Now()}); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write([]byte(entries[name])); err != nil {
+			return nil, err
+		}
+	}
+	err := errors.Join(w.Close(), zipped.Close())
+	return out.Bytes(), err
+}

@@ -1,0 +1,117 @@
+// Package doctor says why a host has not joined, and what to do. It only reads.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/sys/systemd"
+	"nodeagent/internal/verify/health"
+	"nodeagent/internal/verify/status"
+)
+
+// Finding is one cause. Its JSON is part of what doctor --json prints.
+type Finding struct {
+	// Check is a stable name for the kind of cause.
+	Check string `json:"check"`
+	// Warning marks one that need not keep the node from working.
+	Warning bool   `json:"warning,omitempty"`
+	Cause   string `json:"cause"`
+	Fix     string `json:"fix"`
+}
+
+// Diagnosis is all that was found.
+type Diagnosis struct {
+	OK       bool      `json:"ok"`
+	Findings []Finding `json:"findings"`
+}
+
+// Text returns the diagnosis for a person.
+func (d Diagnosis) Text() string {
+	var text strings.Builder
+	for _, f := range d.Findings {
+		fmt.Fprintf(&text, "%s (%s): %s\n  fix: %s\n", map[bool]string{true: "warning", false: "problem"}[f.Warning], f.Check, f.Cause, f.Fix)
+	}
+	if d.OK {
+		text.WriteString("No problems found.\n")
+	}
+	return text.String()
+}
+
+type exam struct {
+	root     rootfs.FS
+	st       *state.State
+	checker  *health.Checker
+	findings []Finding
+}
+
+func (e *exam) problem(check, fix, format string, args ...any) {
+	e.findings = append(e.findings, Finding{Check: check, Cause: fmt.Sprintf(format, args...), Fix: fix})
+}
+
+func (e *exam) warning(check, fix, format string, args ...any) {
+	e.problem(check, fix, format, args...)
+	e.findings[len(e.findings)-1].Warning = true
+}
+
+func (e *exam) diagnosis() Diagnosis {
+	return Diagnosis{!slices.ContainsFunc(e.findings, func(f Finding) bool { return !f.Warning }), append([]Finding{}, e.findings...)}
+}
+
+// Examine looks at the host. Under --root it looks only at files.
+func Examine(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (Diagnosis, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	st, err := state.Load(root)
+	e := &exam{root: root, st: st}
+	if errors.Is(err, state.ErrCorrupt) {
+		e.problem("state", "run nodeagent boot, which sets it aside and rebuilds it", "%v", err)
+		return e.diagnosis(), nil
+	} else if err != nil {
+		return Diagnosis{}, err
+	}
+	e.agent()
+	if st.Current == 0 {
+		return e.diagnosis(), nil
+	}
+	e.plugins()
+	e.cgroupDrivers(ctx)
+	if root.Live() {
+		e.checker = &health.Checker{Subject: st.Node.Subject, Systemd: manager}
+		defer e.checker.Close()
+		e.dropIns(ctx)
+		e.cluster(ctx)
+		err = e.units(ctx)
+	}
+	return e.diagnosis(), err
+}
+
+// agent looks at what the agent itself is stuck on.
+func (e *exam) agent() {
+	record := status.Read(e.root)
+	reason := record.LastError
+	if a := record.Awaiting; a != nil {
+		reason = fmt.Sprintf("the agent has waited %s for %s: %s", time.Since(a.Since).Round(time.Second), a.What, a.Reason)
+	}
+	switch {
+	case strings.Contains(reason, "InstanceMetadataTags"):
+		e.problem("aws-tags", "aws ec2 modify-instance-metadata-options --instance-metadata-tags enabled, or give the value in the kube-env", "%s", reason)
+	case e.st.Current == 0 && reason != "":
+		e.problem("input", "supply or mend that; nodeagent validate checks a kube-env", "%s", reason)
+	case e.st.Current == 0:
+		e.problem("not-booted", "run nodeagent boot, or start nodeagent.service", "nothing has been applied to this host")
+	case e.st.Rejected != nil:
+		e.warning("held", "change the document", "%s", e.st.Rejected)
+	case record.LastError != "":
+		e.warning("last-run", "mend that, and run nodeagent boot if the daemon does not run", "the last run ended with: %s", record.LastError)
+	}
+	if e.root.Exists(state.PausedPath) {
+		e.warning("paused", "run nodeagent resume", "the daemon is paused, so it applies and repairs nothing")
+	}
+}

@@ -1,0 +1,105 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"nodeagent/internal/gather/host"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/sys/command"
+	"nodeagent/internal/sys/systemd"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/verify/health"
+)
+
+// kubeletConfig is what the checks need of the kubelet's file.
+type kubeletConfig struct {
+	CgroupDriver string `yaml:"cgroupDriver"`
+	ProviderID   string `yaml:"providerID"`
+}
+
+func (e *exam) kubeletConfig() (config kubeletConfig) {
+	data, _ := e.root.ReadFile(plan.KubeletConfig)
+	_ = yaml.Unmarshal(data, &config) // the kubelet's unit reports a file that is missing or broken
+	return config
+}
+
+func (e *exam) containerdConfig() tree.Tree {
+	data, _ := e.root.ReadFile(plan.ContainerdConfig)
+	config, _ := node.ParseContainerd(data) // containerd's unit reports a file that is missing or broken
+	return config
+}
+
+func (e *exam) plugins() {
+	if e.st.Node.Want != health.Ready { // the network is the user's
+		return
+	}
+	dir := node.CNIBinDirOf(e.containerdConfig())
+	missing := slices.DeleteFunc(node.CNIPlugins(), func(name string) bool { return host.Find(e.root, name, dir) != "" })
+	if len(missing) > 0 {
+		e.problem("cni-plugins", "bake the CNI plugins into the image, or set CNI_BIN_DIR or CNI_STORAGE_URL_BASE",
+			"the CNI plugins %s are missing from %s, so no pod can start", strings.Join(missing, ", "), dir)
+	}
+}
+
+func (e *exam) cgroupDrivers(ctx context.Context) {
+	config := e.containerdConfig()
+	if e.root.Live() { // the dump includes what the file imports
+		if dump, err := command.Run(ctx, "containerd", "config", "dump"); err == nil {
+			config, _ = node.ParseContainerd([]byte(dump))
+		}
+	}
+	theirs, kubelets := cmp.Or(node.CgroupDriverOf(config), "cgroupfs"), cmp.Or(e.kubeletConfig().CgroupDriver, "cgroupfs")
+	if theirs != kubelets {
+		e.problem("cgroup-driver", "remove SystemdCgroup from any file that "+plan.ContainerdConfig+" imports, and run nodeagent boot to undo edits",
+			"the cgroup drivers differ: the kubelet uses %s and containerd %s", kubelets, theirs)
+	}
+}
+
+var overriding = pattern.Lazy(`(?m)^\s*(ExecStart\w*|Type|User|Restart|Condition\w+|Assert\w+)\s*=`)
+
+func (e *exam) dropIns(ctx context.Context) {
+	for _, name := range e.checker.Names() {
+		paths, _ := systemd.Property[[]string](ctx, e.checker.Systemd, name, "Unit", "DropInPaths") // units reports a systemd that does not answer
+		onDisk, _ := e.root.List(path.Join(plan.UnitDir, name+".d"), "*.conf")                      // these count from the next reload
+		for _, file := range slices.Compact(slices.Sorted(slices.Values(append(paths, onDisk...)))) {
+			text, _ := e.root.ReadFile(file)
+			if _, owned := e.st.Files[file]; !owned && name != plan.Containerd && overriding().Match(text) {
+				report := e.warning
+				if strings.Contains(string(text), "ExecStart=") {
+					report = e.problem
+				}
+				report("drop-in", "remove it and run systemctl daemon-reload; give flags in the kube-env",
+					"the drop-in %s, which is not the agent's, overrides %s of %s", file, overriding().FindSubmatch(text)[1], name)
+			}
+		}
+	}
+}
+
+// units comes last, as what it finds is often the effect of another finding.
+func (e *exam) units(ctx context.Context) error {
+	report, err := e.checker.Check(ctx, e.checker.Healthy())
+	if err != nil {
+		return err
+	}
+	for _, u := range report.Units {
+		fix := "run nodeagent boot to start it; journalctl -u " + u.Name + " has the rest"
+		switch {
+		case !u.Running && u.Name == plan.Containerd:
+			e.problem("containerd", fix, "containerd is down (%s), so no pod can start: %s", u.State, systemd.LastError(ctx, u.Name))
+		case !u.Running || (u.Fault != nil && u.Restarts > 0):
+			e.problem("unit", fix, "%s is %s, after %d restarts: %s", u.Name, u.State, u.Restarts, systemd.LastError(ctx, u.Name))
+		}
+	}
+	if lack := report.Lacks(e.checker.Healthy()); lack != nil && e.diagnosis().OK {
+		e.problem("health", "see journalctl -u kubelet, and nodeagent status", "%v", lack)
+	}
+	return nil
+}

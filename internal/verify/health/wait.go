@@ -1,0 +1,70 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/sys/systemd"
+)
+
+const (
+	// crashLoop is the number of restarts that shows a unit will not recover.
+	crashLoop = 3
+	// settleTime is how long a unit must stay up before a change is believed.
+	settleTime = 5 * time.Second
+)
+
+// Wait describes health to wait for.
+type Wait struct {
+	Log  *zap.Logger
+	What string
+	Goal Goal
+	// Settle also waits until each unit has stayed up for a few seconds.
+	Settle bool
+	// Each sees every report, and may end the wait with an error.
+	Each func(Report) error
+}
+
+// pace is quick while health is likely, and spares the API server once it is not.
+func pace(waited time.Duration) time.Duration {
+	return min(max(waited/50, 40*time.Millisecond), 2*time.Second)
+}
+
+// Await waits for a goal. It fails as soon as a unit is seen to crash-loop.
+func (c *Checker) Await(ctx context.Context, w Wait) error {
+	restarts := map[string]int{}
+	return await.Wait{Log: w.Log, What: w.What, Pace: pace}.Until(ctx, func(ctx context.Context) error {
+		report, err := c.Check(ctx, w.Goal)
+		if err != nil {
+			return err
+		}
+		lack := report.Lacks(w.Goal)
+		for _, u := range report.Units {
+			before, seen := restarts[u.Name]
+			if !seen || u.Restarts < before {
+				restarts[u.Name], before = u.Restarts, u.Restarts
+			}
+			switch {
+			case u.Restarts-before >= crashLoop:
+				return await.Stop(fmt.Errorf("%s keeps crashing: %s", u.Name, systemd.LastError(ctx, u.Name)))
+			case u.Stopped:
+				return await.Stop(fmt.Errorf("%s is %s: %s", u.Name, u.State, systemd.LastError(ctx, u.Name)))
+			case lack == nil && (w.Settle || u.Restarts > before) && time.Since(u.Started) < settleTime:
+				lack = fmt.Errorf("%s has only just started", u.Name)
+			}
+		}
+		if w.Each != nil {
+			if err := w.Each(report); err != nil {
+				return await.Stop(err)
+			}
+		}
+		if lack != nil {
+			return await.NotYet("%w", lack)
+		}
+		return nil
+	})
+}
