@@ -7,7 +7,7 @@ import (
 
 	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/hostfiles"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/render/node"
@@ -153,7 +153,7 @@ func (a *Agent) serviceActions(ctx context.Context, st *state.State, d *desired,
 		add(true, "back up etcd to "+d.backups().Dir)
 	}
 	add(d.Control.Etcd.Self != "" && !a.Root.Exists(d.stored.Log()), "found or join etcd with "+strings.Join(d.Control.Etcd.Members, ", "))
-	archives, err := host.NewImages(a.Root, d.containerdRoot())
+	archives, err := machine.NewImages(a.Root, d.containerdRoot())
 	for _, archive := range archives {
 		add(true, "import "+archive+" into containerd")
 	}

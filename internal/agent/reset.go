@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/apply/motd"
 	"nodeagent/internal/apply/release"
 	"nodeagent/internal/gather/host"
@@ -81,10 +82,10 @@ func (a *Agent) stopEverything(ctx context.Context, st *state.State) error {
 	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil && slices.Contains(st.Node.Names(), "kube-proxy.service") {
 		proxy = host.Find(a.Root, "kube-proxy", a.kubeDirs(a.resolve(ctx, g.Snapshot, g.Steps), g.Steps)...)
 	}
-	for _, fault := range host.RemovePods(ctx, a.Log, proxy) {
+	for _, fault := range machine.RemovePods(ctx, a.Log, proxy) {
 		a.Log.Warn("left until the next reboot: " + fault.Error())
 	}
-	return errors.Join(a.Systemd.Stop(ctx, plan.Containerd), host.ClearKubeletDir())
+	return errors.Join(a.Systemd.Stop(ctx, plan.Containerd), machine.ClearKubeletDir())
 }
 
 func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err error) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
@@ -48,7 +48,7 @@ func (a *Agent) runServices(ctx context.Context, m *move, d *desired) (err error
 	s.stale = m.stored && m.st.Node.Shared && slices.Contains(m.st.Good, m.st.Current)
 	defer s.checker.Close()
 	defer func() { err = errors.Join(err, m.st.Save(a.Root)) }()
-	for _, fault := range host.PrepareKernel(ctx, d.plan.Modules, d.plan.Sysctls) {
+	for _, fault := range machine.PrepareKernel(ctx, d.plan.Modules, d.plan.Sysctls) {
 		a.warn(fault.Error())
 	}
 	if m.st.Trial != nil {
@@ -171,7 +171,7 @@ func (s *starter) withAPI(ctx context.Context, what string, do func(context.Cont
 }
 
 func (s *starter) startKubelet(ctx context.Context) error {
-	archives, err := host.NewImages(s.Root, s.d.containerdRoot())
+	archives, err := machine.NewImages(s.Root, s.d.containerdRoot())
 	if err == nil && len(archives) > 0 {
 		err = s.await(ctx, "containerd", health.Goal{Running: []string{plan.Containerd}})
 	}
@@ -180,7 +180,7 @@ func (s *starter) startKubelet(ctx context.Context) error {
 	}
 	for _, archive := range archives {
 		s.Log.Info("importing " + archive)
-		if err := host.ImportImage(ctx, s.d.host.Programs["ctr"], node.ContainerdSocket(s.d.Settings, s.d.host), s.d.containerdRoot(), archive); err != nil {
+		if err := machine.ImportImage(ctx, s.d.host.Programs["ctr"], node.ContainerdSocket(s.d.Settings, s.d.host), s.d.containerdRoot(), archive); err != nil {
 			return err
 		}
 	}

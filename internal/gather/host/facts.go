@@ -1,5 +1,4 @@
-// Package host finds out about the machine, or about the image under --root,
-// and readies its kernel.
+// Package host finds out about the machine, or about the image under --root. It only reads.
 package host
 
 import (

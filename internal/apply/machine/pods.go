@@ -1,4 +1,4 @@
-package host
+package machine
 
 import (
 	"context"
@@ -80,7 +80,7 @@ func removeContainers(ctx context.Context, log *zap.Logger) error {
 // mountsUnder returns the mount points that start with prefix, the deepest first.
 func mountsUnder(prefix string) []string {
 	var points []string
-	for line := range strings.Lines(text("", "/proc/self/mounts")) {
+	for line := range strings.Lines(text("/proc/self/mounts")) {
 		point, err := strconv.Unquote(`"` + strings.ReplaceAll(append(strings.Fields(line), "", "")[1], `"`, `\"`) + `"`) // blanks are in octal
 		if err == nil && strings.HasPrefix(point, prefix) {
 			points = append(points, point)

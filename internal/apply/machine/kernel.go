@@ -1,4 +1,4 @@
-package host
+package machine
 
 import (
 	"context"
@@ -17,7 +17,7 @@ var builtIn = map[string]string{"br_netfilter": "/proc/sys/net/bridge", "nf_conn
 
 func hasModule(name string) bool {
 	const live = rootfs.FS("")
-	return live.Exists("/sys/module/"+name) || live.Exists(builtIn[name]) || strings.Contains(text(live, "/proc/filesystems")+"\n", "\t"+name+"\n")
+	return live.Exists("/sys/module/"+name) || live.Exists(builtIn[name]) || strings.Contains(text("/proc/filesystems")+"\n", "\t"+name+"\n")
 }
 
 // PrepareKernel loads the modules and sets the sysctls that the running kernel
@@ -31,7 +31,7 @@ func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]str
 	}
 	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
 		path := "/proc/sys/" + strings.ReplaceAll(name, ".", "/")
-		if text("", path) == sysctls[name] {
+		if text(path) == sysctls[name] {
 			continue
 		}
 		if err := os.WriteFile(path, []byte(sysctls[name]), 0o644); err != nil {
