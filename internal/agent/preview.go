@@ -10,7 +10,6 @@ import (
 	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/text/problem"
 )
@@ -123,15 +122,15 @@ func (a *Agent) previewUnits(ctx context.Context, st *state.State, d *desired, c
 		}
 	}
 	if d.Script.Text != "" {
-		names = append(names, node.ScriptUnit)
+		names = append(names, plan.Script)
 	}
 	restarts := slices.Concat(st.Pending, hostfiles.Affected(&d.plan, changes))
 	states, err := a.Systemd.States(ctx, names...)
 	for _, unit := range states {
 		switch {
-		case unit.Name == node.ScriptUnit && unit.Active == "inactive":
+		case unit.Name == plan.Script && unit.Active == "inactive":
 			add(step.Script, "run k8s-user-startup-script")
-		case unit.Name == node.ScriptUnit:
+		case unit.Name == plan.Script:
 		case unit.Stopped():
 			add(step.Services, "start "+unit.Name)
 		case slices.Contains(restarts, unit.Name):

@@ -11,7 +11,6 @@ import (
 	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/render/node"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/text/problem"
@@ -122,16 +121,16 @@ func (a *Agent) runScript(ctx context.Context, d *desired) error {
 	}
 	a.step = step.Script
 	a.setBusy(false)
-	s, err := a.Systemd.State(ctx, node.ScriptUnit)
+	s, err := a.Systemd.State(ctx, plan.Script)
 	if err == nil && s.Active == "inactive" && !s.Queued {
 		a.inProgress()
-		err = a.Systemd.Start(ctx, node.ScriptUnit)
+		err = a.Systemd.Start(ctx, plan.Script)
 	}
 	if err != nil {
 		return err
 	}
 	err = await.Wait{Log: a.Log, What: "k8s-user-startup-script to finish", Pace: await.Every(100 * time.Millisecond)}.Until(ctx, func(ctx context.Context) (err error) {
-		if s, err = a.Systemd.State(ctx, node.ScriptUnit); err == nil && s.Queued {
+		if s, err = a.Systemd.State(ctx, plan.Script); err == nil && s.Queued {
 			return await.NotYet("it is running")
 		}
 		return err
@@ -141,11 +140,11 @@ func (a *Agent) runScript(ctx context.Context, d *desired) error {
 		return err
 	}
 	// Its output is not quoted, as it may hold secrets.
-	result, _ := systemd.Property[string](ctx, &a.Systemd, node.ScriptUnit, "Service", "Result")
-	code, _ := systemd.Property[int32](ctx, &a.Systemd, node.ScriptUnit, "Service", "ExecMainStatus")
+	result, _ := systemd.Property[string](ctx, &a.Systemd, plan.Script, "Service", "Result")
+	code, _ := systemd.Property[int32](ctx, &a.Systemd, plan.Script, "Service", "ExecMainStatus")
 	how := fmt.Sprintf("failed with status %d", code)
 	if result == "timeout" {
 		how = "was stopped at its time limit of " + d.Script.Timeout.String()
 	}
-	return fmt.Errorf("%w %s; the node runs on. Its output is in journalctl -u %s", ErrScript, how, node.ScriptUnit)
+	return fmt.Errorf("%w %s; the node runs on. Its output is in journalctl -u %s", ErrScript, how, plan.Script)
 }

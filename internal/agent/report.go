@@ -13,6 +13,7 @@ import (
 
 	"nodeagent/internal/apply/motd"
 	"nodeagent/internal/apply/rollout"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
 	"nodeagent/internal/text/problem"
@@ -78,7 +79,7 @@ func (a *Agent) Report(ctx context.Context, err error) {
 }
 
 func (a *Agent) motdSaysInProgress() bool {
-	text, _ := a.Root.ReadFile("/etc/motd") // then it says nothing
+	text, _ := a.Root.ReadFile(plan.Motd) // then it says nothing
 	return bytes.Contains(text, []byte("nodeagent: set-up is in progress"))
 }
 

@@ -17,7 +17,6 @@ import (
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/render/master"
-	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/units"
@@ -74,12 +73,12 @@ func (a *Agent) stopEverything(ctx context.Context, st *state.State) error {
 	if err := a.stopUnits(ctx, st); err != nil || !a.Root.Live() || st.Current == 0 {
 		return err
 	}
-	if err := errors.Join(a.Systemd.Stop(ctx, node.ScriptUnit), a.Systemd.Stop(ctx, units.Guard), a.Systemd.Start(ctx, plan.Containerd)); err != nil {
+	if err := errors.Join(a.Systemd.Stop(ctx, plan.Script), a.Systemd.Stop(ctx, plan.Guard), a.Systemd.Start(ctx, plan.Containerd)); err != nil {
 		return err
 	}
 	_, _ = a.Systemd.Settle(ctx, plan.Containerd) // if it does not start, RemovePods says so
 	proxy := ""
-	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil && slices.Contains(st.Node.Names(), "kube-proxy.service") {
+	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil && slices.Contains(st.Node.Names(), plan.Proxy) {
 		proxy = host.Find(a.Root, "kube-proxy", a.kubeDirs(a.resolve(ctx, g.Snapshot, g.Steps), g.Steps)...)
 	}
 	for _, fault := range machine.RemovePods(ctx, a.Log, proxy) {

@@ -9,7 +9,6 @@ import (
 	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/render/master"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/await"
@@ -17,8 +16,6 @@ import (
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/verify/health"
 )
-
-const apiServerUnit = "kube-apiserver.service"
 
 // starter starts one generation's units, each when it can succeed.
 type starter struct {
@@ -119,8 +116,8 @@ func (s *starter) start(ctx context.Context, stage plan.Stage) error {
 	states, err := s.Systemd.States(ctx, s.units(stage)...)
 	for _, unit := range states {
 		changed := slices.Contains(s.st.Pending, unit.Name)
-		if changed && unit.Name == master.EtcdUnit && slices.Contains(s.st.Pending, apiServerUnit) { // without etcd its stop takes a minute
-			err = s.Systemd.Stop(ctx, apiServerUnit)
+		if changed && unit.Name == plan.Etcd && slices.Contains(s.st.Pending, plan.APIServer) { // without etcd its stop takes a minute
+			err = s.Systemd.Stop(ctx, plan.APIServer)
 		}
 		switch {
 		case err != nil:

@@ -9,6 +9,7 @@ import (
 
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/units"
@@ -23,7 +24,7 @@ func (a *Agent) enterEtcd(ctx context.Context, d *desired) error {
 	}
 	a.setBusy(false)
 	// An earlier permit may no longer be true.
-	if err := errors.Join(a.Root.Remove(master.EtcdPermit), a.Systemd.Stop(ctx, apiServerUnit), a.Systemd.Stop(ctx, master.EtcdUnit)); err != nil {
+	if err := errors.Join(a.Root.Remove(master.EtcdPermit), a.Systemd.Stop(ctx, plan.APIServer), a.Systemd.Stop(ctx, plan.Etcd)); err != nil {
 		return err
 	}
 	if a.Root.Exists(d.stored.Log()) { // it was just starting
@@ -43,7 +44,7 @@ func (d *desired) backups() *etcd.Backups {
 
 // needsBackup reports whether changes give existing data another etcd or another API server.
 func (d *desired) needsBackup(changes []hostfiles.Change) bool {
-	return d.backups() != nil && d.stored.HasData && (touches(changes, units.Path(master.EtcdUnit)) || touches(changes, d.stored.VersionFile()))
+	return d.backups() != nil && d.stored.HasData && (touches(changes, units.Path(plan.Etcd)) || touches(changes, d.stored.VersionFile()))
 }
 
 func touches(changes []hostfiles.Change, path string) bool {
@@ -54,7 +55,7 @@ func (a *Agent) backUpBefore(ctx context.Context, m *move, d *desired, changes [
 	if m.forced || !d.needsBackup(changes) {
 		return nil
 	}
-	store, err := a.Systemd.State(ctx, master.EtcdUnit)
+	store, err := a.Systemd.State(ctx, plan.Etcd)
 	name := ""
 	if err == nil {
 		name, err = d.backups().Take(ctx, d.Name, etcd.BeforeChange, store.Running())

@@ -27,7 +27,7 @@ func (a *Agent) takeTurn(ctx context.Context, m *move, d *desired) error {
 	}
 	answered := time.Now()
 	err := a.withOwnAPI(ctx, "this master's turn to restart", func(ctx context.Context, api *kubeapi.Client) error {
-		if server, err := a.Systemd.State(ctx, apiServerUnit); err != nil || server.Stopped() {
+		if server, err := a.Systemd.State(ctx, plan.APIServer); err != nil || server.Stopped() {
 			return err
 		}
 		err := rollout.Take(ctx, api, m.st.Node.Name, change)

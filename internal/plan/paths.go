@@ -1,12 +1,5 @@
 package plan
 
-// Names that more than one package knows.
-const (
-	Containerd    = "containerd.service"
-	Kubelet       = "kubelet.service"
-	FirewallTable = "inet nodeagent"
-)
-
 // Paths that more than one package knows.
 const (
 	ConfigDir = "/etc/kubernetes"
@@ -23,16 +16,23 @@ const (
 
 	MasterKubeletKubeconfig = ConfigDir + "/kubelet.kubeconfig"
 
+	KubeletDir = "/var/lib/kubelet"
+	PodLogDir  = "/var/log/pods"
 	// The kubelet writes these itself.
-	KubeletKubeconfig = "/var/lib/kubelet/kubeconfig"
-	KubeletPKIDir     = "/var/lib/kubelet/pki"
+	KubeletKubeconfig = KubeletDir + "/kubeconfig"
+	KubeletPKIDir     = KubeletDir + "/pki"
 	KubeletClientCert = KubeletPKIDir + "/kubelet-client-current.pem"
 
 	ContainerdConfig = "/etc/containerd/config.toml"
+	ContainerdDir    = "/var/lib/containerd"
 
 	UnitDir     = "/etc/systemd/system"
 	StateDir    = "/var/lib/nodeagent"
+	RunDir      = "/run/nodeagent"
+	MachineID   = "/etc/machine-id"
+	Motd        = "/etc/motd"
 	ReleaseDir  = "/opt/kubernetes"
+	BinDir      = ReleaseDir + "/bin"
 	ImageDir    = ReleaseDir + "/images"
 	MasterMount = "/mnt/disks/master-pd"
 )

@@ -18,7 +18,7 @@ import (
 // RunDir holds the locks and the status. Under --root there is no /run.
 func RunDir(root rootfs.FS) string {
 	if root.Live() {
-		return "/run/nodeagent"
+		return plan.RunDir
 	}
 	return plan.StateDir
 }

@@ -19,9 +19,6 @@ import (
 
 const header = "# Written by nodeagent, which undoes edits. Change the kube-env instead.\n"
 
-// Guard is the unit that finishes an interrupted change before any other starts.
-const Guard = "nodeagent-recover.service"
-
 // Path returns where a unit's file goes.
 func Path(name string) string { return path.Join(plan.UnitDir, name) }
 
@@ -74,9 +71,9 @@ func (s Service) AddTo(p *plan.Plan) {
 	p.Add(Enabled(name,
 		Section{"Unit", append([]string{
 			"Description=" + s.Description,
-			"Requires=" + Guard,
+			"Requires=" + plan.Guard,
 			"Wants=network-online.target",
-			"After=" + Guard + " network-online.target",
+			"After=" + plan.Guard + " network-online.target",
 			"StartLimitIntervalSec=0",
 		}, s.Unit...)},
 		Section{"Service", slices.Concat([]string{"Type=" + kind}, s.Service, []string{
@@ -88,7 +85,7 @@ func (s Service) AddTo(p *plan.Plan) {
 
 // GuardFile returns the guard's unit.
 func GuardFile(agent string) plan.File {
-	return File(Guard,
+	return File(plan.Guard,
 		Section{"Unit", []string{
 			"Description=Finish an interrupted nodeagent change",
 			"RequiresMountsFor=" + plan.StateDir,

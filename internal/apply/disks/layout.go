@@ -25,7 +25,7 @@ const (
 )
 
 // ephemeralDirs are moved to the local SSDs.
-var ephemeralDirs = []string{"/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"}
+var ephemeralDirs = []string{plan.ContainerdDir, plan.KubeletDir, plan.PodLogDir}
 
 // Volume is a device and where it goes.
 type Volume struct {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/tree"
@@ -112,7 +113,7 @@ func download(ctx context.Context, to io.Writer) error {
 		return err
 	}
 	defer client.Close()
-	body, err := client.Stream(ctx, master.ClientURL("127.0.0.1")+"/v3/maintenance/snapshot", tree.Tree{})
+	body, err := client.Stream(ctx, master.ClientURL(plan.Loopback)+"/v3/maintenance/snapshot", tree.Tree{})
 	if err != nil {
 		return err
 	}

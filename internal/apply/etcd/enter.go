@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/rootfs"
@@ -55,7 +56,7 @@ func Enter(ctx context.Context, log *zap.Logger, self string, members []string) 
 }
 
 func (e *entrant) serve(ctx context.Context) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+master.EtcdPeerPort)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+plan.EtcdPeerPort)
 	if err != nil {
 		return nil, fmt.Errorf("answering the other masters: %w", err)
 	}

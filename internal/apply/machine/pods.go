@@ -19,8 +19,6 @@ import (
 	"nodeagent/internal/sys/rootfs"
 )
 
-const kubeletDir = "/var/lib/kubelet"
-
 // RemovePods kills the containers that a stopped kubelet has left, and removes
 // the rules and the bridge that served them. It returns what it could not do.
 func RemovePods(ctx context.Context, log *zap.Logger, kubeProxy string) []error {
@@ -39,8 +37,8 @@ func RemovePods(ctx context.Context, log *zap.Logger, kubeProxy string) []error 
 	const live = rootfs.FS("")
 	if live.Exists(plan.Firewall) {
 		run("nft", "add table "+plan.FirewallTable+"; delete table "+plan.FirewallTable)
-		if live.Exists("/sys/class/net/cni0") {
-			run("ip", "link", "delete", "cni0")
+		if live.Exists("/sys/class/net/" + plan.Bridge) {
+			run("ip", "link", "delete", plan.Bridge)
 		}
 	}
 	return append(faults, unmountUnder("/run/netns/cni-")...)
@@ -104,12 +102,12 @@ func unmountUnder(prefix string) []error {
 // ClearKubeletDir removes the pods' directories and the kubelet's records. It
 // deletes nothing while a volume is mounted there, whose data is not the node's.
 func ClearKubeletDir() error {
-	if faults := unmountUnder(kubeletDir + "/"); len(faults) > 0 || len(mountsUnder(kubeletDir+"/")) > 0 {
-		return errors.Join(append(faults, errors.New("volumes are still mounted under "+kubeletDir+", so nothing there is removed"))...)
+	if faults := unmountUnder(plan.KubeletDir + "/"); len(faults) > 0 || len(mountsUnder(plan.KubeletDir+"/")) > 0 {
+		return errors.Join(append(faults, errors.New("volumes are still mounted under "+plan.KubeletDir+", so nothing there is removed"))...)
 	}
 	const live = rootfs.FS("")
 	for _, pattern := range []string{"pods", "*_state", "pod-resources", "device-plugins", "plugins_registry"} {
-		paths, err := live.List(kubeletDir, pattern)
+		paths, err := live.List(plan.KubeletDir, pattern)
 		for _, path := range paths {
 			err = errors.Join(err, os.RemoveAll(path))
 		}

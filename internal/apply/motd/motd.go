@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"io/fs"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -12,7 +13,7 @@ const prefix = "nodeagent: "
 
 // Set replaces the agent's line. An empty one removes it.
 func Set(root rootfs.FS, line string) error {
-	path, err := root.Resolve("/etc/motd")
+	path, err := root.Resolve(plan.Motd)
 	if err != nil {
 		return err
 	}

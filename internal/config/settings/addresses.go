@@ -7,13 +7,16 @@ import (
 	"strconv"
 
 	"nodeagent/internal/kube"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 )
 
 // takenPorts are those on which a master's other components listen.
-var takenPorts = map[int]string{
-	2379: "etcd", 2380: "etcd", 2381: "etcd", 10248: "the kubelet", 10250: "the kubelet", 10249: "kube-proxy", 10256: "kube-proxy",
-	10257: "the controller manager", 10259: "the scheduler",
+var takenPorts = map[string]string{
+	plan.EtcdClientPort: "etcd", plan.EtcdPeerPort: "etcd", plan.EtcdHealthPort: "etcd",
+	plan.KubeletHealthPort: "the kubelet", plan.KubeletPort: "the kubelet",
+	plan.ProxyMetricsPort: "kube-proxy", plan.ProxyHealthPort: "kube-proxy",
+	plan.ControllerManagerPort: "the controller manager", plan.SchedulerPort: "the scheduler",
 }
 
 func (r *resolver) checkPorts() {
@@ -22,7 +25,7 @@ func (r *resolver) checkPorts() {
 			r.Problems.Errorf(r.kubeletSource(strconv.FormatInt(port, 10)), "the kubelet's %s, %d, is not a port from 1 to 65535", field, port)
 		}
 	}
-	if owner := takenPorts[r.API.Port]; owner != "" && r.role == Masters && r.Flags[kube.APIServer].Get("secure-port", "") == "" {
+	if owner := takenPorts[strconv.Itoa(r.API.Port)]; owner != "" && r.role == Masters && r.Flags[kube.APIServer].Get("secure-port", "") == "" {
 		r.Problems.Errorf(r.at("KUBERNETES_MASTER_NAME"), "the port %d is that of %s; give the API server another, such as 6443", r.API.Port, owner)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 
@@ -48,7 +47,7 @@ func (r *resolver) etcdRows() []Row {
 
 func backupDir(s string) (string, error) {
 	dir, err := absolutePath(s)
-	for _, emptied := range []string{plan.StateDir, plan.ReleaseDir, path.Dir(plan.KubeletPKIDir), "/run"} {
+	for _, emptied := range []string{plan.StateDir, plan.ReleaseDir, plan.KubeletDir, "/run"} {
 		if strings.HasPrefix(dir+"/", emptied+"/") {
 			return "", fmt.Errorf("a reset or a reboot would delete snapshots in %s; choose a directory outside it", emptied)
 		}

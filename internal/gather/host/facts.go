@@ -43,7 +43,7 @@ func MachineID(root rootfs.FS) string {
 	if uuid := text(root, "/sys/class/dmi/id/product_uuid"); strings.Trim(uuid, "0fF-") != "" {
 		return "dmi:" + strings.ToLower(uuid)
 	}
-	if id := text(root, "/etc/machine-id"); id != "" && id != "uninitialized" {
+	if id := text(root, plan.MachineID); id != "" && id != "uninitialized" {
 		return "machine-id:" + id
 	}
 	return ""

@@ -4,12 +4,13 @@ import (
 	"path"
 	"slices"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/rootfs"
 )
 
 // BinDirs are the usual places for programs, in the order of search.
 func BinDirs() []string {
-	return []string{"/opt/kubernetes/bin", "/usr/local/bin", "/usr/bin", "/opt/bin", "/home/kubernetes/bin", "/usr/local/sbin", "/usr/sbin", "/sbin", "/bin"}
+	return []string{plan.BinDir, "/usr/local/bin", "/usr/bin", "/opt/bin", "/home/kubernetes/bin", "/usr/local/sbin", "/usr/sbin", "/sbin", "/bin"}
 }
 
 // CNIDirs are the usual places for CNI plugins.

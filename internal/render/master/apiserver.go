@@ -64,7 +64,7 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	units.Service{
 		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true, Probe: b.ownEndpoint(loopback) + "/readyz",
 		Command: b.command(kube.APIServer, flags),
-		Unit:    []string{"After=" + EtcdUnit},
+		Unit:    []string{"After=" + plan.Etcd},
 		Service: []string{"OOMScoreAdjust=-998"},
 	}.AddTo(b.plan)
 }

@@ -32,7 +32,7 @@ func (b *builder) client(c kube.Component, serving leaf) (map[string]string, str
 func (b *builder) addController(c kube.Component, description, port string, flags map[string]string) {
 	service := units.Service{
 		Name: string(c), Description: description + " " + b.Version.Text, Stage: plan.Control,
-		Command: b.command(c, flags), Unit: []string{"After=kube-apiserver.service"},
+		Command: b.command(c, flags), Unit: []string{"After=" + plan.APIServer},
 	}
 	port = b.Flags[c].Get("secure-port", port)
 	if bind := b.Flags[c].Get("bind-address", loopback); port != "0" && (bind == loopback || bind == "0.0.0.0" || bind == "::") {
@@ -65,7 +65,7 @@ func (b *builder) controllerManager(serving leaf, accountKey string) {
 	if b.Node.ExternalCloud {
 		flags["cloud-provider"] = "external"
 	}
-	b.addController(kube.ControllerManager, "Kubernetes controller manager", "10257", flags)
+	b.addController(kube.ControllerManager, "Kubernetes controller manager", plan.ControllerManagerPort, flags)
 }
 
 func (b *builder) scheduler(serving leaf) {
@@ -83,5 +83,5 @@ func (b *builder) scheduler(serving leaf) {
 	}
 	b.plan.Add(file)
 	flags["config"] = file.Path
-	b.addController(kube.Scheduler, "Kubernetes scheduler", "10259", flags)
+	b.addController(kube.Scheduler, "Kubernetes scheduler", plan.SchedulerPort, flags)
 }

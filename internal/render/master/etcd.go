@@ -19,26 +19,23 @@ func joinPort(host, port string) string { return net.JoinHostPort(host, port) }
 
 // Names that the agent needs to found, join and back up etcd.
 const (
-	EtcdUnit = "etcd.service"
 	// EtcdCA verifies etcd, and the other two open it.
 	EtcdCA   = plan.PKIDir + "/etcd-ca.crt"
 	EtcdCert = plan.PKIDir + "/etcd.crt"
 	EtcdKey  = plan.PKIDir + "/etcd.key"
 	// EtcdPermit holds the variables with which a blank member may start. It
 	// lasts only until the member has started.
-	EtcdPermit = "/run/nodeagent/etcd-permit"
-	// EtcdPeerPort is where members reach each other.
-	EtcdPeerPort = "2380"
+	EtcdPermit = plan.RunDir + "/etcd-permit"
 )
 
 // MemberName returns etcd's name for a master.
 func MemberName(host string) string { return "etcd-" + host }
 
 // PeerURL returns where the other members reach a master's etcd.
-func PeerURL(host string) string { return "https://" + joinPort(host, EtcdPeerPort) }
+func PeerURL(host string) string { return "https://" + joinPort(host, plan.EtcdPeerPort) }
 
 // ClientURL returns where clients reach it.
-func ClientURL(host string) string { return "https://" + joinPort(host, "2379") }
+func ClientURL(host string) string { return "https://" + joinPort(host, plan.EtcdClientPort) }
 
 // etcd adds the store, and returns the API server's flags for it. It has an
 // authority of its own, so that no certificate of the cluster's opens it.
@@ -49,7 +46,7 @@ func (b *builder) etcd() map[string]string {
 		return b.externalEtcd()
 	}
 	ca := b.authority("ETCD_CA_KEY", "etcd-ca", b.Control.EtcdCA)
-	const healthURL = "http://" + loopback + ":2381"
+	const healthURL = "http://" + loopback + ":" + plan.EtcdHealthPort
 	service := units.Service{
 		// The size stands for the version, which only running the program would tell.
 		Name: "etcd", Description: fmt.Sprintf("etcd, the cluster's store (build %d)", b.host.EtcdSize), Probe: healthURL + "/health",
@@ -149,7 +146,7 @@ const backupTimer = "etcd-backup.timer"
 func (b *builder) backups() {
 	b.plan.Add(
 		units.File(backupTimer,
-			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd every hour", "PartOf=" + EtcdUnit}},
+			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd every hour", "PartOf=" + plan.Etcd}},
 			units.Section{Name: "Timer", Lines: []string{"OnCalendar=hourly", "RandomizedDelaySec=10min", "FixedRandomDelay=yes"}}),
 		units.File("etcd-backup.service",
 			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd", "ConditionFileIsExecutable=" + units.Literal(b.host.Agent)}},

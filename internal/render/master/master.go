@@ -28,7 +28,7 @@ const AdminGroup = "nodeagent:admins"
 // Admin describes an administrator's certificate.
 func Admin() pki.Spec { return pki.Spec{Name: "admin", Groups: []string{AdminGroup}, Client: true} }
 
-const loopback = "127.0.0.1"
+const loopback = plan.Loopback
 
 type builder struct {
 	settings.Result

@@ -24,9 +24,9 @@ const (
 	criV3Runtime    = "io.containerd.cri.v1.runtime"
 	criV3Images     = "io.containerd.cri.v1.images"
 	runcType        = "io.containerd.runc.v2"
-	containerdProxy = "containerd.service.d/50-nodeagent-proxy.conf"
+	containerdProxy = plan.Containerd + ".d/50-nodeagent-proxy.conf"
 	// ContainerdOrder matters only when the machine boots, so it restarts nothing.
-	ContainerdOrder = "containerd.service.d/50-nodeagent.conf"
+	ContainerdOrder = plan.Containerd + ".d/50-nodeagent.conf"
 )
 
 // secretKeys matches the keys under which containerd's file holds credentials.
@@ -60,7 +60,7 @@ func ContainerdSocket(s *settings.Settings, host plan.Host) string {
 
 // ContainerdRoot returns where containerd will keep its images.
 func ContainerdRoot(s *settings.Settings, host plan.Host) string {
-	return cmp.Or(tree.Get[string](s.Node.Containerd, "root"), tree.Get[string](host.Containerd, "root"), "/var/lib/containerd")
+	return cmp.Or(tree.Get[string](s.Node.Containerd, "root"), tree.Get[string](host.Containerd, "root"), plan.ContainerdDir)
 }
 
 // CNIBinDirOf returns the plugin directory that a configuration names, or "".
@@ -174,7 +174,7 @@ func (b *builder) addContainerd(config tree.Tree) {
 		b.plan.Add(file)
 	}
 	b.plan.Add(units.File(ContainerdOrder,
-		units.Section{Name: "Unit", Lines: []string{"Wants=" + units.Guard, "After=" + units.Guard, "RequiresMountsFor=/var/lib/containerd"}}))
+		units.Section{Name: "Unit", Lines: []string{"Wants=" + plan.Guard, "After=" + plan.Guard, "RequiresMountsFor=" + plan.ContainerdDir}}))
 	if lines := b.environmentFile(); len(lines) > 0 {
 		b.plan.Add(units.File(containerdProxy, units.Section{Name: "Service", Lines: lines}))
 	}

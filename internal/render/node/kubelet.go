@@ -23,7 +23,7 @@ const (
 
 // KubeadmDropIn replaces ExecStart where kubeadm's package is installed. An
 // empty file of the same name under /etc hides it.
-const KubeadmDropIn = "kubelet.service.d/10-kubeadm.conf"
+const KubeadmDropIn = plan.Kubelet + ".d/10-kubeadm.conf"
 
 func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 	config := b.kubeletConfig(cgroupDriver)
@@ -47,14 +47,14 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 	if b.firewall() {
 		service = append(service, units.Exec("ExecStartPre", b.host.Programs["nft"], "-f", plan.Firewall))
 	}
-	after := "After=containerd.service nftables.service"
+	after := "After=" + plan.Containerd + " nftables.service"
 	if b.Master {
-		after += " kube-apiserver.service"
+		after += " " + plan.APIServer
 	}
 	units.Service{
 		Name: "kubelet", Description: "Kubernetes node agent " + b.Version.Text, Stage: plan.Join, Probe: kubeletProbe(config),
 		Command: append([]string{b.host.Programs["kubelet"]}, b.Flags[kube.Kubelet].Over(flags)...),
-		Unit:    []string{"Wants=containerd.service", after, "RequiresMountsFor=/var/lib/kubelet /var/log/pods"},
+		Unit:    []string{"Wants=" + plan.Containerd, after, "RequiresMountsFor=" + plan.KubeletDir + " " + plan.PodLogDir},
 		Service: append(service, "CPUAccounting=yes", "MemoryAccounting=yes"),
 		// containerd fills in the template only when a kubelet tells it the range.
 		Reads: []string{units.Path(KubeadmDropIn), cniTemplate},
@@ -62,11 +62,11 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 }
 
 func kubeletProbe(config tree.Tree) string {
-	port, ok := tree.Lookup[int64](config, "healthzPort")
-	if !ok {
-		port = 10248
+	port := plan.KubeletHealthPort
+	if given, ok := tree.Lookup[int64](config, "healthzPort"); ok {
+		port = strconv.FormatInt(given, 10)
 	}
-	return probe(tree.Get[string](config, "healthzBindAddress"), strconv.FormatInt(port, 10), "/healthz")
+	return probe(tree.Get[string](config, "healthzBindAddress"), port, "/healthz")
 }
 
 func probe(host, port, path string) string {
@@ -74,7 +74,7 @@ func probe(host, port, path string) string {
 		return ""
 	}
 	if host == "" || host == "0.0.0.0" || host == "::" {
-		host = "127.0.0.1"
+		host = plan.Loopback
 	}
 	return "http://" + net.JoinHostPort(host, port) + path
 }

@@ -28,7 +28,7 @@ func (b *builder) kubeProxy(login kubeconfig.Config) {
 
 	host, port, err := net.SplitHostPort(tree.Get[string](config, "healthzBindAddress"))
 	if err != nil {
-		host, port = tree.Get[string](config, "healthzBindAddress"), "10256"
+		host, port = tree.Get[string](config, "healthzBindAddress"), plan.ProxyHealthPort
 	}
 	units.Service{
 		Name: "kube-proxy", Description: "Kubernetes Service proxy " + b.Version.Text, Stage: plan.Registered, Probe: probe(host, port, "/livez"),

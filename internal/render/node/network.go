@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	bridge      = "cni0"
 	cniDir      = "/etc/cni/net.d"
 	cniTemplate = "/etc/containerd/cni-template.conflist"
 	// allocatedRanges is filled in by containerd, from the Node's pod ranges.
@@ -50,7 +49,7 @@ func (b *builder) conflist(ranges any) []byte {
 		"name":       "pods",
 		"plugins": []tree.Tree{
 			{
-				"type": "bridge", "bridge": bridge, "isDefaultGateway": true, "hairpinMode": true,
+				"type": "bridge", "bridge": plan.Bridge, "isDefaultGateway": true, "hairpinMode": true,
 				"mtu": cmp.Or(b.host.MTU, b.Instance.MTU, 1460),
 				// Leases under /run die with the pods that held them.
 				"ipam": tree.Tree{"type": "host-local", "ranges": ranges, "dataDir": "/run/cni-leases"},
@@ -112,7 +111,7 @@ func (b *builder) masquerade() []string {
 	for _, text := range slices.Compact(slices.Sorted(slices.Values(append(exempt, "224.0.0.0/4", "ff00::/8")))) {
 		rules = append(rules, family(netip.MustParsePrefix(text).Addr())+" daddr "+text+" return")
 	}
-	return append(rules, `iifname "`+bridge+`" oifname != "`+bridge+`" masquerade`)
+	return append(rules, `iifname "`+plan.Bridge+`" oifname != "`+plan.Bridge+`" masquerade`)
 }
 
 // concealment stops all but the host's own requests. GCE's DNS shares the address.

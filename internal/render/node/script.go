@@ -10,10 +10,6 @@ import (
 	"nodeagent/internal/units"
 )
 
-// ScriptUnit runs the user's start-up script. It stays active or failed until
-// the next boot, which is what makes the script run once.
-const ScriptUnit = "nodeagent-script.service"
-
 // ScriptFiles returns the files of the step script.
 func ScriptFiles(script settings.Script) []plan.File {
 	if script.Text == "" {
@@ -24,7 +20,7 @@ func ScriptFiles(script settings.Script) []plan.File {
 	if !strings.HasPrefix(script.Text, "#!") { // as the shell of configure-vm.sh ran it
 		command = []string{"bash", file.Path}
 	}
-	return plan.InStep(step.Script, file, units.File(ScriptUnit,
+	return plan.InStep(step.Script, file, units.File(plan.Script,
 		units.Section{Name: "Unit", Lines: []string{"Description=k8s-user-startup-script"}},
 		units.Section{Name: "Service", Lines: []string{
 			"Type=oneshot", "RemainAfterExit=yes", units.Exec("ExecStart", command...),

@@ -39,7 +39,7 @@ func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secr
 		}
 	}
 	if root.Live() {
-		for _, unit := range append(st.Node.Names(), "nodeagent.service") {
+		for _, unit := range append(st.Node.Names(), plan.Daemon) {
 			entries["journal/"+unit+".log"] = systemd.Journal(ctx, unit, "short-iso", "2000")
 		}
 	}

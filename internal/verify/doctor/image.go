@@ -86,7 +86,7 @@ func (e *imageExam) hasUnit(name string) bool {
 }
 
 func (e *imageExam) launch() {
-	const agent = "nodeagent.service"
+	const agent = plan.Daemon
 	if !e.hasUnit(plan.Containerd) {
 		e.problem("containerd", "install containerd's package", "there is no %s", plan.Containerd)
 	}
@@ -108,10 +108,10 @@ func (e *imageExam) state() {
 		e.problem("paused", "run nodeagent resume", "the daemon is paused, and would be so on every instance")
 	}
 	// D-Bus's file is where systemd looks when its own is empty.
-	for _, file := range []string{"/etc/machine-id", "/var/lib/dbus/machine-id"} {
+	for _, file := range []string{plan.MachineID, "/var/lib/dbus/machine-id"} {
 		data, _ := e.root.ReadFile(file) // then there is no ID
 		target, _ := e.root.Readlink(file)
-		if id := strings.TrimSpace(string(data)); id != "" && id != "uninitialized" && !strings.HasSuffix(target, "/etc/machine-id") {
+		if id := strings.TrimSpace(string(data)); id != "" && id != "uninitialized" && !strings.HasSuffix(target, plan.MachineID) {
 			e.problem("machine-id", "truncate -s 0 "+file, "%s is set, so all instances would share one ID", file)
 		}
 	}

@@ -21,7 +21,6 @@ const (
 	leaseLife = 40 * time.Second
 	// firstStatus is how long a restarted kubelet gets to take back a stale Ready.
 	firstStatus = 3 * time.Second
-	proxyUnit   = "kube-proxy.service"
 )
 
 // Checker looks at one host. It keeps its connections between looks.
@@ -150,7 +149,7 @@ func (c *Checker) probe(ctx context.Context, name string, node Level) (err error
 	if err != nil {
 		return err
 	}
-	if name == proxyUnit && node > Unreachable { // it reports itself well while its token is refused
+	if name == plan.Proxy && node > Unreachable { // it reports itself well while its token is refused
 		if c.proxy == nil {
 			if c.proxy, err = kubeapi.Open(os.ReadFile, plan.ProxyKubeconfig); err != nil {
 				return err

@@ -1,0 +1,41 @@
+package plan
+
+// The units.
+const (
+	Containerd        = "containerd.service"
+	Kubelet           = "kubelet.service"
+	Proxy             = "kube-proxy.service"
+	Etcd              = "etcd.service"
+	APIServer         = "kube-apiserver.service"
+	ControllerManager = "kube-controller-manager.service"
+	Scheduler         = "kube-scheduler.service"
+	// Daemon is the package's unit, which runs nodeagent run.
+	Daemon = "nodeagent.service"
+	// Guard finishes an interrupted change before any other unit starts.
+	Guard = "nodeagent-recover.service"
+	// Script runs the user's start-up script. It stays active or failed until
+	// the next boot, which is what makes the script run once.
+	Script = "nodeagent-script.service"
+)
+
+// The agent's own pod network.
+const (
+	FirewallTable = "inet nodeagent"
+	Bridge        = "cni0"
+)
+
+// Loopback is where a host's components reach each other.
+const Loopback = "127.0.0.1"
+
+// The ports on which components listen, unless the user gives others.
+const (
+	EtcdClientPort        = "2379"
+	EtcdPeerPort          = "2380"
+	EtcdHealthPort        = "2381"
+	KubeletHealthPort     = "10248"
+	ProxyMetricsPort      = "10249"
+	KubeletPort           = "10250"
+	ProxyHealthPort       = "10256"
+	ControllerManagerPort = "10257"
+	SchedulerPort         = "10259"
+)
