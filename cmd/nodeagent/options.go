@@ -14,6 +14,7 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/metadata"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
@@ -31,7 +32,8 @@ type options struct {
 }
 
 func (o *options) register(f *pflag.FlagSet) {
-	f.StringVar(&o.source.Cloud, "cloud", "auto", "auto, gce, aws, openstack or none; auto reads DMI only")
+	f.StringVar(&o.source.Cloud, "cloud", "auto",
+		"auto, "+strings.Join(clouds.Names(), ", ")+" or none; auto reads DMI only")
 	f.StringVar(&o.source.URL, "metadata-url", "", "scheme, host and port of the metadata service, as a `URL`")
 	f.StringVar(&o.source.Dir, "metadata-dir", "", "read kube-env or user-data, attributes/NAME and hostname from `DIR`")
 	f.StringVar(&o.kubeEnv, "kube-env", "", "take the kube-env from `FILE`, and all else from metadata")

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/test/tools"
 )
 
@@ -31,12 +32,17 @@ func TestOnlyLightModulesAreLinked(t *testing.T) {
 }
 
 func TestResolveAndPlanDoNoIO(t *testing.T) {
-	pure := strings.Fields(`metadata/cloud config/cloudconfig kube kube/kubeconfig config/kubeenv render/master render/node
-		text/pattern pillar pki plan text/problem config/scheduler config/settings plan/step text/tree units text/yamltext`)
+	pure := strings.Fields(`config/cloudconfig config/kubeenv config/scheduler config/settings kube kube/kubeconfig
+		metadata/cloud metadata/clouds pillar pki plan plan/step render/master render/node
+		text/pattern text/problem text/tree text/yamltext units`)
+	for _, name := range clouds.Names() {
+		pure = append(pure, "metadata/"+name)
+	}
 	effects := []string{"os", "os/exec", "syscall", "net/http", "path/filepath", "golang.org/x/sys/unix", "go.uber.org/zap"}
 	for _, name := range pure {
 		for _, imported := range list(t, "-f", `{{join .Imports " "}}`, "nodeagent/internal/"+name) {
-			if own, ok := strings.CutPrefix(imported, "nodeagent/internal/"); slices.Contains(effects, imported) || (ok && !slices.Contains(pure, own)) {
+			own, ok := strings.CutPrefix(imported, "nodeagent/internal/")
+			if slices.Contains(effects, imported) || (ok && !slices.Contains(pure, own)) {
 				t.Errorf("%s imports %s", name, imported)
 			}
 		}

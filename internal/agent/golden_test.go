@@ -20,7 +20,9 @@ import (
 
 	"nodeagent/internal/config/settings"
 	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/aws"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/gce"
 	"nodeagent/internal/offline/cluster"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
@@ -62,12 +64,12 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 // the configuration, which covers releases that cannot be run here.
 func TestGolden(t *testing.T) {
 	for name, d := range map[string]*desired{
-		"gce-master": planFor(t, 0, cloud.GCE, "v1.34.3", "NUM_NODES: 600\nCLUSTER_IP_RANGE: 10.64.0.0/14\nPROJECT_ID: orchard\n"),
+		"gce-master": planFor(t, 0, gce.Name, "v1.34.3", "NUM_NODES: 600\nCLUSTER_IP_RANGE: 10.64.0.0/14\nPROJECT_ID: orchard\n"),
 		"three-masters": planFor(t, 0, cloud.None, "v1.30.3", `INITIAL_ETCD_CLUSTER: host-1.test, host-2.test, host-3.test
 AUDIT_POLICY: {rules: [{level: RequestResponse, verbs: [create]}]}
 AUTHENTICATION_CONFIG: {jwt: [{issuer: {url: "https://login.test", audiences: [a]}, claimMappings: {username: {claim: email, prefix: ""}}}]}
 `),
-		"aws-node": planFor(t, 1, cloud.AWS, "v1.35.0", `NODE_IP_RANGE: 10.244.1.0/26
+		"aws-node": planFor(t, 1, aws.Name, "v1.35.0", `NODE_IP_RANGE: 10.244.1.0/26
 NODE_TAINTS: a=b:NoSchedule
 NON_MASQUERADE_CIDR: 10.0.0.0/8
 KUBEPROXY_TEST_ARGS: --v=2 --proxy-mode=ipvs --ipvs-sync-period=1m
@@ -102,7 +104,7 @@ K8S_USER_STARTUP_SCRIPT: echo hello
 
 func TestControlPlaneSkipsNoMinorVersion(t *testing.T) {
 	for was, want := range map[string]string{"v1.34.0": "", "v1.33.4": "", "v1.32.3": "go to v1.33 first", "v1.35.0": "cannot go back"} {
-		d := planFor(t, 0, cloud.GCE, "v1.34.3", "")
+		d := planFor(t, 0, gce.Name, "v1.34.3", "")
 		d.stored.HasData, d.stored.Files = true, map[string][]byte{d.stored.VersionFile(): []byte(was + "\n")}
 		if err := checkControlPlane(d); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("from %s: %v", was, err)
@@ -123,7 +125,7 @@ func FuzzValidate(f *testing.F) {
 		f.Add([]byte(string(example) + seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		verdict := Validate([]cloud.Text{{Source: "kube-env", Data: data}}, cloud.GCE, step.All(), time.Now())
+		verdict := Validate([]cloud.Text{{Source: "kube-env", Data: data}}, gce.Name, step.All(), time.Now())
 		if verdict.Valid != strings.HasSuffix(verdict.Text(), "Valid.\n") {
 			t.Errorf("the text disagrees with the verdict:\n%s", verdict.Text())
 		}

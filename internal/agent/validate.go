@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/render/node"
@@ -49,7 +49,7 @@ func Validate(documents []cloud.Text, on cloud.Name, steps step.Set, now time.Ti
 	if result.Raw != nil && steps.Has(step.Services) { // the builders find what only the merged configuration shows
 		problems = append(problems, node.Build(&plan.Plan{}, result, plan.Host{}, &node.Logins{})...)
 	}
-	if limit := metadata.DocumentLimit(on); limit > 0 && len(own.Data) > limit {
+	if limit := clouds.Named(on).DocumentLimit; limit > 0 && len(own.Data) > limit {
 		problems.Errorf(problem.Place{Source: own.Source}, "it has %d bytes, and the limit on %s is %d; gzip it, or move the bulk to KUBE_ENV_URL", len(own.Data), on, limit)
 	}
 	return Verdict{problems.Err() == nil, problems.Sorted(), append([]settings.Origin{}, result.Origins...)}

@@ -8,6 +8,8 @@ import (
 	"net/url"
 
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/metadata/openstack"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
@@ -64,7 +66,7 @@ func Open(o Options) (*Client, error) {
 		if err != nil {
 			return nil, problem.New(problem.Place{Name: "--metadata-dir"}, "%v", err)
 		}
-		return &Client{Cloud: cloud.OpenStack, source: &openStack{drive: d}}, nil
+		return &Client{Cloud: openstack.Name, source: &openStack{drive: d}}, nil
 	}
 	if o.Dir != "" || name == cloud.None {
 		if o.URL != "" && o.Dir == "" {
@@ -121,7 +123,7 @@ func (c *Client) DocumentName() string {
 	if d, ok := c.source.(directory); ok {
 		return d.documentName()
 	}
-	return providerOf(c.Cloud).document
+	return clouds.Named(c.Cloud).Document
 }
 
 // Instance makes one attempt to read the machine's identity.

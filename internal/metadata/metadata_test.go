@@ -15,12 +15,12 @@ func TestDetection(t *testing.T) {
 		dmi  map[string]string
 		want cloud.Name
 	}{
-		{map[string]string{"product_name": "Google Compute Engine"}, cloud.GCE},
-		{map[string]string{"board_vendor": "Amazon EC2"}, cloud.AWS},
-		{map[string]string{"sys_vendor": "Xen", "bios_version": "4.2.amazon"}, cloud.AWS},
-		{map[string]string{"sys_vendor": "Xen", "product_uuid": ec2ish}, cloud.AWS},
-		{map[string]string{"product_name": "OpenStack Nova", "product_uuid": ec2ish}, cloud.OpenStack},
-		{map[string]string{"chassis_asset_tag": "OpenTelekomCloud"}, cloud.OpenStack},
+		{map[string]string{"product_name": "Google Compute Engine"}, "gce"},
+		{map[string]string{"board_vendor": "Amazon EC2"}, "aws"},
+		{map[string]string{"sys_vendor": "Xen", "bios_version": "4.2.amazon"}, "aws"},
+		{map[string]string{"sys_vendor": "Xen", "product_uuid": ec2ish}, "aws"},
+		{map[string]string{"product_name": "OpenStack Nova", "product_uuid": ec2ish}, "openstack"},
+		{map[string]string{"chassis_asset_tag": "OpenTelekomCloud"}, "openstack"},
 		{map[string]string{"sys_vendor": "QEMU", "product_uuid": ec2ish}, ""},
 	} {
 		root := rootfs.FS(t.TempDir())

@@ -1,12 +1,14 @@
 package metadata
 
 import (
-	"encoding/base64"
 	"net/url"
 	"slices"
 	"strings"
 
+	"nodeagent/internal/metadata/aws"
 	"nodeagent/internal/metadata/cloud"
+	gcetraits "nodeagent/internal/metadata/gce"
+	"nodeagent/internal/metadata/openstack"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/problem"
@@ -14,11 +16,7 @@ import (
 
 // provider is one cloud that the agent can boot on.
 type provider struct {
-	name cloud.Name
-	// document is what the cloud calls the place of the kube-env.
-	document string
-	// limit is the most bytes that the cloud takes there.
-	limit  int
+	name   cloud.Name
 	detect func(dmi) bool
 	open   func(*wire, Options) source
 }
@@ -26,9 +24,9 @@ type provider struct {
 // providers is in the order of detection. OpenStack precedes AWS because it
 // imitates EC2, and its random UUIDs sometimes look like EC2's.
 var providers = []provider{
-	{cloud.GCE, "kube-env", 256 << 10, isGCE, newGCE},
-	{cloud.OpenStack, "user-data", base64.StdEncoding.DecodedLen(65535), isOpenStack, newOpenStack},
-	{cloud.AWS, "user-data", 16 << 10, isAWS, newAWS},
+	{gcetraits.Name, isGCE, newGCE},
+	{openstack.Name, isOpenStack, newOpenStack},
+	{aws.Name, isAWS, newAWS},
 }
 
 func providerOf(name cloud.Name) *provider {
@@ -36,14 +34,6 @@ func providerOf(name cloud.Name) *provider {
 		return &providers[i]
 	}
 	return nil
-}
-
-// DocumentLimit returns the most bytes that a cloud takes as a kube-env, or 0 if there is no limit.
-func DocumentLimit(name cloud.Name) int {
-	if p := providerOf(name); p != nil {
-		return p.limit
-	}
-	return 0
 }
 
 // providerID is empty if a part of it is not known.

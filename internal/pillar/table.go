@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 )
 
@@ -126,7 +127,7 @@ func grains() []key {
 		}},
 		{"hostname_override", nil, func(in Input) (any, bool) {
 			name := in.Vars["HOSTNAME_OVERRIDE"]
-			if in.Cloud == cloud.AWS && !in.Master {
+			if clouds.Named(in.Cloud).SaltHostnameOverride && !in.Master {
 				name = cmp.Or(name, in.Hostname)
 			}
 			return name, name != ""

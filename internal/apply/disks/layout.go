@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"nodeagent/internal/config/settings"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/sys/rootfs"
@@ -19,7 +20,6 @@ import (
 
 const (
 	byID           = "/dev/disk/by-id"
-	defaultMaster  = byID + "/google-master-pd"
 	ephemeralMount = "/mnt/disks/ephemeral"
 	stripe         = "/dev/md/nodeagent-ephemeral"
 )
@@ -54,8 +54,11 @@ func MasterDevice(root rootfs.FS, s *settings.Settings) string {
 		return s.Disks.Master
 	case used != nil:
 		return strings.ReplaceAll(string(used[1]), "%%", "%")
-	case root.Exists(defaultMaster):
-		return defaultMaster
+	}
+	for _, c := range clouds.All() {
+		if device := path.Join(byID, c.MasterDisk); c.MasterDisk != "" && root.Exists(device) {
+			return device
+		}
 	}
 	return ""
 }
@@ -82,18 +85,32 @@ func Find(root rootfs.FS, s *settings.Settings) (Layout, error) {
 	return layout, err
 }
 
-// ssdName matches whole disks. udev gives an NVMe disk a second name that ends in _1.
-var ssdName = regexp.MustCompile(`^(?:google-local-(?:nvme-)?ssd-(\d+)|nvme-Amazon_EC2_NVMe_Instance_Storage_[A-Za-z0-9]+)$`)
+// ssdNumber reports whether a disk is a local SSD. One whose name has no number
+// gets 0, and so the first directory that is free.
+func ssdNumber(name string) (n int, ok bool) {
+	for _, c := range clouds.All() {
+		if c.LocalSSD == nil {
+			continue
+		}
+		match := c.LocalSSD().FindStringSubmatch(name)
+		if len(match) > 1 {
+			n, _ = strconv.Atoi(match[1]) // the group holds only digits
+		}
+		if match != nil {
+			return n, true
+		}
+	}
+	return 0, false
+}
 
 func localSSDs(root rootfs.FS) ([]Volume, error) {
 	devices, err := root.List(byID, "*")
 	var ssds []Volume
 	for _, device := range devices {
-		m := ssdName.FindStringSubmatch(path.Base(device))
-		if m == nil {
+		n, ok := ssdNumber(path.Base(device))
+		if !ok {
 			continue
 		}
-		n, _ := strconv.Atoi(m[1]) // AWS's have no number, so they take the first free one
 		dir := func() string { return fmt.Sprintf("/mnt/disks/ssd%d", n) }
 		for slices.ContainsFunc(ssds, func(v Volume) bool { return v.Dir == dir() }) {
 			n++

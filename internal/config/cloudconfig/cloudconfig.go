@@ -1,10 +1,12 @@
 // Package cloudconfig makes the files that the clouds' controller managers and
-// CSI drivers read. It does no I/O, and its messages never quote a value.
+// CSI drivers read, in the format that each cloud's folder describes. It does
+// no I/O, and its messages never quote a value.
 package cloudconfig
 
 import (
+	"slices"
+
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/text/problem"
 )
 
@@ -16,26 +18,47 @@ type File struct {
 	SecretKey string
 }
 
+// Formats are those of all clouds.
+type Formats []*Format
+
+// Logins returns the variables that have a file written on any cloud.
+func (all Formats) Logins() []string {
+	var names []string
+	for _, f := range all.withLogin() {
+		names = append(names, f.Login)
+	}
+	return names
+}
+
+func (all Formats) withLogin() Formats {
+	return slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Login == "" })
+}
+
+// loginsFirst leads with the formats that apply on every cloud.
+func (all Formats) loginsFirst() Formats {
+	others := slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Login != "" })
+	return append(all.withLogin(), others...)
+}
+
 // Render returns the files that have something to say, or none on an error.
-// CLOUD_CONFIG goes to OpenStack's file if OS_AUTH_URL is set, else to the
-// file of the cloud that the host is on.
-func Render(on cloud.Name, vars kubeenv.Vars) ([]File, problem.List) {
+// own is the format of the cloud that the host is on, or nil. CLOUD_CONFIG goes
+// to the file whose login is given, and else to that of own.
+func (all Formats) Render(own *Format, vars kubeenv.Vars) ([]File, problem.List) {
 	var problems problem.List
 	var configs []*config
-	extra, hasLogin := vars["CLOUD_CONFIG"], vars["OS_AUTH_URL"].Given()
-	switch on {
-	case cloud.GCE:
-		configs = append(configs, fromGCE(vars, &problems))
-	case cloud.AWS:
-		configs = append(configs, newConfig(aws, &problems))
+	extra := vars["CLOUD_CONFIG"]
+	if own != nil && own.Login == "" {
+		configs = append(configs, fromVariables(own, vars, &problems))
 	}
-	if hasLogin || (on == cloud.OpenStack && extra.Given()) {
-		configs = append(configs, fromVariables(openStack, vars, &problems))
-	} else {
-		warnOfUnusedLogin(vars, &problems)
+	for _, f := range all.withLogin() {
+		if vars[f.Login].Given() || (f == own && extra.Given()) {
+			configs = append(configs, fromVariables(f, vars, &problems))
+		} else {
+			warnOfMissingLogin(f, vars, &problems)
+		}
 	}
 	if extra.Given() && configs == nil {
-		checkUnplaced(extra, &problems)
+		problems = append(problems, all.checkUnplaced(extra)...)
 	} else if extra.Given() {
 		configs[len(configs)-1].overlay(extra)
 	}
@@ -43,16 +66,26 @@ func Render(on cloud.Name, vars kubeenv.Vars) ([]File, problem.List) {
 	return files, problems
 }
 
+func warnOfMissingLogin(f *Format, vars kubeenv.Vars, problems *problem.List) {
+	for _, variable := range f.Variables {
+		if v := vars[variable.Name]; v.Given() {
+			problems.Warnf(v.Place, "has no effect without %s; set that to have %s written", f.Login, f.Path)
+			return
+		}
+	}
+}
+
 func finish(configs []*config, problems *problem.List) []File {
 	var files []File
 	for _, c := range configs {
+		if len(c.sections) == 0 {
+			continue
+		}
 		// A value that was refused would also be reported as missing.
-		if problems.Err() == nil && c.check != nil && len(c.sections) > 0 {
-			c.check(c)
+		if problems.Err() == nil && c.format.Check != nil {
+			c.format.Check(c.sections, problems)
 		}
-		if len(c.sections) > 0 {
-			files = append(files, File{c.path, c.text(), c.secretKey})
-		}
+		files = append(files, File{c.format.Path, c.text(), c.format.SecretKey})
 	}
 	if problems.Err() != nil {
 		return nil
@@ -62,15 +95,23 @@ func finish(configs []*config, problems *problem.List) []File {
 
 // checkUnplaced judges CLOUD_CONFIG where no cloud is known, as when a kube-env
 // is validated offline, by the reader that it suits best.
-func checkUnplaced(extra kubeenv.Var, problems *problem.List) {
+func (all Formats) checkUnplaced(extra kubeenv.Var) problem.List {
 	var fewest problem.List
-	for i, f := range []*format{openStack, gce, aws} {
+	for i, f := range all.loginsFirst() {
 		var found problem.List
-		if newConfig(f, &found).overlay(extra); i == 0 || len(found) < len(fewest) {
+		newConfig(f, &found).overlay(extra)
+		if i == 0 || len(found) < len(fewest) {
 			fewest = found
 		}
 	}
-	if *problems = append(*problems, fewest...); fewest == nil {
-		problems.Warnf(extra.Place, "is used only on GCE, AWS or OpenStack, or with OS_AUTH_URL; name the cloud with --cloud")
+	if fewest != nil {
+		return fewest
 	}
+	var clouds []string
+	for _, f := range all {
+		clouds = append(clouds, f.Cloud)
+	}
+	fewest.Warnf(extra.Place, "is used only on %s, or with %s; name the cloud with --cloud",
+		problem.Choices(clouds), problem.Choices(all.Logins()))
+	return fewest
 }

@@ -1,4 +1,4 @@
-package cloudconfig
+package cloudconfig_test
 
 import (
 	"encoding/json"
@@ -10,8 +10,13 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/metadata/aws"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/metadata/gce"
+	"nodeagent/internal/metadata/openstack"
 	"nodeagent/internal/text/problem"
 	"nodeagent/test/golden"
 )
@@ -32,9 +37,13 @@ func parsed(t *testing.T, env string) kubeenv.Vars {
 	return layers[0]
 }
 
+func render(on cloud.Name, vars kubeenv.Vars) ([]cloudconfig.File, problem.List) {
+	return clouds.ConfigFormats().Render(clouds.Named(on).Config, vars)
+}
+
 func TestFiles(t *testing.T) {
 	for on, env := range map[cloud.Name]string{
-		cloud.OpenStack: passwordLogin + `OS_REGION_NAME: ' one '
+		openstack.Name: passwordLogin + `OS_REGION_NAME: ' one '
 OS_PROJECT_NAME: ''
 OS_LB_SUBNET_ID: s1
 OS_LB_FLOATING_NETWORK_ID: replaced
@@ -47,7 +56,7 @@ CLOUD_CONFIG:
   Metadata: {search-order: 'metadataService, configDrive'}
   Networking: {public-network-name: [ext, 'a,b']}
 `,
-		cloud.GCE: `PROJECT_ID: orchard
+		gce.Name: `PROJECT_ID: orchard
 NODE_NETWORK: net
 NODE_INSTANCE_PREFIX: orchard-minion
 NODE_TAGS: a, b
@@ -56,14 +65,14 @@ TOKEN_URL: https://tokens.example.test/t
 TOKEN_BODY: '{"zone":"b"}'
 CLOUD_CONFIG: 'Global: {stack-type: IPV4}'
 `,
-		cloud.AWS: `NODE_INSTANCE_PREFIX: unused
+		aws.Name: `NODE_INSTANCE_PREFIX: unused
 CLOUD_CONFIG: |
   Global: {kubernetesclusterid: orchard, NodeIPFamilies: [ipv6, ipv4]}
   ServiceOverride:
     1: {Service: EC2, Region: r, URL: 'https://ec2.example.test', SigningRegion: r}
 `,
 	} {
-		files, problems := Render(on, parsed(t, env))
+		files, problems := render(on, parsed(t, env))
 		if len(files) != 1 || problems != nil {
 			t.Fatalf("%s: %d files, %v", on, len(files), []problem.Problem(problems))
 		}
@@ -73,45 +82,36 @@ CLOUD_CONFIG: |
 }
 
 func TestNothingToSayIsNoFile(t *testing.T) {
-	for _, on := range []cloud.Name{cloud.GCE, cloud.AWS, cloud.OpenStack, cloud.None} {
-		if files, problems := Render(on, parsed(t, "MULTIZONE: ''\nNODE_TAGS: []\nOS_AUTH_URL:\nCLOUD_CONFIG: ''")); files != nil || problems != nil {
+	for _, on := range []cloud.Name{gce.Name, aws.Name, openstack.Name, cloud.None} {
+		if files, problems := render(on, parsed(t, "MULTIZONE: ''\nNODE_TAGS: []\nOS_AUTH_URL:\nCLOUD_CONFIG: ''")); files != nil || problems != nil {
 			t.Errorf("%s: %v, %v", on, files, problems)
 		}
 	}
 }
 
 func TestTagsDefaultToThePrefix(t *testing.T) {
-	files, _ := Render(cloud.GCE, parsed(t, "NODE_INSTANCE_PREFIX: minion"))
+	files, _ := render(gce.Name, parsed(t, "NODE_INSTANCE_PREFIX: minion"))
 	if got := readBack[gceFile](t, files[0].Data).Global.Node_Tags; !slices.Equal(got, []string{"minion"}) {
 		t.Errorf("the tags are %q", got)
 	}
 }
 
 func TestTheReadersKnowEveryKey(t *testing.T) {
-	for _, f := range []*format{openStack, gce, aws} {
-		var problems problem.List
-		c := newConfig(f, &problems)
-		for name, keys := range f.keys {
-			id := sectionID{name: name}
-			if name == f.named {
-				id.label = "one"
-			}
-			for key, k := range keys {
-				c.set(problem.Place{}, id, key, []string{example(k)})
-			}
-		}
-		if checkReadable(t, File{Path: f.path, Data: c.text()}); problems != nil {
+	for _, f := range clouds.ConfigFormats() {
+		file, problems := cloudconfig.WithEveryKey(f, example)
+		checkReadable(t, file)
+		if problems != nil {
 			t.Error(problems)
 		}
 	}
 }
 
 // example prefers text, so that a typed key that is taken for text fails to read.
-func example(k kind) string {
-	for _, value := range append([]string{"text", "7", "true", "5s", "http://a", "configDrive"}, strings.Fields(k.want)...) {
-		if k.parse == nil {
+func example(k cloudconfig.Kind) string {
+	for _, value := range append([]string{"text", "7", "true", "5s", "http://a", "configDrive"}, strings.Fields(k.Want)...) {
+		if k.Parse == nil {
 			return value
-		} else if _, ok := k.parse(value); ok {
+		} else if _, ok := k.Parse(value); ok {
 			return value
 		}
 	}
@@ -125,23 +125,23 @@ func TestProblems(t *testing.T) {
 		on        cloud.Name
 		env, want string
 	}{
-		{cloud.OpenStack, extra("Global: {project-id: a}"), "error kube-env:7: CLOUD_CONFIG: the reader of /etc/kubernetes/cloud-config.conf would drop or refuse the key project-id in [Global]; did you mean tenant-id?"},
-		{cloud.OpenStack, extra("Global: {auth_url: a}"), "did you mean auth-url?"},
-		{cloud.OpenStack, extra("LoadBalancer: {use-octavia: true}"), "use-octavia in [LoadBalancer]; remove it"},
-		{cloud.OpenStack, extra("LoadBalancer: {lb-version: v1}"), "must be v2"},
-		{cloud.OpenStack, extra("LoadBalancer: {monitor-delay: 5}"), "a duration"},
-		{cloud.OpenStack, extra("LoadBalancer: {enabled: hunter2}"), "true or false"},
-		{cloud.OpenStack, extra("LoadBalancerClass: {subnet-id: a}"), "needs a name"},
-		{cloud.OpenStack, extra("Routes: {router-id: a}"), "ignore the section Routes"},
-		{cloud.OpenStack, extra(`Global "two": {region: a}`), "remove the name"},
-		{cloud.OpenStack, extra("Global: {password: a,hunter2}"), "the key on this line"},
-		{cloud.OpenStack, extra("Global: {password: [hunter2]}"), "put the value in quotes"},
-		{cloud.OpenStack, extra("Global: {password: !hunter2 a}"), "put the value in quotes"},
-		{cloud.OpenStack, extra("Global: password=hunter2"), "mapping of keys"},
-		{cloud.OpenStack, extra("password=hunter2"), "mapping of sections"},
-		{cloud.OpenStack, extra(`"[Global]\npassword=hunter2"`), "error kube-env:6: CLOUD_CONFIG"},
-		{cloud.OpenStack, "CLOUD_CONFIG: {Route: {router-id: a}}", "set OS_AUTH_URL"},
-		{cloud.OpenStack, "OS_USERNAME: alice", "warning kube-env:1: OS_USERNAME: has no effect"},
+		{openstack.Name, extra("Global: {project-id: a}"), "error kube-env:7: CLOUD_CONFIG: the reader of /etc/kubernetes/cloud-config.conf would drop or refuse the key project-id in [Global]; did you mean tenant-id?"},
+		{openstack.Name, extra("Global: {auth_url: a}"), "did you mean auth-url?"},
+		{openstack.Name, extra("LoadBalancer: {use-octavia: true}"), "use-octavia in [LoadBalancer]; remove it"},
+		{openstack.Name, extra("LoadBalancer: {lb-version: v1}"), "must be v2"},
+		{openstack.Name, extra("LoadBalancer: {monitor-delay: 5}"), "a duration"},
+		{openstack.Name, extra("LoadBalancer: {enabled: hunter2}"), "true or false"},
+		{openstack.Name, extra("LoadBalancerClass: {subnet-id: a}"), "needs a name"},
+		{openstack.Name, extra("Routes: {router-id: a}"), "ignore the section Routes"},
+		{openstack.Name, extra(`Global "two": {region: a}`), "remove the name"},
+		{openstack.Name, extra("Global: {password: a,hunter2}"), "the key on this line"},
+		{openstack.Name, extra("Global: {password: [hunter2]}"), "put the value in quotes"},
+		{openstack.Name, extra("Global: {password: !hunter2 a}"), "put the value in quotes"},
+		{openstack.Name, extra("Global: password=hunter2"), "mapping of keys"},
+		{openstack.Name, extra("password=hunter2"), "mapping of sections"},
+		{openstack.Name, extra(`"[Global]\npassword=hunter2"`), "error kube-env:6: CLOUD_CONFIG"},
+		{openstack.Name, "CLOUD_CONFIG: {Route: {router-id: a}}", "set OS_AUTH_URL"},
+		{openstack.Name, "OS_USERNAME: alice", "warning kube-env:1: OS_USERNAME: has no effect"},
 		{cloud.None, passwordLogin + "OS_PASSWORD: [hunter2]", "put it in quotes"},
 		{cloud.None, passwordLogin + `OS_PASSWORD: "hunter2\r"`, "carriage return"},
 		{cloud.None, passwordLogin + `OS_PASSWORD: "hunter2\n"`, "warning kube-env:6: OS_PASSWORD: ends with a line break"},
@@ -150,12 +150,12 @@ func TestProblems(t *testing.T) {
 		{cloud.None, passwordLogin + "OS_DOMAIN_ID: d", "error kube-env:6: OS_DOMAIN_ID: cannot log in"},
 		{cloud.None, "CLOUD_CONFIG: {Global: {VPC: a}}", "warning kube-env:1: CLOUD_CONFIG: is used only on"},
 		{cloud.None, "CLOUD_CONFIG: {Global: {VPC: a, SubnetIDs: b}}", "did you mean SubnetID?"},
-		{cloud.GCE, "MULTIZONE: perhaps", "MULTIZONE: multizone in [global] must be true or false"},
-		{cloud.AWS, "CLOUD_CONFIG: {Global: {route-table-id: a}}", "did you mean RouteTableID?"},
-		{cloud.AWS, "CLOUD_CONFIG: {ServiceOverride: {a: {Service: s}}}", "needs all of"},
-		{cloud.AWS, "CLOUD_CONFIG: {ServiceOverride: {a: " + override + ", b: " + override + "}}", "repeats"},
+		{gce.Name, "MULTIZONE: perhaps", "MULTIZONE: multizone in [global] must be true or false"},
+		{aws.Name, "CLOUD_CONFIG: {Global: {route-table-id: a}}", "did you mean RouteTableID?"},
+		{aws.Name, "CLOUD_CONFIG: {ServiceOverride: {a: {Service: s}}}", "needs all of"},
+		{aws.Name, "CLOUD_CONFIG: {ServiceOverride: {a: " + override + ", b: " + override + "}}", "repeats"},
 	} {
-		files, problems := Render(c.on, parsed(t, c.env))
+		files, problems := render(c.on, parsed(t, c.env))
 		if len(problems) != 1 {
 			t.Errorf("%s gave %v", c.env, []problem.Problem(problems))
 			continue
@@ -169,7 +169,7 @@ func TestProblems(t *testing.T) {
 
 func TestSecretsAreMarked(t *testing.T) {
 	var secrets []string
-	for _, v := range Variables() {
+	for _, v := range clouds.ConfigFormats().Variables() {
 		if v.Secret {
 			secrets = append(secrets, v.Name)
 		}
@@ -183,7 +183,7 @@ func checkPassword(t *testing.T, password string) {
 	t.Helper()
 	vars := parsed(t, passwordLogin)
 	vars["OS_PASSWORD"] = kubeenv.Var{Value: password}
-	files, problems := Render(cloud.OpenStack, vars)
+	files, problems := render(openstack.Name, vars)
 	if bad := password == "" || strings.ContainsAny(password, "\r\x00") || !utf8.ValidString(password); bad != (problems.Err() != nil) {
 		t.Fatalf("%q gave %v", password, problems)
 	} else if bad {
@@ -201,8 +201,9 @@ func TestQuoting(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, v := range vectors {
-		if checkPassword(t, v.Value); quote(v.Value) != v.Encoded {
-			t.Errorf("%q became %s, want %s", v.Value, quote(v.Value), v.Encoded)
+		checkPassword(t, v.Value)
+		if got := cloudconfig.Quote(v.Value); got != v.Encoded {
+			t.Errorf("%q became %s, want %s", v.Value, got, v.Encoded)
 		}
 	}
 }
@@ -230,10 +231,10 @@ func FuzzCloudConfig(f *testing.F) {
 	f.Add("global:\n  node-tags: [a, b]\n  regional: on\n")
 	f.Add("ServiceOverride: {a: {Service: s, Region: r, URL: u, SigningRegion: r}}")
 	f.Fuzz(func(t *testing.T, extra string) {
-		for on, env := range map[cloud.Name]string{cloud.GCE: "A: b", cloud.AWS: "A: b", cloud.OpenStack: passwordLogin} {
+		for on, env := range map[cloud.Name]string{gce.Name: "A: b", aws.Name: "A: b", openstack.Name: passwordLogin} {
 			vars := parsed(t, env)
 			vars["CLOUD_CONFIG"] = kubeenv.Var{Value: extra}
-			files, _ := Render(on, vars)
+			files, _ := render(on, vars)
 			for _, file := range files {
 				checkReadable(t, file)
 			}

@@ -14,53 +14,50 @@ import (
 
 // config is a file in the making. It holds only values that its reader takes.
 type config struct {
-	*format
+	format   *Format
 	problems *problem.List
-	sections map[sectionID]settings
+	sections Sections
 }
 
-// sectionID is a section's header: [name] or [name "label"].
-type sectionID struct{ name, label string }
-
-func newConfig(f *format, problems *problem.List) *config {
-	return &config{f, problems, map[sectionID]settings{}}
+func newConfig(f *Format, problems *problem.List) *config {
+	return &config{f, problems, Sections{}}
 }
 
 // set checks a known key's values and stores them. No values, no key.
-func (c *config) set(at problem.Place, id sectionID, key string, values []string) {
+func (c *config) set(at problem.Place, id SectionID, key string, values []string) {
 	if len(values) == 0 {
 		return
 	}
-	k, values := c.keys[id.name][key], slices.Clone(values)
+	k, values := c.format.Sections[id.Name][key], slices.Clone(values)
 	for i, value := range values {
 		valid := true
-		if k.parse != nil {
-			values[i], valid = k.parse(value)
+		if k.Parse != nil {
+			values[i], valid = k.Parse(value)
 		}
 		if !valid {
-			c.problems.Errorf(at, "%s in [%s] must be %s", key, id.name, k.want)
+			c.problems.Errorf(at, "%s in [%s] must be %s", key, id.Name, k.Want)
 		} else if strings.ContainsAny(value, "\r\x00") || !utf8.ValidString(value) {
-			c.problems.Errorf(at, "%s holds a carriage return, a NUL or bytes that are not UTF-8, which %s cannot carry; remove them", key, c.path)
+			c.problems.Errorf(at, "%s holds a carriage return, a NUL or bytes that are not UTF-8, which %s cannot carry; remove them", key, c.format.Path)
 		}
 	}
 	if c.sections[id] == nil {
-		c.sections[id] = settings{}
+		c.sections[id] = Settings{}
 	}
 	c.sections[id][key] = setting{at, values}
 }
 
 // text writes the global section first, and all else in name order.
 func (c *config) text() []byte {
-	rank := func(id sectionID) string { return strings.TrimPrefix(strings.ToLower(id.name), "global") }
-	ids := slices.SortedFunc(maps.Keys(c.sections), func(a, b sectionID) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.label, b.label))
+	rank := func(id SectionID) string { return strings.TrimPrefix(strings.ToLower(id.Name), "global") }
+	ids := slices.SortedFunc(maps.Keys(c.sections), func(a, b SectionID) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Label, b.Label))
 	})
 	var out bytes.Buffer
 	for _, id := range ids {
-		if id.label == "" {
-			fmt.Fprintf(&out, "\n[%s]\n", id.name)
+		if id.Label == "" {
+			fmt.Fprintf(&out, "\n[%s]\n", id.Name)
 		} else {
-			fmt.Fprintf(&out, "\n[%s %s]\n", id.name, quote(id.label))
+			fmt.Fprintf(&out, "\n[%s %s]\n", id.Name, quote(id.Label))
 		}
 		for _, key := range slices.Sorted(maps.Keys(c.sections[id])) {
 			for _, value := range c.sections[id][key].values {

@@ -1,77 +1,96 @@
 package cloudconfig
 
 import (
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/yamltext"
 )
 
-// format describes one reader's file.
-type format struct {
-	path, secretKey string
-	// keys holds the keys of each section, as the reader spells them.
-	keys map[string]map[string]kind
-	// named is the section that comes once for each name, if there is one.
-	named   string
-	sources []source
-	// check reports settings that cannot work together.
-	check func(*config)
+// Format describes the file that one cloud's programs read.
+type Format struct {
+	// Cloud is the cloud's name in a message.
+	Cloud string
+	// Path and SecretKey become those of the File.
+	Path, SecretKey string
+	// Sections holds the keys of each section, as the reader spells them.
+	Sections map[string]Keys
+	// Labelled is the section that comes once for each label, if there is one.
+	Labelled  string
+	Variables []Variable
+	// Login is the variable that has the file written, on whatever cloud.
+	// A format that has none is written on its own cloud only.
+	Login string
+	// Check, if it is set, reports settings that cannot work together.
+	Check func(Sections, *problem.List)
 }
 
-// kind is the type of a key. The zero kind is any text.
-type kind struct {
-	// parse returns a value as the reader wants it, and whether it is valid.
-	parse   func(string) (string, bool)
-	want    string
-	repeats bool
+// Kind is the type of a key. The zero Kind is any text.
+type Kind struct {
+	// Parse returns a value as the reader wants it, and whether it is valid.
+	Parse func(string) (string, bool)
+	// Want says what is valid.
+	Want    string
+	Repeats bool
 }
 
+// The kinds that several readers have.
 var (
-	anyText  = kind{}
-	textList = kind{repeats: true}
-	boolean  = kind{want: "true or false", parse: func(s string) (string, bool) {
+	Text    = Kind{}
+	Boolean = Kind{Want: "true or false", Parse: func(s string) (string, bool) {
 		value, ok := yamltext.Bool(s)
 		return strconv.FormatBool(value || s == "1"), ok || s == "1" || s == "0"
 	}}
-	count = kind{want: "a whole number that is not negative", parse: func(s string) (string, bool) {
+	Count = Kind{Want: "a whole number that is not negative", Parse: func(s string) (string, bool) {
 		n, err := strconv.ParseUint(s, 10, 31)
 		return strconv.FormatUint(n, 10), err == nil
 	}}
-	duration = kind{want: "a duration with a unit, such as 5s", parse: func(s string) (string, bool) {
+	Duration = Kind{Want: "a duration with a unit, such as 5s", Parse: func(s string) (string, bool) {
 		_, err := time.ParseDuration(s)
 		return s, err == nil
 	}}
-	address = kind{want: "a URL that starts with https:// or http://", parse: func(s string) (string, bool) {
+	URL = Kind{Want: "a URL that starts with https:// or http://", Parse: func(s string) (string, bool) {
 		u, err := url.Parse(s)
 		return s, err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http")
 	}}
 )
 
-func oneOf(words ...string) kind {
-	return kind{want: strings.Join(words, " or "), parse: func(s string) (string, bool) { return s, slices.Contains(words, s) }}
+// OneOf is the kind that takes only these words.
+func OneOf(words ...string) Kind {
+	return Kind{
+		Want:  strings.Join(words, " or "),
+		Parse: func(s string) (string, bool) { return s, slices.Contains(words, s) },
+	}
 }
 
-func (k kind) repeated() kind {
-	k.repeats = true
+// Repeated is the kind of a list of k.
+func (k Kind) Repeated() Kind {
+	k.Repeats = true
 	return k
 }
 
-// section lists keys by their kinds: each pair is a kind and its keys.
-func section(groups ...group) map[string]kind {
-	keys := map[string]kind{}
-	for _, g := range groups {
-		for key := range strings.FieldsSeq(g.keys) {
-			keys[key] = g.kind
-		}
+// Keys gives the kind of each key.
+type Keys map[string]Kind
+
+// Keys returns keys of this kind. Blanks separate their names.
+func (k Kind) Keys(names string) Keys {
+	keys := Keys{}
+	for name := range strings.FieldsSeq(names) {
+		keys[name] = k
 	}
 	return keys
 }
 
-type group struct {
-	kind kind
-	keys string
+// Join puts keys of several kinds in one section.
+func Join(groups ...Keys) Keys {
+	keys := Keys{}
+	for _, group := range groups {
+		maps.Copy(keys, group)
+	}
+	return keys
 }

@@ -1,4 +1,4 @@
-package cloudconfig
+package cloudconfig_test
 
 import (
 	"encoding/json"
@@ -10,12 +10,12 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gophercloud/gophercloud/openstack"
+	client "github.com/gophercloud/gophercloud/openstack"
 	"github.com/gophercloud/utils/openstack/clientconfig"
 
+	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/text/problem"
+	"nodeagent/internal/metadata/openstack"
 )
 
 const awkwardSecret = " a#b;\"c\\n\t密\\ "
@@ -72,7 +72,7 @@ func logIn(t *testing.T, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = openstack.AuthenticatedClient(*opts)
+	_, err = client.AuthenticatedClient(*opts)
 	return err
 }
 
@@ -94,11 +94,11 @@ func TestExactlyTheCombinationsThatLogInAreAccepted(t *testing.T) {
 				vars[v[0]] = kubeenv.Var{Value: v[1]}
 			}
 		}
-		files, problems := Render(cloud.OpenStack, vars)
+		files, problems := render(openstack.Name, vars)
 		if files != nil {
 			accepted++
 		} else { // write it all the same, to see that the refusal was right
-			files = []File{{Data: fromVariables(openStack, vars, new(problem.List)).text()}}
+			files = []cloudconfig.File{{Data: cloudconfig.Unchecked(openstack.Traits().Config, vars)}}
 		}
 		if err := logIn(t, files[0].Data); (err == nil) != (problems == nil) {
 			t.Errorf("%v\nthe login gave %v\nthe check gave %v", slices.Sorted(maps.Keys(vars)), err, problems)

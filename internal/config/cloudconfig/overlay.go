@@ -28,8 +28,9 @@ func (c *config) overlay(v kubeenv.Var) {
 		*c.problems = append(*c.problems, bad...)
 	}
 	r := overlayReader{c, place}
+	const complaint = "the value must be a YAML mapping of sections to keys, as in LoadBalancer: {enabled: false}"
 	for _, root := range roots {
-		for header, body := range r.entries(root, "the value must be a YAML mapping of sections to keys, as in LoadBalancer: {enabled: false}") {
+		for header, body := range r.entries(root, complaint) {
 			r.section(header, body)
 		}
 	}
@@ -58,14 +59,14 @@ func (r overlayReader) entries(n *yaml.Node, complaint string) iter.Seq2[*yaml.N
 
 func (r overlayReader) section(header, body *yaml.Node) {
 	written, label, labelled := strings.Cut(header.Value, " ")
-	name, known := spelling(r.keys, written)
+	name, known := spelling(r.format.Sections, written)
 	switch {
 	case !known:
-		r.errorf(header, "the reader of %s would ignore the section %s; it knows %s", r.path, mention(written, body), strings.Join(slices.Sorted(maps.Keys(r.keys)), ", "))
-	case name != r.named && labelled:
-		r.errorf(header, "the reader of %s would ignore a [%s] that has a name; remove the name", r.path, name)
-	case name != r.named:
-		r.fill(sectionID{name: name}, body)
+		r.errorf(header, "the reader of %s would ignore the section %s; it knows %s", r.format.Path, mention(written, body), strings.Join(slices.Sorted(maps.Keys(r.format.Sections)), ", "))
+	case name != r.format.Labelled && labelled:
+		r.errorf(header, "the reader of %s would ignore a [%s] that has a name; remove the name", r.format.Path, name)
+	case name != r.format.Labelled:
+		r.fill(SectionID{Name: name}, body)
 	case labelled:
 		r.fillNamed(header, strings.Trim(label, ` "`), body)
 	default:
@@ -77,26 +78,26 @@ func (r overlayReader) section(header, body *yaml.Node) {
 
 func (r overlayReader) fillNamed(at *yaml.Node, label string, body *yaml.Node) {
 	if label == "" || strings.ContainsFunc(label, unicode.IsControl) || body.Kind != yaml.MappingNode {
-		r.errorf(at, "each %s needs a name on one line, and then its keys, as in %[1]s: {NAME: {KEY: VALUE}}", r.named)
+		r.errorf(at, "each %s needs a name on one line, and then its keys, as in %[1]s: {NAME: {KEY: VALUE}}", r.format.Labelled)
 		return
 	}
-	r.fill(sectionID{r.named, label}, body)
+	r.fill(SectionID{r.format.Labelled, label}, body)
 }
 
-func (r overlayReader) fill(id sectionID, body *yaml.Node) {
-	keys := r.keys[id.name]
-	for written, value := range r.entries(body, id.name+" must be a mapping of keys to values") {
+func (r overlayReader) fill(id SectionID, body *yaml.Node) {
+	keys := r.format.Sections[id.Name]
+	for written, value := range r.entries(body, id.Name+" must be a mapping of keys to values") {
 		if key, known := spelling(keys, written.Value); known {
 			r.set(r.place(written.Line), id, key, r.values(key, keys[key], value))
 		} else {
-			r.errorf(written, "the reader of %s would drop or refuse the key %s in [%s]%s", r.path, mention(written.Value, value), id.name, advice(written.Value, keys))
+			r.errorf(written, "the reader of %s would drop or refuse the key %s in [%s]%s", r.format.Path, mention(written.Value, value), id.Name, advice(written.Value, keys))
 		}
 	}
 }
 
-func (r overlayReader) values(key string, k kind, n *yaml.Node) []string {
+func (r overlayReader) values(key string, k Kind, n *yaml.Node) []string {
 	items := []*yaml.Node{n}
-	if k.repeats && n.Kind == yaml.SequenceNode {
+	if k.Repeats && n.Kind == yaml.SequenceNode {
 		items = n.Content
 	}
 	var values []string
@@ -132,7 +133,7 @@ func mention(key string, value *yaml.Node) string {
 	return key
 }
 
-func advice(written string, keys map[string]kind) string {
+func advice(written string, keys Keys) string {
 	known := slices.Sorted(maps.Keys(keys))
 	for _, guess := range []string{strings.Replace(written, "project", "tenant", 1), strings.ReplaceAll(written, "-", "")} {
 		if hint := problem.Suggest(guess, known); hint != "" {

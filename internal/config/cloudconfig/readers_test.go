@@ -1,10 +1,12 @@
-package cloudconfig
+package cloudconfig_test
 
 import (
 	"testing"
 	"time"
 
 	"gopkg.in/gcfg.v1"
+
+	"nodeagent/internal/config/cloudconfig"
 )
 
 // These types give gcfg the keys and types that each cloud's programs have.
@@ -90,7 +92,7 @@ func readBack[T any](t *testing.T, data []byte) (out T) {
 	return out
 }
 
-func checkReadable(t *testing.T, f File) {
+func checkReadable(t *testing.T, f cloudconfig.File) {
 	t.Helper()
 	switch f.Path {
 	case "/etc/gce.conf":

@@ -7,38 +7,46 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// settings are the keys of one section.
-type settings map[string]setting
+// Sections are the settings of one file.
+type Sections map[SectionID]Settings
+
+// SectionID is a section's header: [name] or [name "label"].
+type SectionID struct{ Name, Label string }
+
+// Settings are the keys of one section.
+type Settings map[string]setting
 
 type setting struct {
 	at     problem.Place
 	values []string
 }
 
-// count says how many of the keys are set.
-func (s settings) count(keys ...string) int {
+// Count says how many of the keys are set.
+func (s Settings) Count(keys ...string) int {
 	n := 0
 	for _, key := range keys {
-		if s.has(key) {
+		if s.Has(key) {
 			n++
 		}
 	}
 	return n
 }
 
-func (s settings) has(key string) bool { return s[key].values != nil }
+// Has reports whether a key is set.
+func (s Settings) Has(key string) bool { return s[key].values != nil }
 
-func (s settings) value(key string) string {
-	if !s.has(key) {
+// Value returns a key's first value, or "".
+func (s Settings) Value(key string) string {
+	if !s.Has(key) {
 		return ""
 	}
 	return s[key].values[0]
 }
 
-// place locates the first of the keys that is set, or else any key.
-func (s settings) place(keys ...string) problem.Place {
+// Place locates the first of the keys that is set, or else any key.
+func (s Settings) Place(keys ...string) problem.Place {
 	for _, key := range slices.Concat(keys, slices.Sorted(maps.Keys(s))) {
-		if s.has(key) {
+		if s.Has(key) {
 			return s[key].at
 		}
 	}

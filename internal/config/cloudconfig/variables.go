@@ -11,55 +11,57 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// Variable is a kube-env variable that Render reads.
+// Variable ties a kube-env variable to the key that it fills. Of two for one
+// key, the first wins.
 type Variable struct {
-	Name, Doc string
-	Secret    bool
-}
-
-// source ties a variable to the key that it fills. Of two for one key, the
-// first wins.
-type source struct {
-	name, section, key, doc string
+	Name, Section, Key, Doc string
+	// DefaultKey is the key of the same section whose value stands in.
+	DefaultKey string
+	// Secret is never shown, and never trimmed.
+	Secret bool
+	// Multiline says that a line break at the end of a secret is no mistake.
+	Multiline bool
 }
 
 // Variables returns every variable that Render reads, except CLOUD_CONFIG.
-func Variables() []Variable {
-	var all []Variable
-	for _, s := range slices.Concat(openStack.sources, gce.sources) {
-		all = append(all, Variable{s.name, s.doc, isSecret(s.key)})
+func (all Formats) Variables() []Variable {
+	var variables []Variable
+	for _, f := range all.loginsFirst() {
+		variables = append(variables, f.Variables...)
 	}
-	return all
+	return variables
 }
 
-func isSecret(key string) bool {
-	return strings.HasSuffix(key, "password") || strings.HasSuffix(key, "secret") || key == "token-body"
-}
-
-func fromVariables(f *format, vars kubeenv.Vars, problems *problem.List) *config {
+func fromVariables(f *Format, vars kubeenv.Vars, problems *problem.List) *config {
 	c := newConfig(f, problems)
-	for _, s := range f.sources {
-		v, id := vars[s.name], sectionID{name: s.section}
-		values := c.read(v, s)
-		if first, taken := c.sections[id][s.key]; !taken {
-			c.set(v.Place, id, s.key, values)
+	for _, variable := range f.Variables {
+		v, id := vars[variable.Name], SectionID{Name: variable.Section}
+		values := c.read(v, variable)
+		if first, taken := c.sections[id][variable.Key]; !taken {
+			c.set(v.Place, id, variable.Key, values)
 		} else if values != nil && !slices.Equal(values, first.values) {
 			problems.Warnf(v.Place, "is ignored, as it differs from %s; remove one of them", first.at.Name)
+		}
+	}
+	for _, variable := range f.Variables {
+		id := SectionID{Name: variable.Section}
+		if fallback, ok := c.sections[id][variable.DefaultKey]; ok && !c.sections[id].Has(variable.Key) {
+			c.set(fallback.at, id, variable.Key, fallback.values)
 		}
 	}
 	return c
 }
 
-func (c *config) read(v kubeenv.Var, s source) []string {
-	isList := c.keys[s.section][s.key].repeats
+func (c *config) read(v kubeenv.Var, variable Variable) []string {
+	isList := c.format.Sections[variable.Section][variable.Key].Repeats
 	switch {
 	case v.Nested() || (!isList && v.Node != nil && v.Node.Kind == yaml.SequenceNode):
 		c.problems.Errorf(v.Place, "YAML reads the value as a list or a mapping; put it in quotes")
 	case isList:
 		return strings.Fields(strings.Join(v.Items(), " "))
 	case v.Node != nil && yamltext.IsNull(v.Node):
-	case isSecret(s.key) && v.Value != "":
-		if s.key != "token-body" && strings.HasSuffix(v.Value, "\n") {
+	case variable.Secret && v.Value != "":
+		if !variable.Multiline && strings.HasSuffix(v.Value, "\n") {
 			c.problems.Warnf(v.Place, "ends with a line break, which is kept; remove it unless it is part of the secret")
 		}
 		return []string{v.Value}

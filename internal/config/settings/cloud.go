@@ -3,10 +3,10 @@ package settings
 import (
 	"slices"
 
-	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/config/scheduler"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/yamltext"
 )
@@ -19,10 +19,12 @@ func later(t Type) kind { return custom(t, func(kubeenv.Var) error { return nil 
 
 func (r *resolver) cloudRows() []Row {
 	var rows []Row
-	for _, v := range cloudconfig.Variables() {
+	for _, v := range clouds.ConfigFormats().Variables() {
+		if v.Name == "NODE_INSTANCE_PREFIX" { // it has a row already
+			continue
+		}
 		rows = append(rows, Row{Name: v.Name, Role: Masters, Secret: v.Secret, Doc: v.Doc, kind: later(Text)})
 	}
-	rows = slices.DeleteFunc(rows, func(row Row) bool { return row.Name == "NODE_INSTANCE_PREFIX" }) // it has a row already
 	return append(rows, Row{Name: "CLOUD_CONFIG", Role: Masters, Secret: true, kind: later(Document),
 		Doc: "Any other setting of the cloud's file, as a mapping of sections to keys."})
 }
@@ -39,13 +41,13 @@ func (r *resolver) finishCloudConfig() {
 		}
 		vars[row.Name] = v
 	}
-	on := r.Cloud
-	if on == "" && !r.given("OS_AUTH_URL") && r.given("CLOUD_CONFIG") {
+	formats := clouds.ConfigFormats()
+	if r.Cloud == "" && !slices.ContainsFunc(formats.Logins(), r.given) && r.given("CLOUD_CONFIG") {
 		r.Problems.Warnf(r.at("CLOUD_CONFIG"), "not checked, as its keys depend on the cloud; give --cloud")
 		return
 	}
 	var problems problem.List
-	r.Control.CloudFiles, problems = cloudconfig.Render(on, vars)
+	r.Control.CloudFiles, problems = formats.Render(r.traits.Config, vars)
 	r.Problems = append(r.Problems, problems...)
 }
 

@@ -2,12 +2,12 @@ package settings
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/problem"
@@ -15,7 +15,7 @@ import (
 
 func (r *resolver) findRole() {
 	stated, prefix := r.vars["KUBERNETES_MASTER"], r.vars["NODE_INSTANCE_PREFIX"].Text()
-	byName := prefix != "" && (r.in.Cloud == cloud.GCE || r.in.Local)
+	byName := prefix != "" && (r.traits.RoleByName || r.in.Local)
 	switch {
 	case stated.Given():
 		master, err := parseBool(stated.Text())
@@ -67,17 +67,12 @@ var notInName = pattern.Lazy(`[^a-z0-9.]+`)
 func (r *resolver) defaultName() string {
 	name := r.Instance.Hostname
 	switch {
-	case r.Cloud == cloud.OpenStack: // the name is free text there
+	case r.traits.FreeTextNames:
 		if _, err := dnsName(name); err != nil {
 			return strings.Trim(notInName().ReplaceAllString(strings.ToLower(name), "-"), "-.")
 		}
-	case r.Cloud == cloud.AWS && r.Node.ExternalCloud && r.Instance.Region != "":
-		// The cloud controller finds an instance by EC2's own name for it.
-		host, _, _ := strings.Cut(name, ".")
-		if r.Instance.Region == "us-east-1" {
-			return host + ".ec2.internal"
-		}
-		return host + "." + r.Instance.Region + ".compute.internal"
+	case r.traits.ControllerNodeName != nil && r.Node.ExternalCloud:
+		return r.traits.ControllerNodeName(name, r.Instance.Region)
 	}
 	return name
 }
@@ -105,15 +100,15 @@ func (r *resolver) readInstance() {
 	}
 }
 
-// labelValue checks a fact that becomes a label. On OpenStack a zone is free
-// text, so one that no label can hold is left out.
+// labelValue checks a fact that becomes a label. Where a zone is free
+// text, one that no label can hold is left out.
 func (r *resolver) labelValue(what, value string) string {
 	value = strings.TrimSpace(value)
 	err := kube.CheckLabelValue(value)
 	switch {
 	case err == nil:
 		return value
-	case r.Cloud == cloud.OpenStack:
+	case r.traits.FreeTextNames:
 		r.Problems.Warnf(fromMetadata("the "+what), "the Node gets no label for it: %v", err)
 	default:
 		r.report(fromMetadata("the "+what), err)
@@ -147,11 +142,9 @@ func (r *resolver) addTaint(_ problem.Place, item string) error {
 	return err
 }
 
-var inTreeProviders = []string{"gce", "aws", "openstack"}
-
 func (r *resolver) readCloudProvider(v kubeenv.Var) error {
 	switch value := strings.ToLower(v.Text()); {
-	case slices.Contains(inTreeProviders, value):
+	case clouds.Named(cloud.Name(value)).InTreeProvider:
 		r.Problems.Warnf(v.Place, "%s is taken to mean external, so a cloud controller manager must run; write external", value)
 	case value != "external":
 		return fmt.Errorf("%.80q is not a choice; write external, or leave it out", v.Text())

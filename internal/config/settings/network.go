@@ -11,6 +11,8 @@ import (
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 )
 
@@ -49,7 +51,7 @@ func (r *resolver) findPodRange() {
 	case r.role == Masters:
 		n.Pods = n.MasterPods
 	case r.role == Both || r.given("NODE_IP_RANGE"):
-	case n.Aliases && r.Cloud == cloud.GCE && !r.in.Local:
+	case n.Aliases && r.traits.AliasRanges && !r.in.Local:
 		r.awaitRow("NODE_IP_RANGE", cloud.Item{Kind: cloud.AliasRange, Name: "alias range"})
 	case !n.Allocate && !n.AddOn:
 		r.awaitRow("NODE_IP_RANGE", cloud.Item{Kind: cloud.Attribute, Name: "node-ip-range"})
@@ -212,8 +214,9 @@ func (r *resolver) finishProxy() {
 	}
 	n := r.Network
 	exempt := slices.Concat(r.Proxy.Exempt,
-		[]string{"localhost", "127.0.0.1", "::1", r.API.Host, r.Name, ".svc", "metadata.google.internal"},
-		Strings(cloud.MetadataAddresses()), Strings(slices.Concat(n.Cluster, n.Services, n.Pods, n.MasterPods)),
+		[]string{"localhost", plan.Loopback, "::1", r.API.Host, r.Name, ".svc"},
+		clouds.MetadataHosts(), Strings(clouds.MetadataAddresses()),
+		Strings(slices.Concat(n.Cluster, n.Services, n.Pods, n.MasterPods)),
 		Strings(n.NodeIPs), Strings(r.Instance.IPs))
 	if n.Domain != "" {
 		exempt = append(exempt, "."+n.Domain)

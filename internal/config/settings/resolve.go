@@ -13,6 +13,7 @@ import (
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/text/problem"
@@ -57,7 +58,8 @@ const masked = "(secret)"
 
 type resolver struct {
 	Result
-	in Input
+	in     Input
+	traits cloud.Traits
 	// role is Both if it is not known.
 	role Role
 	// partial says that a document could not be read, and may hold what is lacking.
@@ -74,16 +76,23 @@ type resolver struct {
 }
 
 func newResolver(in Input) *resolver {
-	return &resolver{in: in, pending: map[string]bool{}, rows: make(map[string]Row, 160), clusterDNS: true, Result: Result{
-		vars: kubeenv.Vars{},
-		Settings: &Settings{
-			Cloud: in.Cloud, Metadata: in.Endpoint,
-			Node: Node{Labels: map[string]string{}},
-
-			Flags:    map[kube.Component]kube.Flags{},
-			Overlays: map[kube.Component]tree.Tree{kube.Kubelet: {}, kube.Proxy: {}, kube.APIServer: {}, kube.ControllerManager: {}, kube.Scheduler: {}},
+	settings := &Settings{
+		Cloud:    in.Cloud,
+		Metadata: in.Endpoint,
+		Node:     Node{Labels: map[string]string{}},
+		Flags:    map[kube.Component]kube.Flags{},
+		Overlays: map[kube.Component]tree.Tree{
+			kube.Kubelet: {}, kube.Proxy: {}, kube.APIServer: {}, kube.ControllerManager: {}, kube.Scheduler: {},
 		},
-	}}
+	}
+	return &resolver{
+		Result:     Result{Settings: settings, vars: kubeenv.Vars{}},
+		in:         in,
+		traits:     clouds.Named(in.Cloud),
+		pending:    map[string]bool{},
+		rows:       make(map[string]Row, 160),
+		clusterDNS: true,
+	}
 }
 
 // Resolve reads every setting that the steps use, and finds every problem.

@@ -66,7 +66,7 @@ func (r *resolver) table() []Group {
 // sourceRows are read before the others, as fetching KUBE_ENV_URL needs them.
 func (r *resolver) sourceRows() []Row {
 	return []Row{
-		{Name: "KUBE_ENV_URL", Steps: step.All(), Secret: true, kind: one(&r.DocumentURL, urlOf("https", "gs", "s3")),
+		{Name: "KUBE_ENV_URL", Steps: step.All(), Secret: true, kind: one(&r.DocumentURL, urlOrBucket("https")),
 			Doc: "A further kube-env, laid over the instance's: `https://`, or `gs://` or `s3://` read with the instance's own identity."},
 		{Name: "HTTP_PROXY", Steps: r.proxySteps(), Secret: true, kind: one(&r.Proxy.HTTP, proxyURL), Doc: "Proxy for downloads, containerd and the kubelet."},
 		{Name: "HTTPS_PROXY", Steps: r.proxySteps(), Secret: true, kind: one(&r.Proxy.HTTPS, proxyURL), Doc: "The same, for HTTPS."},

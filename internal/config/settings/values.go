@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/text/pattern"
 )
 
@@ -169,7 +170,8 @@ func urlOf(schemes ...string) func(string) (*url.URL, error) {
 		if err != nil || !isWord(s) || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" {
 			return nil, fmt.Errorf("not a URL that starts with %s:// and a host; write special characters as %%XX", strings.Join(schemes, ":// or "))
 		}
-		if (u.Scheme == "gs" || u.Scheme == "s3") && (!bucketName().MatchString(u.Host) || len(u.Path) < 2) {
+		inBucket := slices.Contains(clouds.BucketSchemes(), u.Scheme)
+		if inBucket && (!bucketName().MatchString(u.Host) || len(u.Path) < 2) {
 			return nil, fmt.Errorf("not a bucket and an object; write %s://BUCKET/OBJECT", u.Scheme)
 		}
 		return u, nil
@@ -178,7 +180,12 @@ func urlOf(schemes ...string) func(string) (*url.URL, error) {
 
 var bucketName = pattern.Lazy(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
 
-func archiveURL(s string) (*url.URL, error) { return urlOf("https", "http", "gs", "s3")(s) }
+// urlOrBucket is urlOf that also takes an object in any cloud's bucket.
+func urlOrBucket(schemes ...string) func(string) (*url.URL, error) {
+	return urlOf(slices.Concat(schemes, clouds.BucketSchemes())...)
+}
+
+func archiveURL(s string) (*url.URL, error) { return urlOrBucket("https", "http")(s) }
 
 func mirrorURL(s string) (*url.URL, error) {
 	u, err := urlOf("https", "http")(s)

@@ -1,24 +1,86 @@
-// Package cloud is the vocabulary that metadata sources and the pure stages
-// share. It does no I/O.
+// Package cloud is the vocabulary that the clouds' folders, the metadata
+// sources and the pure stages share. It names no cloud, and does no I/O.
 package cloud
 
-import "net/netip"
+import (
+	"net/netip"
+	"regexp"
 
-// MetadataAddresses returns the addresses at which the clouds serve metadata.
-func MetadataAddresses() []netip.Addr {
-	return []netip.Addr{
-		netip.MustParseAddr("169.254.169.254"), netip.MustParseAddr("fd00:ec2::254"),
-		netip.MustParseAddr("fd20:ce::254"), netip.MustParseAddr("fe80::a9fe:a9fe"),
-	}
-}
+	"nodeagent/internal/config/cloudconfig"
+)
 
 // Name identifies a cloud.
 type Name string
 
-// The clouds. None is a machine that has no metadata service.
-const (
-	GCE       Name = "gce"
-	AWS       Name = "aws"
-	OpenStack Name = "openstack"
-	None      Name = "none"
-)
+// None is a machine that has no metadata service.
+const None Name = "none"
+
+// Traits is all that is known of a cloud without asking it. A cloud leaves out
+// what it does not have, and the zero Traits are those of no cloud.
+type Traits struct {
+	Name Name
+
+	// Document is what the cloud calls the place of the kube-env.
+	Document string
+	// DocumentLimit is the most bytes that the cloud takes there.
+	DocumentLimit int
+
+	// RoleByName says that NODE_INSTANCE_PREFIX tells a node from a master.
+	RoleByName bool
+	// AliasRanges says that the source answers for the item AliasRange.
+	AliasRanges bool
+	// FreeTextNames says that an instance's name need not be a DNS name, nor its
+	// zone a label's value.
+	FreeTextNames bool
+	// ControllerNodeName returns the name that a Node must have for the cloud's
+	// controller to find its instance.
+	ControllerNodeName func(hostname, region string) string
+	// SaltHostnameOverride says that a node's host name is its hostname_override grain.
+	SaltHostnameOverride bool
+
+	// Config describes the file that the cloud's controller reads.
+	Config *cloudconfig.Format
+	// Advice is what cluster new says to do next. Its ${variables} are those of
+	// that command's own advice.txt.
+	Advice string
+
+	// The rest holds on every host, since an image or a document may be made
+	// before its cloud is known.
+
+	// MetadataAddresses are kept from pods and from the proxy.
+	MetadataAddresses []netip.Addr
+	// MetadataHosts are the service's DNS names, which are kept from the proxy.
+	MetadataHosts []string
+	// InTreeProvider says that Kubernetes once took Name for --cloud-provider.
+	InTreeProvider bool
+	// MasterDisk is the name, in /dev/disk/by-id, of a disk that a master takes unasked.
+	MasterDisk string
+	// LocalSSD matches the names there of whole local SSDs. Its group, if it has
+	// one, is the disk's number.
+	LocalSSD          func() *regexp.Regexp
+	CredentialPlugins []CredentialPlugin
+	Bucket            Bucket
+	Findings          []Finding
+}
+
+// CredentialPlugin is a program that logs the kubelet in to a cloud's registries.
+type CredentialPlugin struct {
+	Program           string
+	Args, MatchImages []string
+	CacheDuration     string
+}
+
+// Bucket is a cloud's object store, which an instance reads with its own identity.
+type Bucket struct {
+	Scheme string
+	// NoIdentity is the message for such a URL on a host that is elsewhere.
+	NoIdentity string
+}
+
+// Finding is a cause that doctor knows by what the agent is stuck on.
+type Finding struct {
+	// Symptom is a part of the agent's reason.
+	Symptom string
+	// Check and Fix are what doctor reports.
+	Check, Fix string
+}

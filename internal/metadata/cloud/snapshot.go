@@ -60,9 +60,9 @@ type Kind string
 const (
 	// Document is the kube-env attribute or the user data.
 	Document Kind = "document"
-	// Attribute is a GCE attribute, an AWS tag or an OpenStack meta key.
+	// Attribute is a value that the user attached to the instance, such as a tag.
 	Attribute Kind = "attribute"
-	// AliasRange is the first alias range of a GCE instance.
+	// AliasRange is the first range of addresses that the cloud routes to the instance.
 	AliasRange Kind = "alias-range"
 	// File is a file on the host.
 	File Kind = "file"

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	_ "embed"
 	"os"
 	"path/filepath"
@@ -9,7 +10,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 )
 
 // advice is in sections, each under a line "== NAME". text/template would add
@@ -27,11 +28,7 @@ func section(name string) string {
 // Advice says what the files in dir are, and what to do next on a cloud.
 func Advice(o Options, dir string) string {
 	api, masters, _ := o.check()
-	next := string(o.Cloud)
-	if o.Cloud == "" || o.Cloud == cloud.None {
-		next = "any"
-	}
-	text := section("files") + "\n" + section(next)
+	text := section("files") + "\n" + cmp.Or(clouds.Named(o.Cloud).Advice, section("any"))
 	vms := []string{o.Name + "-master"}
 	if len(masters) > 0 {
 		text += "\n" + section("masters")

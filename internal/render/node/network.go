@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"nodeagent/internal/kube"
-	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 )
@@ -117,10 +117,10 @@ func (b *builder) masquerade() []string {
 // concealment stops all but the host's own requests. GCE's DNS shares the address.
 func (b *builder) concealment() []string {
 	rules := []string{`iifname "lo" return`}
-	for _, addr := range cloud.MetadataAddresses() {
+	for _, addr := range clouds.MetadataAddresses() {
 		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport != 53 reject with tcp reset", family(addr), addr))
 	}
-	if addr := b.Metadata.Addr().Unmap().WithZone(""); addr.IsValid() && !slices.Contains(cloud.MetadataAddresses(), addr) {
+	if addr := b.Metadata.Addr().Unmap().WithZone(""); addr.IsValid() && !slices.Contains(clouds.MetadataAddresses(), addr) {
 		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport %d reject with tcp reset", family(addr), addr, b.Metadata.Port()))
 	}
 	return rules

@@ -9,34 +9,36 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"nodeagent/internal/config/settings"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"
 	"nodeagent/internal/units"
 )
 
-// credentialPlugins holds each known plugin's entry, by the name of its program.
-var credentialPlugins = map[string]tree.Tree{
-	"ecr-credential-provider": {
-		"defaultCacheDuration": "12h",
-		"matchImages": []string{"*.dkr.ecr.*.amazonaws.com", "*.dkr.ecr.*.amazonaws.com.cn", "*.dkr.ecr-fips.*.amazonaws.com",
-			"*.dkr-ecr.*.on.aws"},
-	},
-	"auth-provider-gcp": {
-		"defaultCacheDuration": "1m",
-		"matchImages":          []string{"container.cloud.google.com", "gcr.io", "*.gcr.io", "*.pkg.dev"},
-		"args":                 []string{"get-credentials"},
-	},
+// credentialPlugins returns each known plugin's entry, by the name of its program.
+func credentialPlugins() map[string]tree.Tree {
+	entries := map[string]tree.Tree{}
+	for _, c := range clouds.All() {
+		for _, plugin := range c.CredentialPlugins {
+			entry := tree.Tree{"defaultCacheDuration": plugin.CacheDuration, "matchImages": plugin.MatchImages}
+			if plugin.Args != nil {
+				entry["args"] = plugin.Args
+			}
+			entries[plugin.Program] = entry
+		}
+	}
+	return entries
 }
 
 // CredentialProviders returns the names of the plugins that the agent can configure.
-func CredentialProviders() []string { return slices.Sorted(maps.Keys(credentialPlugins)) }
+func CredentialProviders() []string { return slices.Sorted(maps.Keys(credentialPlugins())) }
 
 func (b *builder) credentialProviders(programs []string) string {
 	var providers []tree.Tree
 	for _, program := range programs {
 		entry := tree.Tree{"name": path.Base(program), "apiVersion": "credentialprovider.kubelet.k8s.io/v1"}
-		tree.Merge(entry, credentialPlugins[path.Base(program)])
+		tree.Merge(entry, credentialPlugins()[path.Base(program)])
 		providers = append(providers, entry)
 	}
 	const file = plan.ConfigDir + "/credential-providers.yaml"

@@ -31,3 +31,12 @@ func Suggest(name string, known []string) string {
 	}
 	return ""
 }
+
+// Choices lists words as "a, b or c".
+func Choices(words []string) string {
+	last := len(words) - 1
+	if last < 1 {
+		return strings.Join(words, "")
+	}
+	return strings.Join(words[:last], ", ") + " or " + words[last]
+}

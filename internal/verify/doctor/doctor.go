@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/sys/systemd"
@@ -99,9 +101,9 @@ func (e *exam) agent() {
 	if a := record.Awaiting; a != nil {
 		reason = fmt.Sprintf("the agent has waited %s for %s: %s", time.Since(a.Since).Round(time.Second), a.What, a.Reason)
 	}
-	switch {
-	case strings.Contains(reason, "InstanceMetadataTags"):
-		e.problem("aws-tags", "aws ec2 modify-instance-metadata-options --instance-metadata-tags enabled, or give the value in the kube-env", "%s", reason)
+	switch finding, known := cloudFinding(reason); {
+	case known:
+		e.problem(finding.Check, finding.Fix, "%s", reason)
 	case e.st.Current == 0 && reason != "":
 		e.problem("input", "supply or mend that; nodeagent validate checks a kube-env", "%s", reason)
 	case e.st.Current == 0:
@@ -114,4 +116,15 @@ func (e *exam) agent() {
 	if e.root.Exists(state.PausedPath) {
 		e.warning("paused", "run nodeagent resume", "the daemon is paused, so it applies and repairs nothing")
 	}
+}
+
+func cloudFinding(reason string) (cloud.Finding, bool) {
+	for _, c := range clouds.All() {
+		for _, finding := range c.Findings {
+			if strings.Contains(reason, finding.Symptom) {
+				return finding, true
+			}
+		}
+	}
+	return cloud.Finding{}, false
 }
