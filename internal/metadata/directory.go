@@ -19,7 +19,7 @@ type directory struct {
 	root rootfs.FS
 }
 
-// read takes the directory as the user typed it, so not under --root.
+// read takes the directory as the user gave it, so not under --root.
 func (d directory) read(name string) ([]byte, error) {
 	if d.dir == "" {
 		return nil, nil
@@ -41,14 +41,14 @@ func (d directory) documentName() string {
 	return "kube-env"
 }
 
-func (d directory) get(_ context.Context, item cloud.Item) ([]byte, error) {
+func (d directory) Get(_ context.Context, item cloud.Item) ([]byte, error) {
 	if item.Kind == cloud.Document {
 		return d.read(d.documentName())
 	}
 	return d.read(filepath.Join("attributes", item.Name))
 }
 
-func (d directory) describe(item cloud.Item) string {
+func (d directory) Describe(item cloud.Item) string {
 	switch {
 	case d.dir == "":
 		return cmp.Or(item.Name, "the kube-env")
@@ -58,7 +58,7 @@ func (d directory) describe(item cloud.Item) string {
 	return "the attribute " + item.Name + " in " + filepath.Join(d.dir, "attributes")
 }
 
-func (d directory) instance(context.Context) (cloud.Instance, error) {
+func (d directory) Instance(context.Context) (cloud.Instance, error) {
 	name, err := d.read("hostname")
 	if err != nil {
 		return cloud.Instance{}, err

@@ -1,98 +1,29 @@
 // Package metadata reads instance metadata from a cloud or a directory.
 // It retries nothing, as that is for its caller.
+//
+// Each cloud has a folder here, with its traits, which package clouds lists,
+// and beneath it its source, which sources.go lists.
 package metadata
 
 import (
 	"context"
+	"fmt"
+	"net/http"
 	"net/netip"
-	"net/url"
 
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
-	"nodeagent/internal/metadata/openstack"
-	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/text/problem"
 )
-
-// source is one cloud's metadata service. Each call is a single attempt.
-type source interface {
-	instance(ctx context.Context) (cloud.Instance, error)
-	// get returns nil, and no error, for an item that is absent.
-	get(ctx context.Context, item cloud.Item) ([]byte, error)
-	// describe names an item as this cloud's users know it.
-	describe(item cloud.Item) string
-}
-
-// watcher is a source that learns of changes without being polled.
-type watcher interface {
-	// watch keeps get's answers current until ctx ends, and calls changed.
-	watch(ctx context.Context, changed func())
-	// forget makes the next get ask the server.
-	forget()
-}
-
-// explainer is a source that knows why an item may be absent.
-type explainer interface {
-	whyAbsent(ctx context.Context, item cloud.Item) string
-}
-
-// Options choose a source. They mirror the command line.
-type Options struct {
-	// Cloud is a cloud's name, or "auto".
-	Cloud string
-	URL   string
-	Dir   string
-	Root  rootfs.FS
-}
 
 // Client reads one source.
 type Client struct {
 	// Cloud is the cloud to write configuration for.
 	Cloud cloud.Name
 
-	source source
-	wire   *wire
-}
-
-// Open picks the source. It sends nothing.
-func Open(o Options) (*Client, error) {
-	name, err := choose(o)
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{Cloud: name}
-	if o.Dir != "" && isDrive("", o.Dir) {
-		d, err := readDrive("", o.Dir)
-		if err != nil {
-			return nil, problem.New(problem.Place{Name: "--metadata-dir"}, "%v", err)
-		}
-		return &Client{Cloud: openstack.Name, source: &openStack{drive: d}}, nil
-	}
-	if o.Dir != "" || name == cloud.None {
-		if o.URL != "" && o.Dir == "" {
-			return nil, problem.New(problem.Place{Name: "--metadata-url"}, "needs a cloud; give --cloud gce, aws or openstack")
-		}
-		c.source = directory{dir: o.Dir, root: o.Root}
-		return c, nil
-	}
-	endpoint, err := parseEndpoint(o.URL)
-	if err != nil {
-		return nil, err
-	}
-	c.wire = newWire(endpoint)
-	c.source = providerOf(name).open(c.wire, o)
-	return c, nil
-}
-
-func parseEndpoint(text string) (*url.URL, error) {
-	if text == "" {
-		return nil, nil
-	}
-	u, err := url.Parse(text)
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || len(u.Path) > 1 || u.RawQuery != "" || u.User != nil {
-		return nil, problem.New(problem.Place{Name: "--metadata-url"}, "give only a scheme, host and port, such as http://[fd00:ec2::254]:80")
-	}
-	return u, nil
+	source service.Source
+	wire   *service.Wire // nil if metadata comes from files
 }
 
 // Files reports whether metadata comes from files and not from a service.
@@ -106,7 +37,7 @@ func (c *Client) Empty() bool {
 
 // IsCurrent reports whether Get costs no request, so that its answer need not be kept.
 func (c *Client) IsCurrent() bool {
-	_, watches := c.source.(watcher)
+	_, watches := c.source.(service.Watcher)
 	return watches || c.Files()
 }
 
@@ -115,7 +46,7 @@ func (c *Client) Endpoint() netip.AddrPort {
 	if c.wire == nil {
 		return netip.AddrPort{}
 	}
-	return c.wire.reached()
+	return c.wire.Reached()
 }
 
 // DocumentName is what messages call the source's kube-env.
@@ -127,36 +58,59 @@ func (c *Client) DocumentName() string {
 }
 
 // Instance makes one attempt to read the machine's identity.
-func (c *Client) Instance(ctx context.Context) (cloud.Instance, error) { return c.source.instance(ctx) }
+func (c *Client) Instance(ctx context.Context) (cloud.Instance, error) { return c.source.Instance(ctx) }
 
 // Get makes one attempt to read an item. It returns nil, and no error, only if
 // the source has said that the item is absent. A problem.List is final.
 func (c *Client) Get(ctx context.Context, item cloud.Item) ([]byte, error) {
-	return c.source.get(ctx, item)
+	return c.source.Get(ctx, item)
 }
 
 // Describe names an item as the cloud's users know it.
-func (c *Client) Describe(item cloud.Item) string { return c.source.describe(item) }
+func (c *Client) Describe(item cloud.Item) string { return c.source.Describe(item) }
 
 // WhyAbsent says what the user can do about an item that does not appear.
 func (c *Client) WhyAbsent(ctx context.Context, item cloud.Item) string {
-	if e, ok := c.source.(explainer); ok {
-		return "not there yet" + e.whyAbsent(ctx, item)
+	if e, ok := c.source.(service.Explainer); ok {
+		return "not there yet" + e.WhyAbsent(ctx, item)
 	}
 	return "not there yet"
 }
 
-// Watch calls changed on news from a source that can push it, until ctx ends.
-// For other sources it returns at once.
+// Watch calls changed whenever the source reports a change, until ctx ends.
+// For a source that must be polled it returns at once.
 func (c *Client) Watch(ctx context.Context, changed func()) {
-	if w, ok := c.source.(watcher); ok {
-		w.watch(ctx, changed)
+	if w, ok := c.source.(service.Watcher); ok {
+		w.Watch(ctx, changed)
 	}
 }
 
 // Forget drops what a watch has cached.
 func (c *Client) Forget() {
-	if w, ok := c.source.(watcher); ok {
-		w.forget()
+	if w, ok := c.source.(service.Watcher); ok {
+		w.Forget()
 	}
+}
+
+// Publish shows a line outside the VM, on a cloud that has a place for one.
+func (c *Client) Publish(ctx context.Context, line string) error {
+	if p, ok := c.source.(service.Publisher); ok {
+		return p.Publish(ctx, line)
+	}
+	return nil
+}
+
+// ReadBucket sends a request for an object in a bucket through client, with the
+// instance's identity. Only the instance's own cloud is given that.
+func (c *Client) ReadBucket(client *http.Client, req *http.Request) (*http.Response, error) {
+	for _, owner := range clouds.All() {
+		if owner.Bucket.Scheme != req.URL.Scheme {
+			continue
+		}
+		if reader, ok := c.source.(service.BucketReader); ok && owner.Name == c.Cloud {
+			return reader.ReadBucket(client, req)
+		}
+		return nil, problem.New(problem.Place{}, "%s", owner.Bucket.NoIdentity)
+	}
+	return nil, fmt.Errorf("no cloud has buckets at %s://", req.URL.Scheme)
 }

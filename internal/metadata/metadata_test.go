@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -54,9 +56,25 @@ func TestDefaultEndpoints(t *testing.T) {
 			t.Fatal(err)
 		}
 		seen := &unsent{}
-		client.wire.next = seen
+		client.wire.Next = seen
 		if _, err := client.Instance(t.Context()); err == nil || seen.url != want {
 			t.Errorf("%s asks %s (%v)", name, seen.url, err)
+		}
+	}
+}
+
+func TestTheTwoListsOfCloudsAgree(t *testing.T) {
+	if len(providers) != len(clouds.All()) {
+		t.Errorf("%d sources for the clouds %v", len(providers), clouds.Names())
+	}
+	for _, c := range clouds.All() {
+		p := providerOf(c.Name)
+		if p == nil {
+			t.Fatalf("%s has no source", c.Name)
+		}
+		_, reads := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir())).(service.BucketReader)
+		if reads != (c.Bucket.Scheme != "") {
+			t.Errorf("%s has the buckets %q, and whether its source reads them is %t", c.Name, c.Bucket.Scheme, reads)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package fetch makes requests for URLs that the user gave: https, http, and
-// gs and s3 with the instance's own identity, which goes to no other host.
+// a cloud's buckets with the instance's own identity, which goes to no other host.
 // Its errors never hold a URL's password or query.
 package fetch
 
@@ -11,24 +11,20 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
-	"github.com/aws/smithy-go/encoding/httpbinding"
 	"golang.org/x/net/http/httpproxy"
 
 	"nodeagent/internal/config/settings"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/sys/await"
-	"nodeagent/internal/text/pattern"
 )
 
 // Identity is the instance's own, from the metadata service.
 type Identity interface {
-	GoogleToken(ctx context.Context) (string, error)
-	AWSCredentials(ctx context.Context) (keys aws.Credentials, region string, err error)
+	ReadBucket(client *http.Client, req *http.Request) (*http.Response, error)
 }
 
 // Client makes single attempts.
@@ -68,13 +64,7 @@ var ErrNotFound = errors.New("404 Not Found")
 
 // Get returns a reply of status 200, 206 or 304.
 func (c *Client) Get(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
-	resp, err := c.send(ctx, u, header, "")
-	if err == nil && u.Scheme == "s3" && resp.StatusCode >= http.StatusMovedPermanently {
-		if region := resp.Header.Get("X-Amz-Bucket-Region"); region != "" {
-			resp.Body.Close()
-			resp, err = c.send(ctx, u, header, region)
-		}
-	}
+	resp, err := c.send(ctx, u, header)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
@@ -123,7 +113,7 @@ func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Smal
 	return Small{data, resp.Header.Get("Etag")}, nil
 }
 
-func (c *Client) send(ctx context.Context, u *url.URL, header http.Header, region string) (*http.Response, error) {
+func (c *Client) send(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
 	if err != nil {
 		return nil, err
@@ -131,20 +121,14 @@ func (c *Client) send(ctx context.Context, u *url.URL, header http.Header, regio
 	if header != nil {
 		req.Header = header.Clone()
 	}
-	client := &http.Client{Transport: c.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	switch u.Scheme {
-	case "gs":
-		err = c.asGoogle(req)
-	case "s3":
-		err = c.asAWS(req, region)
-	default:
-		client.CheckRedirect = checkRedirect
+	if slices.Contains(clouds.BucketSchemes(), u.Scheme) {
+		return c.Identity.ReadBucket(&http.Client{Transport: c.Transport, CheckRedirect: neverRedirect}, req)
 	}
-	if err != nil {
-		return nil, err
-	}
+	client := &http.Client{Transport: c.Transport, CheckRedirect: checkRedirect}
 	return client.Do(req)
 }
+
+func neverRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
 func checkRedirect(next *http.Request, before []*http.Request) error {
 	next.Header.Del("Referer") // it would carry a signed query to the next host
@@ -155,43 +139,4 @@ func checkRedirect(next *http.Request, before []*http.Request) error {
 		return errors.New("redirected too often")
 	}
 	return nil
-}
-
-func point(req *http.Request, host, path string) {
-	req.URL, req.Host = &url.URL{Scheme: "https", Host: host, Path: path, RawPath: httpbinding.EscapePath(path, false)}, host
-}
-
-func (c *Client) asGoogle(req *http.Request) error {
-	token, err := c.Identity.GoogleToken(req.Context())
-	point(req, "storage.googleapis.com", "/"+req.URL.Host+req.URL.Path)
-	req.Header.Set("Authorization", "Bearer "+token)
-	return err
-}
-
-var regionName = pattern.Lazy(`^[a-z]+(-[a-z]+)+-\d+$`)
-
-func (c *Client) asAWS(req *http.Request, region string) error {
-	keys, own, err := c.Identity.AWSCredentials(req.Context())
-	if err != nil {
-		return err
-	}
-	if region == "" {
-		region = own
-	}
-	if !regionName().MatchString(region) { // it becomes part of a host name
-		return fmt.Errorf("%.80q is not an AWS region", region)
-	}
-	host := "s3." + region + ".amazonaws.com"
-	if strings.HasPrefix(region, "cn-") {
-		host += ".cn"
-	}
-	if bucket := req.URL.Host; strings.ContainsAny(bucket, "._") { // no certificate covers such a name
-		point(req, host, "/"+bucket+req.URL.Path)
-	} else {
-		point(req, bucket+"."+host, req.URL.Path)
-	}
-	const emptyBody = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-	req.Header.Set("X-Amz-Content-Sha256", emptyBody)
-	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
-	return signer.SignHTTP(req.Context(), keys, req, emptyBody, "s3", region, time.Now())
 }

@@ -1,4 +1,4 @@
-package metadata
+package source
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/sys/command"
 	"nodeagent/internal/sys/rootfs"
 )
@@ -25,14 +26,15 @@ func isDrive(root rootfs.FS, dir string) bool { return root.Exists(driveFile(dir
 
 func readDrive(root rootfs.FS, dir string) (*drive, error) {
 	var d drive
-	body, err := root.ReadAtMost(driveFile(dir, metaDataFile), maxReply)
+	body, err := root.ReadAtMost(driveFile(dir, metaDataFile), service.MaxReply)
 	if err == nil {
 		d.doc, err = parseNova(body)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if d.userData, err = root.ReadAtMost(driveFile(dir, "user_data"), kubeenv.MaxInput+1); rootfs.Absent(err) {
+	d.userData, err = root.ReadAtMost(driveFile(dir, "user_data"), kubeenv.MaxInput+1)
+	if rootfs.Absent(err) {
 		err = nil
 	}
 	return &d, err
