@@ -27,7 +27,8 @@ func clusterNewCommand(o *options) *cobra.Command {
 		Short: "Make the CAs, keys and tokens, write each role's kube-env, and say what is next on --cloud; never overwrites",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if opts.Cloud, err = metadata.ParseCloud(o.source.Cloud); err != nil {
+			opts.Cloud, err = metadata.ParseCloud(o.source.Cloud)
+			if err != nil {
 				return err
 			}
 			files, warnings, err := cluster.New(opts, time.Now())

@@ -113,7 +113,8 @@ func (o *options) onHost(do action) func(*cobra.Command, []string) error {
 // withMetadata is onHost for an action that reads metadata.
 func (o *options) withMetadata(do action) func(*cobra.Command, []string) error {
 	return o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) (err error) {
-		if a.Source, err = metadata.Open(o.source); err != nil {
+		a.Source, err = metadata.Open(o.source)
+		if err != nil {
 			return err
 		}
 		return do(ctx, cmd, a)

@@ -115,7 +115,8 @@ func TestSchedulerReadsFilesAsPeopleSaveThem(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(oldPolicy)
 	for _, saved := range []string{"\uFEFF" + oldPolicy, utf16, strings.ReplaceAll(oldPolicy, "\n", "\r\n\t")} {
 		policyDir(t, saved)
-		if upgradePolicy(t, "policy.json"); policyAt(t, "policy.json") != want {
+		upgradePolicy(t, "policy.json")
+		if policyAt(t, "policy.json") != want {
 			t.Errorf("%q became %s", saved, policyAt(t, "policy.json"))
 		}
 	}

@@ -41,7 +41,8 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 		Instance:  cloud.Instance{Name: "host-1", ID: "i-1", ProviderID: "test:///i-1", Zone: "test-1a", Region: "test-1", Type: "small", IPs: []string{"10.0.0.7"}},
 		Documents: []cloud.Text{{Source: "kube-env", Data: []byte(string(docs[role].Data) + extra)}},
 	}}
-	if in.Version, err = kube.ParseVersion(version); err != nil {
+	in.Version, err = kube.ParseVersion(version)
+	if err != nil {
 		t.Fatal(err)
 	}
 	for _, item := range settings.Resolve(in).Unread {
@@ -54,7 +55,8 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 	for name := range strings.FieldsSeq("etcd nft kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler") {
 		d.host.Programs[name] = "/usr/bin/" + name
 	}
-	if d.assemble(now); len(d.Problems) > 0 {
+	d.assemble(now)
+	if len(d.Problems) > 0 {
 		t.Fatal(d.Problems)
 	}
 	return d

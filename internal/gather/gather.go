@@ -97,13 +97,15 @@ func (g *Gatherer) look(ctx context.Context, maxAge time.Duration) (snap cloud.S
 		g.instance = &instance
 	}
 	snap = cloud.Snapshot{Cloud: g.Source.Cloud, Local: g.Source.Files(), Endpoint: g.Source.Endpoint(), Instance: *g.instance, Values: map[cloud.Item][]byte{}}
-	if snap.Documents, err = g.documents(ctx, maxAge); err != nil {
+	snap.Documents, err = g.documents(ctx, maxAge)
+	if err != nil {
 		return snap, nil, err
 	}
 	for {
 		result := g.Resolve(ctx, snap)
 		if len(result.Unread) == 0 {
-			if err = result.Problems.Err(); err == nil && len(result.Missing) > 0 {
+			err = result.Problems.Err()
+			if err == nil && len(result.Missing) > 0 {
 				missing = &result.Missing[0]
 			}
 			return snap, missing, err
@@ -111,7 +113,8 @@ func (g *Gatherer) look(ctx context.Context, maxAge time.Duration) (snap cloud.S
 		g.joining = result
 		g.useProxy(result.Proxy)
 		for _, item := range result.Unread {
-			if snap.Values[item], err = g.get(ctx, item, maxAge); err != nil {
+			snap.Values[item], err = g.get(ctx, item, maxAge)
+			if err != nil {
 				return snap, nil, err
 			}
 		}
@@ -124,7 +127,8 @@ func (g *Gatherer) documents(ctx context.Context, maxAge time.Duration) ([]cloud
 		return nil, err
 	}
 	own := cloud.Text{Source: g.KubeEnv}
-	if own.Data, err = g.get(ctx, document, maxAge); g.KubeEnv == "" {
+	own.Data, err = g.get(ctx, document, maxAge)
+	if g.KubeEnv == "" {
 		own.Source = g.Source.DocumentName()
 	}
 	return append(texts, own), err
@@ -158,7 +162,8 @@ func (g *Gatherer) get(ctx context.Context, item cloud.Item, maxAge time.Duratio
 	case ok && time.Since(last.at) < maxAge:
 		data = last.Data
 	default:
-		if last.Small, err = g.request(ctx, item, last.Small); err == nil {
+		last.Small, err = g.request(ctx, item, last.Small)
+		if err == nil {
 			data, g.cache[item] = last.Data, cached{last.Small, time.Now()}
 		}
 	}
@@ -174,7 +179,8 @@ func (g *Gatherer) discover(ctx context.Context, item cloud.Item) ([]byte, error
 		return data, nil
 	}
 	data, err := discovery.Ask(ctx, g.joining)
-	if g.unjoined = err; err == nil {
+	g.unjoined = err
+	if err == nil {
 		g.Known = map[cloud.Item][]byte{item: data}
 	} else if !errors.As(err, new(problem.List)) {
 		err = nil

@@ -13,7 +13,8 @@ import (
 // not the running host, its defaults come first.
 func Offline(name string, stdin io.Reader, image rootfs.FS) (texts []cloud.Text, err error) {
 	if !image.Live() {
-		if texts, err = Defaults(image); err != nil {
+		texts, err = Defaults(image)
+		if err != nil {
 			return nil, err
 		}
 	}

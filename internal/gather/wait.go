@@ -98,7 +98,8 @@ func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Snapshot) {
 		if nudged || (changed && (err == nil || errors.As(err, new(problem.List)))) {
 			return
 		}
-		if pause = await.NextBeat(); err != nil && ctx.Err() == nil {
+		pause = await.NextBeat()
+		if err != nil && ctx.Err() == nil {
 			if backoff == (await.Backoff{}) {
 				g.Log.Warn("cannot look for changes; the node runs on: " + err.Error())
 			}

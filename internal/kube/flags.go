@@ -30,7 +30,8 @@ func ParseFlags(words []string) (Flags, error) {
 			return nil, fmt.Errorf("word %d holds a NUL character", i+1)
 		case m != nil:
 			flag := Flag{strings.ReplaceAll(m[1], "_", "-"), m[3]}
-			if open = m[2] == ""; open {
+			open = m[2] == ""
+			if open {
 				flag.Value = "true"
 			}
 			flags = append(flags, flag)

@@ -31,7 +31,8 @@ func CheckLabelValue(value string) error {
 func CheckKey(key string) error {
 	name := key
 	if prefix, rest, found := strings.Cut(key, "/"); found {
-		if name = rest; !IsDNSName(prefix) {
+		name = rest
+		if !IsDNSName(prefix) {
 			return fmt.Errorf("the key %.80q is malformed; what precedes the slash must be a lower-case DNS name", key)
 		}
 	}

@@ -117,7 +117,10 @@ func conditionalKeys() []key {
 func grains() []key {
 	return []key{
 		{"roles", nil, func(in Input) (any, bool) {
-			return []string{map[bool]string{true: "kubernetes-master", false: "kubernetes-pool"}[in.Master]}, true
+			if in.Master {
+				return []string{"kubernetes-master"}, true
+			}
+			return []string{"kubernetes-pool"}, true
 		}},
 		{"cbr-cidr", nil, func(in Input) (any, bool) { return in.PodRange, in.PodRange != "" }},
 		{"cloud", nil, func(in Input) (any, bool) { return string(in.Cloud), in.Cloud != cloud.None }},

@@ -34,7 +34,8 @@ var pemBlock = pattern.Lazy(`(?s)-----BEGIN\s+([A-Z0-9\s]+?)-----(.*?)-----END\s
 func blocks(text []byte) ([]*pem.Block, error) {
 	if plain, ok := kubeenv.Unbase64(text); ok {
 		var err error
-		if text, err = kubeenv.Gunzip(plain, yamltext.MaxSize); err != nil {
+		text, err = kubeenv.Gunzip(plain, yamltext.MaxSize)
+		if err != nil {
 			return nil, err
 		}
 	}

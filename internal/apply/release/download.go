@@ -72,7 +72,8 @@ func (r Release) from(ctx context.Context, root rootfs.FS, client *fetch.Client,
 	}
 	partial := r.Dir() + ".partial"
 	dir, err := root.Path(partial)
-	if err = errors.Join(err, root.RemoveAll(partial), root.MkdirAll(partial, 0o755)); err != nil {
+	err = errors.Join(err, root.RemoveAll(partial), root.MkdirAll(partial, 0o755))
+	if err != nil {
 		return localError{err}
 	}
 	defer os.RemoveAll(dir)

@@ -52,7 +52,8 @@ func (t *transfer) Read(p []byte) (int, error) {
 			return n, err
 		}
 		t.close()
-		if t.resumes++; t.offset == 0 || t.resumes > maxResumes || !await.Sleep(t.ctx, t.backoff.Failed(err)) {
+		t.resumes++
+		if t.offset == 0 || t.resumes > maxResumes || !await.Sleep(t.ctx, t.backoff.Failed(err)) {
 			return n, err
 		}
 		t.backoff = await.Backoff{}

@@ -34,7 +34,8 @@ func stream(source io.Reader, sum io.Writer, unpack func(io.Reader) error) (unpa
 		done <- err
 	}()
 	out := bufio.NewWriterSize(w, bufferSize)
-	if _, err = io.Copy(out, io.TeeReader(source, sum)); err == nil {
+	_, err = io.Copy(out, io.TeeReader(source, sum))
+	if err == nil {
 		err = out.Flush()
 	}
 	w.CloseWithError(err)
@@ -59,7 +60,8 @@ func (r Release) unpack(archive io.Reader, dir string) error {
 		if !r.wants(entry) {
 			continue
 		}
-		if room -= entry.Size; room < 0 {
+		room -= entry.Size
+		if room < 0 {
 			return errors.New("unpacks to more than 4 GiB")
 		}
 		if err := writeProgram(filepath.Join(dir, path.Base(entry.Name)), entries); err != nil {
@@ -88,7 +90,8 @@ func writeProgram(path string, content io.Reader) error {
 		return localError{err}
 	}
 	_, err = io.Copy(file, content)
-	if err = errors.Join(err, file.Sync(), file.Close()); errors.As(err, new(*fs.PathError)) {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if errors.As(err, new(*fs.PathError)) {
 		return localError{err}
 	}
 	return err

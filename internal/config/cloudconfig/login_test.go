@@ -102,7 +102,8 @@ func TestExactlyTheCombinationsThatLogInAreAccepted(t *testing.T) {
 		}
 		if err := logIn(t, files[0].Data); (err == nil) != (problems == nil) {
 			t.Errorf("%v\nthe login gave %v\nthe check gave %v", slices.Sorted(maps.Keys(vars)), err, problems)
-			if wrong++; wrong > 5 {
+			wrong++
+			if wrong > 5 {
 				t.FailNow()
 			}
 		}

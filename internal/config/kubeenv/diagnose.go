@@ -27,7 +27,8 @@ func (d document) diagnose(problems *problem.List) bool {
 	for line := range bytes.Lines(d.text) {
 		number++
 		if diagnoseLine(d.at(number), line, problems) {
-			if found++; found == maxDiagnoses {
+			found++
+			if found == maxDiagnoses {
 				break
 			}
 		}

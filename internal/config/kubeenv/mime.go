@@ -65,7 +65,8 @@ func (u *unwrapper) openEntity(header textproto.MIMEHeader, body document, depth
 	if kind == MediaType && swallowedVariables(header) {
 		return body.errorf("broken MIME: variables stand among the headers of the kube-env part; a blank line must come between")
 	}
-	if body, err = decodeTransfer(header, body); err != nil {
+	body, err = decodeTransfer(header, body)
+	if err != nil {
 		return err
 	}
 	if multi {

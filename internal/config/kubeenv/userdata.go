@@ -74,7 +74,8 @@ func (u *unwrapper) open(d document, depth int, ours bool) error {
 		return u.open(document{source: d.source, text: plain}, depth+1, ours)
 	}
 	var err error
-	if d.text, err = DecodeText(d.text); err != nil {
+	d.text, err = DecodeText(d.text)
+	if err != nil {
 		return d.errorf("%v", err)
 	}
 	if isBlank(d.text) {
@@ -111,7 +112,8 @@ func (u *unwrapper) take(d document, ours bool) error {
 	case !ours && !variableLine().Match(d.text):
 		return nil
 	}
-	if u.size += len(d.text); u.size > yamltext.MaxSize {
+	u.size += len(d.text)
+	if u.size > yamltext.MaxSize {
 		return d.errorf("%v", ErrTooLarge)
 	}
 	u.docs = append(u.docs, d)

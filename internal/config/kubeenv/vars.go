@@ -43,7 +43,8 @@ func (v Var) Given() bool { return v.Text() != "" || v.Nested() }
 func (v Var) Items() []string {
 	var items []string
 	for _, item := range strings.FieldsFunc(v.Text(), func(r rune) bool { return r == ',' || r == '\n' }) {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

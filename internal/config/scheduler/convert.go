@@ -50,7 +50,8 @@ func convert(p policy, r report) tree.Tree {
 	config := kube.SchedulerSchema.New()
 	config["profiles"] = []any{prof.tree()}
 	put(config, "extenders", readExtenders(top))
-	if top.done(); r.problems.Err() != nil {
+	top.done()
+	if r.problems.Err() != nil {
 		return nil
 	}
 	return config

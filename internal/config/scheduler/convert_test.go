@@ -105,7 +105,8 @@ func TestForMaster(t *testing.T) {
 	override := text(`[{"name":"Nonsense"}]`)
 	override.At.Name = "SCHEDULER_PREDICATES"
 	config, problems := ForMaster(Text{}, override, Text{})
-	if wantSaid(t, problems, "error: in: SCHEDULER_PREDICATES: predicates: Nonsense is not a known rule"); config != nil {
+	wantSaid(t, problems, "error: in: SCHEDULER_PREDICATES: predicates: Nonsense is not a known rule")
+	if config != nil {
 		t.Errorf("a bad override gave %v", config)
 	}
 }

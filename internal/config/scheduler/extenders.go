@@ -16,7 +16,8 @@ func readExtenders(top *object) []any {
 	top.each("extenders", func(o *object) {
 		e := readExtender(o)
 		if e["bindVerb"] != nil {
-			if binders++; binders > 1 {
+			binders++
+			if binders > 1 {
 				o.errorf("bindVerb", "is the second; only one extender may bind")
 			}
 		}

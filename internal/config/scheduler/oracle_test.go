@@ -101,7 +101,8 @@ func checkBlindSpots(t *testing.T, config tree.Tree) {
 	for _, p := range slices.Concat(plugins.MultiPoint.Enabled, plugins.Score.Disabled) {
 		names = append(names, p.Name)
 	}
-	if slices.Sort(names); !slices.Equal(names, slices.Sorted(slices.Values(realScorers))) {
+	slices.Sort(names)
+	if !slices.Equal(names, slices.Sorted(slices.Values(realScorers))) {
 		t.Errorf("each scorer must be weighted or disabled, once: %v", names)
 	}
 	for _, p := range plugins.MultiPoint.Enabled {

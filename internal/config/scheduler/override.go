@@ -23,7 +23,8 @@ func readOverride(key string, text Text, problems *problem.List) []any {
 	value := doc.value
 	switch v := value.(type) {
 	case tree.Tree:
-		if value = v[key]; value == nil {
+		value = v[key]
+		if value == nil {
 			problems.Errorf(text.At, "holds no %s; give a list of rules, or a Policy that has that list", key)
 		}
 	case string:

@@ -45,7 +45,8 @@ func Upgrade(req Request) (Upgraded, problem.List) {
 	if req.Policy.Data == nil {
 		p.fields = u.defaultPolicy()
 	}
-	if u.apply(p, req.Predicates, req.Priorities); problems.Err() != nil {
+	u.apply(p, req.Predicates, req.Priorities)
+	if problems.Err() != nil {
 		return Upgraded{}, problems
 	}
 	u.warnOfRefused(p)
@@ -83,7 +84,8 @@ func masked(value any) any {
 	case tree.Tree:
 		out := tree.Tree{}
 		for key, item := range v {
-			if out[key] = masked(item); strings.EqualFold(key, "keyData") {
+			out[key] = masked(item)
+			if strings.EqualFold(key, "keyData") {
 				out[key] = "(secret)"
 			}
 		}

@@ -154,7 +154,8 @@ func TestUpgradeOfOneList(t *testing.T) {
 
 func TestALaterDefaultIsNotDowngraded(t *testing.T) {
 	got, problems := Upgrade(Request{Policy: Text{Data: encode(releases(t)["3.11"], "")}, To: "3.7"})
-	if wantSaid(t, problems, "adds CheckVolumeBinding"); got.Data != nil {
+	wantSaid(t, problems, "adds CheckVolumeBinding")
+	if got.Data != nil {
 		t.Errorf("rewritten as %s", got.Data)
 	}
 }
@@ -205,7 +206,8 @@ func TestUpgradeRefusesBadInput(t *testing.T) {
 		"more than 1000":        override(strings.Repeat("Zone,", 1001)),
 	} {
 		got, problems := Upgrade(req)
-		if wantSaid(t, problems, want); got.Data != nil || problems.Err() == nil {
+		wantSaid(t, problems, want)
+		if got.Data != nil || problems.Err() == nil {
 			t.Errorf("%s: not refused", want)
 		}
 	}
@@ -219,7 +221,8 @@ func FuzzUpgrade(f *testing.F) {
 	f.Fuzz(func(t *testing.T, policy, override []byte) {
 		req := Request{Policy: Text{Data: policy}, Priorities: Text{Data: override}, To: "3.11"}
 		first, _ := Upgrade(req)
-		if req.Policy.Data = first.Data; first.Data == nil {
+		req.Policy.Data = first.Data
+		if first.Data == nil {
 			return
 		}
 		if again, problems := Upgrade(req); again.Data != nil || problems.Err() != nil {

@@ -51,7 +51,8 @@ func signingKey(s string) (*pki.Key, error) {
 
 func (r *resolver) certs(into *pki.Certs) kind {
 	return custom(Text, func(v kubeenv.Var) (err error) {
-		if *into, err = pki.ParseCerts([]byte(v.Text())); err != nil {
+		*into, err = pki.ParseCerts([]byte(v.Text()))
+		if err != nil {
 			return err
 		}
 		usable := slices.ContainsFunc(*into, func(c *x509.Certificate) bool { return r.in.Now.Before(c.NotAfter) })

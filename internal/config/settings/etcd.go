@@ -135,7 +135,8 @@ func (r *resolver) findSelf() {
 		matches := slices.DeleteFunc(slices.Clone(e.Members), func(member string) bool {
 			return !slices.ContainsFunc(own, func(name string) bool { return part(name) == part(member) })
 		})
-		if matches = slices.Compact(matches); len(matches) > 1 {
+		matches = slices.Compact(matches)
+		if len(matches) > 1 {
 			r.Problems.Errorf(at, "this master, %s, could be any of %s; set ETCD_HOSTNAME to its whole name", own[0], strings.Join(matches, " and "))
 		}
 		if len(matches) > 0 {
@@ -163,7 +164,8 @@ func (r *resolver) finishExternalEtcd() {
 	}
 	if e.Client.Key != nil && len(r.etcdClient) > 0 {
 		var ok bool
-		if e.Client, ok = r.etcdClient.Match(e.Client.Key); !ok {
+		e.Client, ok = r.etcdClient.Match(e.Client.Key)
+		if !ok {
 			r.Problems.Errorf(r.at("ETCD_APISERVER_CLIENT_KEY"), "this key does not match ETCD_APISERVER_CLIENT_CERT; give the pair that was made together")
 		}
 	}

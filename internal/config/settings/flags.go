@@ -43,7 +43,8 @@ func (r *resolver) flags(c kube.Component) kind {
 		words := v.Words()
 		if words == nil {
 			var err error
-			if words, err = shellquote.Split(v.Text()); err != nil {
+			words, err = shellquote.Split(v.Text())
+			if err != nil {
 				return errors.New("a quote is not closed, or the text ends in a backslash")
 			}
 		}

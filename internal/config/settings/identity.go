@@ -55,7 +55,8 @@ func (r *resolver) finishIdentity() {
 		return
 	}
 	var err error
-	if r.Name, err = dnsName(r.defaultName()); err != nil {
+	r.Name, err = dnsName(r.defaultName())
+	if err != nil {
 		r.Problems.Errorf(fromMetadata("the instance's name"), "%v, or set HOSTNAME_OVERRIDE", err)
 	}
 }
@@ -86,7 +87,8 @@ func (r *resolver) readInstance() {
 		in.MTU = raw.MTU
 	}
 	for _, text := range raw.IPs {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			continue
 		}
 		if addr, err := hostAddress(text); err != nil {
@@ -95,7 +97,8 @@ func (r *resolver) readInstance() {
 			in.IPs = append(in.IPs, addr)
 		}
 	}
-	if in.ProviderID = raw.ProviderID; in.ProviderID != "" && !providerID().MatchString(in.ProviderID) {
+	in.ProviderID = raw.ProviderID
+	if in.ProviderID != "" && !providerID().MatchString(in.ProviderID) {
 		r.Problems.Errorf(fromMetadata("the instance's identity"), "%.120q cannot be a providerID", in.ProviderID)
 	}
 }

@@ -165,7 +165,8 @@ func (r *resolver) finishDNS() {
 	n := &r.Network
 	deploy := r.clusterDNS && r.given("ENABLE_CLUSTER_DNS")
 	if deploy && !r.given("DNS_SERVER_IP") && r.undiscovered == nil {
-		if n.DNS = usualDNS(n.Services); n.DNS == nil && r.role == Nodes {
+		n.DNS = usualDNS(n.Services)
+		if n.DNS == nil && r.role == Nodes {
 			r.Problems.Warnf(r.at("ENABLE_CLUSTER_DNS"), "pods are not pointed at it, since neither DNS_SERVER_IP nor SERVICE_CLUSTER_IP_RANGE is given")
 		}
 	}
@@ -183,9 +184,10 @@ func (r *resolver) finishDNS() {
 		}
 	}
 	if deploy && r.role == Masters {
-		if r.Control.DNS.Addresses = served; served == nil {
-			r.Control.DNS.Addresses = usualDNS(n.Services)
+		if served == nil {
+			served = usualDNS(n.Services)
 		}
+		r.Control.DNS.Addresses = served
 	}
 	if !r.clusterDNS {
 		n.DNS = nil

@@ -311,11 +311,13 @@ func (r *resolver) item(item cloud.Item, required bool) ([]byte, bool) {
 }
 
 func (r *resolver) findVersion() {
-	r.Version = r.in.Version
-	if r.Version.Minor == 0 {
-		var err error
-		if r.Version, err = supportedVersion(r.vars["KUBE_VERSION"].Text()); err != nil {
-			r.Version = kube.Newest // the row reports a bad value
-		}
+	stated, err := supportedVersion(r.vars["KUBE_VERSION"].Text())
+	switch {
+	case r.in.Version.Minor != 0:
+		r.Version = r.in.Version
+	case err == nil:
+		r.Version = stated
+	default:
+		r.Version = kube.Newest // the row reports a bad value
 	}
 }

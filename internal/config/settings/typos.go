@@ -52,7 +52,8 @@ func (r *resolver) warnOfSlips() {
 		} else if near := problem.Nearest(name, known); near != "" {
 			r.Problems.Warnf(r.vars[name].Place, "unknown, so it is ignored; did you mean %s?", near)
 		}
-		if checked++; checked == maxSlipChecks {
+		checked++
+		if checked == maxSlipChecks {
 			return
 		}
 	}

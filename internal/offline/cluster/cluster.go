@@ -31,14 +31,14 @@ type Options struct {
 }
 
 func (o Options) check() (api settings.Endpoint, masters []string, problems problem.List) {
-	var err error
 	masters, problems = settings.ParseMembers(problem.Place{Name: "--masters"}, o.Masters)
 	if !kube.IsDNSName(o.Name) || len(o.Name) > 63 {
 		problems.Errorf(problem.Place{Name: "--name"}, "give the cluster a name of lower-case letters, digits and '-'")
 	}
+	api, err := settings.ParseEndpoint(o.Master)
 	if o.Master == "" {
 		problems.Errorf(problem.Place{Name: "--master"}, "give the name or address at which nodes will reach the master, as HOST[:PORT]")
-	} else if api, err = settings.ParseEndpoint(o.Master); err != nil {
+	} else if err != nil {
 		problems.Errorf(problem.Place{Name: "--master"}, "%v", err)
 	}
 	return api, masters, problems

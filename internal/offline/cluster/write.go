@@ -44,7 +44,8 @@ func create(path string, f plan.File) error {
 		return err
 	}
 	_, err = file.Write(f.Data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		os.Remove(path)
 	}
 	return err

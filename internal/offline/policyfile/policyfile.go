@@ -56,7 +56,8 @@ func Upgrade(path string, opts Options, std Streams) error {
 	if upgraded.Data != nil && opts.DryRun {
 		outcome = upgraded.Diff
 	} else if upgraded.Data != nil {
-		if outcome, err = save(path, info, req.Policy.Data, upgraded.Data); err != nil {
+		outcome, err = save(path, info, req.Policy.Data, upgraded.Data)
+		if err != nil {
 			return err
 		}
 	}
@@ -94,7 +95,8 @@ func (s Streams) read(path string, problems *problem.List) scheduler.Text {
 		in = file
 	}
 	var err error
-	if text.Data, err = io.ReadAll(io.LimitReader(in, yamltext.MaxSize+1)); err != nil {
+	text.Data, err = io.ReadAll(io.LimitReader(in, yamltext.MaxSize+1))
+	if err != nil {
 		problems.Errorf(text.At, "cannot be read: %v", err)
 	}
 	return text

@@ -30,9 +30,13 @@ func (b *builder) dns() []plan.Object {
 			tree.Set(body, dns.Replicas, "spec", "replicas")
 			tree.Items(body, "spec", "template", "spec", "containers")[0]["image"] = dns.Image
 		case "Service":
+			families := "SingleStack"
+			if len(dns.Addresses) > 1 {
+				families = "RequireDualStack"
+			}
 			tree.Merge(tree.Branch(body, "spec"), tree.Tree{
 				"clusterIP": dns.Addresses[0].String(), "clusterIPs": settings.Strings(dns.Addresses),
-				"ipFamilyPolicy": map[bool]string{false: "SingleStack", true: "RequireDualStack"}[len(dns.Addresses) > 1],
+				"ipFamilyPolicy": families,
 			})
 		}
 		objects = append(objects, plan.Own(body))

@@ -62,7 +62,8 @@ func (b *budget) expand(n *yaml.Node, depth int) *Error {
 	if depth > MaxDepth {
 		return &Error{n.Line, fmt.Sprintf("nested more than %d deep", MaxDepth)}
 	}
-	if *b -= budget(max(len(n.Value), 1)); *b < 0 {
+	*b -= budget(max(len(n.Value), 1))
+	if *b < 0 {
 		return &Error{n.Line, "its aliases expand past the limit of 1 MiB"}
 	}
 	for i, child := range n.Content {

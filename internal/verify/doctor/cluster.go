@@ -43,7 +43,11 @@ func (e *exam) cluster(ctx context.Context) {
 		skew = 0
 	}
 	if skew.Abs() > maxSkew {
-		e.problem("clock", fixTheClock, "clock skew: this host's clock is %s %s the API server's", skew.Abs().Round(time.Second), map[bool]string{true: "ahead of", false: "behind"}[skew > 0])
+		direction := "behind"
+		if skew > 0 {
+			direction = "ahead of"
+		}
+		e.problem("clock", fixTheClock, "clock skew: this host's clock is %s %s the API server's", skew.Abs().Round(time.Second), direction)
 	}
 	if joining {
 		e.joining(ctx, api)

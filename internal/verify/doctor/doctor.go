@@ -38,7 +38,11 @@ type Diagnosis struct {
 func (d Diagnosis) Text() string {
 	var text strings.Builder
 	for _, f := range d.Findings {
-		fmt.Fprintf(&text, "%s (%s): %s\n  fix: %s\n", map[bool]string{true: "warning", false: "problem"}[f.Warning], f.Check, f.Cause, f.Fix)
+		severity := "problem"
+		if f.Warning {
+			severity = "warning"
+		}
+		fmt.Fprintf(&text, "%s (%s): %s\n  fix: %s\n", severity, f.Check, f.Cause, f.Fix)
 	}
 	if d.OK {
 		text.WriteString("No problems found.\n")

@@ -98,7 +98,8 @@ func (e *imageExam) skew(ctx context.Context, dirs []string) {
 		case v.Minor < kube.Oldest.Minor:
 			e.problem("version", "install "+kube.Oldest.Text+" or later", "%s is %s, which is too old", program, v)
 		case c == kube.Kubelet:
-			if kubelet = v; v.Minor > kube.Newest.Minor {
+			kubelet = v
+			if v.Minor > kube.Newest.Minor {
 				e.warning("version", "try one instance first, or take a newer nodeagent", "%s is %s, and this agent knows the flags of releases up to %s", program, v, kube.Newest)
 			}
 		case kubelet.Minor != 0 && v.Minor != kubelet.Minor:
