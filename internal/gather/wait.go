@@ -14,7 +14,7 @@ import (
 const (
 	// waitAge is how often the rest is read again while one item is awaited.
 	waitAge = 2 * time.Second
-	// idleAge is how often a service that cannot push news is asked for it.
+	// idleAge is how often a service that cannot push changes is polled.
 	idleAge = 10 * time.Second
 	// retryAge outlasts the retries of one look.
 	retryAge = time.Minute

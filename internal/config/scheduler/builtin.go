@@ -93,7 +93,7 @@ var builtins = map[string]map[string]builtin{
 	},
 }
 
-// misspelt holds the slips that some installers wrote, which no scheduler took.
+// misspelt holds the typos that some installers wrote, which no scheduler took.
 var misspelt = map[string]string{"Hostname": "HostName"}
 
 func builtinNames(key string) []string { return slices.Sorted(maps.Keys(builtins[key])) }

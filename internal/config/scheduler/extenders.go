@@ -51,7 +51,7 @@ func readExtender(o *object) tree.Tree {
 // carry copies the fields that keep their meaning, under today's spelling.
 func carry[T any](o *object, to tree.Tree, what string, keys ...string) {
 	for _, key := range keys {
-		if value, ok := typed[T](o, key, what); ok && any(value) != "" {
+		if value, ok := fieldAs[T](o, key, what); ok && any(value) != "" {
 			to[key] = value
 		}
 	}

@@ -73,7 +73,7 @@ func (o *object) done() {
 	}
 }
 
-func typed[T any](o *object, key, what string) (T, bool) {
+func fieldAs[T any](o *object, key, what string) (T, bool) {
 	value := o.take(key)
 	t, ok := value.(T)
 	if !ok && value != nil {
@@ -83,17 +83,17 @@ func typed[T any](o *object, key, what string) (T, bool) {
 }
 
 func (o *object) text(key string) string {
-	s, _ := typed[string](o, key, "a string")
+	s, _ := fieldAs[string](o, key, "a string")
 	return s
 }
 
 func (o *object) flag(key string) bool {
-	b, _ := typed[bool](o, key, "true or false")
+	b, _ := fieldAs[bool](o, key, "true or false")
 	return b
 }
 
 func (o *object) list(key string) []any {
-	l, _ := typed[[]any](o, key, "a list")
+	l, _ := fieldAs[[]any](o, key, "a list")
 	return l
 }
 

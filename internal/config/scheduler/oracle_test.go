@@ -16,7 +16,7 @@ import (
 	"nodeagent/test/tools"
 )
 
-// realScorers is written out, so that a slip in the product's names shows.
+// realScorers is written out, so that a typo in the product's names shows.
 var realScorers = strings.Fields(`TaintToleration NodeAffinity NodeResourcesFit PodTopologySpread
 	InterPodAffinity NodeResourcesBalancedAllocation ImageLocality`)
 
@@ -83,14 +83,14 @@ func TestWhatTheRealSchedulerLetsPass(t *testing.T) {
 // checkBlindSpots finds the faults that kube-scheduler starts with in silence.
 func checkBlindSpots(t *testing.T, config tree.Tree) {
 	t.Helper()
-	var typed schedulerconfig.KubeSchedulerConfiguration
-	if err := yaml.UnmarshalStrict(yamltext.Marshal(config), &typed); err != nil {
+	var decoded schedulerconfig.KubeSchedulerConfiguration
+	if err := yaml.UnmarshalStrict(yamltext.Marshal(config), &decoded); err != nil {
 		t.Fatal(err)
 	}
-	for _, c := range typed.Profiles[0].PluginConfig {
+	for _, c := range decoded.Profiles[0].PluginConfig {
 		checkArgs(t, c)
 	}
-	plugins := typed.Profiles[0].Plugins
+	plugins := decoded.Profiles[0].Plugins
 	if plugins == nil {
 		return
 	}

@@ -32,7 +32,7 @@ type kind struct {
 
 func custom(t Type, read func(kubeenv.Var) error) kind { return kind{t, read} }
 
-func typed[T any](t Type, into *T, parse func(string) (T, error)) kind {
+func scalar[T any](t Type, into *T, parse func(string) (T, error)) kind {
 	return kind{t, func(v kubeenv.Var) error {
 		value, err := parse(v.Text())
 		if err == nil {
@@ -42,12 +42,12 @@ func typed[T any](t Type, into *T, parse func(string) (T, error)) kind {
 	}}
 }
 
-func one[T any](into *T, parse func(string) (T, error)) kind { return typed(Text, into, parse) }
+func one[T any](into *T, parse func(string) (T, error)) kind { return scalar(Text, into, parse) }
 
-func boolean(into *bool) kind { return typed(Boolean, into, parseBool) }
+func boolean(into *bool) kind { return scalar(Boolean, into, parseBool) }
 
 func integer(into *int, least int) kind {
-	return typed(Integer, into, func(s string) (int, error) { return parseInt(s, least) })
+	return scalar(Integer, into, func(s string) (int, error) { return parseInt(s, least) })
 }
 
 // each reads a list item by item.

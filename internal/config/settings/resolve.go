@@ -126,7 +126,7 @@ func (r *resolver) finish() {
 	for name, v := range r.vars {
 		r.Raw[name] = v.Value
 	}
-	r.warnOfSlips()
+	r.warnOfTypos()
 	if r.in.Steps.Has(step.Params, step.Services) {
 		r.findPodRange()
 	}

@@ -10,11 +10,11 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// maxSlipChecks keeps a document of many thousand unknown names quick.
-const maxSlipChecks = 1000
+// maxTypoChecks keeps a document of many thousand unknown names quick.
+const maxTypoChecks = 1000
 
 // ignored are variables that real documents carry, that the agent has no use
-// for, and that would pass for slips.
+// for, and that would pass for typos.
 const ignored = `
 APISERVER_CLIENT_CERT APISERVER_CLIENT_KEY APISERVER_SERVER_CERT APISERVER_SERVER_KEY CLUSTER_NAME ENABLE_METADATA_AGENT
 ETCD_APISERVER_CA_KEY KUBEAPISERVER_CERT KUBEAPISERVER_KEY KUBECFG_CERT KUBECFG_KEY KUBELET_APISERVER
@@ -36,8 +36,8 @@ func (r *resolver) knownNames() []string {
 	return slices.Compact(names)
 }
 
-// warnOfSlips points out unknown variables that are nearly known ones.
-func (r *resolver) warnOfSlips() {
+// warnOfTypos points out unknown variables that are nearly known ones.
+func (r *resolver) warnOfTypos() {
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(r.vars)), func(name string) bool { return r.rows[name].Name != "" })
 	if len(others) == 0 {
 		return
@@ -53,7 +53,7 @@ func (r *resolver) warnOfSlips() {
 			r.Problems.Warnf(r.vars[name].Place, "unknown, so it is ignored; did you mean %s?", near)
 		}
 		checked++
-		if checked == maxSlipChecks {
+		if checked == maxTypoChecks {
 			return
 		}
 	}

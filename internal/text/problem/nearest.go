@@ -6,7 +6,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Nearest returns the known name that name is probably a slip for, or "".
+// Nearest returns the known name that name is probably a typo of, or "".
 func Nearest(name string, known []string) string {
 	limit := 2
 	if len(name) < 8 {

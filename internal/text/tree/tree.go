@@ -43,8 +43,8 @@ func Lookup[T any](t Tree, path ...string) (T, bool) {
 		sub, _ := value.(Tree)
 		value = sub[key]
 	}
-	typed, ok := value.(T)
-	return typed, ok
+	found, ok := value.(T)
+	return found, ok
 }
 
 // Get is Lookup with the zero value for what is absent.
