@@ -23,9 +23,10 @@ func clusterNewCommand(o *options) *cobra.Command {
 		out  string
 	)
 	cmd := &cobra.Command{
-		Use:   "new --name NAME --master HOST[:PORT] --out DIR",
-		Short: "Make the CAs, keys and tokens, write each role's kube-env, and say what is next on --cloud; never overwrites",
-		Args:  cobra.NoArgs,
+		Use: "new --name NAME --master HOST[:PORT] --out DIR",
+		Short: "Make the CAs, keys and tokens, write each role's kube-env, and say what is next on --cloud; " +
+			"never overwrites",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			opts.Cloud, err = metadata.ParseCloud(o.source.Cloud)
 			if err != nil {
@@ -47,7 +48,8 @@ func clusterNewCommand(o *options) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&opts.Name, "name", "", "the cluster's `NAME`")
 	cmd.Flags().StringVar(&opts.Master, "master", "", "where nodes reach the API server, as `HOST[:PORT]`")
-	cmd.Flags().StringSliceVar(&opts.Masters, "masters", nil, "the stable DNS `NAMES` of several masters, for which --master is the shared endpoint")
+	cmd.Flags().StringSliceVar(&opts.Masters, "masters", nil,
+		"the stable DNS `NAMES` of several masters, for which --master is the shared endpoint")
 	cmd.Flags().StringVar(&out, "out", "", "the `DIR` to write to")
 	return cmd
 }
@@ -74,6 +76,7 @@ func clusterAdminCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&user, "user", "admin", "the `NAME` that the audit log shows")
-	cmd.Flags().DurationVar(&lifetime, "lifetime", cluster.AdminLifetime, "how long it lasts; it cannot be revoked sooner")
+	cmd.Flags().DurationVar(&lifetime, "lifetime", cluster.AdminLifetime,
+		"how long it lasts; it cannot be revoked sooner")
 	return cmd
 }

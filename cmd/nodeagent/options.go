@@ -15,6 +15,7 @@ import (
 	"nodeagent/internal/agent"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
@@ -35,14 +36,19 @@ func (o *options) register(f *pflag.FlagSet) {
 	f.StringVar(&o.source.Cloud, "cloud", "auto",
 		"auto, "+strings.Join(clouds.Names(), ", ")+" or none; auto reads DMI only")
 	f.StringVar(&o.source.URL, "metadata-url", "", "scheme, host and port of the metadata service, as a `URL`")
-	f.StringVar(&o.source.Dir, "metadata-dir", "", "read kube-env or user-data, attributes/NAME and hostname from `DIR`")
+	f.StringVar(&o.source.Dir, "metadata-dir", "",
+		"read kube-env or user-data, attributes/NAME and hostname from `DIR`")
 	f.StringVar(&o.kubeEnv, "kube-env", "", "take the kube-env from `FILE`, and all else from metadata")
-	f.StringVar(&o.root, "root", "", "read and write the host's files under `DIR`, and start, mount and execute nothing; other paths on the command line are not under it")
+	f.StringVar(&o.root, "root", "",
+		"read and write the host's files under `DIR`, and start, mount and execute nothing; "+
+			"other paths on the command line are not under it")
 	f.StringVar(&o.only, "only", "", "run only these `STEPS`: disks, release, params, services, script")
-	f.DurationVar(&o.timeout, "timeout", 0, "give up after this long (by default metadata is awaited for ever, and health for 5m)")
+	f.DurationVar(&o.timeout, "timeout", 0,
+		"give up after this long (by default metadata is awaited for ever, and health for 5m)")
 	f.BoolVar(&o.json, "json", false, "print the result as JSON")
 	f.StringVar(&o.logFormat, "log-format", "text", "text or json")
-	f.StringVar(&o.metricsFile, "metrics-file", "", "write Prometheus metrics to `FILE` (default /run/nodeagent/nodeagent.prom)")
+	f.StringVar(&o.metricsFile, "metrics-file", "",
+		"write Prometheus metrics to `FILE` (default "+plan.RunDir+"/nodeagent.prom)")
 }
 
 // parse fills in flags from the environment, and checks them.
@@ -83,7 +89,8 @@ func (o *options) parse(cmd *cobra.Command) (err error) {
 // agent returns an agent with no metadata source.
 func (o *options) agent() (*agent.Agent, error) {
 	if o.source.Root.Live() && os.Geteuid() != 0 {
-		return nil, problem.New(problem.Place{}, "acting on this machine needs root; to work in a directory, give --root DIR")
+		return nil, problem.New(problem.Place{},
+			"acting on this machine needs root; to work in a directory, give --root DIR")
 	}
 	a := agent.New(o.logger(), o.source.Root)
 	a.Steps, a.KubeEnv, a.MetricsFile = o.steps, o.kubeEnv, o.metricsFile

@@ -49,5 +49,6 @@ func describe(cmd *cobra.Command) (text string) {
 
 func TestCommandReference(t *testing.T) {
 	root := rootCommand(&options{})
-	checkPage(t, "../../docs/commands.md", "\n## Flags of every command\n\n```\n"+root.PersistentFlags().FlagUsages()+"```\n\n## Commands\n"+describe(root))
+	flags := "\n## Flags of every command\n\n```\n" + root.PersistentFlags().FlagUsages()
+	checkPage(t, "../../docs/commands.md", flags+"```\n\n## Commands\n"+describe(root))
 }

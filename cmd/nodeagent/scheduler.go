@@ -17,7 +17,8 @@ func schedulerCommand() *cobra.Command {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			return problem.New(problem.Place{}, "unknown command %q; use scheduler upgrade or scheduler convert", args[0])
+			return problem.New(problem.Place{},
+				"unknown command %q; use scheduler upgrade or scheduler convert", args[0])
 		},
 	}
 	cmd.AddCommand(schedulerUpgradeCommand(), schedulerConvertCommand())
@@ -41,10 +42,11 @@ func schedulerUpgradeCommand() *cobra.Command {
 	flags.StringVar(&opts.Predicates, "predicates", "", "a `FILE` whose rules replace the predicates")
 	flags.StringVar(&opts.Priorities, "priorities", "", "a `FILE` whose rules replace the priorities")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "print a diff and write nothing")
+	versions := func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		return scheduler.Versions(), cobra.ShellCompDirectiveNoFileComp
+	}
 	for _, name := range []string{"to", "from"} {
-		_ = cmd.RegisterFlagCompletionFunc(name, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-			return scheduler.Versions(), cobra.ShellCompDirectiveNoFileComp
-		}) // it fails only for a flag that does not exist
+		_ = cmd.RegisterFlagCompletionFunc(name, versions) // it fails only for a flag that does not exist
 	}
 	return cmd
 }

@@ -76,7 +76,8 @@ func TestSchedulerUpgradeKeepsLinkModeAndOwner(t *testing.T) {
 		t.Errorf("a second run said %q", out)
 	}
 	files, _ := filepath.Glob("*policy.json*")
-	if len(files) != 2 || policyAt(t, files[1]) != oldPolicy || !strings.Contains(policyAt(t, files[0]), "NodeAffinityPriority") {
+	if len(files) != 2 || policyAt(t, files[1]) != oldPolicy ||
+		!strings.Contains(policyAt(t, files[0]), "NodeAffinityPriority") {
 		t.Fatalf("want the upgraded policy and one backup, got %v", files)
 	}
 	for _, name := range files {
@@ -92,7 +93,8 @@ func TestSchedulerUpgradeKeepsLinkModeAndOwner(t *testing.T) {
 func TestSchedulerDryRunWritesNothing(t *testing.T) {
 	policyDir(t, oldPolicy)
 	for _, path := range []string{"policy.json", "missing.json"} {
-		if diff := upgradePolicy(t, path, "--dry-run"); !strings.Contains(diff, `+            "name": "NodeAffinityPriority"`) {
+		diff := upgradePolicy(t, path, "--dry-run")
+		if !strings.Contains(diff, `+            "name": "NodeAffinityPriority"`) {
 			t.Errorf("the diff is %s", diff)
 		}
 	}
@@ -103,7 +105,9 @@ func TestSchedulerUpgradeMakesAMissingFile(t *testing.T) {
 	policyDir(t, oldPolicy)
 	upgradePolicy(t, "new/scheduler.json", "--priorities", "policy.json")
 	got := policyAt(t, "new/scheduler.json")
-	if files, _ := filepath.Glob("new/*"); len(files) != 1 || !strings.Contains(got, "CheckVolumeBinding") || strings.Contains(got, "NodeAffinityPriority") {
+	files, _ := filepath.Glob("new/*")
+	if len(files) != 1 || !strings.Contains(got, "CheckVolumeBinding") ||
+		strings.Contains(got, "NodeAffinityPriority") {
 		t.Errorf("%v: %s", files, got)
 	}
 }
@@ -147,7 +151,8 @@ func TestSchedulerBadInputChangesNothing(t *testing.T) {
 
 func TestSchedulerConvertKeepsWarningsOutOfItsResult(t *testing.T) {
 	out, warnings, err := runScheduler(oldPolicy, "convert", "-")
-	if err != nil || !strings.HasPrefix(out, "apiVersion: kubescheduler.config.k8s.io/v1\n") || strings.Contains(out, "warning") ||
+	if err != nil || !strings.HasPrefix(out, "apiVersion: kubescheduler.config.k8s.io/v1\n") ||
+		strings.Contains(out, "warning") ||
 		!strings.Contains(warnings, "warning: standard input: priorities: SelectorSpreadPriority is approximated") {
 		t.Errorf("got %v\n%s\n%s", err, out, warnings)
 	}

@@ -19,10 +19,12 @@ func list(t *testing.T, args ...string) []string {
 
 // The Kubernetes modules alone would double the binary's size and start-up time.
 func TestOnlyLightModulesAreLinked(t *testing.T) {
-	allowed := strings.Fields(`nodeagent cloud.google.com/go/compute/metadata github.com/agnivade/levenshtein github.com/aws/aws-sdk-go-v2
-		github.com/aws/aws-sdk-go-v2/feature/ec2/imds github.com/aws/smithy-go github.com/aymanbagabas/go-udiff github.com/coreos/go-systemd/v22
-		github.com/cyphar/filepath-securejoin github.com/godbus/dbus/v5 github.com/google/renameio/v2 github.com/kballard/go-shellquote
-		github.com/klauspost/compress github.com/pelletier/go-toml/v2 github.com/spf13/cobra github.com/spf13/pflag go.uber.org/multierr
+	allowed := strings.Fields(`
+		nodeagent cloud.google.com/go/compute/metadata github.com/agnivade/levenshtein github.com/aws/aws-sdk-go-v2
+		github.com/aws/aws-sdk-go-v2/feature/ec2/imds github.com/aws/smithy-go github.com/aymanbagabas/go-udiff
+		github.com/coreos/go-systemd/v22 github.com/cyphar/filepath-securejoin github.com/godbus/dbus/v5
+		github.com/google/renameio/v2 github.com/kballard/go-shellquote github.com/klauspost/compress
+		github.com/pelletier/go-toml/v2 github.com/spf13/cobra github.com/spf13/pflag go.uber.org/multierr
 		go.uber.org/zap go.yaml.in/yaml/v3 golang.org/x/net golang.org/x/sync golang.org/x/sys golang.org/x/text`)
 	for _, module := range slices.Compact(list(t, "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".")) {
 		if !slices.Contains(allowed, module) {
@@ -38,7 +40,9 @@ func TestResolveAndPlanDoNoIO(t *testing.T) {
 	for _, name := range clouds.Names() {
 		pure = append(pure, "metadata/"+name)
 	}
-	effects := []string{"os", "os/exec", "syscall", "net/http", "path/filepath", "golang.org/x/sys/unix", "go.uber.org/zap"}
+	effects := []string{
+		"os", "os/exec", "syscall", "net/http", "path/filepath", "golang.org/x/sys/unix", "go.uber.org/zap",
+	}
 	for _, name := range pure {
 		for _, imported := range list(t, "-f", `{{join .Imports " "}}`, "nodeagent/internal/"+name) {
 			own, ok := strings.CutPrefix(imported, "nodeagent/internal/")

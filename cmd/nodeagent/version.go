@@ -23,7 +23,8 @@ type build struct {
 }
 
 func buildInfo() build {
-	return build{cmp.Or(version, "devel"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, kube.Oldest.Text, kube.Newest.Text}
+	platform := runtime.GOOS + "/" + runtime.GOARCH
+	return build{cmp.Or(version, "devel"), runtime.Version(), platform, kube.Oldest.Text, kube.Newest.Text}
 }
 
 func (b build) String() string {

@@ -38,7 +38,15 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 	}
 	in := settings.Input{Steps: step.All(), Now: now, Snapshot: cloud.Snapshot{
 		Cloud: on, Endpoint: netip.MustParseAddrPort("169.254.169.254:80"), Values: map[cloud.Item][]byte{},
-		Instance:  cloud.Instance{Name: "host-1", ID: "i-1", ProviderID: "test:///i-1", Zone: "test-1a", Region: "test-1", Type: "small", IPs: []string{"10.0.0.7"}},
+		Instance: cloud.Instance{
+			Name:       "host-1",
+			ID:         "i-1",
+			ProviderID: "test:///i-1",
+			Zone:       "test-1a",
+			Region:     "test-1",
+			Type:       "small",
+			IPs:        []string{"10.0.0.7"},
+		},
 		Documents: []cloud.Text{{Source: "kube-env", Data: []byte(string(docs[role].Data) + extra)}},
 	}}
 	in.Version, err = kube.ParseVersion(version)
@@ -48,11 +56,15 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 	for _, item := range settings.Resolve(in).Unread {
 		in.Values[item] = nil
 	}
-	d := &desired{Result: settings.Resolve(in), steps: in.Steps, stored: master.Stored{Home: master.HomeOn(true)}, host: plan.Host{
-		Cores: 4, Memory: 16 << 30, CgroupV1: true, MTU: 9001, Agent: "/usr/bin/nodeagent", CNIBinDir: "/opt/cni/bin", Programs: map[string]string{},
+	host := plan.Host{
+		Cores: 4, Memory: 16 << 30, CgroupV1: true, MTU: 9001, Agent: "/usr/bin/nodeagent",
+		CNIBinDir: "/opt/cni/bin", Programs: map[string]string{},
 		CredentialProviders: []string{"/usr/bin/ecr-credential-provider"},
-	}}
-	for name := range strings.FieldsSeq("etcd nft kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler") {
+	}
+	stored := master.Stored{Home: master.HomeOn(true)}
+	d := &desired{Result: settings.Resolve(in), steps: in.Steps, stored: stored, host: host}
+	programs := "etcd nft kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler"
+	for name := range strings.FieldsSeq(programs) {
 		d.host.Programs[name] = "/usr/bin/" + name
 	}
 	d.assemble(now)
@@ -66,10 +78,15 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 // the configuration, which covers releases that cannot be run here.
 func TestGolden(t *testing.T) {
 	for name, d := range map[string]*desired{
-		"gce-master": planFor(t, 0, gce.Name, "v1.34.3", "NUM_NODES: 600\nCLUSTER_IP_RANGE: 10.64.0.0/14\nPROJECT_ID: orchard\n"),
-		"three-masters": planFor(t, 0, cloud.None, "v1.30.3", `INITIAL_ETCD_CLUSTER: host-1.test, host-2.test, host-3.test
+		"gce-master": planFor(t, 0, gce.Name, "v1.34.3", `NUM_NODES: 600
+CLUSTER_IP_RANGE: 10.64.0.0/14
+PROJECT_ID: orchard
+`),
+		"three-masters": planFor(t, 0, cloud.None, "v1.30.3", `
+INITIAL_ETCD_CLUSTER: host-1.test, host-2.test, host-3.test
 AUDIT_POLICY: {rules: [{level: RequestResponse, verbs: [create]}]}
-AUTHENTICATION_CONFIG: {jwt: [{issuer: {url: "https://login.test", audiences: [a]}, claimMappings: {username: {claim: email, prefix: ""}}}]}
+AUTHENTICATION_CONFIG: {jwt: [{issuer: {url: "https://login.test", audiences: [a]},
+  claimMappings: {username: {claim: email, prefix: ""}}}]}
 `),
 		"aws-node": planFor(t, 1, aws.Name, "v1.35.0", `NODE_IP_RANGE: 10.244.1.0/26
 NODE_TAINTS: a=b:NoSchedule
@@ -81,14 +98,19 @@ K8S_USER_STARTUP_SCRIPT: echo hello
 	} {
 		var text []byte
 		for _, f := range d.plan.Files {
-			text = fmt.Appendf(text, "==== %s\n", strings.TrimSpace(fmt.Sprintf("%s %s %04o %s", f.Step, f.Path, f.Mode, f.Link)))
+			header := fmt.Sprintf("%s %s %04o %s", f.Step, f.Path, f.Mode, f.Link)
+			text = fmt.Appendf(text, "==== %s\n", strings.TrimSpace(header))
 			if !plan.IsSecret(f.Mode) && !bytes.HasPrefix(f.Data, []byte("-----BEGIN")) {
 				text = append(text, f.Data...)
 			}
 			into := map[string]any{
-				"kubelet-config.yaml": &kubeletv1beta1.KubeletConfiguration{}, "kube-proxy-config.yaml": &proxyv1.KubeProxyConfiguration{},
-				"scheduler-config.yaml": &schedulerv1.KubeSchedulerConfiguration{}, "credential-providers.yaml": &kubeletv1.CredentialProviderConfig{},
-				"audit-policy.yaml": &auditv1.Policy{}, "authentication.yaml": &apiserverv1.AuthenticationConfiguration{}, "admission.yaml": &apiserverv1.AdmissionConfiguration{},
+				"kubelet-config.yaml":       &kubeletv1beta1.KubeletConfiguration{},
+				"kube-proxy-config.yaml":    &proxyv1.KubeProxyConfiguration{},
+				"scheduler-config.yaml":     &schedulerv1.KubeSchedulerConfiguration{},
+				"credential-providers.yaml": &kubeletv1.CredentialProviderConfig{},
+				"audit-policy.yaml":         &auditv1.Policy{},
+				"authentication.yaml":       &apiserverv1.AuthenticationConfiguration{},
+				"admission.yaml":            &apiserverv1.AdmissionConfiguration{},
 			}[path.Base(f.Path)]
 			if into == nil {
 				continue
@@ -105,7 +127,10 @@ K8S_USER_STARTUP_SCRIPT: echo hello
 }
 
 func TestControlPlaneSkipsNoMinorVersion(t *testing.T) {
-	for was, want := range map[string]string{"v1.34.0": "", "v1.33.4": "", "v1.32.3": "go to v1.33 first", "v1.35.0": "cannot go back"} {
+	refusals := map[string]string{
+		"v1.34.0": "", "v1.33.4": "", "v1.32.3": "go to v1.33 first", "v1.35.0": "cannot go back",
+	}
+	for was, want := range refusals {
 		d := planFor(t, 0, gce.Name, "v1.34.3", "")
 		d.stored.HasData, d.stored.Files = true, map[string][]byte{d.stored.VersionFile(): []byte(was + "\n")}
 		if err := checkControlPlane(d); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
@@ -121,8 +146,12 @@ func FuzzValidate(f *testing.F) {
 		f.Fatal(err)
 	}
 	for _, seed := range []string{
-		"", "KUBERNETES_MASTER: true\nBOOTSTRAP_TOKEN: a\nCA_KEY_FILE: /a", "KUBELET_ARGS: --v 2 --node-ip=::1 --eviction-hard=a<b --feature-gates=A=1",
-		"KUBELET_CONFIG: {registerWithTaints: [{key: a}], kubeReserved: {cpu: 1}}", "CONTAINERD_CONFIG: 'plugins = 1'", "CLUSTER_IP_RANGE: ::/0\nNUM_NODES: 1",
+		"",
+		"KUBERNETES_MASTER: true\nBOOTSTRAP_TOKEN: a\nCA_KEY_FILE: /a",
+		"KUBELET_ARGS: --v 2 --node-ip=::1 --eviction-hard=a<b --feature-gates=A=1",
+		"KUBELET_CONFIG: {registerWithTaints: [{key: a}], kubeReserved: {cpu: 1}}",
+		"CONTAINERD_CONFIG: 'plugins = 1'",
+		"CLUSTER_IP_RANGE: ::/0\nNUM_NODES: 1",
 	} {
 		f.Add([]byte(string(example) + seed))
 	}

@@ -50,7 +50,9 @@ func Validate(documents []cloud.Text, on cloud.Name, steps step.Set, now time.Ti
 		problems = append(problems, node.Build(&plan.Plan{}, result, plan.Host{}, &node.Logins{})...)
 	}
 	if limit := clouds.Named(on).DocumentLimit; limit > 0 && len(own.Data) > limit {
-		problems.Errorf(problem.Place{Source: own.Source}, "it has %d bytes, and the limit on %s is %d; gzip it, or move the bulk to KUBE_ENV_URL", len(own.Data), on, limit)
+		problems.Errorf(problem.Place{Source: own.Source},
+			"it has %d bytes, and the limit on %s is %d; gzip it, or move the bulk to KUBE_ENV_URL",
+			len(own.Data), on, limit)
 	}
 	return Verdict{problems.Err() == nil, problems.Sorted(), append([]settings.Origin{}, result.Origins...)}
 }

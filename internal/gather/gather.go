@@ -88,7 +88,9 @@ func Defaults(root rootfs.FS) ([]cloud.Text, error) {
 
 // look reads everything once, and returns the first item that must be awaited.
 // Problems with the input come as a problem.List, with the snapshot.
-func (g *Gatherer) look(ctx context.Context, maxAge time.Duration) (snap cloud.Snapshot, missing *cloud.Item, err error) {
+func (g *Gatherer) look(
+	ctx context.Context, maxAge time.Duration,
+) (snap cloud.Snapshot, missing *cloud.Item, err error) {
 	if g.instance == nil {
 		instance, err := g.Source.Instance(ctx)
 		if err != nil {
@@ -96,7 +98,13 @@ func (g *Gatherer) look(ctx context.Context, maxAge time.Duration) (snap cloud.S
 		}
 		g.instance = &instance
 	}
-	snap = cloud.Snapshot{Cloud: g.Source.Cloud, Local: g.Source.Files(), Endpoint: g.Source.Endpoint(), Instance: *g.instance, Values: map[cloud.Item][]byte{}}
+	snap = cloud.Snapshot{
+		Cloud:    g.Source.Cloud,
+		Local:    g.Source.Files(),
+		Endpoint: g.Source.Endpoint(),
+		Instance: *g.instance,
+		Values:   map[cloud.Item][]byte{},
+	}
 	snap.Documents, err = g.documents(ctx, maxAge)
 	if err != nil {
 		return snap, nil, err
@@ -137,7 +145,8 @@ func (g *Gatherer) documents(ctx context.Context, maxAge time.Duration) ([]cloud
 // differs reports whether any part of a snapshot now reads otherwise.
 func (g *Gatherer) differs(ctx context.Context, snap cloud.Snapshot, maxAge time.Duration) (bool, error) {
 	texts, err := g.documents(ctx, maxAge)
-	if err != nil || !slices.EqualFunc(texts, snap.Documents, func(a, b cloud.Text) bool { return bytes.Equal(a.Data, b.Data) }) {
+	sameData := func(a, b cloud.Text) bool { return bytes.Equal(a.Data, b.Data) }
+	if err != nil || !slices.EqualFunc(texts, snap.Documents, sameData) {
 		return true, err
 	}
 	for item, old := range snap.Values {

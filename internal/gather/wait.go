@@ -34,7 +34,8 @@ func (g *Gatherer) Await(ctx context.Context) (snap cloud.Snapshot, err error) {
 	g.init()
 	for {
 		var missing *cloud.Item
-		err = await.Wait{Log: g.Log, What: g.describe(document), Wake: g.wake}.Until(ctx, func(ctx context.Context) (err error) {
+		wait := await.Wait{Log: g.Log, What: g.describe(document), Wake: g.wake}
+		err = wait.Until(ctx, func(ctx context.Context) (err error) {
 			snap, missing, err = g.look(ctx, retryAge)
 			return final(err)
 		})
@@ -52,8 +53,11 @@ func (g *Gatherer) Await(ctx context.Context) (snap cloud.Snapshot, err error) {
 }
 
 func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item cloud.Item) error {
-	if fromSource := item.Kind == cloud.Attribute || (item == document && g.KubeEnv == ""); fromSource && g.Source.Empty() {
-		return problem.New(problem.Place{}, "%s can never come, since there is no metadata source; put it in the kube-env given with --kube-env, or give --cloud or --metadata-dir",
+	fromSource := item.Kind == cloud.Attribute || (item == document && g.KubeEnv == "")
+	if fromSource && g.Source.Empty() {
+		return problem.New(problem.Place{},
+			"%s can never come, since there is no metadata source; "+
+				"put it in the kube-env given with --kube-env, or give --cloud or --metadata-dir",
 			g.describe(item))
 	}
 	g.startWatch(ctx)

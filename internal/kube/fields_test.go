@@ -34,7 +34,8 @@ func TestFieldTable(t *testing.T) {
 }
 
 var leafTypes = map[string]string{
-	"v1.Duration": "duration", "v1.TimeOrMetaDuration": "any", "v1.Time": "string", "runtime.RawExtension": "any", "v1.ObjectMeta": "any",
+	"v1.Duration": "duration", "v1.TimeOrMetaDuration": "any",
+	"v1.Time": "string", "runtime.RawExtension": "any", "v1.ObjectMeta": "any",
 	"resource.Quantity": "quantity", "resource.QuantityValue": "quantity", "[]uint8": "string",
 }
 
@@ -59,7 +60,8 @@ func describeType(lines *[]string, path string, t reflect.Type) {
 		describeType(lines, path+".*", t.Elem())
 	default:
 		kind = map[reflect.Kind]string{
-			reflect.Bool: "bool", reflect.String: "string", reflect.Int: "long", reflect.Int32: "int", reflect.Int64: "long",
+			reflect.Bool: "bool", reflect.String: "string",
+			reflect.Int: "long", reflect.Int32: "int", reflect.Int64: "long",
 			reflect.Uint32: "uint", reflect.Float32: "float", reflect.Float64: "float",
 		}[t.Kind()]
 	}

@@ -38,7 +38,8 @@ func ParseFlags(words []string) (Flags, error) {
 		case open:
 			flags[len(flags)-1].Value, open = word, false
 		default:
-			return nil, fmt.Errorf("word %d is not a flag; write each as --name=value, and put a value with blanks in quotes", i+1)
+			return nil, fmt.Errorf("word %d is not a flag; "+
+				"write each as --name=value, and put a value with blanks in quotes", i+1)
 		}
 	}
 	return flags, nil

@@ -13,14 +13,16 @@ func FuzzParseFlags(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, line string) {
 		flags, err := ParseFlags(strings.Split(line, " "))
-		if again, againErr := ParseFlags(flags.Over(nil)); err == nil && (againErr != nil || !slices.Equal(flags, again)) {
+		again, againErr := ParseFlags(flags.Over(nil))
+		if err == nil && (againErr != nil || !slices.Equal(flags, again)) {
 			t.Errorf("%q became %q, and then %q (%v)", line, flags, again, againErr)
 		}
 	})
 }
 
 func TestQuantities(t *testing.T) {
-	for text, want := range map[string]float64{"500m": 0.5, "1.5Gi": 1.5 * (1 << 30), "2e3": 2000, "1E": 1e18, "10%": 20, "100%": 0} {
+	amounts := map[string]float64{"500m": 0.5, "1.5Gi": 1.5 * (1 << 30), "2e3": 2000, "1E": 1e18, "10%": 20, "100%": 0}
+	for text, want := range amounts {
 		if got, err := ParseThreshold(text, 200); err != nil || got != want {
 			t.Errorf("%s is %g (%v), not %g", text, got, err, want)
 		}

@@ -65,7 +65,8 @@ func KubeletMaySet(key string) bool {
 		within("kubelet.kubernetes.io") || within("node.kubernetes.io") || slices.Contains(kubeletLabels, key)
 }
 
-var retiredLabel = pattern.Lazy(`^(alpha|beta)\.kubernetes\.io/((fluentd|masq-agent|kube-proxy)-ds|metadata-proxy)-ready$`)
+var retiredLabel = pattern.Lazy(
+	`^(alpha|beta)\.kubernetes\.io/((fluentd|masq-agent|kube-proxy)-ds|metadata-proxy)-ready$`)
 
 // RetiredLabel reports whether kube-up once set this label for its add-ons.
 func RetiredLabel(key string) bool { return retiredLabel().MatchString(key) }
@@ -92,7 +93,8 @@ func ParseTaint(text string) (Taint, error) {
 func (t Taint) Check() error {
 	var badEffect error
 	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, t.Effect) {
-		badEffect = fmt.Errorf("the taint %.80q has the effect %.80q; use NoSchedule, PreferNoSchedule or NoExecute", t.Key, t.Effect)
+		badEffect = fmt.Errorf("the taint %.80q has the effect %.80q; use NoSchedule, PreferNoSchedule or NoExecute",
+			t.Key, t.Effect)
 	}
 	return errors.Join(CheckKey(t.Key), CheckLabelValue(t.Value), badEffect)
 }

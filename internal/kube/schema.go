@@ -57,7 +57,8 @@ type Report func(line int, message string)
 func (s Schema) Decode(root *yaml.Node, report Report) tree.Tree {
 	overlay, _ := decode(root, s.Kind, "", report).(tree.Tree)
 	for field, want := range s.New() {
-		if got, ok := overlay[field]; ok && got != want && got != fmt.Sprint(want, "beta1") { // the API server's kept their fields
+		// The API server's kept their fields.
+		if got, ok := overlay[field]; ok && got != want && got != fmt.Sprint(want, "beta1") {
 			report(root.Line, fmt.Sprintf("%s is %.80q; it must be %s, or left out", field, got, want))
 		}
 		delete(overlay, field)

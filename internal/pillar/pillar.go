@@ -41,7 +41,10 @@ func Files(in Input) []plan.File {
 	if credentialHeader().MatchString(in.Vars["MANIFEST_URL_HEADER"]) {
 		params = plan.Secret(Path, params.Data)
 	}
-	local := yamltext.Ordered{{Key: "file_client", Value: "local"}, {Key: "file_roots", Value: map[string]any{"base": []string{"/srv/salt"}}}}
+	local := yamltext.Ordered{
+		{Key: "file_client", Value: "local"},
+		{Key: "file_roots", Value: map[string]any{"base": []string{"/srv/salt"}}},
+	}
 	return plan.InStep(step.Params,
 		params,
 		plan.Public("/etc/salt/minion.d/grains.conf", yamltext.Marshal(map[string]any{"grains": in.render(grains())})),

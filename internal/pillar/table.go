@@ -64,7 +64,8 @@ func constantKeys() []key {
 		always("kube_proxy_daemonset"),
 		{"etcd_over_ssl", etcdTLS, etcdOverSSL},
 		always("etcd_quorum_read"),
-		{"federations_domain_map", []string{"FEDERATION", "FEDERATIONS_DOMAIN_MAP", "FEDERATION_NAME", "DNS_ZONE_NAME"}, federations},
+		{"federations_domain_map",
+			[]string{"FEDERATION", "FEDERATIONS_DOMAIN_MAP", "FEDERATION_NAME", "DNS_ZONE_NAME"}, federations},
 	}
 }
 
@@ -77,7 +78,8 @@ func conditionalKeys() []key {
 		ifSet("kube_apiserver_liveness_probe_initial_delay", "KUBE_APISERVER_LIVENESS_PROBE_INITIAL_DELAY_SEC"),
 		ifSet("etcd_compaction_interval_sec"),
 		{"admission-control-config-file", nil, func(in Input) (any, bool) {
-			return "/etc/admission_controller.config", strings.Contains(in.Vars["ADMISSION_CONTROL"], "ImagePolicyWebhook")
+			needed := strings.Contains(in.Vars["ADMISSION_CONTROL"], "ImagePolicyWebhook")
+			return "/etc/admission_controller.config", needed
 		}},
 		ifSet("kubelet_port"),
 		ifSet("etcd_docker_tag", "ETCD_IMAGE"),

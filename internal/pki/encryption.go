@@ -75,7 +75,8 @@ func (e *Encryption) checkKeys() error {
 			for _, key := range tree.Items(provider, kind, "keys") {
 				secret, err := base64.StdEncoding.DecodeString(tree.Get[string](key, "secret"))
 				if err != nil || !slices.Contains(sizes, len(secret)) {
-					return fmt.Errorf("the %s key %q must be base64 of %v bytes", kind, tree.Get[string](key, "name"), sizes)
+					return fmt.Errorf("the %s key %q must be base64 of %v bytes",
+						kind, tree.Get[string](key, "name"), sizes)
 				}
 			}
 		}
@@ -133,7 +134,8 @@ func (e *Encryption) Keeping(other *Encryption) *Encryption {
 	}
 	var resources []any
 	for _, r := range tree.Items(e.doc, "resources") {
-		resources = append(resources, tree.Tree{"resources": r["resources"], "providers": slices.Concat(tree.Get[[]any](r, "providers"), extra)})
+		providers := slices.Concat(tree.Get[[]any](r, "providers"), extra)
+		resources = append(resources, tree.Tree{"resources": r["resources"], "providers": providers})
 	}
 	return encryptionFrom(tree.Tree{"resources": resources})
 }

@@ -106,6 +106,7 @@ func (p Pair) Serves(cert *x509.Certificate, spec Spec, now time.Time, lifetime 
 	return now.Before(RenewalTime(cert)) && !now.Before(cert.NotBefore) &&
 		!cert.NotAfter.After(now.Add(lifetime+lifetime/10)) &&
 		cert.Subject.CommonName == spec.Name && slices.Equal(cert.Subject.Organization, spec.Groups) &&
-		slices.Equal(cert.DNSNames, want.DNSNames) && slices.EqualFunc(cert.IPAddresses, want.IPAddresses, net.IP.Equal) &&
+		slices.Equal(cert.DNSNames, want.DNSNames) &&
+		slices.EqualFunc(cert.IPAddresses, want.IPAddresses, net.IP.Equal) &&
 		slices.Equal(cert.ExtKeyUsage, want.ExtKeyUsage) && cert.CheckSignatureFrom(p.Cert) == nil
 }

@@ -22,12 +22,14 @@ var pinText = pattern.Lazy(`^(?:sha256:)?([0-9a-f]{64})$`)
 func ParsePin(s string) (string, error) {
 	m := pinText().FindStringSubmatch(strings.ToLower(s))
 	if m == nil {
-		return "", errors.New("not a pin, which is sha256: and 64 hex digits; give what follows --discovery-token-ca-cert-hash")
+		return "", errors.New("not a pin, which is sha256: and 64 hex digits; " +
+			"give what follows --discovery-token-ca-cert-hash")
 	}
 	return "sha256:" + m[1], nil
 }
 
 // Pinned returns the certificates that one of the pins names.
 func (c Certs) Pinned(pins []string) Certs {
-	return slices.DeleteFunc(slices.Clone(c), func(cert *x509.Certificate) bool { return !slices.Contains(pins, Pin(cert)) })
+	unpinned := func(cert *x509.Certificate) bool { return !slices.Contains(pins, Pin(cert)) }
+	return slices.DeleteFunc(slices.Clone(c), unpinned)
 }

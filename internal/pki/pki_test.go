@@ -15,11 +15,12 @@ func TestWhenACertificateNoLongerServes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	serverAt := func(hosts ...string) Spec { return Spec{Name: "server", Hosts: hosts} }
 	for name, c := range map[string]struct{ got, want bool }{
 		"before two thirds":  {ca.Serves(leaf.Cert, spec, now.Add(199*time.Hour), life), true},
 		"after two thirds":   {ca.Serves(leaf.Cert, spec, now.Add(201*time.Hour), life), false},
-		"names reordered":    {ca.Serves(leaf.Cert, Spec{Name: "server", Hosts: []string{"a.test", "b.test", "10.0.0.1"}}, now, life), true},
-		"a new address":      {ca.Serves(leaf.Cert, Spec{Name: "server", Hosts: []string{"a.test", "b.test", "10.0.0.2"}}, now, life), false},
+		"names reordered":    {ca.Serves(leaf.Cert, serverAt("a.test", "b.test", "10.0.0.1"), now, life), true},
+		"a new address":      {ca.Serves(leaf.Cert, serverAt("a.test", "b.test", "10.0.0.2"), now, life), false},
 		"another authority":  {other.Serves(leaf.Cert, spec, now, life), false},
 		"a shorter lifetime": {ca.Serves(leaf.Cert, spec, now, time.Hour), false},
 	} {
@@ -31,7 +32,12 @@ func TestWhenACertificateNoLongerServes(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	ca, _ := NewCA("ca", time.Now())
-	for _, seed := range [][]byte{ca.CertPEM(), ca.Key.PEM, bytes.ReplaceAll(ca.CertPEM(), []byte("\n"), []byte(" ")), NewEncryption().Text, []byte("-----BEGIN")} {
+	seeds := [][]byte{
+		ca.CertPEM(), ca.Key.PEM,
+		bytes.ReplaceAll(ca.CertPEM(), []byte("\n"), []byte(" ")),
+		NewEncryption().Text, []byte("-----BEGIN"),
+	}
+	for _, seed := range seeds {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -129,7 +129,10 @@ func (l Layout) Files() []plan.File {
 		files = append(files, units.Enabled(units.MountName(where),
 			units.Section{Name: "Unit", Lines: append([]string{"Description=Disk for " + where}, lines...)},
 			// nofail keeps a missing disk from holding up the whole machine.
-			units.Section{Name: "Mount", Lines: []string{"What=" + units.Literal(what), "Where=" + where, "Options=nofail," + options}},
+			units.Section{
+				Name:  "Mount",
+				Lines: []string{"What=" + units.Literal(what), "Where=" + where, "Options=nofail," + options},
+			},
 		)...)
 	}
 	for _, v := range l {

@@ -72,11 +72,13 @@ func (p Preparer) Survey(ctx context.Context, layout Layout) (Work, error) {
 				return work, err
 			}
 			work.Prepare = append(work.Prepare, tasks...)
-			work.Mount = append(work.Mount, task(func(ctx context.Context) error { return p.mount(ctx, v.Dir) }, "mount %s at %s", v.Device, v.Dir))
+			mount := func(ctx context.Context) error { return p.mount(ctx, v.Dir) }
+			work.Mount = append(work.Mount, task(mount, "mount %s at %s", v.Device, v.Dir))
 		}
 		for _, dir := range v.Binds {
 			if !v.isMounted() || !sameDevice(dir, v.Dir) {
-				work.Mount = append(work.Mount, task(func(ctx context.Context) error { return p.bind(ctx, v.source(dir), dir) }, "move %s to %s", dir, v.source(dir)))
+				bind := func(ctx context.Context) error { return p.bind(ctx, v.source(dir), dir) }
+				work.Mount = append(work.Mount, task(bind, "move %s to %s", dir, v.source(dir)))
 			}
 		}
 		work.Layout = append(work.Layout, v)
@@ -88,7 +90,8 @@ func (p Preparer) survey(ctx context.Context, v Volume) ([]Task, error) {
 	if _, exists := stat(v.Dir); exists && !sameDevice(v.Dir, path.Dir(v.Dir)) {
 		return nil, fmt.Errorf("%s is for %s, but another disk is mounted there", v.Dir, v.Device)
 	}
-	format := task(func(ctx context.Context) error { return p.format(ctx, v.Device) }, "format %s as ext4, if it is blank", v.Device)
+	format := task(func(ctx context.Context) error { return p.format(ctx, v.Device) },
+		"format %s as ext4, if it is blank", v.Device)
 	if _, exists := stat(v.Device); !exists && len(v.Members) > 0 {
 		join, err := p.stripe(ctx, v)
 		return []Task{join, format}, err
@@ -106,7 +109,8 @@ func (p Preparer) survey(ctx context.Context, v Volume) ([]Task, error) {
 }
 
 func refusal(device string, held content) error {
-	return fmt.Errorf("%s holds %s, so it is neither formatted nor mounted; give a blank disk, or wipe this one yourself", device, held.kind)
+	return fmt.Errorf("%s holds %s, so it is neither formatted nor mounted; "+
+		"give a blank disk, or wipe this one yourself", device, held.kind)
 }
 
 // marker exists while a disk that was blank is being formatted. It lets the
@@ -139,7 +143,8 @@ func (p Preparer) format(ctx context.Context, device string) error {
 	if err := errors.Join(live.MkdirAll(plan.StateDir, 0o700), live.WriteFile(marker(device), nil, 0o600)); err != nil {
 		return err
 	}
-	if _, err := command.Run(context.WithoutCancel(ctx), "mkfs.ext4", "-q", "-m", "0", "-E", "nodiscard", device); err != nil {
+	mkfs := []string{"-q", "-m", "0", "-E", "nodiscard", device}
+	if _, err := command.Run(context.WithoutCancel(ctx), "mkfs.ext4", mkfs...); err != nil {
 		return err
 	}
 	return live.Remove(marker(device))
@@ -161,7 +166,10 @@ func (p Preparer) stripe(ctx context.Context, v Volume) (Task, error) {
 	}
 	args := []string{"--assemble", v.Device}
 	if members == 0 {
-		args = []string{"--create", v.Device, "--run", "--level=0", "--homehost=any", "--name=" + path.Base(v.Device), "--raid-devices=" + strconv.Itoa(len(v.Members))}
+		args = []string{
+			"--create", v.Device, "--run", "--level=0", "--homehost=any",
+			"--name=" + path.Base(v.Device), "--raid-devices=" + strconv.Itoa(len(v.Members)),
+		}
 	} else if members < len(v.Members) {
 		return Task{}, errors.New("some local SSDs belong to an array and others are blank; wipe them all, or none")
 	}

@@ -42,7 +42,8 @@ func (e localError) Unwrap() error { return e.error }
 func (r Release) Download(ctx context.Context, root rootfs.FS, client *fetch.Client, log *zap.Logger) error {
 	faults := make([]error, len(r.Mirrors))
 	wrong := func(err error) bool { return errors.As(err, new(wrongError)) }
-	return await.Wait{Log: log, What: "the download of " + fetch.Name(r.Mirrors[0])}.Until(ctx, func(ctx context.Context) error {
+	wait := await.Wait{Log: log, What: "the download of " + fetch.Name(r.Mirrors[0])}
+	return wait.Until(ctx, func(ctx context.Context) error {
 		for i, mirror := range r.Mirrors {
 			if wrong(faults[i]) {
 				continue
@@ -59,13 +60,16 @@ func (r Release) Download(ctx context.Context, root rootfs.FS, client *fetch.Cli
 		}
 		hopeful := func(err error) bool { return !wrong(err) && !errors.Is(err, fetch.ErrNotFound) }
 		if slices.ContainsFunc(faults, wrong) && !slices.ContainsFunc(faults, hopeful) {
-			return await.Stop(fmt.Errorf("%s: no mirror has the right archive:\n%w", r.Variable, errors.Join(faults...)))
+			all := errors.Join(faults...)
+			return await.Stop(fmt.Errorf("%s: no mirror has the right archive:\n%w", r.Variable, all))
 		}
 		return errors.Join(faults...)
 	})
 }
 
-func (r Release) from(ctx context.Context, root rootfs.FS, client *fetch.Client, log *zap.Logger, mirror *url.URL) error {
+func (r Release) from(
+	ctx context.Context, root rootfs.FS, client *fetch.Client, log *zap.Logger, mirror *url.URL,
+) error {
 	want, err := r.hashAt(ctx, client, mirror)
 	if err != nil {
 		return err

@@ -110,7 +110,8 @@ func (s Shelf) Prune(root rootfs.FS, unit string) error {
 	}
 	dirs, err := root.List(string(s), "*")
 	for _, dir := range dirs {
-		if made().MatchString(path.Base(dir)) && !slices.Contains(keep, path.Base(dir)) && !strings.Contains(unit, dir+"/") {
+		name := path.Base(dir)
+		if made().MatchString(name) && !slices.Contains(keep, name) && !strings.Contains(unit, dir+"/") {
 			if err := root.RemoveAll(dir); err != nil {
 				return err
 			}

@@ -77,13 +77,15 @@ CLOUD_CONFIG: |
 			t.Fatalf("%s: %d files, %v", on, len(files), []problem.Problem(problems))
 		}
 		checkReadable(t, files[0])
-		golden.Check(t, "testdata/"+string(on)+".conf", fmt.Appendf(nil, "# %s, %s\n%s", files[0].Path, files[0].SecretKey, files[0].Data))
+		text := fmt.Appendf(nil, "# %s, %s\n%s", files[0].Path, files[0].SecretKey, files[0].Data)
+		golden.Check(t, "testdata/"+string(on)+".conf", text)
 	}
 }
 
 func TestNothingToSayIsNoFile(t *testing.T) {
 	for _, on := range []cloud.Name{gce.Name, aws.Name, openstack.Name, cloud.None} {
-		if files, problems := render(on, parsed(t, "MULTIZONE: ''\nNODE_TAGS: []\nOS_AUTH_URL:\nCLOUD_CONFIG: ''")); files != nil || problems != nil {
+		files, problems := render(on, parsed(t, "MULTIZONE: ''\nNODE_TAGS: []\nOS_AUTH_URL:\nCLOUD_CONFIG: ''"))
+		if files != nil || problems != nil {
 			t.Errorf("%s: %v, %v", on, files, problems)
 		}
 	}
@@ -108,7 +110,8 @@ func TestTheReadersKnowEveryKey(t *testing.T) {
 
 // example prefers text, so that a typed key that is taken for text fails to read.
 func example(k cloudconfig.Kind) string {
-	for _, value := range append([]string{"text", "7", "true", "5s", "http://a", "configDrive"}, strings.Fields(k.Want)...) {
+	candidates := append([]string{"text", "7", "true", "5s", "http://a", "configDrive"}, strings.Fields(k.Want)...)
+	for _, value := range candidates {
 		if k.Parse == nil {
 			return value
 		} else if _, ok := k.Parse(value); ok {
@@ -125,7 +128,9 @@ func TestProblems(t *testing.T) {
 		on        cloud.Name
 		env, want string
 	}{
-		{openstack.Name, extra("Global: {project-id: a}"), "error kube-env:7: CLOUD_CONFIG: the reader of /etc/kubernetes/cloud-config.conf would drop or refuse the key project-id in [Global]; did you mean tenant-id?"},
+		{openstack.Name, extra("Global: {project-id: a}"),
+			"error kube-env:7: CLOUD_CONFIG: the reader of /etc/kubernetes/cloud-config.conf " +
+				"would drop or refuse the key project-id in [Global]; did you mean tenant-id?"},
 		{openstack.Name, extra("Global: {auth_url: a}"), "did you mean auth-url?"},
 		{openstack.Name, extra("LoadBalancer: {use-octavia: true}"), "use-octavia in [LoadBalancer]; remove it"},
 		{openstack.Name, extra("LoadBalancer: {lb-version: v1}"), "must be v2"},
@@ -144,9 +149,11 @@ func TestProblems(t *testing.T) {
 		{openstack.Name, "OS_USERNAME: alice", "warning kube-env:1: OS_USERNAME: has no effect"},
 		{cloud.None, passwordLogin + "OS_PASSWORD: [hunter2]", "put it in quotes"},
 		{cloud.None, passwordLogin + `OS_PASSWORD: "hunter2\r"`, "carriage return"},
-		{cloud.None, passwordLogin + `OS_PASSWORD: "hunter2\n"`, "warning kube-env:6: OS_PASSWORD: ends with a line break"},
+		{cloud.None, passwordLogin + `OS_PASSWORD: "hunter2\n"`,
+			"warning kube-env:6: OS_PASSWORD: ends with a line break"},
 		{cloud.None, passwordLogin + "OS_AUTH_URL: alice:hunter2@keystone", "must be a URL"},
-		{cloud.None, passwordLogin + "OS_PROJECT_ID: p2", "warning kube-env:4: OS_TENANT_ID: is ignored, as it differs from OS_PROJECT_ID"},
+		{cloud.None, passwordLogin + "OS_PROJECT_ID: p2",
+			"warning kube-env:4: OS_TENANT_ID: is ignored, as it differs from OS_PROJECT_ID"},
 		{cloud.None, passwordLogin + "OS_DOMAIN_ID: d", "error kube-env:6: OS_DOMAIN_ID: cannot log in"},
 		{cloud.None, "CLOUD_CONFIG: {Global: {VPC: a}}", "warning kube-env:1: CLOUD_CONFIG: is used only on"},
 		{cloud.None, "CLOUD_CONFIG: {Global: {VPC: a, SubnetIDs: b}}", "did you mean SubnetID?"},
@@ -161,7 +168,8 @@ func TestProblems(t *testing.T) {
 			continue
 		}
 		got := fmt.Sprint(problems[0].Severity, " ", problems[0])
-		if !strings.Contains(got, c.want) || strings.Contains(got, "hunter2") || (problems.Err() != nil && files != nil) {
+		if !strings.Contains(got, c.want) || strings.Contains(got, "hunter2") ||
+			(problems.Err() != nil && files != nil) {
 			t.Errorf("%s gave %d files and %q, want %q", c.env, len(files), got, c.want)
 		}
 	}
@@ -184,7 +192,8 @@ func checkPassword(t *testing.T, password string) {
 	vars := parsed(t, passwordLogin)
 	vars["OS_PASSWORD"] = kubeenv.Var{Value: password}
 	files, problems := render(openstack.Name, vars)
-	if bad := password == "" || strings.ContainsAny(password, "\r\x00") || !utf8.ValidString(password); bad != (problems.Err() != nil) {
+	bad := password == "" || strings.ContainsAny(password, "\r\x00") || !utf8.ValidString(password)
+	if bad != (problems.Err() != nil) {
 		t.Fatalf("%q gave %v", password, problems)
 	} else if bad {
 		return
@@ -213,7 +222,8 @@ func TestAnyPasswordSurvives(t *testing.T) {
 	for range 5000 {
 		password := make([]rune, 1+random.IntN(12))
 		for i := range password {
-			password[i] = []rune{awkward[random.IntN(len(awkward))], random.Int32N(256), random.Int32N(utf8.MaxRune)}[random.IntN(3)]
+			runes := []rune{awkward[random.IntN(len(awkward))], random.Int32N(256), random.Int32N(utf8.MaxRune)}
+			password[i] = runes[random.IntN(3)]
 		}
 		checkPassword(t, string(password))
 	}

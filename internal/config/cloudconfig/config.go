@@ -37,7 +37,9 @@ func (c *config) set(at problem.Place, id SectionID, key string, values []string
 		if !valid {
 			c.problems.Errorf(at, "%s in [%s] must be %s", key, id.Name, k.Want)
 		} else if strings.ContainsAny(value, "\r\x00") || !utf8.ValidString(value) {
-			c.problems.Errorf(at, "%s holds a carriage return, a NUL or bytes that are not UTF-8, which %s cannot carry; remove them", key, c.format.Path)
+			c.problems.Errorf(at,
+				"%s holds a carriage return, a NUL or bytes that are not UTF-8, which %s cannot carry; remove them",
+				key, c.format.Path)
 		}
 	}
 	if c.sections[id] == nil {

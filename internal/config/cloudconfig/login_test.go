@@ -31,7 +31,8 @@ func requests() []any {
 	const credential = "application_credential"
 	all := []any{m{"identity": identity(credential, m{"id": "c1", "secret": awkwardSecret})}}
 	for _, user := range named("u1", "alice") {
-		all = append(all, m{"identity": identity(credential, m{"name": "robot", "secret": awkwardSecret, "user": maps.Clone(user)})})
+		byName := m{"name": "robot", "secret": awkwardSecret, "user": maps.Clone(user)}
+		all = append(all, m{"identity": identity(credential, byName)})
 		user["password"] = awkwardSecret
 		for _, project := range named("p1", "orchard") {
 			all = append(all, m{"identity": identity("password", m{"user": user}), "scope": m{"project": project}})
@@ -44,7 +45,8 @@ func keystone(t *testing.T) string {
 	valid := requests()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var body struct{ Auth any }
-		if r.Method != http.MethodPost || r.URL.Path != "/v3/auth/tokens" || json.NewDecoder(r.Body).Decode(&body) != nil ||
+		if r.Method != http.MethodPost || r.URL.Path != "/v3/auth/tokens" ||
+			json.NewDecoder(r.Body).Decode(&body) != nil ||
 			!slices.ContainsFunc(valid, func(want any) bool { return reflect.DeepEqual(body.Auth, want) }) {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
@@ -60,15 +62,16 @@ func keystone(t *testing.T) string {
 // logIn goes from the file to a token through the cloud controller's libraries.
 func logIn(t *testing.T, data []byte) error {
 	g := readBack[openStackFile](t, data).Global
-	// The prefix keeps out the OS_ variables of whoever runs the test.
-	opts, err := clientconfig.AuthOptions(&clientconfig.ClientOpts{EnvPrefix: "NODEAGENT_UNSET_", AuthInfo: &clientconfig.AuthInfo{
+	info := &clientconfig.AuthInfo{
 		AuthURL: g.Auth_URL, Username: g.Username, UserID: g.User_ID, Password: g.Password,
 		ProjectID: g.Tenant_ID, ProjectName: g.Tenant_Name, DomainID: g.Domain_ID, DomainName: g.Domain_Name,
 		UserDomainID: g.User_Domain_ID, UserDomainName: g.User_Domain_Name,
 		ProjectDomainID: g.Tenant_Domain_ID, ProjectDomainName: g.Tenant_Domain_Name,
 		ApplicationCredentialID: g.Application_Credential_ID, ApplicationCredentialName: g.Application_Credential_Name,
 		ApplicationCredentialSecret: g.Application_Credential_Secret,
-	}})
+	}
+	// The prefix keeps out the OS_ variables of whoever runs the test.
+	opts, err := clientconfig.AuthOptions(&clientconfig.ClientOpts{EnvPrefix: "NODEAGENT_UNSET_", AuthInfo: info})
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,8 @@ func (r overlayReader) section(header, body *yaml.Node) {
 	name, known := spelling(r.format.Sections, written)
 	switch {
 	case !known:
-		r.errorf(header, "the reader of %s would ignore the section %s; it knows %s", r.format.Path, mention(written, body), strings.Join(slices.Sorted(maps.Keys(r.format.Sections)), ", "))
+		r.errorf(header, "the reader of %s would ignore the section %s; it knows %s",
+			r.format.Path, mention(written, body), strings.Join(slices.Sorted(maps.Keys(r.format.Sections)), ", "))
 	case name != r.format.Labelled && labelled:
 		r.errorf(header, "the reader of %s would ignore a [%s] that has a name; remove the name", r.format.Path, name)
 	case name != r.format.Labelled:
@@ -78,7 +79,8 @@ func (r overlayReader) section(header, body *yaml.Node) {
 
 func (r overlayReader) fillNamed(at *yaml.Node, label string, body *yaml.Node) {
 	if label == "" || strings.ContainsFunc(label, unicode.IsControl) || body.Kind != yaml.MappingNode {
-		r.errorf(at, "each %s needs a name on one line, and then its keys, as in %[1]s: {NAME: {KEY: VALUE}}", r.format.Labelled)
+		r.errorf(at,
+			"each %s needs a name on one line, and then its keys, as in %[1]s: {NAME: {KEY: VALUE}}", r.format.Labelled)
 		return
 	}
 	r.fill(SectionID{r.format.Labelled, label}, body)
@@ -90,7 +92,8 @@ func (r overlayReader) fill(id SectionID, body *yaml.Node) {
 		if key, known := spelling(keys, written.Value); known {
 			r.set(r.place(written.Line), id, key, r.values(key, keys[key], value))
 		} else {
-			r.errorf(written, "the reader of %s would drop or refuse the key %s in [%s]%s", r.format.Path, mention(written.Value, value), id.Name, advice(written.Value, keys))
+			r.errorf(written, "the reader of %s would drop or refuse the key %s in [%s]%s",
+				r.format.Path, mention(written.Value, value), id.Name, advice(written.Value, keys))
 		}
 	}
 }
@@ -104,7 +107,8 @@ func (r overlayReader) values(key string, k Kind, n *yaml.Node) []string {
 	for _, item := range items {
 		switch {
 		case item.Kind != yaml.ScalarNode || !strings.HasPrefix(item.ShortTag(), "!!"):
-			r.errorf(item, "%s takes plain text, but YAML reads a list, a mapping or a tag; put the value in quotes", key)
+			r.errorf(item,
+				"%s takes plain text, but YAML reads a list, a mapping or a tag; put the value in quotes", key)
 		case !yamltext.IsNull(item) && item.Value != "":
 			values = append(values, item.Value)
 		}
@@ -135,7 +139,8 @@ func mention(key string, value *yaml.Node) string {
 
 func advice(written string, keys Keys) string {
 	known := slices.Sorted(maps.Keys(keys))
-	for _, guess := range []string{strings.Replace(written, "project", "tenant", 1), strings.ReplaceAll(written, "-", "")} {
+	guesses := []string{strings.Replace(written, "project", "tenant", 1), strings.ReplaceAll(written, "-", "")}
+	for _, guess := range guesses {
 		if hint := problem.Suggest(guess, known); hint != "" {
 			return hint
 		}

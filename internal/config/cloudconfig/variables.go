@@ -62,7 +62,8 @@ func (c *config) read(v kubeenv.Var, variable Variable) []string {
 	case v.Node != nil && yamltext.IsNull(v.Node):
 	case variable.Secret && v.Value != "":
 		if !variable.Multiline && strings.HasSuffix(v.Value, "\n") {
-			c.problems.Warnf(v.Place, "ends with a line break, which is kept; remove it unless it is part of the secret")
+			c.problems.Warnf(v.Place,
+				"ends with a line break, which is kept; remove it unless it is part of the secret")
 		}
 		return []string{v.Value}
 	case v.Given():

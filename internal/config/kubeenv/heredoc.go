@@ -9,7 +9,11 @@ import (
 
 // hereStart matches the line of a script that opens a here-document which is
 // either written to a kube-env file or has kube-up's delimiter.
-var hereStart = pattern.Lazy(`(?m)^[^#\n]*(?:kube[_-]env[^\n<]*<<(-?) *['"\\]?(\w+)|<<(-?) *['"\\]?(\w*KUBE_ENV\w*)|<<(-?) *['"\\]?(\w+)[^\n]*kube[_-]env).*\n`)
+var hereStart = pattern.Lazy(`(?m)^[^#\n]*(?:` +
+	`kube[_-]env[^\n<]*<<(-?) *['"\\]?(\w+)|` +
+	`<<(-?) *['"\\]?(\w*KUBE_ENV\w*)|` +
+	`<<(-?) *['"\\]?(\w+)[^\n]*kube[_-]env` +
+	`).*\n`)
 
 // hereDocument cuts the kube-env out of a script. Nothing in it is expanded:
 // kube-up did not escape values, so they were meant as they stand.
@@ -32,5 +36,6 @@ func hereDocument(script document) (doc document, found bool, err error) {
 		}
 		doc.text = append(doc.text, line...)
 	}
-	return doc, false, problem.New(script.at(opened), "the here-document never reaches its closing line %s; the script was cut short", delimiter)
+	return doc, false, problem.New(script.at(opened),
+		"the here-document never reaches its closing line %s; the script was cut short", delimiter)
 }

@@ -63,7 +63,8 @@ func (u *unwrapper) openEntity(header textproto.MIMEHeader, body document, depth
 		}
 	}
 	if kind == MediaType && swallowedVariables(header) {
-		return body.errorf("broken MIME: variables stand among the headers of the kube-env part; a blank line must come between")
+		return body.errorf("broken MIME: variables stand among the headers of the kube-env part; " +
+			"a blank line must come between")
 	}
 	body, err = decodeTransfer(header, body)
 	if err != nil {
@@ -125,11 +126,13 @@ func (u *unwrapper) openParts(d document, boundary string, depth int) error {
 	}
 	closing := bytes.LastIndex(d.text, []byte("--"+boundary+"--"))
 	if closing < 0 {
-		return d.errorf("broken MIME: the closing boundary --%s-- is missing; the user data may have been cut short", boundary)
+		return d.errorf("broken MIME: the closing boundary --%s-- is missing; the user data may have been cut short",
+			boundary)
 	}
 	if stray := variableLine().FindIndex(d.text[closing:]); stray != nil { // MIME would ignore it
 		line := bytes.Count(d.text[:closing+stray[0]], []byte("\n")) + 1
-		return problem.New(d.at(line), "broken MIME: a variable stands after the closing boundary; move it above the line --%s--", boundary)
+		return problem.New(d.at(line),
+			"broken MIME: a variable stands after the closing boundary; move it above the line --%s--", boundary)
 	}
 	parts, lines := multipart.NewReader(bytes.NewReader(d.text), boundary), locator{outer: d}
 	for number := 1; ; number++ {
@@ -142,7 +145,8 @@ func (u *unwrapper) openParts(d document, boundary string, depth int) error {
 			body, err = io.ReadAll(part)
 		}
 		if err != nil { // its text is left out, as it quotes the user's line
-			return d.errorf("broken MIME: part %d is malformed; a blank line must follow its headers, and each boundary must start a line", number)
+			return d.errorf("broken MIME: part %d is malformed; "+
+				"a blank line must follow its headers, and each boundary must start a line", number)
 		}
 		inner, next := lines.find(body, d.source), depth
 		if part.Header.Get("Content-Transfer-Encoding") == "base64" {

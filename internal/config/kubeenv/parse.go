@@ -60,10 +60,13 @@ func (d document) parse(problems *problem.List) Vars {
 	for _, root := range roots {
 		if root.Kind != yaml.MappingNode {
 			if !d.diagnose(problems) {
-				problems.Errorf(d.at(root.Line), "not a kube-env, which is a YAML mapping with a line NAME: value for each variable")
+				problems.Errorf(d.at(root.Line),
+					"not a kube-env, which is a YAML mapping with a line NAME: value for each variable")
 			}
 		} else if tool := foreignTool(root); tool != "" {
-			problems.Errorf(d.at(root.Line), "this nested document belongs to %s; a kube-env is flat, with a line NAME: value for each variable", tool)
+			problems.Errorf(d.at(root.Line),
+				"this nested document belongs to %s; a kube-env is flat, with a line NAME: value for each variable",
+				tool)
 		} else {
 			d.collect(root, vars, problems)
 		}

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	multipartSample = "Content-Type: multipart/mixed; boundary=//\n\n--//\nContent-Type: text/plain\n\nhello\n--//\nContent-Type: text/x-kube-env\n\n# x\nA_B: 010\n--//--\n"
-	scriptSample    = "#!/bin/sh\n\ncat > kube_env.yaml <<-'EOF'\n\tA_B: 010\n\tEOF\n"
+	multipartSample = "Content-Type: multipart/mixed; boundary=//\n\n--//\nContent-Type: text/plain\n\nhello\n" +
+		"--//\nContent-Type: text/x-kube-env\n\n# x\nA_B: 010\n--//--\n"
+	scriptSample = "#!/bin/sh\n\ncat > kube_env.yaml <<-'EOF'\n\tA_B: 010\n\tEOF\n"
 )
 
 func TestLinesAreThoseOfTheSource(t *testing.T) {
@@ -27,7 +28,11 @@ func TestLinesAreThoseOfTheSource(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"A_B: [c, d]", `{"a_b": "\ud83d\udd11"}`, "QV9COiBj", "\x1f\x8b\x08", "\xff\xfeA\x00", "A: &a [*a]", "A=b", multipartSample, scriptSample} {
+	seeds := []string{
+		"A_B: [c, d]", `{"a_b": "\ud83d\udd11"}`, "QV9COiBj", "\x1f\x8b\x08",
+		"\xff\xfeA\x00", "A: &a [*a]", "A=b", multipartSample, scriptSample,
+	}
+	for _, seed := range seeds {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -50,7 +50,8 @@ func unwrap(source string, data []byte) ([]document, error) {
 		return nil, err
 	}
 	if len(u.docs) == 0 && len(u.passed) > 0 {
-		return nil, whole.errorf("the MIME user data holds no kube-env, only %q; add a part of type %s", u.passed, MediaType)
+		return nil, whole.errorf("the MIME user data holds no kube-env, only %q; add a part of type %s",
+			u.passed, MediaType)
 	}
 	return u.docs, nil
 }
@@ -104,11 +105,15 @@ func (u *unwrapper) take(d document, ours bool) error {
 			return err
 		}
 		if !found {
-			return d.unlessForeign(ours, "this is a shell script with no kube-env here-document, and it is never run; give the variables as YAML, NAME: 'value'")
+			return d.unlessForeign(ours,
+				"this is a shell script with no kube-env here-document, and it is never run; "+
+					"give the variables as YAML, NAME: 'value'")
 		}
 		d = inner
 	case cloudConfig().Match(d.text) && (!ours || !variableLine().Match(d.text)):
-		return d.unlessForeign(ours, "this is a #cloud-config with no kube-env; use MIME multipart, with the kube-env beside it in a part of type "+MediaType)
+		return d.unlessForeign(ours,
+			"this is a #cloud-config with no kube-env; "+
+				"use MIME multipart, with the kube-env beside it in a part of type "+MediaType)
 	case !ours && !variableLine().Match(d.text):
 		return nil
 	}

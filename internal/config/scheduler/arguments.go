@@ -22,7 +22,8 @@ func (p *profile) predicateArgument(rule, arg *object, kind string) {
 	labels := arg.list("labels")
 	if kind == "serviceAffinity" {
 		arg.take("label") // how early examples spelt it
-		rule.lose("", "is dropped: no plugin holds a Service's pods to one value of a label; give each workload a required podAffinity with that label as its topologyKey")
+		rule.lose("", "is dropped: no plugin holds a Service's pods to one value of a label; "+
+			"give each workload a required podAffinity with that label as its topologyKey")
 		return
 	}
 	present := arg.flag("presence")
@@ -39,11 +40,15 @@ func (p *profile) priorityArgument(rule, arg *object, kind string, weight int64)
 		label := arg.label("label", arg.take("label"))
 		p.weights[topologySpread] += weight
 		p.spreadsByDefault = true
-		rule.lose("", "is approximated by %s, which spreads over hosts and %s under one weight; give nodes that label, or give workloads topologySpreadConstraints on %.80q", topologySpread, kube.LabelZone, label)
+		rule.lose("", "is approximated by %s, which spreads over hosts and %s under one weight; "+
+			"give nodes that label, or give workloads topologySpreadConstraints on %.80q",
+			topologySpread, kube.LabelZone, label)
 	case "labelPreference":
-		p.preferred = append(p.preferred, preference{labelMatch(arg.label("label", arg.take("label")), arg.flag("presence")), weight})
+		match := labelMatch(arg.label("label", arg.take("label")), arg.flag("presence"))
+		p.preferred = append(p.preferred, preference{match, weight})
 		p.weights[nodeAffinity] += weight
-		rule.lose("", "is approximated by %s, which adds it to each pod's own preferences under one weight; adjust the weights in addedAffinity if need be", nodeAffinity)
+		rule.lose("", "is approximated by %s, which adds it to each pod's own preferences under one weight; "+
+			"adjust the weights in addedAffinity if need be", nodeAffinity)
 	default:
 		p.offerStrategy(rule, readRatio(arg), weight)
 	}

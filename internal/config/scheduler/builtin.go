@@ -22,10 +22,15 @@ const (
 )
 
 // scorers are the plugins that score by default, in the scheduler's order.
-var scorers = []string{taintToleration, nodeAffinity, resourcesFit, topologySpread, interPodAffinity, balancedAllocation, imageLocality}
+var scorers = []string{
+	taintToleration, nodeAffinity, resourcesFit, topologySpread, interPodAffinity, balancedAllocation, imageLocality,
+}
 
 // optionalFilters are the filters whose absence from a policy is worth a word.
-var optionalFilters = []string{resourcesFit, nodePorts, nodeAffinity, volumeRestrictions, volumeZone, volumeBinding, volumeLimits, interPodAffinity}
+var optionalFilters = []string{
+	resourcesFit, nodePorts, nodeAffinity, volumeRestrictions, volumeZone,
+	volumeBinding, volumeLimits, interPodAffinity,
+}
 
 // builtin is what becomes of a rule that is known by its name.
 type builtin struct {
@@ -44,36 +49,41 @@ func dropped(instead string) builtin { return builtin{loss: "is dropped: " + ins
 
 var (
 	volumeCount = near(volumeLimits, "the limit now comes from the CSI driver; set it there")
-	condition   = near(taintToleration, "node conditions are now node.kubernetes.io/* taints; see that pods do not tolerate them")
-	spreading   = near(topologySpread, "it spreads over hosts and topology.kubernetes.io/zone; for a firmer rule give workloads topologySpreadConstraints")
+	condition   = near(taintToleration,
+		"node conditions are now node.kubernetes.io/* taints; see that pods do not tolerate them")
+	spreading = near(topologySpread,
+		"it spreads over hosts and topology.kubernetes.io/zone; "+
+			"for a firmer rule give workloads topologySpreadConstraints")
 )
 
 var builtins = map[string]map[string]builtin{
 	predicates: {
-		"GeneralPredicates":               exact(resourcesFit, "NodeName", nodePorts, nodeAffinity),
-		"PodFitsResources":                exact(resourcesFit),
-		"PodFitsHostPorts":                exact(nodePorts),
-		"PodFitsPorts":                    exact(nodePorts),
-		"HostName":                        exact("NodeName"),
-		"MatchNodeSelector":               exact(nodeAffinity),
-		"NoDiskConflict":                  exact(volumeRestrictions),
-		"NoVolumeZoneConflict":            exact(volumeZone),
-		"CheckVolumeBinding":              exact(volumeBinding),
-		"MaxCSIVolumeCountPred":           exact(volumeLimits),
-		"MatchInterPodAffinity":           exact(interPodAffinity),
-		"EvenPodsSpread":                  exact(topologySpread),
-		"PodToleratesNodeTaints":          exact(taintToleration),
-		"CheckNodeUnschedulable":          exact("NodeUnschedulable"),
-		"NoVolumeNodeConflict":            near(volumeBinding, "its successor also binds claims; write CheckVolumeBinding instead"),
-		"PodToleratesNodeNoExecuteTaints": near(taintToleration, "NoSchedule taints now count too; give pods tolerations for them"),
-		"MaxEBSVolumeCount":               volumeCount,
-		"MaxGCEPDVolumeCount":             volumeCount,
-		"MaxAzureDiskVolumeCount":         volumeCount,
-		"MaxCinderVolumeCount":            volumeCount,
-		"CheckNodeMemoryPressure":         condition,
-		"CheckNodeDiskPressure":           condition,
-		"CheckNodePIDPressure":            condition,
-		"CheckNodeCondition":              condition,
+		"GeneralPredicates":      exact(resourcesFit, "NodeName", nodePorts, nodeAffinity),
+		"PodFitsResources":       exact(resourcesFit),
+		"PodFitsHostPorts":       exact(nodePorts),
+		"PodFitsPorts":           exact(nodePorts),
+		"HostName":               exact("NodeName"),
+		"MatchNodeSelector":      exact(nodeAffinity),
+		"NoDiskConflict":         exact(volumeRestrictions),
+		"NoVolumeZoneConflict":   exact(volumeZone),
+		"CheckVolumeBinding":     exact(volumeBinding),
+		"MaxCSIVolumeCountPred":  exact(volumeLimits),
+		"MatchInterPodAffinity":  exact(interPodAffinity),
+		"EvenPodsSpread":         exact(topologySpread),
+		"PodToleratesNodeTaints": exact(taintToleration),
+		"CheckNodeUnschedulable": exact("NodeUnschedulable"),
+		"NoVolumeNodeConflict": near(volumeBinding,
+			"its successor also binds claims; write CheckVolumeBinding instead"),
+		"PodToleratesNodeNoExecuteTaints": near(taintToleration,
+			"NoSchedule taints now count too; give pods tolerations for them"),
+		"MaxEBSVolumeCount":       volumeCount,
+		"MaxGCEPDVolumeCount":     volumeCount,
+		"MaxAzureDiskVolumeCount": volumeCount,
+		"MaxCinderVolumeCount":    volumeCount,
+		"CheckNodeMemoryPressure": condition,
+		"CheckNodeDiskPressure":   condition,
+		"CheckNodePIDPressure":    condition,
+		"CheckNodeCondition":      condition,
 	},
 	priorities: {
 		"LeastRequestedPriority":           exact(resourcesFit),

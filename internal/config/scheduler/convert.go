@@ -45,7 +45,8 @@ func convert(p policy, r report) tree.Tree {
 	prof.readPriorities(top, p.listAt[priorities])
 	prof.hardAffinity = top.number("hardPodAffinitySymmetricWeight", 0, 100)
 	if top.flag("alwaysCheckAllPredicates") {
-		top.lose("alwaysCheckAllPredicates", "is dropped: filtering now stops at the first failure, which changes no placement; remove it")
+		top.lose("alwaysCheckAllPredicates",
+			"is dropped: filtering now stops at the first failure, which changes no placement; remove it")
 	}
 	config := kube.SchedulerSchema.New()
 	config["profiles"] = []any{prof.tree()}
@@ -78,7 +79,8 @@ func (p *profile) readPredicates(top *object, at problem.Place) {
 	if list != nil && len(list) == 0 {
 		top.object(at, predicates, tree.Tree{}).lose("", "is empty, but every default filter stays on; %s", advice)
 	} else if list != nil && len(unlisted) > 0 {
-		top.problems.Warnf(at, "predicates: filters that the policy does not list stay on (%s); %s", strings.Join(unlisted, ", "), advice)
+		top.problems.Warnf(at,
+			"predicates: filters that the policy does not list stay on (%s); %s", strings.Join(unlisted, ", "), advice)
 	}
 }
 
@@ -88,7 +90,8 @@ func (p *profile) readPriorities(top *object, at problem.Place) {
 	for _, item := range list {
 		rule := top.rule(at, priorities, item)
 		weight := rule.number("weight", 1, math.MaxInt32)
-		if arg, kind := rule.argument("serviceAntiAffinity", "labelPreference", "requestedToCapacityRatioArguments"); arg != nil {
+		arg, kind := rule.argument("serviceAntiAffinity", "labelPreference", "requestedToCapacityRatioArguments")
+		if arg != nil {
 			p.priorityArgument(rule, arg, kind, weight)
 			arg.done()
 		} else {
@@ -99,7 +102,8 @@ func (p *profile) readPriorities(top *object, at problem.Place) {
 	p.chooseStrategy()
 	for _, plugin := range scorers {
 		if p.weights[plugin] > math.MaxInt32 {
-			top.problems.Errorf(at, "priorities: the weights that go to %s add up to more than %d; scale them down", plugin, math.MaxInt32)
+			top.problems.Errorf(at,
+				"priorities: the weights that go to %s add up to more than %d; scale them down", plugin, math.MaxInt32)
 		}
 	}
 }
@@ -148,7 +152,8 @@ func (o *object) builtin(key, name string) []string {
 	}
 	b, ok := builtins[key][name]
 	if !ok {
-		o.errorf("", "is not a known rule and has no argument; correct or remove it%s", problem.Suggest(name, builtinNames(key)))
+		o.errorf("",
+			"is not a known rule and has no argument; correct or remove it%s", problem.Suggest(name, builtinNames(key)))
 	} else if b.loss != "" {
 		o.lose("", "%s", b.loss)
 	}

@@ -56,7 +56,8 @@ func TestStrictRefusesOnlyLosses(t *testing.T) {
 
 func TestConvertRefusesBadInput(t *testing.T) {
 	argument := func(s string) string { return "priorities: [{name: A, weight: 1, argument: {" + s + "}}]" }
-	const heavy, managed = "{name: NodeAffinityPriority, weight: 2147483647}", "{urlPrefix: u, managedResources: [{name: a.b/c}]}"
+	const heavy = "{name: NodeAffinityPriority, weight: 2147483647}"
+	const managed = "{urlPrefix: u, managedResources: [{name: a.b/c}]}"
 	for policy, want := range map[string]string{
 		`{}`:                                     "not a scheduler Policy",
 		`predicates: [{name: PodFitsResource}]`:  "did you mean PodFitsResources?",
@@ -93,13 +94,15 @@ func TestForMaster(t *testing.T) {
 		t.Errorf("nothing gave %v, %v", config, problems)
 	}
 	want, _ := Convert(samples(t)["default"], false)
-	if got, problems := ForMaster(Text{Data: encode(releases(t)["1.1"], "")}, Text{}, Text{}); !reflect.DeepEqual(got, want) {
+	got, problems := ForMaster(Text{Data: encode(releases(t)["1.1"], "")}, Text{}, Text{})
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("an old default gave %v\n%s", got, said(problems))
 	}
 	for _, policy := range []Text{{}, samples(t)["default"], samples(t)["region-zone-2015"]} {
 		config, problems := ForMaster(policy, Text{}, text("MostRequestedPriority"))
-		if got := string(yamltext.Marshal(config)); !strings.Contains(got, "MostAllocated") || strings.Contains(got, "System") {
-			t.Errorf("the override gave %s\n%s", got, said(problems))
+		written := string(yamltext.Marshal(config))
+		if !strings.Contains(written, "MostAllocated") || strings.Contains(written, "System") {
+			t.Errorf("the override gave %s\n%s", written, said(problems))
 		}
 	}
 	override := text(`[{"name":"Nonsense"}]`)

@@ -30,7 +30,8 @@ func (u upgrader) checkVersions() {
 	if from, ok := findRelease(u.from); !ok && u.from != "" {
 		u.problems.Errorf(problem.Place{Name: "--from"}, "unknown release %.80q; use one of %s", u.from, known)
 	} else if toKnown && from > to {
-		u.problems.Errorf(problem.Place{Name: "--from"}, "%s is later than the target, %s; a policy cannot be downgraded", u.from, u.to)
+		u.problems.Errorf(problem.Place{Name: "--from"},
+			"%s is later than the target, %s; a policy cannot be downgraded", u.from, u.to)
 	}
 }
 
@@ -93,9 +94,11 @@ func (u upgrader) upgradeList(at problem.Place, key string, list []any) []any {
 func (u upgrader) warnOfOverride(at problem.Place, key string, list []any) {
 	want := u.target().list(key)
 	if next, known := u.successor(key, list); known && !same(list, next) {
-		u.problems.Warnf(at, "the override of %s is an old default, and differs from the default of %s: it %s; remove it to follow upgrades", key, u.to, difference(list, want))
+		u.problems.Warnf(at, "the override of %s is an old default, and differs from the default of %s: it %s; "+
+			"remove it to follow upgrades", key, u.to, difference(list, want))
 	} else if !same(list, want) {
-		u.problems.Warnf(at, "the override of %s differs from the default of %s: it %s", key, u.to, difference(list, want))
+		u.problems.Warnf(at,
+			"the override of %s differs from the default of %s: it %s", key, u.to, difference(list, want))
 	}
 }
 
@@ -108,9 +111,11 @@ func (u upgrader) warnOfRefused(p policy) {
 				continue
 			}
 			if u.target().retired(name) {
-				u.problems.Warnf(p.listAt[key], "%s: the scheduler of %s refuses to start with %s; remove it", key, u.to, name)
+				u.problems.Warnf(p.listAt[key],
+					"%s: the scheduler of %s refuses to start with %s; remove it", key, u.to, name)
 			} else if known := builtinNames(key); !slices.Contains(known, name) {
-				u.problems.Warnf(p.listAt[key], "%s: the scheduler refuses to start with the unknown rule %.80q%s", key, name, problem.Suggest(name, known))
+				u.problems.Warnf(p.listAt[key], "%s: the scheduler refuses to start with the unknown rule %.80q%s",
+					key, name, problem.Suggest(name, known))
 			}
 		}
 	}

@@ -92,7 +92,8 @@ func readManaged(extender *object, seen map[string]bool) []any {
 	var resources []any
 	extender.each("managedResources", func(o *object) {
 		name := o.text("name")
-		if kube.CheckKey(name) != nil || !strings.Contains(name, "/") || strings.Contains(name, "kubernetes.io/") || strings.HasPrefix(name, "requests.") {
+		reserved := strings.Contains(name, "kubernetes.io/") || strings.HasPrefix(name, "requests.")
+		if kube.CheckKey(name) != nil || !strings.Contains(name, "/") || reserved {
 			o.errorf("name", "must be an extended resource, such as example.com/gpu")
 		} else if seen[name] {
 			o.errorf("name", "repeats %s; a resource is managed once", name)

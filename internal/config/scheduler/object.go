@@ -69,7 +69,8 @@ func (o *object) take(key string) any {
 // done reports the keys that nothing has asked for.
 func (o *object) done() {
 	for _, key := range slices.Sorted(maps.Keys(o.unread)) {
-		o.lose(fmt.Sprintf("%.80q", key), "is dropped: the scheduler has no such field, so remove it%s", problem.Suggest(key, o.asked))
+		o.lose(fmt.Sprintf("%.80q", key),
+			"is dropped: the scheduler has no such field, so remove it%s", problem.Suggest(key, o.asked))
 	}
 }
 

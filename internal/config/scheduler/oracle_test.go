@@ -69,7 +69,8 @@ func TestTheRealSchedulerAcceptsEveryConversion(t *testing.T) {
 	}
 	t.Logf("%d distinct conversions", len(all))
 	config, _ := Convert(samples(t)["default"], false)
-	if err := judge(strings.ReplaceAll(string(yamltext.Marshal(config)), taintToleration, "Absent")); !strings.Contains(fmt.Sprint(err), "does not exist") {
+	broken := strings.ReplaceAll(string(yamltext.Marshal(config)), taintToleration, "Absent")
+	if err := judge(broken); !strings.Contains(fmt.Sprint(err), "does not exist") {
 		t.Errorf("an unknown plugin gave %v", err)
 	}
 }
@@ -118,7 +119,8 @@ func checkArgs(t *testing.T, c schedulerconfig.PluginConfig) {
 	var spread schedulerconfig.PodTopologySpreadArgs
 	args, known := map[string]any{
 		"NodeAffinity": &affinity, "PodTopologySpread": &spread,
-		"NodeResourcesFit": &schedulerconfig.NodeResourcesFitArgs{}, "InterPodAffinity": &schedulerconfig.InterPodAffinityArgs{},
+		"NodeResourcesFit": &schedulerconfig.NodeResourcesFitArgs{},
+		"InterPodAffinity": &schedulerconfig.InterPodAffinityArgs{},
 	}[c.Name]
 	if err := yaml.UnmarshalStrict(c.Args.Raw, args); !known || err != nil {
 		t.Fatalf("arguments of %s: %v", c.Name, err)
@@ -129,7 +131,8 @@ func checkArgs(t *testing.T, c schedulerconfig.PluginConfig) {
 	if affinity.AddedAffinity == nil {
 		return
 	}
-	if required := affinity.AddedAffinity.RequiredDuringSchedulingIgnoredDuringExecution; required != nil && len(required.NodeSelectorTerms) != 1 {
+	required := affinity.AddedAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if required != nil && len(required.NodeSelectorTerms) != 1 {
 		t.Errorf("requirements became alternatives: %v", required)
 	}
 	for _, term := range affinity.AddedAffinity.PreferredDuringSchedulingIgnoredDuringExecution {

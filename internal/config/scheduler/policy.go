@@ -44,13 +44,16 @@ func readPolicy(text Text, problems *problem.List) policy {
 	case err != nil:
 		problems.Errorf(text.At, "%v", err)
 	case kind == "KubeSchedulerConfiguration":
-		problems.Errorf(text.At, "its kind is KubeSchedulerConfiguration, not Policy; it needs no upgrade or conversion, and belongs in SCHEDULER_CONFIG")
+		problems.Errorf(text.At,
+			"its kind is KubeSchedulerConfiguration, not Policy; "+
+				"it needs no upgrade or conversion, and belongs in SCHEDULER_CONFIG")
 	case kind != nil && kind != "Policy":
 		problems.Errorf(text.At, `kind is %.80s; it must be "Policy"`, encode(kind, ""))
 	case version != nil && version != "v1" && version != "kubescheduler.config.k8s.io/v1":
 		problems.Errorf(text.At, `apiVersion is %.80s; it must be "v1"`, encode(version, ""))
 	case !isMapping || !slices.ContainsFunc(policyKeys, func(key string) bool { return fields[key] != nil }):
-		problems.Errorf(text.At, "not a scheduler Policy, which is a mapping with apiVersion, kind, predicates and priorities")
+		problems.Errorf(text.At,
+			"not a scheduler Policy, which is a mapping with apiVersion, kind, predicates and priorities")
 	default:
 		for _, key := range listKeys {
 			checkList(text.At, key, fields[key], problems)
@@ -61,7 +64,10 @@ func readPolicy(text Text, problems *problem.List) policy {
 	return p
 }
 
-var policyKeys = []string{"apiVersion", "kind", predicates, priorities, "extenders", "hardPodAffinitySymmetricWeight", "alwaysCheckAllPredicates"}
+var policyKeys = []string{
+	"apiVersion", "kind", predicates, priorities, "extenders",
+	"hardPodAffinitySymmetricWeight", "alwaysCheckAllPredicates",
+}
 
 func checkList(at problem.Place, key string, value any, problems *problem.List) {
 	list, ok := value.([]any)

@@ -84,7 +84,8 @@ func (p *profile) chooseStrategy() {
 	p.strategy, p.weights[resourcesFit] = best.strategy, best.weight
 	for _, c := range p.candidates {
 		if c.rule != best.rule {
-			c.rule.lose("", "is dropped: a profile scores resources in one way, and the heaviest was kept (%s); remove it, or add a second profile", best.strategy["type"])
+			c.rule.lose("", "is dropped: a profile scores resources in one way, and the heaviest was kept (%s); "+
+				"remove it, or add a second profile", best.strategy["type"])
 		}
 	}
 }

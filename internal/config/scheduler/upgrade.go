@@ -38,7 +38,8 @@ func Upgrade(req Request) (Upgraded, problem.List) {
 	if req.Policy.Data != nil {
 		p = readPolicy(req.Policy, &problems)
 		if problems.Err() == nil && p.fields["apiVersion"] != "v1" {
-			problems.Errorf(p.at, `apiVersion is missing or is not "v1"; write "apiVersion": "v1" and "kind": "Policy" in the file`)
+			problems.Errorf(p.at,
+				`apiVersion is missing or is not "v1"; write "apiVersion": "v1" and "kind": "Policy" in the file`)
 		}
 	}
 	before := maps.Clone(p.fields)
@@ -66,7 +67,8 @@ func rewrite(before tree.Tree, p policy, problems *problem.List) Upgraded {
 		return Upgraded{}
 	}
 	if p.isYAML {
-		problems.Warnf(p.at, "the upgraded policy is JSON, which YAML readers also take; comments stay only in the backup")
+		problems.Warnf(p.at,
+			"the upgraded policy is JSON, which YAML readers also take; comments stay only in the backup")
 	}
 	return Upgraded{data, udiff.Unified(p.at.Source, p.at.Source+" (upgraded)", shown(before), shown(p.fields))}
 }

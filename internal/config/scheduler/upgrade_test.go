@@ -133,7 +133,8 @@ func TestUpgradeOfOneList(t *testing.T) {
 		{"a policy", `[]`, `{"priorities":[` + least + `]}`, `[` + least + `]`, "differs"},
 		{"YAML names", `[]`, "- SelectorSpreadPriority\n", `[` + spread + `]`, "differs"},
 		{"comma names", `[]`, "LeastRequestedPriority, BalancedResourceAllocation,SelectorSpreadPriority,Zone",
-			upgraded[:len(upgraded)-1] + `,{"name":"Zone","weight":2,"argument":{"serviceAntiAffinity":{"label":"zone"}}}]`, ""},
+			upgraded[:len(upgraded)-1] +
+				`,{"name":"Zone","weight":2,"argument":{"serviceAntiAffinity":{"label":"zone"}}}]`, ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			req := Request{Policy: text(`{"apiVersion":"v1","priorities":` + c.list + `}`), To: "3.1"}
@@ -145,7 +146,8 @@ func TestUpgradeOfOneList(t *testing.T) {
 			if c.want == "" && got.Data == nil {
 				return
 			}
-			if want := `{"apiVersion":"v1","kind":"Policy","priorities":` + c.want + `}`; !reflect.DeepEqual(decoded(t, got.Data), decoded(t, []byte(want))) {
+			want := `{"apiVersion":"v1","kind":"Policy","priorities":` + c.want + `}`
+			if !reflect.DeepEqual(decoded(t, got.Data), decoded(t, []byte(want))) {
 				t.Errorf("got %s, want %s", got.Data, want)
 			}
 		})
@@ -162,7 +164,8 @@ func TestALaterDefaultIsNotDowngraded(t *testing.T) {
 
 func TestUpgradeKeepsOtherKeysAndHidesPrivateOnes(t *testing.T) {
 	for _, policy := range []string{
-		`{"apiVersion":"v1","z":[12345678901234567890123,1e400,"é<&>\ud83d\udd11"],"extenders":[{"KeyData":"c2VjcmV0"}]}`,
+		`{"apiVersion":"v1","z":[12345678901234567890123,1e400,"é<&>\ud83d\udd11"],` +
+			`"extenders":[{"KeyData":"c2VjcmV0"}]}`,
 		"apiVersion: v1\nz: [12345678901234567890123, 1e400, é<&>🔑]\nextenders: [{KeyData: c2VjcmV0}]",
 	} {
 		got, _ := Upgrade(Request{Policy: text(policy), Predicates: text("HostName"), To: "3.11"})

@@ -34,9 +34,11 @@ func (r *resolver) readAuthentication(v kubeenv.Var) (err error) {
 			holds bool
 			needs string
 		}{
-			{strings.HasPrefix(tree.Get[string](jwt, "issuer", "url"), "https://"), "an issuer.url that starts with https://"},
+			{strings.HasPrefix(tree.Get[string](jwt, "issuer", "url"), "https://"),
+				"an issuer.url that starts with https://"},
 			{len(tree.Get[[]any](jwt, "issuer", "audiences")) > 0, "issuer.audiences"},
-			{username["expression"] != nil || (username["claim"] != nil && prefixed), "claimMappings.username, with a claim and a prefix or with an expression"},
+			{username["expression"] != nil || (username["claim"] != nil && prefixed),
+				"claimMappings.username, with a claim and a prefix or with an expression"},
 		} {
 			if !rule.holds {
 				errs = append(errs, fmt.Errorf("jwt[%d] needs %s", i, rule.needs))
@@ -52,10 +54,13 @@ func (r *resolver) finishAccess() {
 	for _, flag := range r.Flags[kube.APIServer] {
 		switch {
 		case flag.Name == "admission-control-config-file":
-			r.Problems.Warnf(at, "--%s replaces the agent's file, so Pod Security is not baseline by default unless yours says so", flag.Name)
+			r.Problems.Warnf(at,
+				"--%s replaces the agent's file, so Pod Security is not baseline by default unless yours says so",
+				flag.Name)
 		case r.given("AUDIT_POLICY") && flag.Name == "audit-policy-file":
 			r.Problems.Errorf(at, "--%s cannot be given with AUDIT_POLICY; keep one of the two", flag.Name)
-		case r.given("AUTHENTICATION_CONFIG") && (strings.HasPrefix(flag.Name, "oidc-") || flag.Name == "authentication-config"):
+		case r.given("AUTHENTICATION_CONFIG") &&
+			(strings.HasPrefix(flag.Name, "oidc-") || flag.Name == "authentication-config"):
 			r.Problems.Errorf(at, "--%s cannot be given with AUTHENTICATION_CONFIG; keep one of the two", flag.Name)
 		}
 	}

@@ -22,11 +22,14 @@ var takenPorts = map[string]string{
 func (r *resolver) checkPorts() {
 	for _, field := range []string{"port", "readOnlyPort", "healthzPort"} {
 		if port := tree.Get[int64](r.Overlays[kube.Kubelet], field); port < 0 || port > math.MaxUint16 {
-			r.Problems.Errorf(r.kubeletSource(strconv.FormatInt(port, 10)), "the kubelet's %s, %d, is not a port from 1 to 65535", field, port)
+			r.Problems.Errorf(r.kubeletSource(strconv.FormatInt(port, 10)),
+				"the kubelet's %s, %d, is not a port from 1 to 65535", field, port)
 		}
 	}
-	if owner := takenPorts[strconv.Itoa(r.API.Port)]; owner != "" && r.role == Masters && r.Flags[kube.APIServer].Get("secure-port", "") == "" {
-		r.Problems.Errorf(r.at("KUBERNETES_MASTER_NAME"), "the port %d is that of %s; give the API server another, such as 6443", r.API.Port, owner)
+	owner := takenPorts[strconv.Itoa(r.API.Port)]
+	if owner != "" && r.role == Masters && r.Flags[kube.APIServer].Get("secure-port", "") == "" {
+		r.Problems.Errorf(r.at("KUBERNETES_MASTER_NAME"),
+			"the port %d is that of %s; give the API server another, such as 6443", r.API.Port, owner)
 	}
 }
 
@@ -36,13 +39,15 @@ func (r *resolver) checkAddresses() {
 	if master, err := netip.ParseAddr(r.API.Host); err == nil {
 		for _, p := range slices.Concat(n.Services, n.Cluster) {
 			if p.Contains(master) {
-				r.Problems.Warnf(r.at("KUBERNETES_MASTER_NAME"), "%s lies in %s, which is for Services or pods; choose ranges apart from the machines'", master, p)
+				r.Problems.Warnf(r.at("KUBERNETES_MASTER_NAME"),
+					"%s lies in %s, which is for Services or pods; choose ranges apart from the machines'", master, p)
 			}
 		}
 	}
 	for _, addr := range n.NodeIPs {
 		if addr.IsLoopback() || addr.IsLinkLocalUnicast() {
-			r.Problems.Warnf(r.at("NODE_IP"), "no other machine can reach %s; give an address of the instance's network", addr)
+			r.Problems.Warnf(r.at("NODE_IP"),
+				"no other machine can reach %s; give an address of the instance's network", addr)
 		}
 	}
 }

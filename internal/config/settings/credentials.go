@@ -57,14 +57,16 @@ func (r *resolver) certs(into *pki.Certs) kind {
 		}
 		usable := slices.ContainsFunc(*into, func(c *x509.Certificate) bool { return r.in.Now.Before(c.NotAfter) })
 		for _, cert := range *into {
-			expired := fmt.Sprintf("the certificate %.80q expired on %s", cert.Subject.CommonName, cert.NotAfter.Format(time.DateOnly))
+			expired := fmt.Sprintf("the certificate %.80q expired on %s",
+				cert.Subject.CommonName, cert.NotAfter.Format(time.DateOnly))
 			switch {
 			case !usable:
 				return errors.New(expired + "; issue a new one, or check the clock")
 			case !r.in.Now.Before(cert.NotAfter):
 				r.Problems.Warnf(v.Place, "%s; remove it from the bundle", expired)
 			case r.in.Now.Before(cert.NotBefore):
-				r.Problems.Warnf(v.Place, "the certificate %.80q is not valid until %s; check the clock", cert.Subject.CommonName, cert.NotBefore.Format(time.RFC3339))
+				r.Problems.Warnf(v.Place, "the certificate %.80q is not valid until %s; check the clock",
+					cert.Subject.CommonName, cert.NotBefore.Format(time.RFC3339))
 			}
 		}
 		return nil
@@ -133,23 +135,27 @@ func (r *resolver) checkKubeletPair() {
 		return
 	}
 	if _, ok := c.KubeletCert.Match(c.KubeletKey); !ok {
-		r.Problems.Errorf(r.at("KUBELET_KEY"), "this key does not match KUBELET_CERT; give the pair that was made together")
+		r.Problems.Errorf(r.at("KUBELET_KEY"),
+			"this key does not match KUBELET_CERT; give the pair that was made together")
 	}
 }
 
 func (r *resolver) finishNodeCredentials() {
-	if !slices.ContainsFunc([]string{"BOOTSTRAP_TOKEN", "KUBELET_TOKEN", "KUBELET_CERT", "KUBELET_KEY", "KUBE_TOKEN"}, r.given) {
+	logins := []string{"BOOTSTRAP_TOKEN", "KUBELET_TOKEN", "KUBELET_CERT", "KUBELET_KEY", "KUBE_TOKEN"}
+	if !slices.ContainsFunc(logins, r.given) {
 		r.awaitRow("KUBE_TOKEN", cloud.Item{Kind: cloud.Attribute, Name: "kube-token"})
 	}
 	if r.Credentials.KubeletToken == "" {
 		r.Credentials.KubeletToken = r.lateToken
 	}
 	if !r.Node.NoProxy {
-		r.require("KUBE_PROXY_TOKEN", "give kube-proxy the token that the master has, or set KUBE_PROXY_DAEMONSET or KUBE_PROXY_DISABLE")
+		r.require("KUBE_PROXY_TOKEN",
+			"give kube-proxy the token that the master has, or set KUBE_PROXY_DAEMONSET or KUBE_PROXY_DISABLE")
 	}
 	for _, name := range []string{"CA_KEY", "KUBE_BEARER_TOKEN", "SERVICEACCOUNT_KEY"} {
 		if r.given(name) {
-			r.Problems.Warnf(r.at(name), "a node has no use for this, and whoever reads it is an administrator; remove it")
+			r.Problems.Warnf(r.at(name),
+				"a node has no use for this, and whoever reads it is an administrator; remove it")
 		}
 	}
 }
@@ -159,12 +165,17 @@ func (r *resolver) finishMasterCredentials() {
 	for _, ca := range []struct {
 		cert, key string
 		pair      pki.Pair
-	}{{"ETCD_CA_CERT", "ETCD_CA_KEY", r.Control.EtcdCA}, {"REQUESTHEADER_CA_CERT", "REQUESTHEADER_CA_KEY", r.Control.FrontProxyCA}} {
+	}{
+		{"ETCD_CA_CERT", "ETCD_CA_KEY", r.Control.EtcdCA},
+		{"REQUESTHEADER_CA_CERT", "REQUESTHEADER_CA_KEY", r.Control.FrontProxyCA},
+	} {
 		if r.given(ca.cert) && !r.given(ca.key) {
-			r.Problems.Warnf(r.at(ca.cert), "not used, since %s is not given; the master makes an authority of its own", ca.key)
+			r.Problems.Warnf(r.at(ca.cert),
+				"not used, since %s is not given; the master makes an authority of its own", ca.key)
 		}
 		if ca.pair.Cert != nil && slices.ContainsFunc(r.Credentials.Bundle, ca.pair.Cert.Equal) {
-			r.Problems.Errorf(r.at(ca.cert), "this is the cluster's own authority, so any node's certificate would be let in; use a separate one")
+			r.Problems.Errorf(r.at(ca.cert),
+				"this is the cluster's own authority, so any node's certificate would be let in; use a separate one")
 		}
 	}
 	owners := map[string]string{}

@@ -33,15 +33,22 @@ func (e Etcd) Shared() bool { return len(e.Members)+len(e.Servers) > 0 }
 func (r *resolver) etcdRows() []Row {
 	e := &r.Control.Etcd
 	return onMasters([]Row{
-		{Name: "INITIAL_ETCD_CLUSTER", kind: list(&e.Members, memberName), Doc: "The masters, by stable DNS names. With more than one, they form one etcd."},
-		{Name: "ETCD_HOSTNAME", kind: one(&e.Self, dnsName), Doc: "Which of them this master is. By default, the one that has its host name."},
-		{Name: "ETCD_SERVERS", kind: list(&e.Servers, etcdURL), Doc: "The URLs of an external etcd. The master then runs none."},
-		{Name: "ETCD_APISERVER_CA_CERT", Credential: true, kind: r.certs(&e.ServerCA), Doc: "The authority that verifies the external etcd."},
-		{Name: "ETCD_APISERVER_CLIENT_CERT", Credential: true, kind: r.certs(&r.etcdClient), Doc: "The API server's certificate for it."},
-		{Name: "ETCD_APISERVER_CLIENT_KEY", Credential: true, Secret: true, kind: one(&e.Client.Key, privateKey), Doc: "Its key."},
+		{Name: "INITIAL_ETCD_CLUSTER", kind: list(&e.Members, memberName),
+			Doc: "The masters, by stable DNS names. With more than one, they form one etcd."},
+		{Name: "ETCD_HOSTNAME", kind: one(&e.Self, dnsName),
+			Doc: "Which of them this master is. By default, the one that has its host name."},
+		{Name: "ETCD_SERVERS", kind: list(&e.Servers, etcdURL),
+			Doc: "The URLs of an external etcd. The master then runs none."},
+		{Name: "ETCD_APISERVER_CA_CERT", Credential: true, kind: r.certs(&e.ServerCA),
+			Doc: "The authority that verifies the external etcd."},
+		{Name: "ETCD_APISERVER_CLIENT_CERT", Credential: true, kind: r.certs(&r.etcdClient),
+			Doc: "The API server's certificate for it."},
+		{Name: "ETCD_APISERVER_CLIENT_KEY", Credential: true, Secret: true, kind: one(&e.Client.Key, privateKey),
+			Doc: "Its key."},
 		{Name: "ETCD_BACKUP_DIR", kind: one(&e.BackupDir, backupDir),
 			Doc: "Where snapshots go. By default `var/etcd/backups` on the master disk, or else `/var/backups/etcd`."},
-		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1), Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
+		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1),
+			Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
 	})
 }
 
@@ -49,7 +56,8 @@ func backupDir(s string) (string, error) {
 	dir, err := absolutePath(s)
 	for _, emptied := range []string{plan.StateDir, plan.ReleaseDir, plan.KubeletDir, "/run"} {
 		if strings.HasPrefix(dir+"/", emptied+"/") {
-			return "", fmt.Errorf("a reset or a reboot would delete snapshots in %s; choose a directory outside it", emptied)
+			return "", fmt.Errorf("a reset or a reboot would delete snapshots in %s; choose a directory outside it",
+				emptied)
 		}
 	}
 	return dir, err
@@ -57,7 +65,8 @@ func backupDir(s string) (string, error) {
 
 func memberName(s string) (string, error) {
 	if strings.ContainsAny(s, "=:/") || dottedDigits().MatchString(s) {
-		return "", fmt.Errorf("%.80q is not a master's name; give DNS names alone, which stay the same when a VM is replaced", s)
+		return "", fmt.Errorf("%.80q is not a master's name; "+
+			"give DNS names alone, which stay the same when a VM is replaced", s)
 	}
 	return dnsName(s)
 }
@@ -118,7 +127,8 @@ func (r *resolver) finishEtcd() {
 	}
 	for _, name := range shared {
 		if e.Shared() && r.role == Masters {
-			r.require(name, "every master of one etcd must have the same, so none makes its own; nodeagent cluster new makes one")
+			r.require(name,
+				"every master of one etcd must have the same, so none makes its own; nodeagent cluster new makes one")
 		}
 	}
 }
@@ -137,14 +147,17 @@ func (r *resolver) findSelf() {
 		})
 		matches = slices.Compact(matches)
 		if len(matches) > 1 {
-			r.Problems.Errorf(at, "this master, %s, could be any of %s; set ETCD_HOSTNAME to its whole name", own[0], strings.Join(matches, " and "))
+			r.Problems.Errorf(at, "this master, %s, could be any of %s; set ETCD_HOSTNAME to its whole name",
+				own[0], strings.Join(matches, " and "))
 		}
 		if len(matches) > 0 {
 			e.Self = matches[0]
 			return
 		}
 	}
-	r.Problems.Errorf(at, "this master, %.80s, is not among the members %s; give the VM one of those names, or set ETCD_HOSTNAME to one", own[0], strings.Join(e.Members, ", "))
+	r.Problems.Errorf(at,
+		"this master, %.80s, is not among the members %s; give the VM one of those names, or set ETCD_HOSTNAME to one",
+		own[0], strings.Join(e.Members, ", "))
 }
 
 func (r *resolver) finishExternalEtcd() {
@@ -156,7 +169,8 @@ func (r *resolver) finishExternalEtcd() {
 	case len(e.Servers) > 0 && e.Servers[0].Scheme == "http":
 		r.Problems.Warnf(r.at("ETCD_SERVERS"), "without https, whoever reaches that etcd owns the cluster")
 		return
-	case r.given("ETCD_CA_KEY") && !r.given("ETCD_APISERVER_CLIENT_CERT") && !r.given("ETCD_APISERVER_CA_CERT"): // the master issues its own
+	case r.given("ETCD_CA_KEY") && !r.given("ETCD_APISERVER_CLIENT_CERT") && !r.given("ETCD_APISERVER_CA_CERT"):
+		// The master issues its own.
 		return
 	}
 	for _, name := range []string{"ETCD_APISERVER_CA_CERT", "ETCD_APISERVER_CLIENT_CERT", "ETCD_APISERVER_CLIENT_KEY"} {
@@ -166,7 +180,8 @@ func (r *resolver) finishExternalEtcd() {
 		var ok bool
 		e.Client, ok = r.etcdClient.Match(e.Client.Key)
 		if !ok {
-			r.Problems.Errorf(r.at("ETCD_APISERVER_CLIENT_KEY"), "this key does not match ETCD_APISERVER_CLIENT_CERT; give the pair that was made together")
+			r.Problems.Errorf(r.at("ETCD_APISERVER_CLIENT_KEY"),
+				"this key does not match ETCD_APISERVER_CLIENT_CERT; give the pair that was made together")
 		}
 	}
 }

@@ -30,11 +30,16 @@ var successors = map[string]string{
 var ownedFlags = map[kube.Component][]string{
 	kube.Kubelet: {"config", "kubeconfig", "bootstrap-kubeconfig", "client-ca-file", "cert-dir"},
 	kube.Proxy:   {"config", "kubeconfig", "master"},
-	kube.APIServer: {"client-ca-file", "tls-cert-file", "tls-private-key-file", "token-auth-file", "encryption-provider-config",
-		"service-account-signing-key-file", "service-account-key-file", "kubelet-client-certificate", "kubelet-client-key",
-		"etcd-cafile", "etcd-certfile", "etcd-keyfile", "requestheader-client-ca-file", "proxy-client-cert-file", "proxy-client-key-file"},
-	kube.ControllerManager: {"kubeconfig", "master", "root-ca-file", "service-account-private-key-file", "cluster-signing-cert-file",
-		"cluster-signing-key-file", "tls-cert-file", "tls-private-key-file"},
+	kube.APIServer: {
+		"client-ca-file", "tls-cert-file", "tls-private-key-file", "token-auth-file",
+		"encryption-provider-config", "service-account-signing-key-file", "service-account-key-file",
+		"kubelet-client-certificate", "kubelet-client-key", "etcd-cafile", "etcd-certfile", "etcd-keyfile",
+		"requestheader-client-ca-file", "proxy-client-cert-file", "proxy-client-key-file",
+	},
+	kube.ControllerManager: {
+		"kubeconfig", "master", "root-ca-file", "service-account-private-key-file", "cluster-signing-cert-file",
+		"cluster-signing-key-file", "tls-cert-file", "tls-private-key-file",
+	},
 	kube.Scheduler: {"config", "kubeconfig", "master", "tls-cert-file", "tls-private-key-file"},
 }
 
@@ -97,7 +102,8 @@ func (r *resolver) addFlag(c kube.Component, at problem.Place, flag kube.Flag) e
 		return k.read(kubeenv.Var{Place: at, Value: flag.Value})
 	}
 	if on, err := parseBool(flag.Value); c == kube.Kubelet && flag.Name == "allow-privileged" && err == nil && !on {
-		return errors.New("the kubelet can no longer refuse privileged pods, and leaving this out would let them in; use Pod Security Admission, and then remove it")
+		return errors.New("the kubelet can no longer refuse privileged pods, " +
+			"and leaving this out would let them in; use Pod Security Admission, and then remove it")
 	}
 	if keep, err := r.vet(at, kube.FlagsOf(c), flag.Name, string(c)+" flag --"+flag.Name); !keep {
 		return err
@@ -166,7 +172,8 @@ func (r *resolver) vet(at problem.Place, k kube.Kind, name, what string) (keep b
 		r.Problems.Warnf(at, "the %s is left out, since Kubernetes %s no longer has it", what, r.Version)
 		return false, nil
 	case kube.TooNew:
-		return false, fmt.Errorf("Kubernetes %s does not yet have the %s", r.Version, what) //nolint:staticcheck // a proper name
+		//nolint:staticcheck // a proper name
+		return false, fmt.Errorf("Kubernetes %s does not yet have the %s", r.Version, what)
 	case kube.Unknown:
 		if r.Version.Minor <= kube.Newest.Minor && !r.Version.Guess {
 			return false, fmt.Errorf("unknown %.120s%s", what, problem.Suggest(name, kube.Names(k)))
@@ -198,8 +205,10 @@ func (r *resolver) addGateFor(only kube.Component, at problem.Place, item string
 }
 
 func (r *resolver) vetGate(at problem.Place, name string, on bool) (bool, error) {
-	if support := r.Version.Supports(kube.Gate, name); (support == kube.LockedOn && !on) || (support == kube.LockedOff && on) {
-		r.Problems.Warnf(at, "the feature gate %s is left out, since Kubernetes %s has it locked to %t", name, r.Version, !on)
+	support := r.Version.Supports(kube.Gate, name)
+	if (support == kube.LockedOn && !on) || (support == kube.LockedOff && on) {
+		r.Problems.Warnf(at,
+			"the feature gate %s is left out, since Kubernetes %s has it locked to %t", name, r.Version, !on)
 		return false, nil
 	}
 	return r.vet(at, kube.Gate, name, "feature gate "+name)
@@ -213,7 +222,8 @@ func (r *resolver) addPlugin(at problem.Place, name string) error {
 	case name == "PodSecurityPolicy":
 		return errPodSecurity
 	case slices.Contains(guards, name):
-		return fmt.Errorf("no supported release has %s, and leaving it out would open the cluster; move to Pod Security Admission, and then remove it", name)
+		return fmt.Errorf("no supported release has %s, and leaving it out would open the cluster; "+
+			"move to Pod Security Admission, and then remove it", name)
 	}
 	keep, err := r.vet(at, kube.Plugin, name, "admission plugin "+name)
 	if keep {
@@ -248,7 +258,10 @@ func (r *resolver) addAPI(at problem.Place, item string) error {
 }
 
 func (r *resolver) finishFlags() {
-	if _, ok := r.Flags[kube.APIServer].Lookup("admission-control-config-file"); !ok && slices.Contains(r.Control.Admission, "ImagePolicyWebhook") {
-		r.Problems.Errorf(r.at("ADMISSION_CONTROL"), "ImagePolicyWebhook needs its configuration; name that with --admission-control-config-file in APISERVER_TEST_ARGS")
+	_, configured := r.Flags[kube.APIServer].Lookup("admission-control-config-file")
+	if !configured && slices.Contains(r.Control.Admission, "ImagePolicyWebhook") {
+		r.Problems.Errorf(r.at("ADMISSION_CONTROL"),
+			"ImagePolicyWebhook needs its configuration; "+
+				"name that with --admission-control-config-file in APISERVER_TEST_ARGS")
 	}
 }

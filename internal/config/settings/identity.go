@@ -44,7 +44,7 @@ func (r *resolver) findRole() {
 // finishIdentity checks what metadata says, and names the Node.
 func (r *resolver) finishIdentity() {
 	r.require("KUBERNETES_MASTER_NAME", "give the API server's name or address, as HOST[:PORT]")
-	if len(r.Network.NodeIPs) > 2 || (len(r.Network.NodeIPs) == 2 && r.Network.NodeIPs[0].Is4() == r.Network.NodeIPs[1].Is4()) {
+	if ips := r.Network.NodeIPs; len(ips) > 2 || (len(ips) == 2 && ips[0].Is4() == ips[1].Is4()) {
 		r.Problems.Errorf(r.at("NODE_IP"), "give one address, or one IPv4 and one IPv6")
 	}
 	if r.in.Offline {
@@ -82,7 +82,9 @@ var providerID = pattern.Lazy(`^[a-z]+://(/?[A-Za-z0-9][\w.:-]*)+$`)
 
 func (r *resolver) readInstance() {
 	raw, in := r.in.Instance, &r.Instance
-	in.Zone, in.Region, in.Type = r.labelValue("zone", raw.Zone), r.labelValue("region", raw.Region), r.labelValue("instance type", raw.Type)
+	in.Zone = r.labelValue("zone", raw.Zone)
+	in.Region = r.labelValue("region", raw.Region)
+	in.Type = r.labelValue("instance type", raw.Type)
 	if raw.MTU >= 576 && raw.MTU <= 65535 {
 		in.MTU = raw.MTU
 	}
@@ -148,7 +150,8 @@ func (r *resolver) addTaint(_ problem.Place, item string) error {
 func (r *resolver) readCloudProvider(v kubeenv.Var) error {
 	switch value := strings.ToLower(v.Text()); {
 	case clouds.Named(cloud.Name(value)).InTreeProvider:
-		r.Problems.Warnf(v.Place, "%s is taken to mean external, so a cloud controller manager must run; write external", value)
+		r.Problems.Warnf(v.Place,
+			"%s is taken to mean external, so a cloud controller manager must run; write external", value)
 	case value != "external":
 		return fmt.Errorf("%.80q is not a choice; write external, or leave it out", v.Text())
 	}

@@ -27,8 +27,12 @@ func (r *resolver) loadCluster() {
 			}
 		}
 	}()
-	for name, value := range map[string]string{"KUBERNETES_MASTER": "false", "NETWORK_PROVIDER": "cni", "KUBE_PROXY_DAEMONSET": "true"} {
-		r.vars[name] = kubeenv.Var{Place: problem.Place{Source: "the defaults of CA_CERT_HASH", Name: name}, Value: value}
+	defaults := map[string]string{
+		"KUBERNETES_MASTER": "false", "NETWORK_PROVIDER": "cni", "KUBE_PROXY_DAEMONSET": "true",
+	}
+	for name, value := range defaults {
+		at := problem.Place{Source: "the defaults of CA_CERT_HASH", Name: name}
+		r.vars[name] = kubeenv.Var{Place: at, Value: value}
 	}
 	// The item is named by the pins alone, so that it outlives the token that fetched it.
 	item := cloud.Item{Kind: cloud.Cluster, Name: strings.ToLower(strings.Join(hash.Items(), ","))}
@@ -47,14 +51,16 @@ func (r *resolver) finishPins() {
 	case r.role == Masters:
 		r.Problems.Errorf(r.at("CA_CERT_HASH"), "only a node can join by it; a master needs CA_CERT and CA_KEY")
 	case len(c.CA) > 0 && len(c.Pins) > 0 && len(c.CA.Pinned(c.Pins)) == 0 && r.vars["CA_CERT"].Source != pinnedSource:
-		r.Problems.Errorf(r.at("CA_CERT_HASH"), "does not match CA_CERT, whose hash is %s; keep one of the two", pki.Pin(c.CA[0]))
+		r.Problems.Errorf(r.at("CA_CERT_HASH"),
+			"does not match CA_CERT, whose hash is %s; keep one of the two", pki.Pin(c.CA[0]))
 	}
 	r.require("BOOTSTRAP_TOKEN", "CA_CERT_HASH needs it; kubeadm token create --print-join-command prints both")
 }
 
 // discover asks for the cluster's own settings last, once it is known how to ask.
 func (r *resolver) discover() {
-	if r.undiscovered != nil && r.in.Steps.Has(step.Services) && r.Problems.Err() == nil && len(slices.Concat(r.Unread, r.Missing)) == 0 {
+	complete := r.Problems.Err() == nil && len(slices.Concat(r.Unread, r.Missing)) == 0
+	if r.undiscovered != nil && r.in.Steps.Has(step.Services) && complete {
 		r.item(*r.undiscovered, true)
 	}
 }

@@ -29,7 +29,8 @@ func (r *resolver) readNetworkProvider(v kubeenv.Var) error {
 	case "kubenet", "none":
 	default:
 		if r.in.Steps.Has(step.Services) {
-			return fmt.Errorf("%.80q is not a choice; write cni and deploy it as an add-on, or kubenet for the agent's own bridge", v.Text())
+			return fmt.Errorf("%.80q is not a choice; "+
+				"write cni and deploy it as an add-on, or kubenet for the agent's own bridge", v.Text())
 		}
 	}
 	return nil
@@ -64,7 +65,8 @@ func (r *resolver) findPodRange() {
 func (r *resolver) checkPodRange(name string, pods Ranges) {
 	for _, p := range pods {
 		if p.Addr().BitLen()-p.Bits() < 2 {
-			r.Problems.Errorf(r.at(name), "%s leaves no address for a pod; give a /%d or larger", p, p.Addr().BitLen()-2)
+			r.Problems.Errorf(r.at(name),
+				"%s leaves no address for a pod; give a /%d or larger", p, p.Addr().BitLen()-2)
 		}
 	}
 }
@@ -112,7 +114,8 @@ func (r *resolver) checkNodeRange() {
 	}
 	for _, p := range n.Pods {
 		if cluster, ok := n.Cluster.Like(p.Addr()); !ok || !cluster.Contains(p.Addr()) || p.Bits() < cluster.Bits() {
-			r.Problems.Errorf(r.at("NODE_IP_RANGE"), "%s lies outside CLUSTER_IP_RANGE, %s; give a part of that range", p, strings.Join(n.Cluster.Strings(), ","))
+			r.Problems.Errorf(r.at("NODE_IP_RANGE"), "%s lies outside CLUSTER_IP_RANGE, %s; give a part of that range",
+				p, strings.Join(n.Cluster.Strings(), ","))
 		}
 	}
 	r.checkApart("NODE_IP_RANGE", n.Pods, "MASTER_IP_RANGE", n.MasterPods)
@@ -121,7 +124,8 @@ func (r *resolver) checkNodeRange() {
 func (r *resolver) checkServices() {
 	for _, p := range r.Network.Services {
 		if p.Addr().BitLen()-p.Bits() < 3 {
-			r.Problems.Errorf(r.at("SERVICE_CLUSTER_IP_RANGE"), "%s is too small; the API server needs at least 8 addresses", p)
+			r.Problems.Errorf(r.at("SERVICE_CLUSTER_IP_RANGE"),
+				"%s is too small; the API server needs at least 8 addresses", p)
 		}
 	}
 }
@@ -133,12 +137,13 @@ func (r *resolver) nodeBits(p netip.Prefix) int {
 		flag, bits = "node-cidr-mask-size-ipv6", "64"
 	}
 	flags := r.Flags[kube.ControllerManager]
-	n, _ := strconv.Atoi(flags.Get(flag, flags.Get("node-cidr-mask-size", bits))) // the controller manager reports a bad one
+	// The controller manager reports a bad one.
+	n, _ := strconv.Atoi(flags.Get(flag, flags.Get("node-cidr-mask-size", bits)))
 	return n
 }
 
 func (r *resolver) checkCapacity() {
-	n, nodes := r.Network, r.Control.NumNodes
+	n, nodes, at := r.Network, r.Control.NumNodes, r.at("CLUSTER_IP_RANGE")
 	for _, p := range n.Cluster {
 		bits, allocates := r.nodeBits(p), n.Allocate && r.role != Nodes
 		if own, ok := n.Pods.Like(p.Addr()); ok && !n.Allocate && r.role != Masters {
@@ -150,13 +155,14 @@ func (r *resolver) checkCapacity() {
 		capacity := 1 << min(max(spare, 0), 30)
 		switch {
 		case allocates && spare < 0:
-			r.Problems.Errorf(r.at("CLUSTER_IP_RANGE"), "%s is smaller than the /%d that each node gets; give a larger range", p, bits)
+			r.Problems.Errorf(at, "%s is smaller than the /%d that each node gets; give a larger range", p, bits)
 		case allocates && spare > 16:
-			r.Problems.Errorf(r.at("CLUSTER_IP_RANGE"), "%s is too large to divide into /%d ranges; give a /%d or smaller", p, bits, bits-16)
+			r.Problems.Errorf(at, "%s is too large to divide into /%d ranges; give a /%d or smaller", p, bits, bits-16)
 		case nodes > capacity:
-			r.Problems.Errorf(r.at("CLUSTER_IP_RANGE"), "%s is too small for NUM_NODES, %d: it holds %d ranges of /%d; give a larger range", p, nodes, capacity, bits)
+			r.Problems.Errorf(at, "%s is too small for NUM_NODES, %d: it holds %d ranges of /%d; give a larger range",
+				p, nodes, capacity, bits)
 		case nodes == capacity && allocates:
-			r.Problems.Warnf(r.at("CLUSTER_IP_RANGE"), "%s holds just %d ranges of /%d, and the master takes one too", p, capacity, bits)
+			r.Problems.Warnf(at, "%s holds just %d ranges of /%d, and the master takes one too", p, capacity, bits)
 		}
 	}
 }
@@ -167,7 +173,8 @@ func (r *resolver) finishDNS() {
 	if deploy && !r.given("DNS_SERVER_IP") && r.undiscovered == nil {
 		n.DNS = usualDNS(n.Services)
 		if n.DNS == nil && r.role == Nodes {
-			r.Problems.Warnf(r.at("ENABLE_CLUSTER_DNS"), "pods are not pointed at it, since neither DNS_SERVER_IP nor SERVICE_CLUSTER_IP_RANGE is given")
+			r.Problems.Warnf(r.at("ENABLE_CLUSTER_DNS"),
+				"pods are not pointed at it, since neither DNS_SERVER_IP nor SERVICE_CLUSTER_IP_RANGE is given")
 		}
 	}
 	var served []netip.Addr
@@ -176,9 +183,12 @@ func (r *resolver) finishDNS() {
 		switch {
 		case len(n.Services) == 0 || addr.IsLinkLocalUnicast(): // the latter is a cache on the node
 		case !ok || !services.Contains(addr):
-			r.Problems.Errorf(r.at("DNS_SERVER_IP"), "%s lies outside SERVICE_CLUSTER_IP_RANGE, %s; give an address in that range", addr, strings.Join(n.Services.Strings(), ","))
+			r.Problems.Errorf(r.at("DNS_SERVER_IP"),
+				"%s lies outside SERVICE_CLUSTER_IP_RANGE, %s; give an address in that range",
+				addr, strings.Join(n.Services.Strings(), ","))
 		case addr == services.Addr() || addr == services.Addr().Next():
-			r.Problems.Errorf(r.at("DNS_SERVER_IP"), "%s is kept for the range itself or the API server; the tenth address is usual", addr)
+			r.Problems.Errorf(r.at("DNS_SERVER_IP"),
+				"%s is kept for the range itself or the API server; the tenth address is usual", addr)
 		case !slices.ContainsFunc(served, services.Contains): // a Service has one address of each family
 			served = append(served, addr)
 		}
@@ -234,5 +244,5 @@ func (r *resolver) finishProxy() {
 	})
 }
 
-var errPodSecurity = errors.New("no supported release has PodSecurityPolicy, and leaving it out would open the cluster; " +
-	"move to Pod Security Admission, and then remove this")
+var errPodSecurity = errors.New("no supported release has PodSecurityPolicy, " +
+	"and leaving it out would open the cluster; move to Pod Security Admission, and then remove this")

@@ -53,7 +53,8 @@ func (r *resolver) document(v kubeenv.Var, schema kube.Schema) (tree.Tree, error
 	all := tree.Tree{}
 	roots, place, err := v.Document()
 	for _, root := range roots {
-		tree.Merge(all, schema.Decode(root, func(line int, message string) { r.Problems.Errorf(place(line), "%s", message) }))
+		complain := func(line int, message string) { r.Problems.Errorf(place(line), "%s", message) }
+		tree.Merge(all, schema.Decode(root, complain))
 	}
 	return all, err
 }
@@ -73,7 +74,9 @@ func (r *resolver) tidy(at problem.Place, overlay tree.Tree) {
 		}
 	}
 	for _, t := range tree.Items(overlay, "registerWithTaints") {
-		taint := kube.Taint{Key: tree.Get[string](t, "key"), Value: tree.Get[string](t, "value"), Effect: tree.Get[string](t, "effect")}
+		taint := kube.Taint{
+			Key: tree.Get[string](t, "key"), Value: tree.Get[string](t, "value"), Effect: tree.Get[string](t, "effect"),
+		}
 		r.report(at, taint.Check())
 		r.Node.Taints = append(r.Node.Taints, taint)
 	}
@@ -81,8 +84,11 @@ func (r *resolver) tidy(at problem.Place, overlay tree.Tree) {
 }
 
 var (
-	evictionSignals = []string{"memory.available", "allocatableMemory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available",
-		"imagefs.inodesFree", "containerfs.available", "containerfs.inodesFree", "pid.available"}
+	evictionSignals = []string{
+		"memory.available", "allocatableMemory.available", "nodefs.available", "nodefs.inodesFree",
+		"imagefs.available", "imagefs.inodesFree", "containerfs.available", "containerfs.inodesFree",
+		"pid.available",
+	}
 	reservable = []string{"cpu", "memory", "ephemeral-storage", "pid"}
 )
 
@@ -102,7 +108,8 @@ func (r *resolver) checkAmounts() {
 		for _, key := range slices.Sorted(maps.Keys(amounts)) {
 			value := tree.Get[string](amounts, key)
 			if !slices.Contains(m.keys, key) {
-				r.Problems.Errorf(r.kubeletSource(key), "%s has no key %.80q%s", m.field, key, problem.Suggest(key, m.keys))
+				r.Problems.Errorf(r.kubeletSource(key), "%s has no key %.80q%s",
+					m.field, key, problem.Suggest(key, m.keys))
 			} else if _, err := m.parse(value); err != nil {
 				r.Problems.Errorf(r.kubeletSource(value), "%s of %s: %v", key, m.field, err)
 			}
@@ -123,8 +130,11 @@ func (r *resolver) kubeletSource(text string) problem.Place {
 const maxTOML = 64 << 10
 
 // containerdKeys are the top-level keys of containerd's configuration.
-var containerdKeys = []string{"version", "root", "state", "temp", "plugin_dir", "grpc", "ttrpc", "debug", "metrics", "disabled_plugins",
-	"required_plugins", "plugins", "oom_score", "cgroup", "proxy_plugins", "timeouts", "imports", "stream_processors"}
+var containerdKeys = []string{
+	"version", "root", "state", "temp", "plugin_dir", "grpc", "ttrpc", "debug", "metrics", "disabled_plugins",
+	"required_plugins", "plugins", "oom_score", "cgroup", "proxy_plugins", "timeouts", "imports",
+	"stream_processors",
+}
 
 func (r *resolver) readContainerd(v kubeenv.Var) error {
 	config := tree.Tree{}

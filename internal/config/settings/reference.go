@@ -21,7 +21,9 @@ func Reference() string {
 			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", row.Name, row.Type, fallback, row.describe())
 		}
 	}
-	page.WriteString("\n## Old names\n\nEach still works, with a warning. The new name wins if both are given.\n\n| Old | New |\n|---|---|\n")
+	page.WriteString("\n## Old names\n\n" +
+		"Each still works, with a warning. The new name wins if both are given.\n\n" +
+		"| Old | New |\n|---|---|\n")
 	for _, name := range Renames() {
 		fmt.Fprintf(&page, "| `%s` | `%s` |\n", name.Old, name.New)
 	}
@@ -54,7 +56,11 @@ func JSONSchema() ([]byte, error) {
 			}
 			properties[row.Name] = schema
 			if row.Secret {
-				properties[row.Name+fileSuffix] = tree.Tree{"type": "string", "pattern": "^/", "description": "A file that holds " + row.Name + ". It is awaited."}
+				properties[row.Name+fileSuffix] = tree.Tree{
+					"type":        "string",
+					"pattern":     "^/",
+					"description": "A file that holds " + row.Name + ". It is awaited.",
+				}
 			}
 		}
 	}
@@ -62,7 +68,10 @@ func JSONSchema() ([]byte, error) {
 		properties[name.Old] = tree.Tree{"deprecated": true, "description": "An old name; write " + name.New + "."}
 	}
 	text, err := json.MarshalIndent(tree.Tree{
-		"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "nodeagent kube-env", "type": "object", "properties": properties,
+		"$schema":    "https://json-schema.org/draft/2020-12/schema",
+		"title":      "nodeagent kube-env",
+		"type":       "object",
+		"properties": properties,
 	}, "", "  ")
 	return append(text, '\n'), err
 }
@@ -77,6 +86,9 @@ func (t Type) schema() tree.Tree {
 	case Document:
 		return tree.Tree{"type": []string{"object", "array", "string", "null"}}
 	default: // flags, too, may be a list
-		return tree.Tree{"type": []string{"string", "number", "array", "null"}, "items": tree.Tree{"type": []string{"string", "number"}}}
+		return tree.Tree{
+			"type":  []string{"string", "number", "array", "null"},
+			"items": tree.Tree{"type": []string{"string", "number"}},
+		}
 	}
 }

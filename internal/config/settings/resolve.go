@@ -194,7 +194,9 @@ func (r *resolver) readRow(row Row) {
 	}
 	r.Origins = append(r.Origins, origin)
 	if v.Nested() && row.Type != Document {
-		r.Problems.Errorf(v.Place, "the value is nested YAML, where %s belongs; if it is meant as text, put it in quotes", describeType(row.Type))
+		r.Problems.Errorf(v.Place,
+			"the value is nested YAML, where %s belongs; if it is meant as text, put it in quotes",
+			describeType(row.Type))
 		return
 	}
 	r.report(v.Place, row.read(v))
@@ -265,7 +267,10 @@ func (r Result) Secrets() []string {
 }
 
 // perHost are the variables in which the masters of one cluster may differ.
-var perHost = []string{"ETCD_HOSTNAME", "HOSTNAME_OVERRIDE", "NODE_IP", "NODE_LABELS", "MASTER_IP_RANGE", "MASTER_ADVERTISE_ADDRESS", "MASTER_DISK", "KUBE_ENV_URL"}
+var perHost = []string{
+	"ETCD_HOSTNAME", "HOSTNAME_OVERRIDE", "NODE_IP", "NODE_LABELS", "MASTER_IP_RANGE",
+	"MASTER_ADVERTISE_ADDRESS", "MASTER_DISK", "KUBE_ENV_URL",
+}
 
 // Digest is the same on masters that have been given the same change.
 func (r Result) Digest() string {

@@ -16,10 +16,11 @@ const maxTypoChecks = 1000
 // ignored are variables that real documents carry, that the agent has no use
 // for, and that would pass for typos.
 const ignored = `
-APISERVER_CLIENT_CERT APISERVER_CLIENT_KEY APISERVER_SERVER_CERT APISERVER_SERVER_KEY CLUSTER_NAME ENABLE_METADATA_AGENT
-ETCD_APISERVER_CA_KEY KUBEAPISERVER_CERT KUBEAPISERVER_KEY KUBECFG_CERT KUBECFG_KEY KUBELET_APISERVER
-KUBE_PASSWORD MASTER_CERT MASTER_KEY MASTER_NAME NODE_NAME NODE_LOCAL_SSDS NODE_LOCAL_SSDS_EXT PROXY_CLIENT_CERT PROXY_CLIENT_KEY
-SALT_TAR_HASH SALT_TAR_URL SERVICEACCOUNT_CERT ZONE FTP_PROXY ALL_PROXY NPD_VERSION CRI_VERSION KUBE_ROOT`
+APISERVER_CLIENT_CERT APISERVER_CLIENT_KEY APISERVER_SERVER_CERT APISERVER_SERVER_KEY CLUSTER_NAME
+ENABLE_METADATA_AGENT ETCD_APISERVER_CA_KEY KUBEAPISERVER_CERT KUBEAPISERVER_KEY KUBECFG_CERT KUBECFG_KEY
+KUBELET_APISERVER KUBE_PASSWORD MASTER_CERT MASTER_KEY MASTER_NAME NODE_NAME NODE_LOCAL_SSDS
+NODE_LOCAL_SSDS_EXT PROXY_CLIENT_CERT PROXY_CLIENT_KEY SALT_TAR_HASH SALT_TAR_URL SERVICEACCOUNT_CERT ZONE
+FTP_PROXY ALL_PROXY NPD_VERSION CRI_VERSION KUBE_ROOT`
 
 func (r *resolver) knownNames() []string {
 	names := pillar.Variables()
@@ -38,7 +39,8 @@ func (r *resolver) knownNames() []string {
 
 // warnOfTypos points out unknown variables that are nearly known ones.
 func (r *resolver) warnOfTypos() {
-	others := slices.DeleteFunc(slices.Sorted(maps.Keys(r.vars)), func(name string) bool { return r.rows[name].Name != "" })
+	hasRow := func(name string) bool { return r.rows[name].Name != "" }
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(r.vars)), hasRow)
 	if len(others) == 0 {
 		return
 	}
@@ -48,7 +50,8 @@ func (r *resolver) warnOfTypos() {
 			continue
 		}
 		if base, isFile := strings.CutSuffix(name, fileSuffix); isFile && r.rows[base].Name != "" {
-			r.Problems.Warnf(r.vars[name].Place, "ignored, since only a secret may be given as a file; give %s itself", base)
+			r.Problems.Warnf(r.vars[name].Place,
+				"ignored, since only a secret may be given as a file; give %s itself", base)
 		} else if near := problem.Nearest(name, known); near != "" {
 			r.Problems.Warnf(r.vars[name].Place, "unknown, so it is ignored; did you mean %s?", near)
 		}

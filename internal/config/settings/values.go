@@ -27,7 +27,8 @@ const (
 func text(s string) (string, error) { return s, nil }
 
 func isWord(s string) bool {
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) })
+	invisible := func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, invisible)
 }
 
 func word(s string) (string, error) {
@@ -94,7 +95,8 @@ func ParseRanges(s string) (Ranges, error) {
 			return nil, err
 		}
 		if other, ok := all.Like(p.Addr()); ok {
-			return nil, fmt.Errorf("%s and %s are of the same family; give one range, or one IPv4 and one IPv6", other, p)
+			return nil, fmt.Errorf("%s and %s are of the same family; give one range, or one IPv4 and one IPv6",
+				other, p)
 		}
 		all = append(all, p)
 	}
@@ -168,7 +170,8 @@ func urlOf(schemes ...string) func(string) (*url.URL, error) {
 	return func(s string) (*url.URL, error) {
 		u, err := url.Parse(s)
 		if err != nil || !isWord(s) || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" {
-			return nil, fmt.Errorf("not a URL that starts with %s:// and a host; write special characters as %%XX", strings.Join(schemes, ":// or "))
+			return nil, fmt.Errorf("not a URL that starts with %s:// and a host; write special characters as %%XX",
+				strings.Join(schemes, ":// or "))
 		}
 		inBucket := slices.Contains(clouds.BucketSchemes(), u.Scheme)
 		if inBucket && (!bucketName().MatchString(u.Host) || len(u.Path) < 2) {

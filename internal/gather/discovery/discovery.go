@@ -32,7 +32,8 @@ func Ask(ctx context.Context, s settings.Result) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	api, err := kubeapi.New(func(string) ([]byte, error) { return ca.PEM(), nil }, kubeconfig.Config{Server: s.API.URL(), Token: s.Credentials.BootstrapTokens[0]})
+	readCA := func(string) ([]byte, error) { return ca.PEM(), nil }
+	api, err := kubeapi.New(readCA, kubeconfig.Config{Server: s.API.URL(), Token: s.Credentials.BootstrapTokens[0]})
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +42,8 @@ func Ask(ctx context.Context, s settings.Result) ([]byte, error) {
 	err = api.Get(ctx, "/api/v1/namespaces/kube-system/configmaps/kubelet-config", &kubelets)
 	if code := kubeapi.Code(err); code == http.StatusForbidden || code == http.StatusNotFound {
 		if !s.Given("DNS_SERVER_IP") && !s.Given("ENABLE_CLUSTER_DNS") {
-			return nil, fmt.Errorf("the cluster's DNS settings cannot be read; if kubeadm did not make it, give DNS_SERVER_IP: %w", err)
+			return nil, fmt.Errorf("the cluster's DNS settings cannot be read; "+
+				"if kubeadm did not make it, give DNS_SERVER_IP: %w", err)
 		}
 	} else if err != nil {
 		return nil, err
@@ -53,7 +55,9 @@ func Ask(ctx context.Context, s settings.Result) ([]byte, error) {
 	if err := yaml.Unmarshal([]byte(kubelets.Data["kubelet"]), &config); err != nil {
 		return nil, fmt.Errorf("the cluster's kubelet-config: %w", err)
 	}
-	return yamltext.Marshal(tree.Tree{"CA_CERT": string(ca.PEM()), "DNS_SERVER_IP": strings.Join(config.DNS, ","), "DNS_DOMAIN": config.Domain}), nil
+	return yamltext.Marshal(tree.Tree{
+		"CA_CERT": string(ca.PEM()), "DNS_SERVER_IP": strings.Join(config.DNS, ","), "DNS_DOMAIN": config.Domain,
+	}), nil
 }
 
 // authority returns only the pinned certificates. The signature would not keep
@@ -71,16 +75,20 @@ func authority(ctx context.Context, s settings.Result) (pki.Certs, error) {
 	}
 	pinned := offered.Pinned(s.Credentials.Pins)
 	if len(pinned) == 0 {
-		return nil, problem.New(s.Place("CA_CERT_HASH"), "does not match the authority that %s offers, %s, so the token was not sent; check the hash and KUBERNETES_MASTER_NAME",
+		return nil, problem.New(s.Place("CA_CERT_HASH"),
+			"does not match the authority that %s offers, %s, so the token was not sent; "+
+				"check the hash and KUBERNETES_MASTER_NAME",
 			s.API, pki.Pin(offered[0]))
 	}
 	id, secret, _ := strings.Cut(s.Credentials.BootstrapTokens[0], ".")
 	signature, signed := info.Data["jws-kubeconfig-"+id]
 	if !signed { // a new token's comes a moment after it
-		return nil, errors.New("the cluster knows no token that starts with " + id + "; it may have expired, and kubeadm token create makes another")
+		return nil, errors.New("the cluster knows no token that starts with " + id +
+			"; it may have expired, and kubeadm token create makes another")
 	}
 	if !verify(signature, info.Data["kubeconfig"], secret) {
-		return nil, problem.New(s.Place("BOOTSTRAP_TOKEN"), "did not sign cluster-info at %s, so it was not sent; check the part after its dot", s.API)
+		return nil, problem.New(s.Place("BOOTSTRAP_TOKEN"),
+			"did not sign cluster-info at %s, so it was not sent; check the part after its dot", s.API)
 	}
 	return pinned, nil
 }
@@ -93,7 +101,8 @@ func certificates(text string) (pki.Certs, error) {
 			}
 		}
 	}
-	if _, fault := yamltext.Parse([]byte(text)); fault != nil || yaml.Unmarshal([]byte(text), &file) != nil || len(file.Clusters) != 1 {
+	_, fault := yamltext.Parse([]byte(text))
+	if fault != nil || yaml.Unmarshal([]byte(text), &file) != nil || len(file.Clusters) != 1 {
 		return nil, errors.New("it holds no kubeconfig with one cluster")
 	}
 	return pki.ParseCerts([]byte(file.Clusters[0].Cluster.CA))

@@ -37,7 +37,9 @@ type Client struct {
 func New(identity Identity, proxy settings.Proxy) *Client {
 	config := httpproxy.FromEnvironment()
 	if vars := proxy.Environment(); len(vars) > 0 {
-		config = &httpproxy.Config{HTTPProxy: vars["HTTP_PROXY"], HTTPSProxy: vars["HTTPS_PROXY"], NoProxy: vars["NO_PROXY"]}
+		config = &httpproxy.Config{
+			HTTPProxy: vars["HTTP_PROXY"], HTTPSProxy: vars["HTTPS_PROXY"], NoProxy: vars["NO_PROXY"],
+		}
 	}
 	choose := config.ProxyFunc()
 	return &Client{identity, &http.Transport{

@@ -142,13 +142,15 @@ func schedulerMetrics(dir string) (string, error) {
 	address := free.Addr().String()
 	free.Close()
 	_, port, _ := net.SplitHostPort(address)
-	cmd := exec.CommandContext(ctx, filepath.Join(dir, string(kube.Scheduler)), "--master=https://127.0.0.1:1", "--leader-elect=false",
+	cmd := exec.CommandContext(ctx, filepath.Join(dir, string(kube.Scheduler)),
+		"--master=https://127.0.0.1:1", "--leader-elect=false",
 		"--bind-address=127.0.0.1", "--secure-port="+port, "--authorization-always-allow-paths=/metrics")
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
 	defer func() { cancel(); _ = cmd.Wait() }()
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}} //nolint:gosec // our own child, on loopback
+	insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // our own child, on loopback
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: insecure}}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/metrics", nil)
 	if err != nil {
 		return "", err

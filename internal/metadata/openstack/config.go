@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"nodeagent/internal/config/cloudconfig"
+	"nodeagent/internal/plan"
 )
 
 const lbNetworks = `floating-network-id floating-subnet-id floating-subnet floating-subnet-tags
@@ -14,7 +15,7 @@ const lbNetworks = `floating-network-id floating-subnet-id floating-subnet float
 // which share the file.
 var config = &cloudconfig.Format{
 	Cloud:     "OpenStack",
-	Path:      "/etc/kubernetes/cloud-config.conf",
+	Path:      plan.ConfigDir + "/cloud-config.conf",
 	SecretKey: "cloud.conf",
 	Labelled:  "LoadBalancerClass",
 	Login:     "OS_AUTH_URL",
@@ -91,7 +92,9 @@ var config = &cloudconfig.Format{
 var searchOrder = cloudconfig.Kind{
 	Want: "configDrive, metadataService or both, joined by a comma",
 	Parse: func(s string) (string, bool) {
-		orders := []string{"configDrive", "metadataService", "configDrive,metadataService", "metadataService,configDrive"}
+		orders := []string{
+			"configDrive", "metadataService", "configDrive,metadataService", "metadataService,configDrive",
+		}
 		s = strings.ReplaceAll(s, " ", "")
 		return s, slices.Contains(orders, s)
 	},

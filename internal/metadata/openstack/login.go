@@ -27,7 +27,8 @@ func checkLogin(sections cloudconfig.Sections, problems *problem.List) {
 		l.checkApplicationCredential()
 	case l.Has("trust-id") && l.Count("trustee-id", "trustee-password") == 2:
 	case l.Count("username", "user-id", "password") == 0:
-		l.refuse("", "there are no credentials; set OS_USERNAME and OS_PASSWORD, or OS_APPLICATION_CREDENTIAL_ID and OS_APPLICATION_CREDENTIAL_SECRET")
+		l.refuse("", "there are no credentials; set OS_USERNAME and OS_PASSWORD, "+
+			"or OS_APPLICATION_CREDENTIAL_ID and OS_APPLICATION_CREDENTIAL_SECRET")
 	default:
 		if !l.Has("password") {
 			l.refuse("username", "the user has no password; set OS_PASSWORD")
@@ -39,20 +40,26 @@ func checkLogin(sections cloudconfig.Sections, problems *problem.List) {
 
 func (l login) checkApplicationCredential() {
 	if l.Has("password") {
-		l.refuse("password", "the client would use the password, with no project, and not the application credential; remove OS_PASSWORD or the OS_APPLICATION_CREDENTIAL variables")
+		l.refuse("password",
+			"the client would use the password, with no project, and not the application credential; "+
+				"remove OS_PASSWORD or the OS_APPLICATION_CREDENTIAL variables")
 	}
 	if !l.Has("application-credential-secret") {
-		l.refuse("application-credential-id", "the application credential has no secret; set OS_APPLICATION_CREDENTIAL_SECRET")
+		l.refuse("application-credential-id",
+			"the application credential has no secret; set OS_APPLICATION_CREDENTIAL_SECRET")
 	}
 	switch {
 	case l.Has("application-credential-id"):
 	case l.Has("application-credential-name"):
 		// To find a credential's owner the client takes the first way that is complete.
 		if !l.Has("user-id") && (!l.Has("username") || l.domains("user") == 0) {
-			l.refuse("application-credential-name", "an application credential given by name needs its user; set OS_USERNAME and OS_USER_DOMAIN_NAME, or OS_USER_ID")
+			l.refuse("application-credential-name",
+				"an application credential given by name needs its user; "+
+					"set OS_USERNAME and OS_USER_DOMAIN_NAME, or OS_USER_ID")
 		}
 	default:
-		l.refuse("application-credential-secret", "the secret belongs to no application credential; set OS_APPLICATION_CREDENTIAL_ID")
+		l.refuse("application-credential-secret",
+			"the secret belongs to no application credential; set OS_APPLICATION_CREDENTIAL_ID")
 	}
 }
 
@@ -71,9 +78,11 @@ func (l login) checkUser() {
 	case l.Has("user-id") && domains > 0:
 		l.refuse("user-id", "a user given by ID takes no domain; remove the OS_DOMAIN and OS_USER_DOMAIN variables")
 	case l.Has("username") && domains == 0:
-		l.refuse("username", "the user has no domain; set OS_USER_DOMAIN_NAME, OS_DOMAIN_NAME or OS_DOMAIN_ID (the name is often Default)")
+		l.refuse("username", "the user has no domain; "+
+			"set OS_USER_DOMAIN_NAME, OS_DOMAIN_NAME or OS_DOMAIN_ID (the name is often Default)")
 	case domains == 2:
-		l.refuse("domain-id", "the user's domain is given both by ID (OS_DOMAIN_ID, OS_USER_DOMAIN_ID) and by name (OS_DOMAIN_NAME, OS_USER_DOMAIN_NAME); keep one")
+		l.refuse("domain-id", "the user's domain is given both by ID (OS_DOMAIN_ID, OS_USER_DOMAIN_ID) "+
+			"and by name (OS_DOMAIN_NAME, OS_USER_DOMAIN_NAME); keep one")
 	}
 }
 

@@ -16,10 +16,12 @@ const AdminLifetime = 365 * 24 * time.Hour
 
 // Admin returns a new administrator's kubeconfig, from the masters' documents.
 func Admin(documents []cloud.Text, user string, lifetime time.Duration, now time.Time) ([]byte, error) {
-	s := settings.Resolve(settings.Input{Snapshot: cloud.Snapshot{Local: true, Documents: documents}, Steps: step.Set{step.Services}, Now: now, Offline: true})
+	snap := cloud.Snapshot{Local: true, Documents: documents}
+	s := settings.Resolve(settings.Input{Snapshot: snap, Steps: step.Set{step.Services}, Now: now, Offline: true})
 	problems := s.Problems
 	if problems.Err() == nil && (s.Control.CA.Cert == nil || s.API.Host == "") {
-		problems.Errorf(problem.Place{Source: documents[len(documents)-1].Source}, "give a master's kube-env that itself holds CA_CERT, CA_KEY and KUBERNETES_MASTER_NAME")
+		problems.Errorf(problem.Place{Source: documents[len(documents)-1].Source},
+			"give a master's kube-env that itself holds CA_CERT, CA_KEY and KUBERNETES_MASTER_NAME")
 	}
 	if user == "" {
 		problems.Errorf(problem.Place{Name: "--user"}, "is empty")

@@ -37,7 +37,8 @@ func (o Options) check() (api settings.Endpoint, masters []string, problems prob
 	}
 	api, err := settings.ParseEndpoint(o.Master)
 	if o.Master == "" {
-		problems.Errorf(problem.Place{Name: "--master"}, "give the name or address at which nodes will reach the master, as HOST[:PORT]")
+		problems.Errorf(problem.Place{Name: "--master"},
+			"give the name or address at which nodes will reach the master, as HOST[:PORT]")
 	} else if err != nil {
 		problems.Errorf(problem.Place{Name: "--master"}, "%v", err)
 	}
@@ -85,8 +86,10 @@ func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
 	if len(masters) > 0 {
 		role = append(role, "INITIAL_ETCD_CLUSTER", strings.Join(masters, ","))
 	}
-	masterDoc := document("Whoever reads this owns the cluster. Keep a copy: etcd's data cannot be read without it.", slices.Concat(role, shared, private))
-	nodeDoc := document("Whoever reads this can join a node to the cluster.", append([]string{"KUBERNETES_MASTER", "false"}, shared...))
+	masterDoc := document("Whoever reads this owns the cluster. Keep a copy: etcd's data cannot be read without it.",
+		slices.Concat(role, shared, private))
+	nodeDoc := document("Whoever reads this can join a node to the cluster.",
+		append([]string{"KUBERNETES_MASTER", "false"}, shared...))
 	return []plan.File{
 		plan.Secret("master.kube-env", masterDoc), plan.Secret("node.kube-env", nodeDoc),
 		plan.Secret("master.user-data", userData(masterDoc)), plan.Secret("node.user-data", userData(nodeDoc)),
@@ -97,7 +100,8 @@ func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
 // userData wraps a kube-env so that cloud-init passes over it. It stays text
 // that can be edited, and further parts can be added.
 func userData(doc []byte) []byte {
-	return fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=\"part\"\nMIME-Version: 1.0\n\n--part\nContent-Type: text/x-kube-env\n\n%s\n--part--\n", doc)
+	const header = "Content-Type: multipart/mixed; boundary=\"part\"\nMIME-Version: 1.0\n\n"
+	return fmt.Appendf(nil, header+"--part\nContent-Type: text/x-kube-env\n\n%s\n--part--\n", doc)
 }
 
 // random returns up to 26 characters, of five random bits each.

@@ -18,7 +18,8 @@ func Write(dir string, files []plan.File) error {
 	var problems problem.List
 	for _, f := range files {
 		if _, err := os.Lstat(filepath.Join(dir, f.Path)); err == nil {
-			problems.Errorf(problem.Place{Source: filepath.Join(dir, f.Path)}, "exists, and may hold a cluster's only keys, so it is never overwritten; choose another --out")
+			problems.Errorf(problem.Place{Source: filepath.Join(dir, f.Path)},
+				"exists, and may hold a cluster's only keys, so it is never overwritten; choose another --out")
 		}
 	}
 	if len(problems) > 0 {

@@ -35,7 +35,7 @@ func (b *builder) access() map[string]string {
 
 // admission keeps pods out of the host's network, where they could read metadata.
 func admission() tree.Tree {
-	return tree.Tree{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": []any{tree.Tree{
+	podSecurity := tree.Tree{
 		"name": "PodSecurity",
 		"configuration": tree.Tree{
 			"apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
@@ -43,7 +43,10 @@ func admission() tree.Tree {
 			"defaults":   tree.Tree{"enforce": "baseline", "warn": "baseline"},
 			"exemptions": tree.Tree{"namespaces": []string{"kube-system"}},
 		},
-	}}}
+	}
+	return tree.Tree{
+		"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": []any{podSecurity},
+	}
 }
 
 // auditPolicy puts the user's rules between those that keep credentials out of
@@ -53,11 +56,14 @@ func auditPolicy(overlay tree.Tree) tree.Tree {
 	guard := []any{tree.Tree{"level": "Metadata", "resources": []any{
 		resources("", "secrets", "serviceaccounts/token"), resources("authentication.k8s.io", "tokenreviews"),
 	}}}
+	components := []string{
+		"system:apiserver", "system:kube-controller-manager", "system:kube-scheduler", "system:kube-proxy",
+	}
+	leases := resources("coordination.k8s.io", "leases")
 	defaults := []any{
 		tree.Tree{"level": "None", "nonResourceURLs": []string{"/healthz*", "/livez*", "/readyz*", "/version"}},
-		tree.Tree{"level": "None", "verbs": []string{"get", "update"}, "resources": []any{resources("coordination.k8s.io", "leases")}},
-		tree.Tree{"level": "None", "verbs": []string{"get", "list", "watch"},
-			"users": []string{"system:apiserver", "system:kube-controller-manager", "system:kube-scheduler", "system:kube-proxy"}},
+		tree.Tree{"level": "None", "verbs": []string{"get", "update"}, "resources": []any{leases}},
+		tree.Tree{"level": "None", "verbs": []string{"get", "list", "watch"}, "users": components},
 		tree.Tree{"level": "Metadata"},
 	}
 	policy := kube.AuditSchema.New()

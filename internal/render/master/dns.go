@@ -25,7 +25,8 @@ func (b *builder) dns() []plan.Object {
 		body, _ := yamltext.Value(root).(tree.Tree)
 		switch body["kind"] {
 		case "ConfigMap":
-			tree.Set(body, strings.Replace(tree.Get[string](body, "data", "Corefile"), "DNS_DOMAIN", b.Network.Domain, 1), "data", "Corefile")
+			corefile := tree.Get[string](body, "data", "Corefile")
+			tree.Set(body, strings.Replace(corefile, "DNS_DOMAIN", b.Network.Domain, 1), "data", "Corefile")
 		case "Deployment":
 			tree.Set(body, dns.Replicas, "spec", "replicas")
 			tree.Items(body, "spec", "template", "spec", "containers")[0]["image"] = dns.Image

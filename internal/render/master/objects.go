@@ -53,8 +53,13 @@ func subject(kind, name string) tree.Tree {
 }
 
 func binding(name, role string, subjects ...tree.Tree) plan.Object {
-	return plan.Own(tree.Tree{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": tree.Tree{"name": "nodeagent:" + name},
-		"roleRef": subject("ClusterRole", role), "subjects": subjects})
+	return plan.Own(tree.Tree{
+		"apiVersion": "rbac.authorization.k8s.io/v1",
+		"kind":       "ClusterRoleBinding",
+		"metadata":   tree.Tree{"name": "nodeagent:" + name},
+		"roleRef":    subject("ClusterRole", role),
+		"subjects":   subjects,
+	})
 }
 
 func secret(name, kind string, values map[string]string) plan.Object {
@@ -62,5 +67,11 @@ func secret(name, kind string, values map[string]string) plan.Object {
 	for key, value := range values {
 		data[key] = base64.StdEncoding.EncodeToString([]byte(value))
 	}
-	return plan.Own(tree.Tree{"apiVersion": "v1", "kind": "Secret", "metadata": tree.Tree{"name": name, "namespace": "kube-system"}, "type": kind, "data": data})
+	return plan.Own(tree.Tree{
+		"apiVersion": "v1",
+		"kind":       "Secret",
+		"metadata":   tree.Tree{"name": name, "namespace": "kube-system"},
+		"type":       kind,
+		"data":       data,
+	})
 }

@@ -11,13 +11,14 @@ import (
 // other lists, profiles and their plugins are matched by name, so that setting
 // one thing does not discard the policy.
 func overlayScheduler(base, over tree.Tree) {
+	namedLists := []string{"profiles", "pluginConfig", "enabled", "disabled"}
 	for key, value := range over {
 		ours, isList := base[key].([]any)
 		theirs, _ := value.([]any)
 		switch sub, isTree := value.(tree.Tree); {
 		case isTree:
 			overlayScheduler(tree.Branch(base, key), sub)
-		case isList && len(theirs) > 0 && slices.Contains([]string{"profiles", "pluginConfig", "enabled", "disabled"}, key):
+		case isList && len(theirs) > 0 && slices.Contains(namedLists, key):
 			base[key] = mergeByName(ours, theirs)
 		default:
 			base[key] = value

@@ -79,7 +79,8 @@ func (b *builder) firewall() bool {
 }
 
 func chain(kind, hook, priority string, rules []string) string {
-	return fmt.Sprintf("  chain %s {\n    type %s hook %s priority %s;\n    %s\n  }\n", hook, kind, hook, priority, strings.Join(rules, "\n    "))
+	return fmt.Sprintf("  chain %s {\n    type %s hook %s priority %s;\n    %s\n  }\n",
+		hook, kind, hook, priority, strings.Join(rules, "\n    "))
 }
 
 func family(addr netip.Addr) string {
@@ -92,7 +93,10 @@ func family(addr netip.Addr) string {
 var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
 
 // reservedRanges are those that kube-up exempted beside the private ones.
-var reservedRanges = []string{"169.254.0.0/16", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4"}
+var reservedRanges = []string{
+	"169.254.0.0/16", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24",
+	"198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4",
+}
 
 func (b *builder) masquerade() []string {
 	n := b.Network
@@ -120,8 +124,10 @@ func (b *builder) concealment() []string {
 	for _, addr := range clouds.MetadataAddresses() {
 		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport != 53 reject with tcp reset", family(addr), addr))
 	}
-	if addr := b.Metadata.Addr().Unmap().WithZone(""); addr.IsValid() && !slices.Contains(clouds.MetadataAddresses(), addr) {
-		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport %d reject with tcp reset", family(addr), addr, b.Metadata.Port()))
+	addr := b.Metadata.Addr().Unmap().WithZone("")
+	if addr.IsValid() && !slices.Contains(clouds.MetadataAddresses(), addr) {
+		rule := fmt.Sprintf("%s daddr %s tcp dport %d reject with tcp reset", family(addr), addr, b.Metadata.Port())
+		rules = append(rules, rule)
 	}
 	return rules
 }
@@ -131,7 +137,11 @@ func (b *builder) kernel() {
 	if b.Overlays[kube.Proxy]["mode"] == "ipvs" {
 		modules = append(modules, "ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh")
 	}
-	sysctls := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1", "net.bridge.bridge-nf-call-ip6tables": "1"}
+	sysctls := map[string]string{
+		"net.ipv4.ip_forward":                 "1",
+		"net.bridge.bridge-nf-call-iptables":  "1",
+		"net.bridge.bridge-nf-call-ip6tables": "1",
+	}
 	n := b.Network
 	if _, ok := slices.Concat(n.Cluster, n.Pods, n.Services).Like(netip.IPv6Unspecified()); ok {
 		sysctls["net.ipv6.conf.all.forwarding"] = "1"

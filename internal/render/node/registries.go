@@ -42,7 +42,10 @@ func (b *builder) credentialProviders(programs []string) string {
 		providers = append(providers, entry)
 	}
 	const file = plan.ConfigDir + "/credential-providers.yaml"
-	b.plan.Add(plan.Public(file, yamltext.Marshal(tree.Tree{"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": providers})))
+	config := tree.Tree{
+		"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": providers,
+	}
+	b.plan.Add(plan.Public(file, yamltext.Marshal(config)))
 	return file
 }
 
@@ -63,7 +66,8 @@ func (b *builder) mirrors(registry tree.Tree) {
 	for _, url := range urls {
 		key, _ := toml.Marshal(map[string]bool{url: true}) // a string always encodes
 		if !seen[url] {
-			text = append(text, "\n[host."+strings.TrimSuffix(string(key), " = true\n")+"]\ncapabilities = ['pull', 'resolve']\n"...)
+			quoted := strings.TrimSuffix(string(key), " = true\n")
+			text = append(text, "\n[host."+quoted+"]\ncapabilities = ['pull', 'resolve']\n"...)
 		}
 		seen[url] = true
 	}

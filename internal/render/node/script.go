@@ -24,7 +24,8 @@ func ScriptFiles(script settings.Script) []plan.File {
 		units.Section{Name: "Unit", Lines: []string{"Description=k8s-user-startup-script"}},
 		units.Section{Name: "Service", Lines: []string{
 			"Type=oneshot", "RemainAfterExit=yes", units.Exec("ExecStart", command...),
-			fmt.Sprintf("TimeoutStartSec=%dms", script.Timeout.Milliseconds()), "TimeoutStopSec=5", "SyslogIdentifier=k8s-user-startup-script",
+			fmt.Sprintf("TimeoutStartSec=%dms", script.Timeout.Milliseconds()), "TimeoutStopSec=5",
+			"SyslogIdentifier=k8s-user-startup-script",
 		}},
 	))
 }

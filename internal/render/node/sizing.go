@@ -24,7 +24,8 @@ func (b *builder) size(config, user tree.Tree) {
 	if pods <= 0 {
 		pods = min(defaultMaxPods, fits)
 	} else if pods > fits {
-		b.problems.Warnf(b.Place("MAX_PODS"), "%d pods are allowed, but the pod range has addresses for only %d", pods, fits)
+		b.problems.Warnf(b.Place("MAX_PODS"),
+			"%d pods are allowed, but the pod range has addresses for only %d", pods, fits)
 	}
 	config["maxPods"] = pods
 	config["kubeReserved"] = tree.Tree{
@@ -59,10 +60,15 @@ func (b *builder) checkRoom(config tree.Tree) {
 		blame = "KUBELET_CONFIG"
 	}
 	if held := reserved("memory") + threshold; held >= total {
-		b.problems.Errorf(b.Place(blame), "reservations and the eviction threshold take %.0f MiB of this machine's %.0f MiB, which leaves pods nothing; "+
-			"lower MAX_PODS (each pod reserves 11 MiB) or kubeReserved, or use a larger machine", held/mebibyte, total/mebibyte)
+		b.problems.Errorf(b.Place(blame),
+			"reservations and the eviction threshold take %.0f MiB of this machine's %.0f MiB, "+
+				"which leaves pods nothing; "+
+				"lower MAX_PODS (each pod reserves 11 MiB) or kubeReserved, or use a larger machine",
+			held/mebibyte, total/mebibyte)
 	}
 	if held := reserved("cpu"); held >= float64(b.host.Cores) {
-		b.problems.Errorf(b.Place("KUBELET_CONFIG"), "reservations take %g of this machine's %d cores, which leaves pods nothing; lower kubeReserved or systemReserved", held, b.host.Cores)
+		b.problems.Errorf(b.Place("KUBELET_CONFIG"),
+			"reservations take %g of this machine's %d cores, which leaves pods nothing; "+
+				"lower kubeReserved or systemReserved", held, b.host.Cores)
 	}
 }

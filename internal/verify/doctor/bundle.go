@@ -20,7 +20,11 @@ import (
 )
 
 // likelySecret matches what a log may hold that no setting names.
-var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?i:bearer) [\w.~+/=-]{8,}|eyJ[\w-]+\.[\w-]+\.[\w-]+|://[^/\s:@]+:[^/\s@]+@`)
+var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----` +
+	`|\b[a-z0-9]{6}\.[a-z0-9]{16}\b` + // a bootstrap token
+	`|(?i:bearer) [\w.~+/=-]{8,}` +
+	`|eyJ[\w-]+\.[\w-]+\.[\w-]+` + // a JWT
+	`|://[^/\s:@]+:[^/\s@]+@`) // a password in a URL
 
 // Bundle returns a .tar.gz for a bug report: the given reports, the units' logs,
 // and the agent's files that anyone may read. Secret files and the user's
@@ -33,7 +37,8 @@ func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secr
 	entries := maps.Clone(reports)
 	entries["state.json"] = string(st.File().Data)
 	for name := range st.Files {
-		if info, err := root.Lstat(name); err == nil && info.Mode().IsRegular() && !plan.IsSecret(info.Mode()) && !st.Files[name].Secret {
+		info, err := root.Lstat(name)
+		if err == nil && info.Mode().IsRegular() && !plan.IsSecret(info.Mode()) && !st.Files[name].Secret {
 			data, _ := root.ReadFile(name) // then it is empty in the bundle
 			entries["files"+name] = string(data)
 		}
@@ -44,7 +49,8 @@ func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secr
 		}
 	}
 	var pairs []string
-	for _, secret := range slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+	for _, secret := range slices.SortedFunc(slices.Values(secrets), longestFirst) {
 		pairs = append(pairs, secret, "(secret)")
 	}
 	blank := strings.NewReplacer(pairs...)
@@ -59,7 +65,10 @@ func archive(entries map[string]string) ([]byte, error) {
 	zipped := gzip.NewWriter(&out)
 	w := tar.NewWriter(zipped)
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		if err := w.WriteHeader(&tar.Header{Name: "nodeagent/" + name, Mode: 0o644, Size: int64(len(entries[name])), ModTime: time.Now()}); err != nil {
+		header := &tar.Header{
+			Name: "nodeagent/" + name, Mode: 0o644, Size: int64(len(entries[name])), ModTime: time.Now(),
+		}
+		if err := w.WriteHeader(header); err != nil {
 			return nil, err
 		}
 		if _, err := w.Write([]byte(entries[name])); err != nil {

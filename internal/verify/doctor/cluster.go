@@ -31,7 +31,8 @@ func (e *exam) cluster(ctx context.Context) {
 		api, err = e.checker.Joining()
 	}
 	if err != nil {
-		e.problem("credentials", "run nodeagent boot, which writes them again", "the host's credentials cannot be read: %v", err)
+		e.problem("credentials", "run nodeagent boot, which writes them again",
+			"the host's credentials cannot be read: %v", err)
 		return
 	}
 	if err := api.Get(ctx, "/version", nil); err != nil && kubeapi.Code(err) == 0 {
@@ -47,7 +48,8 @@ func (e *exam) cluster(ctx context.Context) {
 		if skew > 0 {
 			direction = "ahead of"
 		}
-		e.problem("clock", fixTheClock, "clock skew: this host's clock is %s %s the API server's", skew.Abs().Round(time.Second), direction)
+		e.problem("clock", fixTheClock,
+			"clock skew: this host's clock is %s %s the API server's", skew.Abs().Round(time.Second), direction)
 	}
 	if joining {
 		e.joining(ctx, api)
@@ -60,17 +62,23 @@ func (e *exam) unreachable(server string, err error) {
 	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
 	switch {
 	case errors.As(err, new(*net.DNSError)):
-		e.problem("master-name", "mend KUBERNETES_MASTER_NAME or its DNS record", "the master's name does not resolve: %v", err)
+		e.problem("master-name", "mend KUBERNETES_MASTER_NAME or its DNS record",
+			"the master's name does not resolve: %v", err)
 	case errors.Is(err, syscall.ECONNREFUSED):
-		e.problem("master-port", "check that the master has booted, and the port in KUBERNETES_MASTER_NAME", "the port of %s is closed: %v", server, err)
+		e.problem("master-port", "check that the master has booted, and the port in KUBERNETES_MASTER_NAME",
+			"the port of %s is closed: %v", server, err)
 	case errors.As(err, new(x509.UnknownAuthorityError)):
-		e.problem("wrong-ca", "give this host the CA_CERT that the master has", "wrong CA: CA_CERT did not sign the certificate of %s", server)
+		e.problem("wrong-ca", "give this host the CA_CERT that the master has",
+			"wrong CA: CA_CERT did not sign the certificate of %s", server)
 	case errors.As(err, new(x509.HostnameError)):
-		e.problem("master-certificate", "add that name to MASTER_EXTRA_SANS on the master", "the certificate of %s does not have its name: %v", server, err)
+		e.problem("master-certificate", "add that name to MASTER_EXTRA_SANS on the master",
+			"the certificate of %s does not have its name: %v", server, err)
 	case invalid.Cert != nil && invalid.Reason == x509.Expired:
-		e.problem("clock", fixTheClock+"; if it is right, run nodeagent boot on the master", "clock skew, or an expired certificate, at %s: %v", server, err)
+		e.problem("clock", fixTheClock+"; if it is right, run nodeagent boot on the master",
+			"clock skew, or an expired certificate, at %s: %v", server, err)
 	default:
-		e.problem("master-port", "open that port to this host in the cloud's firewall, and check the routes", "%s does not answer: %v", server, err)
+		e.problem("master-port", "open that port to this host in the cloud's firewall, and check the routes",
+			"%s does not answer: %v", server, err)
 	}
 }
 
@@ -88,18 +96,24 @@ func (r signingRequest) isFor(node string) bool {
 	return false
 }
 
+func (r signingRequest) isApproved() bool {
+	return slices.ContainsFunc(r.Status.Conditions, func(c kubeapi.Condition) bool { return c.Type == "Approved" })
+}
+
 func (e *exam) joining(ctx context.Context, api *kubeapi.Client) {
 	requests, err := kubeapi.List[signingRequest](ctx, api, kubeapi.CSRs)
 	switch kubeapi.Code(err) {
 	case http.StatusUnauthorized:
-		e.problem("token", "give this node a BOOTSTRAP_TOKEN that the master has", "the API server refuses the token to join with: it has expired, was revoked, or is wrong")
+		e.problem("token", "give this node a BOOTSTRAP_TOKEN that the master has",
+			"the API server refuses the token to join with: it has expired, was revoked, or is wrong")
 	case http.StatusForbidden:
-		e.problem("token", "bind its user to the role system:node-bootstrapper; nodeagent boot on the master does", "the token is known, but is refused the right to ask for a certificate: %v", err)
+		e.problem("token", "bind its user to the role system:node-bootstrapper; nodeagent boot on the master does",
+			"the token is known, but is refused the right to ask for a certificate: %v", err)
 	}
 	for _, r := range requests {
-		approved := slices.ContainsFunc(r.Status.Conditions, func(c kubeapi.Condition) bool { return c.Type == "Approved" })
-		if r.isFor(e.st.Node.Name) && !approved {
-			e.problem("csr", "kubectl certificate approve "+r.Metadata.Name+"; for other nodes, check the controller manager and run nodeagent boot on the master",
+		if r.isFor(e.st.Node.Name) && !r.isApproved() {
+			e.problem("csr", "kubectl certificate approve "+r.Metadata.Name+
+				"; for other nodes, check the controller manager and run nodeagent boot on the master",
 				"the kubelet's certificate request %s is not approved", r.Metadata.Name)
 			return
 		}
@@ -110,25 +124,31 @@ func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration
 	name := e.st.Node.Name
 	node, err := api.Node(ctx, name)
 	if kubeapi.Code(err) == http.StatusUnauthorized {
-		e.problem("certificate", "run nodeagent reset, and boot again", "the API server refuses this host's certificate: it has expired, or is another cluster's")
+		e.problem("certificate", "run nodeagent reset, and boot again",
+			"the API server refuses this host's certificate: it has expired, or is another cluster's")
 	}
 	if err != nil {
 		return
 	}
 	if slices.ContainsFunc(node.Spec.Taints, func(t kube.Taint) bool { return t.Key == cloudTaint }) {
-		e.problem("cloud-controller", "deploy the cloud controller manager; or remove CLOUD_PROVIDER_FLAG, and the taint with kubectl",
+		e.problem("cloud-controller",
+			"deploy the cloud controller manager; or remove CLOUD_PROVIDER_FLAG, and the taint with kubectl",
 			"no cloud controller has cleared the taint %s, so no ordinary pod is scheduled here", cloudTaint)
 	}
 	fix := "kubectl delete node " + name + ", and systemctl restart kubelet here"
 	own := e.kubeletConfig().ProviderID
 	switch {
 	case own != "" && node.Spec.ProviderID != "" && node.Spec.ProviderID != own:
-		e.problem("stale-node", fix, "the Node object is left over from an earlier VM of the same name: its providerID is %s, and this VM's is %s", node.Spec.ProviderID, own)
+		e.problem("stale-node", fix,
+			"the Node object is left over from an earlier VM of the same name: "+
+				"its providerID is %s, and this VM's is %s", node.Spec.ProviderID, own)
 	case node.Metadata.CreationTimestamp.Add(skew + 2*time.Second).Before(e.st.Born): // both times are cut to seconds
 		report := e.warning
 		if node.Spec.Unschedulable {
 			report = e.problem
 		}
-		report("stale-node", fix, "the Node object is older than this host's first boot, so it is left over from an earlier VM of the same name, with that one's taints, cordon and pod range")
+		report("stale-node", fix,
+			"the Node object is older than this host's first boot, "+
+				"so it is left over from an earlier VM of the same name, with that one's taints, cordon and pod range")
 	}
 }

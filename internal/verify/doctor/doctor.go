@@ -11,6 +11,7 @@ import (
 
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/sys/systemd"
@@ -67,7 +68,8 @@ func (e *exam) warning(check, fix, format string, args ...any) {
 }
 
 func (e *exam) diagnosis() Diagnosis {
-	return Diagnosis{!slices.ContainsFunc(e.findings, func(f Finding) bool { return !f.Warning }), append([]Finding{}, e.findings...)}
+	failed := slices.ContainsFunc(e.findings, func(f Finding) bool { return !f.Warning })
+	return Diagnosis{OK: !failed, Findings: append([]Finding{}, e.findings...)}
 }
 
 // Examine looks at the host. Under --root it looks only at files.
@@ -103,7 +105,8 @@ func (e *exam) agent() {
 	record := status.Read(e.root)
 	reason := record.LastError
 	if a := record.Awaiting; a != nil {
-		reason = fmt.Sprintf("the agent has waited %s for %s: %s", time.Since(a.Since).Round(time.Second), a.What, a.Reason)
+		reason = fmt.Sprintf("the agent has waited %s for %s: %s",
+			time.Since(a.Since).Round(time.Second), a.What, a.Reason)
 	}
 	switch finding, known := cloudFinding(reason); {
 	case known:
@@ -111,11 +114,12 @@ func (e *exam) agent() {
 	case e.st.Current == 0 && reason != "":
 		e.problem("input", "supply or mend that; nodeagent validate checks a kube-env", "%s", reason)
 	case e.st.Current == 0:
-		e.problem("not-booted", "run nodeagent boot, or start nodeagent.service", "nothing has been applied to this host")
+		e.problem("not-booted", "run nodeagent boot, or start "+plan.Daemon, "nothing has been applied to this host")
 	case e.st.Rejected != nil:
 		e.warning("held", "change the document", "%s", e.st.Rejected)
 	case record.LastError != "":
-		e.warning("last-run", "mend that, and run nodeagent boot if the daemon does not run", "the last run ended with: %s", record.LastError)
+		e.warning("last-run", "mend that, and run nodeagent boot if the daemon does not run",
+			"the last run ended with: %s", record.LastError)
 	}
 	if e.root.Exists(state.PausedPath) {
 		e.warning("paused", "run nodeagent resume", "the daemon is paused, so it applies and repairs nothing")

@@ -32,7 +32,8 @@ type imageExam struct {
 func ExamineImage(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 	e := &imageExam{exam: exam{root: root}}
 	if !root.Exists("/etc") {
-		return Diagnosis{}, problem.New(problem.Place{Name: "--root"}, "%s has no etc; give the directory where the image's root is mounted", root)
+		return Diagnosis{}, problem.New(problem.Place{Name: "--root"},
+			"%s has no etc; give the directory where the image's root is mounted", root)
 	}
 	if err := e.defaults(); err != nil {
 		return Diagnosis{}, err
@@ -64,14 +65,17 @@ func (e *imageExam) defaults() error {
 		readable = append(readable, text)
 		for _, group := range settings.Table() {
 			for _, row := range group.Rows {
-				if row.Secret && credential.MatchString(row.Name) && slices.ContainsFunc(layers, func(v kubeenv.Vars) bool { return v[row.Name].Given() }) {
-					e.problem("keys", "give it in each instance's kube-env", "%s holds %s, which every user of the image can read", text.Source, row.Name)
+				gives := func(v kubeenv.Vars) bool { return v[row.Name].Given() }
+				if row.Secret && credential.MatchString(row.Name) && slices.ContainsFunc(layers, gives) {
+					e.problem("keys", "give it in each instance's kube-env",
+						"%s holds %s, which every user of the image can read", text.Source, row.Name)
 				}
 			}
 		}
 	}
 	readable = append(readable, cloud.Text{Source: "the instance", Data: []byte("KUBERNETES_MASTER: false")})
-	result := settings.Resolve(settings.Input{Snapshot: cloud.Snapshot{Documents: readable}, Steps: step.All(), Now: time.Now(), Offline: true})
+	snap := cloud.Snapshot{Documents: readable}
+	result := settings.Resolve(settings.Input{Snapshot: snap, Steps: step.All(), Now: time.Now(), Offline: true})
 	for _, p := range result.Problems {
 		if strings.HasPrefix(p.Source, gather.DefaultsDir) { // the rest is what an instance will bring
 			e.warning("defaults", "mend that, unless every instance's kube-env does", "%s", p)
@@ -82,7 +86,8 @@ func (e *imageExam) defaults() error {
 }
 
 func (e *imageExam) hasUnit(name string) bool {
-	return host.Find(e.root, name, plan.UnitDir, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system") != ""
+	dirs := []string{plan.UnitDir, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
+	return host.Find(e.root, name, dirs...) != ""
 }
 
 func (e *imageExam) launch() {
@@ -91,7 +96,9 @@ func (e *imageExam) launch() {
 		e.problem("containerd", "install containerd's package", "there is no %s", plan.Containerd)
 	}
 	if !e.hasUnit(agent) || !e.root.Exists(plan.UnitDir+"/multi-user.target.wants/"+agent) {
-		e.warning("unit", "install the package or run systemctl enable nodeagent, unless a script will run nodeagent boot", "%s is not enabled", agent)
+		e.warning("unit",
+			"install the package or run systemctl enable nodeagent, unless a script will run nodeagent boot",
+			"%s is not enabled", agent)
 	}
 }
 
@@ -102,7 +109,8 @@ func (e *imageExam) state() {
 	case err != nil:
 		e.problem("state", "remove "+plan.StateDir, "%v", err)
 	case st.Current != 0:
-		e.problem("state", "run nodeagent reset --delete-data", "the agent has configured this machine as %s", st.Node.Name)
+		e.problem("state", "run nodeagent reset --delete-data",
+			"the agent has configured this machine as %s", st.Node.Name)
 	}
 	if e.root.Exists(state.PausedPath) {
 		e.problem("paused", "run nodeagent resume", "the daemon is paused, and would be so on every instance")
@@ -111,7 +119,8 @@ func (e *imageExam) state() {
 	for _, file := range []string{plan.MachineID, "/var/lib/dbus/machine-id"} {
 		data, _ := e.root.ReadFile(file) // then there is no ID
 		target, _ := e.root.Readlink(file)
-		if id := strings.TrimSpace(string(data)); id != "" && id != "uninitialized" && !strings.HasSuffix(target, plan.MachineID) {
+		id := strings.TrimSpace(string(data))
+		if id != "" && id != "uninitialized" && !strings.HasSuffix(target, plan.MachineID) {
 			e.problem("machine-id", "truncate -s 0 "+file, "%s is set, so all instances would share one ID", file)
 		}
 	}
@@ -142,14 +151,21 @@ func (e *imageExam) leftovers() {
 		check, what, fix string
 		patterns         []string
 	}{
-		{e.problem, "keys", "a cluster's credentials", "run nodeagent reset --delete-data, and remove any that remain", []string{
-			plan.PKIDir + "/*.key", plan.PKIDir + "/*/*.key", plan.ConfigDir + "/*.kubeconfig", plan.ConfigDir + "/*admin.conf", plan.ConfigDir + "/*kubelet.conf",
-			plan.KubeletKubeconfig, plan.KubeletPKIDir + "/*", home.Keys + "*/*", "/etc/nodeagent/kube-env", "/root/.kube/config", "/home/*/.kube/config",
-		}},
-		{e.problem, "etcd-data", "etcd's data", "stop etcd, and remove it", []string{home.Data + "*/member*", home.Data + "/*/member", home.Backups + "/*.db"}},
-		{e.problem, "ssh-keys", "SSH host keys", "remove them; cloud-init or the guest agent makes new ones", []string{"/etc/ssh/ssh_host_*_key"}},
-		{e.warning, "ssh-keys", "keys that may log in to every instance", "remove them, unless the image builder will", []string{"/root/.ssh/authorized_keys", "/home/*/.ssh/authorized_keys"}},
-		{e.warning, "cloud-init", "the builder's user data", "run cloud-init clean", []string{"/var/lib/cloud/instances/*"}},
+		{e.problem, "keys", "a cluster's credentials",
+			"run nodeagent reset --delete-data, and remove any that remain", []string{
+				plan.PKIDir + "/*.key", plan.PKIDir + "/*/*.key",
+				plan.ConfigDir + "/*.kubeconfig", plan.ConfigDir + "/*admin.conf", plan.ConfigDir + "/*kubelet.conf",
+				plan.KubeletKubeconfig, plan.KubeletPKIDir + "/*", home.Keys + "*/*",
+				"/etc/nodeagent/kube-env", "/root/.kube/config", "/home/*/.kube/config",
+			}},
+		{e.problem, "etcd-data", "etcd's data", "stop etcd, and remove it",
+			[]string{home.Data + "*/member*", home.Data + "/*/member", home.Backups + "/*.db"}},
+		{e.problem, "ssh-keys", "SSH host keys", "remove them; cloud-init or the guest agent makes new ones",
+			[]string{"/etc/ssh/ssh_host_*_key"}},
+		{e.warning, "ssh-keys", "keys that may log in to every instance", "remove them, unless the image builder will",
+			[]string{"/root/.ssh/authorized_keys", "/home/*/.ssh/authorized_keys"}},
+		{e.warning, "cloud-init", "the builder's user data", "run cloud-init clean",
+			[]string{"/var/lib/cloud/instances/*"}},
 	} {
 		found := slices.DeleteFunc(e.glob(c.patterns...), func(name string) bool {
 			info, err := e.root.Stat(name)

@@ -37,7 +37,8 @@ func (e *imageExam) missing(names []string, dirs ...string) string {
 		case info.Mode()&0o111 == 0:
 			e.problem("programs", "chmod +x "+program, "%s is not executable", program)
 		case own != "" && theirs != "" && theirs != own:
-			e.problem("programs", "install the build for the image's architecture", "%s is for another processor than the image's systemd", program)
+			e.problem("programs", "install the build for the image's architecture",
+				"%s is for another processor than the image's systemd", program)
 		}
 	}
 	return strings.Join(absent, ", ")
@@ -45,14 +46,20 @@ func (e *imageExam) missing(names []string, dirs ...string) string {
 
 func (e *imageExam) systemPrograms() {
 	dirs := append([]string{e.Software.BinDir}, host.BinDirs()...)
-	if names := e.missing([]string{"nodeagent", "systemctl", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "nft", "iptables"}, dirs...); names != "" {
+	required := []string{
+		"nodeagent", "systemctl", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "nft", "iptables",
+	}
+	if names := e.missing(required, dirs...); names != "" {
 		e.problem("programs", "install their packages", "the image lacks %s", names)
 	}
 	if names := e.missing([]string{"modprobe"}, dirs...); names != "" {
-		e.warning("programs", "install kmod, unless the kernel has overlay, br_netfilter and nf_conntrack built in", "the image lacks %s", names)
+		e.warning("programs", "install kmod, unless the kernel has overlay, br_netfilter and nf_conntrack built in",
+			"the image lacks %s", names)
 	}
 	if names := e.missing([]string{"blkid", "mkfs.ext4", "mdadm"}, dirs...); names != "" {
-		e.warning("disk-tools", "install them if instances have a master disk or local SSDs; mdadm only stripes several SSDs", "the image lacks %s", names)
+		e.warning("disk-tools",
+			"install them if instances have a master disk or local SSDs; mdadm only stripes several SSDs",
+			"the image lacks %s", names)
 	}
 	if e.missing([]string{"etcd"}, dirs...) != "" {
 		e.warning("control-plane", "install it, unless the image is only for nodes", "a master needs etcd")
@@ -73,10 +80,12 @@ func (e *imageExam) kubernetes(ctx context.Context) {
 		nodes = []string{string(kube.Kubelet)}
 	}
 	if names := e.missing(nodes, dirs...); names != "" {
-		e.problem("programs", "put them in "+dirs[0]+", or set SERVER_BINARY_TAR_URL in the image's defaults", "the image lacks %s", names)
+		e.problem("programs", "put them in "+dirs[0]+", or set SERVER_BINARY_TAR_URL in the image's defaults",
+			"the image lacks %s", names)
 	}
 	if names := e.missing(masters, dirs...); names != "" {
-		e.warning("control-plane", "put them in "+dirs[0]+", unless the image is only for nodes", "a master needs %s", names)
+		e.warning("control-plane", "put them in "+dirs[0]+", unless the image is only for nodes",
+			"a master needs %s", names)
 	}
 	e.skew(ctx, dirs)
 }
@@ -94,16 +103,19 @@ func (e *imageExam) skew(ctx context.Context, dirs []string) {
 		case err != nil && e.root.Live():
 			e.problem("version", "install it again", "%s does not tell its version: %v", program, err)
 		case err != nil:
-			e.warning("version", "run doctor --image on the builder, where it can be asked", "cannot tell the version of %s: %v", program, err)
+			e.warning("version", "run doctor --image on the builder, where it can be asked",
+				"cannot tell the version of %s: %v", program, err)
 		case v.Minor < kube.Oldest.Minor:
 			e.problem("version", "install "+kube.Oldest.Text+" or later", "%s is %s, which is too old", program, v)
 		case c == kube.Kubelet:
 			kubelet = v
 			if v.Minor > kube.Newest.Minor {
-				e.warning("version", "try one instance first, or take a newer nodeagent", "%s is %s, and this agent knows the flags of releases up to %s", program, v, kube.Newest)
+				e.warning("version", "try one instance first, or take a newer nodeagent",
+					"%s is %s, and this agent knows the flags of releases up to %s", program, v, kube.Newest)
 			}
 		case kubelet.Minor != 0 && v.Minor != kubelet.Minor:
-			e.problem("version-skew", "take all the programs from one release", "%s is %s, but the kubelet is %s", program, v, kubelet)
+			e.problem("version-skew", "take all the programs from one release",
+				"%s is %s, but the kubelet is %s", program, v, kubelet)
 		}
 	}
 }
@@ -136,11 +148,14 @@ func stampedVersion(r io.Reader) (kube.Version, error) {
 				break
 			}
 			rest = rest[i:]
-			if m := stamp.FindSubmatch(rest[:min(overlap, len(rest))]); m != nil && found != "" && found != string(m[1]) {
-				return kube.Version{}, errors.New("it names more than one")
-			} else if m != nil {
-				found = string(m[1])
+			m := stamp.FindSubmatch(rest[:min(overlap, len(rest))])
+			if m == nil {
+				continue
 			}
+			if found != "" && found != string(m[1]) {
+				return kube.Version{}, errors.New("it names more than one")
+			}
+			found = string(m[1])
 		}
 		switch ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); {
 		case ended && found == "":

@@ -33,12 +33,15 @@ func (e *imageExam) cniPlugins(config tree.Tree) {
 	}
 	// containerd takes one directory, and the agent gives it the first that has loopback.
 	dir := host.CNIDirs()[0]
-	if found := host.Find(e.root, "loopback", slices.Concat([]string{node.CNIBinDirOf(config)}, host.CNIDirs(), []string{release.CNI.Current()})...); found != "" {
+	dirs := slices.Concat([]string{node.CNIBinDirOf(config)}, host.CNIDirs(), []string{release.CNI.Current()})
+	if found := host.Find(e.root, "loopback", dirs...); found != "" {
 		dir = path.Dir(found)
 	}
 	dir = cmp.Or(e.Software.CNIBinDir, dir)
 	if names := e.missing(node.CNIPlugins(), dir); names != "" {
-		e.problem("cni-plugins", "install them, or set CNI_STORAGE_URL_BASE or NETWORK_PROVIDER: cni in the image's defaults", "the CNI plugins %s are missing from %s", names, dir)
+		e.problem("cni-plugins",
+			"install them, or set CNI_STORAGE_URL_BASE or NETWORK_PROVIDER: cni in the image's defaults",
+			"the CNI plugins %s are missing from %s", names, dir)
 	}
 }
 
@@ -50,20 +53,24 @@ func sandboxImage(config tree.Tree) string {
 func (e *imageExam) pauseImage(config tree.Tree) {
 	name := cmp.Or(sandboxImage(e.Node.Containerd), e.Node.PauseImage, sandboxImage(config))
 	// containerd's database holds the names of pulled images as plain text.
-	store, _ := e.root.ReadFile(node.ContainerdRoot(e.Settings, plan.Host{Containerd: config}) + "/io.containerd.metadata.v1.bolt/meta.db")
+	root := node.ContainerdRoot(e.Settings, plan.Host{Containerd: config})
+	store, _ := e.root.ReadFile(root + "/io.containerd.metadata.v1.bolt/meta.db")
 	found := bytes.Contains(store, []byte(name))
 	for _, archive := range e.glob(plan.ImageDir + "/[^.]*.tar") {
 		index, err := e.indexOf(archive)
 		if err != nil {
-			e.problem("images", "write it again with ctr images export, or remove it", "%s cannot be imported, so no kubelet would start: %v", archive, err)
+			e.problem("images", "write it again with ctr images export, or remove it",
+				"%s cannot be imported, so no kubelet would start: %v", archive, err)
 		}
 		found = found || bytes.Contains(index, []byte(`"`+name+`"`))
 	}
 	const fix = "export it to an archive in " + plan.ImageDir + ", and name it as PAUSE_IMAGE in the image's defaults"
 	if name == "" {
-		e.warning("pause-image", fix, "no pause image is named, so each instance may have to pull containerd's default before its first pod")
+		e.warning("pause-image", fix,
+			"no pause image is named, so each instance may have to pull containerd's default before its first pod")
 	} else if !found {
-		e.warning("pause-image", fix, "the pause image %s is not baked in, so each instance must pull it before its first pod", name)
+		e.warning("pause-image", fix,
+			"the pause image %s is not baked in, so each instance must pull it before its first pod", name)
 	}
 }
 

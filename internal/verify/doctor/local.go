@@ -42,7 +42,8 @@ func (e *exam) plugins() {
 		return
 	}
 	dir := node.CNIBinDirOf(e.containerdConfig())
-	missing := slices.DeleteFunc(node.CNIPlugins(), func(name string) bool { return host.Find(e.root, name, dir) != "" })
+	present := func(name string) bool { return host.Find(e.root, name, dir) != "" }
+	missing := slices.DeleteFunc(node.CNIPlugins(), present)
 	if len(missing) > 0 {
 		e.problem("cni-plugins", "bake the CNI plugins into the image, or set CNI_BIN_DIR or CNI_STORAGE_URL_BASE",
 			"the CNI plugins %s are missing from %s, so no pod can start", strings.Join(missing, ", "), dir)
@@ -56,9 +57,11 @@ func (e *exam) cgroupDrivers(ctx context.Context) {
 			config, _ = node.ParseContainerd([]byte(dump))
 		}
 	}
-	theirs, kubelets := cmp.Or(node.CgroupDriverOf(config), "cgroupfs"), cmp.Or(e.kubeletConfig().CgroupDriver, "cgroupfs")
+	theirs := cmp.Or(node.CgroupDriverOf(config), "cgroupfs")
+	kubelets := cmp.Or(e.kubeletConfig().CgroupDriver, "cgroupfs")
 	if theirs != kubelets {
-		e.problem("cgroup-driver", "remove SystemdCgroup from any file that "+plan.ContainerdConfig+" imports, and run nodeagent boot to undo edits",
+		e.problem("cgroup-driver", "remove SystemdCgroup from any file that "+plan.ContainerdConfig+" imports, "+
+			"and run nodeagent boot to undo edits",
 			"the cgroup drivers differ: the kubelet uses %s and containerd %s", kubelets, theirs)
 	}
 }
@@ -67,8 +70,9 @@ var overriding = pattern.Lazy(`(?m)^\s*(ExecStart\w*|Type|User|Restart|Condition
 
 func (e *exam) dropIns(ctx context.Context) {
 	for _, name := range e.checker.Names() {
-		paths, _ := systemd.Property[[]string](ctx, e.checker.Systemd, name, "Unit", "DropInPaths") // units reports a systemd that does not answer
-		onDisk, _ := e.root.List(path.Join(plan.UnitDir, name+".d"), "*.conf")                      // these count from the next reload
+		// A systemd that does not answer is reported by units.
+		paths, _ := systemd.Property[[]string](ctx, e.checker.Systemd, name, "Unit", "DropInPaths")
+		onDisk, _ := e.root.List(path.Join(plan.UnitDir, name+".d"), "*.conf") // these count from the next reload
 		for _, file := range slices.Compact(slices.Sorted(slices.Values(append(paths, onDisk...)))) {
 			text, _ := e.root.ReadFile(file)
 			if _, owned := e.st.Files[file]; !owned && name != plan.Containerd && overriding().Match(text) {
@@ -77,7 +81,8 @@ func (e *exam) dropIns(ctx context.Context) {
 					report = e.problem
 				}
 				report("drop-in", "remove it and run systemctl daemon-reload; give flags in the kube-env",
-					"the drop-in %s, which is not the agent's, overrides %s of %s", file, overriding().FindSubmatch(text)[1], name)
+					"the drop-in %s, which is not the agent's, overrides %s of %s",
+					file, overriding().FindSubmatch(text)[1], name)
 			}
 		}
 	}
@@ -93,9 +98,11 @@ func (e *exam) units(ctx context.Context) error {
 		fix := "run nodeagent boot to start it; journalctl -u " + u.Name + " has the rest"
 		switch {
 		case !u.Running && u.Name == plan.Containerd:
-			e.problem("containerd", fix, "containerd is down (%s), so no pod can start: %s", u.State, systemd.LastError(ctx, u.Name))
+			e.problem("containerd", fix,
+				"containerd is down (%s), so no pod can start: %s", u.State, systemd.LastError(ctx, u.Name))
 		case !u.Running || (u.Fault != nil && u.Restarts > 0):
-			e.problem("unit", fix, "%s is %s, after %d restarts: %s", u.Name, u.State, u.Restarts, systemd.LastError(ctx, u.Name))
+			e.problem("unit", fix,
+				"%s is %s, after %d restarts: %s", u.Name, u.State, u.Restarts, systemd.LastError(ctx, u.Name))
 		}
 	}
 	if lack := report.Lacks(e.checker.Healthy()); lack != nil && e.diagnosis().OK {
