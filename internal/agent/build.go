@@ -62,7 +62,7 @@ func (a *Agent) resolve(ctx context.Context, snap cloud.Snapshot, steps step.Set
 func (a *Agent) kubeDirs(s settings.Result, steps step.Set) []string {
 	current, _ := a.Root.Resolve(release.Kubernetes.Current()) // then it is not among them
 	for _, r := range release.Wanted(s.Settings) {
-		if r.Shelf == release.Kubernetes {
+		if r.Store == release.Kubernetes {
 			return []string{r.Dir()}
 		}
 	}
@@ -127,9 +127,9 @@ func (d *desired) assemble(now time.Time) {
 	d.plan.Files = append(d.plan.Files, node.ScriptFiles(d.Script)...)
 }
 
-// pending reports whether a shelf's release has yet to be downloaded.
-func (a *Agent) pending(d *desired, shelf release.Shelf) bool {
-	return slices.ContainsFunc(d.releases, func(r release.Release) bool { return r.Shelf == shelf && !r.Present(a.Root) })
+// pending reports whether a store's release has yet to be downloaded.
+func (a *Agent) pending(d *desired, store release.Store) bool {
+	return slices.ContainsFunc(d.releases, func(r release.Release) bool { return r.Store == store && !r.Present(a.Root) })
 }
 
 // gatherHost reads what the builders need to know about the machine.
@@ -198,7 +198,7 @@ func (a *Agent) cniDir(d *desired) string {
 	configured := node.CNIBinDirOf(d.host.Containerd)
 	dirs := slices.Concat([]string{configured}, host.CNIDirs(), []string{release.CNI.Current()})
 	switch {
-	case slices.ContainsFunc(d.releases, func(r release.Release) bool { return r.Shelf == release.CNI }),
+	case slices.ContainsFunc(d.releases, func(r release.Release) bool { return r.Store == release.CNI }),
 		!d.steps.Has(step.Release) && d.Given("CNI_STORAGE_URL_BASE") && a.Root.Exists(release.CNI.Current()):
 		return release.CNI.Current()
 	case d.Software.CNIBinDir != "":

@@ -109,7 +109,7 @@ func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {
 	var doomed, mounts []string
 	if g, err := state.LoadGeneration(a.Root, st.Current); err == nil { // a release that the kube-env does not name is the image's
 		for _, r := range release.Wanted(a.resolve(ctx, g.Snapshot, g.Steps).Settings) {
-			doomed = append(doomed, string(r.Shelf))
+			doomed = append(doomed, string(r.Store))
 		}
 		doomed = append(doomed, plan.KubeletPKIDir, plan.KubeletKubeconfig)
 	}

@@ -26,7 +26,7 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// made matches the directories that the agent makes on a shelf.
+// made matches the directories that the agent makes in a store.
 var made = pattern.Lazy(`^([0-9a-f]{40}|url-[0-9a-f]{32})(\.partial)?$`)
 
 // wrongError is a mirror that served something else than was asked for.

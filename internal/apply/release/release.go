@@ -17,24 +17,24 @@ import (
 	"nodeagent/internal/sys/rootfs"
 )
 
-// Shelf is a directory of releases, with a link to the current and the previous one.
-type Shelf string
+// Store is a directory of releases, with a link to the current and the previous one.
+type Store string
 
-// The shelves.
+// The stores.
 const (
-	Kubernetes Shelf = plan.ReleaseDir + "/releases"
-	CNI        Shelf = plan.ReleaseDir + "/cni"
+	Kubernetes Store = plan.ReleaseDir + "/releases"
+	CNI        Store = plan.ReleaseDir + "/cni"
 )
 
 // Current is the link to the release in use.
-func (s Shelf) Current() string { return string(s) + "/current" }
+func (s Store) Current() string { return string(s) + "/current" }
 
-func (s Shelf) previous() string { return string(s) + "/previous" }
+func (s Store) previous() string { return string(s) + "/previous" }
 
 // Release is one archive, and the programs to take from it.
 type Release struct {
 	settings.Archive
-	Shelf Shelf
+	Store Store
 	// Variable holds the mirrors.
 	Variable string
 	// Needs must be in it. Keeps are taken too, if they are; nil means all programs.
@@ -73,7 +73,7 @@ func (r Release) id() string {
 }
 
 // Dir is where the programs are.
-func (r Release) Dir() string { return path.Join(string(r.Shelf), r.id()) }
+func (r Release) Dir() string { return path.Join(string(r.Store), r.id()) }
 
 // Present reports whether the release has been downloaded.
 func (r Release) Present(root rootfs.FS) bool {
@@ -87,13 +87,13 @@ func (r Release) Action() plan.Action {
 
 // Links returns the links that make this the current release.
 func (r Release) Links(root rootfs.FS) []plan.File {
-	links := []plan.File{plan.Link(r.Shelf.Current(), r.id())}
-	previous, err := root.Readlink(r.Shelf.Current())
+	links := []plan.File{plan.Link(r.Store.Current(), r.id())}
+	previous, err := root.Readlink(r.Store.Current())
 	if previous == r.id() {
-		previous, err = root.Readlink(r.Shelf.previous())
+		previous, err = root.Readlink(r.Store.previous())
 	}
 	if err == nil {
-		links = append(links, plan.Link(r.Shelf.previous(), previous))
+		links = append(links, plan.Link(r.Store.previous(), previous))
 	}
 	for i := range links {
 		links[i].Keep = true // a release that an image was preloaded with stays
@@ -102,7 +102,7 @@ func (r Release) Links(root rootfs.FS) []plan.File {
 }
 
 // Prune removes all releases but the current, the previous, and any that the text of a unit names.
-func (s Shelf) Prune(root rootfs.FS, unit string) error {
+func (s Store) Prune(root rootfs.FS, unit string) error {
 	keep := []string{"current", "previous"}
 	for _, link := range []string{s.Current(), s.previous()} {
 		target, _ := root.Readlink(link) // then there is nothing to keep
