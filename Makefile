@@ -8,9 +8,7 @@ ARCHES ?= amd64 arm64
 FORMATS ?= deb rpm tar.gz
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
-# The agent needs no HTTP/2, and its own code is not where time goes: leaving
-# out the one and not inlining the other saves 0.7 MiB.
-BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags nethttpomithttp2 -gcflags='nodeagent/...=-l' -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
 SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh test/*/*.sh)
