@@ -44,7 +44,8 @@ func awaitReady(ctx context.Context, client *http.Client, names ...string) error
 				names = slices.DeleteFunc(names, func(name string) bool { return name == event.Object.Metadata.Name })
 			}
 		}
-		if resp.Body.Close(); len(names) == 0 {
+		resp.Body.Close()
+		if len(names) == 0 {
 			return nil
 		}
 	}

@@ -25,7 +25,14 @@ func line(name, format string, args ...any) {
 }
 
 func goal(name string, got, most float64, unit string) {
-	line(name, "%.3g%s; the goal of %g is %s", got, unit, most, map[bool]string{true: "met", false: "MISSED"}[got <= most])
+	line(name, "%.3g%s; the goal of %g is %s", got, unit, most, verdict(got <= most))
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "MISSED"
 }
 
 // contender is one way to do a row's work. It returns the seconds that it took.

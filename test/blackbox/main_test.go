@@ -34,7 +34,8 @@ var (
 func TestMain(m *testing.M) {
 	ctx := context.Background()
 	var err error
-	if binDir, err = os.MkdirTemp("", "blackbox"); err == nil {
+	binDir, err = os.MkdirTemp("", "blackbox")
+	if err == nil {
 		err = tools.BuildAgent(ctx, binDir+"/nodeagent")
 	}
 	if err == nil {

@@ -154,13 +154,15 @@ func TestCutAndStalledTransfers(t *testing.T) {
 				}
 				w.Header().Set("Content-Length", fmt.Sprint(len(text)))
 				fmt.Fprint(w, text[:len(text)/2])
-				if w.(http.Flusher).Flush(); how == "stalled" {
+				w.(http.Flusher).Flush()
+				if how == "stalled" {
 					<-r.Context().Done()
 				}
 			})
 			s := onFiles(t, nodeDoc+release(url+"/k", sum(text)))
 			s.run("boot", 0, "resuming the download")
-			if s.contains(s.read(current+"kubelet"), "one"); requests.Load() != 2 || (resumed.Load() == 1) == (how == "cut with no ranges") {
+			s.contains(s.read(current+"kubelet"), "one")
+			if requests.Load() != 2 || (resumed.Load() == 1) == (how == "cut with no ranges") {
 				t.Errorf("%d requests, of which %d resumed", requests.Load(), resumed.Load())
 			}
 		})

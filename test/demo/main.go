@@ -62,7 +62,8 @@ func show(ctx context.Context, then func(context.Context, *lab.Host) error) (err
 		return err
 	}
 	defer func() {
-		if err = errors.Join(err, l.Close()); ctx.Err() == nil || err != nil {
+		err = errors.Join(err, l.Close())
+		if ctx.Err() == nil || err != nil {
 			fmt.Println("Cleaned up.")
 		}
 	}()

@@ -91,7 +91,8 @@ func (w *world) checkMaster(node *lab.Host) {
 	w.contains(w.kubectl("-n", "kube-system", "get", "configmap", "extension-apiserver-authentication", "-o", "yaml"), "requestheader-client-ca-file", "front-proxy-client")
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=plainly-readable")
 	stored := w.sh(w.master, etcdctl+"get /registry/secrets/default/diary")
-	if w.contains(stored, "k8s:enc:secretbox"); strings.Contains(stored, "plainly-readable") {
+	w.contains(stored, "k8s:enc:secretbox")
+	if strings.Contains(stored, "plainly-readable") {
 		w.t.Error("a Secret is readable in etcd")
 	}
 	if out, err := w.master.Run("sh", "-c", etcdctl+"--command-timeout=2s --cert=kubelet.crt --key=kubelet.key get /registry/secrets/default/diary"); err == nil {

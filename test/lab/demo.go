@@ -63,7 +63,8 @@ func (d *demo) launch() error {
 		{&d.gce, Spec{Name: "node-gce", UserData: docs.Node + ranges, Files: dns}},
 		{&d.aws, Spec{Name: "node-aws", UserData: docs.Node + ranges, Files: dns, Cloud: fakecloud.AWS}},
 	} {
-		if *vm.host, err = d.Launch(vm.spec); err != nil {
+		*vm.host, err = d.Launch(vm.spec)
+		if err != nil {
 			return err
 		}
 		d.say("%s is up at %s on a fake %s, with systemd as PID 1 and no configuration", vm.spec.Name, (*vm.host).IP, strings.ToUpper((*vm.host).Metadata.Cloud))
@@ -103,7 +104,8 @@ func (d *demo) boot() error {
 			if err := cmd.Run(); err != nil {
 				return fmt.Errorf("nodeagent boot on %s: %w", h.Name, err)
 			}
-			if d.say("%s has booted", h.Name); h == d.master {
+			d.say("%s has booted", h.Name)
+			if h == d.master {
 				close(masterUp)
 			}
 			return nil

@@ -60,7 +60,8 @@ func (l *Lab) Launch(spec Spec) (*Host, error) {
 	l.mu.Unlock()
 	h.Metadata = fakecloud.New(cmp.Or(spec.Cloud, fakecloud.GCE), fakecloud.Data{Name: spec.Name, IP: h.IP, Serial: serial + 1, UserData: spec.UserData})
 	var err error
-	if h.MetadataURL, err = l.Serve(h.Metadata); err != nil {
+	h.MetadataURL, err = l.Serve(h.Metadata)
+	if err != nil {
 		return nil, err
 	}
 	binds, err := l.image.binds(l.ctx, cmp.Or(spec.Kubernetes, tools.Current))
@@ -117,15 +118,18 @@ func writeFile(path, text string) error {
 
 // Start powers the host on, with a network stack as fresh as a VM's.
 func (h *Host) Start() (err error) {
-	if h.net, err = newNetns(); err != nil {
+	h.net, err = newNetns()
+	if err != nil {
 		return err
 	}
-	if h.machine.Trees, err = hierarchies(); err != nil {
+	h.machine.Trees, err = hierarchies()
+	if err != nil {
 		return err
 	}
 	for _, tree := range h.machine.Trees {
 		dir, err := tree.makeChild("nodeagent-lab-" + filepath.Base(h.lab.Dir) + "-" + filepath.Base(h.machine.Dir))
-		if h.machine.Cgroups = append(h.machine.Cgroups, dir); err != nil {
+		h.machine.Cgroups = append(h.machine.Cgroups, dir)
+		if err != nil {
 			return err
 		}
 	}

@@ -53,7 +53,8 @@ func New(ctx context.Context, image *Image) (*Lab, error) {
 	}
 	l := &Lab{Dir: dir, ctx: ctx, image: image}
 	l.onClose(func() error { return os.RemoveAll(dir) })
-	if l.net, err = newNetns(); err == nil {
+	l.net, err = newNetns()
+	if err == nil {
 		l.onClose(l.net.Close)
 		err = errors.Join(
 			l.net.ip("link set lo up", "link add br0 type bridge", "addr add "+Gateway+"/24 dev br0", "link set br0 up"),

@@ -17,10 +17,14 @@ func TestMain(m *testing.M) {
 	lab.Init()
 	if os.Geteuid() != 0 {
 		fmt.Println("skipped the lab, which needs root")
-		os.Exit(map[bool]int{true: 1}[os.Getenv("CI") == "true"])
+		if os.Getenv("CI") == "true" {
+			os.Exit(1)
+		}
+		return
 	}
 	var err error
-	if image, err = lab.Bake(context.Background()); err != nil {
+	image, err = lab.Bake(context.Background())
+	if err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}

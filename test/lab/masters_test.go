@@ -106,7 +106,8 @@ func (w *trio) write() *writer {
 			name := fmt.Sprint("write-", n)
 			resp, err := client.Post("https://10.77.0.10:6443/api/v1/namespaces/default/configmaps", "application/json", strings.NewReader(`{"metadata":{"name":"`+name+`"}}`))
 			wr.mu.Lock()
-			if run++; err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusCreated {
+			run++
+			if err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusCreated {
 				wr.acked, run = append(wr.acked, name), 0
 			} else if len(wr.acked) > 0 {
 				wr.failures = max(wr.failures, run)
@@ -272,7 +273,8 @@ func TestSoakOneMasterAtATime(t *testing.T) {
 		w.eventually(h, "grep maxPods /etc/kubernetes/kubelet-config.yaml", "30")
 	}
 	w.allHealthy()
-	if writes.lostNothing(); writes.failures > 1 {
+	writes.lostNothing()
+	if writes.failures > 1 {
 		t.Errorf("%d writes in a row failed", writes.failures)
 	}
 }

@@ -66,7 +66,8 @@ func (w *world) place(name string) string {
 template: {metadata: {labels: {app: %[1]s}}, spec: {terminationGracePeriodSeconds: 0, containers: [{name: a, image: '%s', resources: {requests: {cpu: 100m, memory: 100Mi}}}]}}}}`, name, lab.PauseImage)))
 	var nodes []string
 	w.until("the pods to be placed", func() error {
-		if nodes = strings.Fields(w.kubectl("get", "pods", "-l", "app="+name, "-o", "jsonpath={.items[*].spec.nodeName}")); len(nodes) < 6 {
+		nodes = strings.Fields(w.kubectl("get", "pods", "-l", "app="+name, "-o", "jsonpath={.items[*].spec.nodeName}"))
+		if len(nodes) < 6 {
 			return fmt.Errorf("%d are", len(nodes))
 		}
 		return nil

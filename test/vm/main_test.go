@@ -39,11 +39,13 @@ func run(m *testing.M) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if labImage, err = lab.Bake(context.Background()); err != nil {
+	labImage, err = lab.Bake(context.Background())
+	if err != nil {
 		return err
 	}
 	defer labImage.Close()
-	if image, err = vm.Bake(context.Background(), labImage, dir); err == nil {
+	image, err = vm.Bake(context.Background(), labImage, dir)
+	if err == nil {
 		m.Run()
 	}
 	return err
