@@ -13,9 +13,13 @@ import (
 	"nodeagent/test/lab"
 )
 
-// footprint returns a process's resident MiB, and the CPU seconds that its threads have used.
+// footprint returns a process's anonymous MiB, and the CPU seconds that its threads have used.
+// The program's own pages are left out, since the kernel can drop them whenever it needs the room.
 func footprint(h *lab.Host, pid string) (mebibytes, cpu float64) {
-	must(fmt.Sscan(sh(h, fmt.Sprintf(`cd /proc/%s; busybox awk '/VmRSS/ {print $2/1024}' status; cat task/*/schedstat | busybox awk '{n += $1} END {print n/1e9}'`, pid)), &mebibytes, &cpu))
+	out := sh(h, "cd /proc/"+pid+`
+		busybox awk '/RssAnon/ {print $2/1024}' status
+		cat task/*/schedstat | busybox awk '{n += $1} END {print n/1e9}'`)
+	must(fmt.Sscan(out, &mebibytes, &cpu))
 	return mebibytes, cpu
 }
 
@@ -31,7 +35,7 @@ func (b *bench) idle() {
 	_, before := footprint(h, pid)
 	time.Sleep(span)
 	memory, after := footprint(h, pid)
-	goal("resident memory", memory, 15, " MiB")
+	goal("anonymous memory", memory, 8, " MiB")
 	goal("share of a core", (after-before)/span.Seconds()*100, 0.1, "%")
 	goal("requests a minute", float64(len(h.Metadata.Requests())-asked)/span.Minutes(), 2, "")
 	check(h.Kill())
@@ -53,7 +57,7 @@ func (b *bench) churn(doc string) {
 		if n == 100 || n == 1000 {
 			time.Sleep(time.Second)
 			memory, _ := footprint(h, pid)
-			line(fmt.Sprintf("under --root, after %d changes", n), "%.3g MiB", memory)
+			line(fmt.Sprintf("under --root, after %d changes", n), "%.3g MiB anonymous", memory)
 		}
 	}
 }
