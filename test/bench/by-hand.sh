@@ -14,7 +14,8 @@ unit() { # NAME AFTER TYPE FLAG...
 }
 
 certificate() { # NAME SUBJECT OPTION...
-	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout "$1.key" -out "$1.crt" -subj "$2" "${@:3}" 2>/dev/null
+	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+		-keyout "$1.key" -out "$1.crt" -subj "$2" "${@:3}" 2>/dev/null
 }
 
 kubeconfig() { # NAME CREDENTIALS
@@ -23,7 +24,9 @@ kubeconfig() { # NAME CREDENTIALS
 		kind: Config
 		current-context: lab
 		contexts: [{name: lab, context: {cluster: lab, user: lab}}]
-		clusters: [{name: lab, cluster: {server: "https://master.lab:6443", certificate-authority-data: $(base64 -w0 ca.crt)}}]
+		clusters:
+		- name: lab
+		  cluster: {server: "https://master.lab:6443", certificate-authority-data: $(base64 -w0 ca.crt)}
 		users: [{name: lab, user: {$2}}]
 	EOF
 }
@@ -34,15 +37,20 @@ login() { # NAME SUBJECT
 }
 
 kubelet_unit() { # FLAG...
-	printf 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncgroupDriver: systemd\nauthentication: {x509: {clientCAFile: %s}}\n' \
-		$dir/ca.crt >kubelet.yaml
+	cat >kubelet.yaml <<-EOF
+		apiVersion: kubelet.config.k8s.io/v1beta1
+		kind: KubeletConfiguration
+		cgroupDriver: systemd
+		authentication: {x509: {clientCAFile: $dir/ca.crt}}
+	EOF
 	unit kubelet containerd simple --config=$dir/kubelet.yaml --kubeconfig=$dir/kubelet.conf "$@"
 }
 
 case $1 in
 containerd)
 	cat >/etc/containerd/cni.template <<-'EOF'
-		{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "ipam": {"type": "host-local", "subnet": "{{.PodCIDR}}"}}]}
+		{"cniVersion": "1.0.0", "name": "pods",
+		 "plugins": [{"type": "bridge", "ipam": {"type": "host-local", "subnet": "{{.PodCIDR}}"}}]}
 	EOF
 	cat >/etc/containerd/config.toml <<-EOF
 		version = 2
@@ -59,11 +67,13 @@ kubelet)
 	kubelet_unit
 	;;
 kubeadm)
-	unit kubelet containerd simple --config=/var/lib/kubelet/config.yaml --bootstrap-kubeconfig=$dir/bootstrap-kubelet.conf --kubeconfig=$dir/kubelet.conf
+	unit kubelet containerd simple --config=/var/lib/kubelet/config.yaml \
+		--bootstrap-kubeconfig=$dir/bootstrap-kubelet.conf --kubeconfig=$dir/kubelet.conf
 	;;
 node)
 	kubelet_unit --bootstrap-kubeconfig=$dir/bootstrap.conf --rotate-certificates
-	unit kube-proxy containerd simple --kubeconfig=$dir/kube-proxy.conf --cluster-cidr=10.244.0.0/16 --conntrack-max-per-core=0
+	unit kube-proxy containerd simple --kubeconfig=$dir/kube-proxy.conf \
+		--cluster-cidr=10.244.0.0/16 --conntrack-max-per-core=0
 	;;
 master)
 	certificate ca /CN=ca
@@ -75,20 +85,26 @@ master)
 	done
 	kubeconfig bootstrap "token: $token"
 	unit etcd containerd notify --data-dir=/var/lib/etcd
-	unit kube-apiserver etcd notify --etcd-servers=http://127.0.0.1:2379 --service-cluster-ip-range=10.96.0.0/16 --client-ca-file=$dir/ca.crt \
-		--tls-cert-file=$dir/server.crt --tls-private-key-file=$dir/server.key --service-account-issuer=https://master.lab \
+	unit kube-apiserver etcd notify --etcd-servers=http://127.0.0.1:2379 --service-cluster-ip-range=10.96.0.0/16 \
+		--client-ca-file=$dir/ca.crt --tls-cert-file=$dir/server.crt --tls-private-key-file=$dir/server.key \
+		--service-account-issuer=https://master.lab \
 		--service-account-key-file=$dir/server.pub --service-account-signing-key-file=$dir/server.key \
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth
-	unit kube-controller-manager kube-apiserver simple --kubeconfig=$dir/kube-controller-manager.conf --leader-elect=false \
-		--use-service-account-credentials --service-account-private-key-file=$dir/server.key --root-ca-file=$dir/ca.crt \
-		--cluster-signing-cert-file=$dir/ca.crt --cluster-signing-key-file=$dir/ca.key --allocate-node-cidrs --cluster-cidr=10.244.0.0/16
+	unit kube-controller-manager kube-apiserver simple --kubeconfig=$dir/kube-controller-manager.conf \
+		--leader-elect=false --use-service-account-credentials \
+		--service-account-private-key-file=$dir/server.key --root-ca-file=$dir/ca.crt \
+		--cluster-signing-cert-file=$dir/ca.crt --cluster-signing-key-file=$dir/ca.key \
+		--allocate-node-cidrs --cluster-cidr=10.244.0.0/16
 	unit kube-scheduler kube-apiserver simple --kubeconfig=$dir/kube-scheduler.conf --leader-elect=false
 	{
-		kubectl -n kube-system create secret generic "bootstrap-token-${token%.*}" --type=bootstrap.kubernetes.io/token --dry-run=client -o yaml \
-			--from-literal=token-id="${token%.*}" --from-literal=token-secret="${token#*.}" --from-literal=usage-bootstrap-authentication=true
+		kubectl -n kube-system create secret generic "bootstrap-token-${token%.*}" \
+			--type=bootstrap.kubernetes.io/token --dry-run=client -o yaml \
+			--from-literal=token-id="${token%.*}" --from-literal=token-secret="${token#*.}" \
+			--from-literal=usage-bootstrap-authentication=true
 		for role in node-bootstrapper certificates.k8s.io:certificatesigningrequests:nodeclient; do
 			echo ---
-			kubectl create clusterrolebinding "${role##*:}" --clusterrole="system:$role" --group=system:bootstrappers --dry-run=client -o yaml
+			kubectl create clusterrolebinding "${role##*:}" --clusterrole="system:$role" \
+				--group=system:bootstrappers --dry-run=client -o yaml
 		done
 	} >objects.yaml
 	;;

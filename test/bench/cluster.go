@@ -25,7 +25,8 @@ func awaitReady(ctx context.Context, client *http.Client, names ...string) error
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-		resp, err := client.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, "https://10.77.0.10:6443/api/v1/nodes?watch=true", nil)))
+		const url = "https://10.77.0.10:6443/api/v1/nodes?watch=true"
+		resp, err := client.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
 		if err != nil {
 			continue
 		}
@@ -78,7 +79,9 @@ func running(h *lab.Host, args ...string) func() error {
 // is started, so it has none of the lab's images or of its settings for them.
 func (b *bench) launch(name, doc string) *lab.Host {
 	h := must(b.Launch(lab.Spec{Name: name, UserData: doc, Files: map[string]string{"/usr/local/bin/by-hand": byHand}}))
-	sh(h, "rm /opt/kubernetes/images/*; echo 'KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}' > /etc/nodeagent/kube-env.d/10-sandbox.yaml; by-hand containerd")
+	sh(h, `rm /opt/kubernetes/images/*
+		echo 'KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}' > /etc/nodeagent/kube-env.d/10-sandbox.yaml
+		by-hand containerd`)
 	return h
 }
 
@@ -87,7 +90,12 @@ func (b *bench) join() {
 	master := must(b.KubeadmMaster())
 	client := must(b.Client(sh(master, "cat /etc/kubernetes/admin.conf"), lab.MasterName))
 	command := strings.Fields(sh(master, "kubeadm token create --print-join-command"))
-	doc := fmt.Sprintf("KUBERNETES_MASTER_NAME: %s\nBOOTSTRAP_TOKEN: %s\nCA_CERT_HASH: %s\n", command[2], command[4], command[6])
+	doc := fmt.Sprintf("KUBERNETES_MASTER_NAME: %s\nBOOTSTRAP_TOKEN: %s\nCA_CERT_HASH: %s\n",
+		command[2], command[4], command[6])
+	kubeadmJoin := slices.Concat(
+		[]string{"env", "PATH=/opt/kubernetes/bin:/usr/sbin:/usr/bin"},
+		command,
+		[]string{"--ignore-preflight-errors=all"})
 	serial := 0
 	joining := func(prepare func(*lab.Host), args ...string) func() float64 {
 		return func() float64 {
@@ -107,11 +115,12 @@ func (b *bench) join() {
 		contender{"nodeagent boot", joining(func(*lab.Host) {}, "nodeagent", "boot")},
 		contender{"the floor: systemctl start kubelet", joining(func(h *lab.Host) {
 			check(h.Write("/etc/kubernetes/ca.crt", sh(master, "cat /etc/kubernetes/pki/ca.crt")))
-			check(h.Write("/etc/kubernetes/kubelet.conf", sh(master, "kubeadm kubeconfig user --config /root/kubeadm.yaml --org system:nodes --client-name system:node:"+h.Name)))
+			kubeconfig := sh(master, "kubeadm kubeconfig user --config /root/kubeadm.yaml "+
+				"--org system:nodes --client-name system:node:"+h.Name)
+			check(h.Write("/etc/kubernetes/kubelet.conf", kubeconfig))
 			sh(h, "by-hand kubelet")
 		}, "systemctl", "start", "kubelet")},
-		contender{"kubeadm join", joining(func(h *lab.Host) { sh(h, "by-hand kubeadm") },
-			slices.Concat([]string{"env", "PATH=/opt/kubernetes/bin:/usr/sbin:/usr/bin"}, command, []string{"--ignore-preflight-errors=all"})...)},
+		contender{"kubeadm join", joining(func(h *lab.Host) { sh(h, "by-hand kubeadm") }, kubeadmJoin...)},
 	)
 	goal("against the floor", times[0].median()/times[1].median(), 1.15, " ×")
 	goal("against kubeadm", times[0].median()/times[2].median(), 0.62, " ×")
@@ -136,7 +145,9 @@ func (b *bench) coldStart() {
 			return took
 		}
 	}
-	times := race("s", contender{"nodeagent boot on each", cold(bootAll)}, contender{"hand-written units, started in order", cold(startByHand)})
+	times := race("s",
+		contender{"nodeagent boot on each", cold(bootAll)},
+		contender{"hand-written units, started in order", cold(startByHand)})
 	goal("against those", times[0].median()/times[1].median(), 0.7, " ×")
 }
 

@@ -78,7 +78,9 @@ func (b *bench) crowd() {
 			return refuse
 		}
 	})
-	cmd := h.Command(b.ctx, "bash", "-c", fmt.Sprintf(`for i in {1..%d}; do nodeagent boot --cloud aws --timeout 3m --root %s/$i 2>/dev/null && echo & done | wc -l`, agents, root))
+	cmd := h.Command(b.ctx, "bash", "-c", fmt.Sprintf(`for i in {1..%d}; do
+		nodeagent boot --cloud aws --timeout 3m --root %s/$i 2>/dev/null && echo &
+	done | wc -l`, agents, root))
 	var finished strings.Builder
 	cmd.Stdout = &finished
 	check(cmd.Start())
@@ -97,5 +99,6 @@ func (b *bench) crowd() {
 		check(cmd.Wait())
 	})
 	line("requests a second", "%.0f before, and %.0f meanwhile", before, during)
-	line("finished", "%s of %d, within %.1f s of the range being set", strings.TrimSpace(finished.String()), agents, took)
+	line("finished", "%s of %d, within %.1f s of the range being set",
+		strings.TrimSpace(finished.String()), agents, took)
 }

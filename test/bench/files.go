@@ -22,7 +22,10 @@ type usage struct{ wall, cpu, mebibytes float64 }
 // measure goes through two programs, since bash tells the times more finely and time the memory.
 func measure(h *lab.Host, command string) (u usage) {
 	var user, system float64
-	out := sh(h, `TIMEFORMAT='%3R %3U %3S'; { time /usr/local/bin/time -f %M -o /run/memory `+command+` >/run/output 2>&1; } 2>&1 || { cat /run/output; exit 1; }; cat /run/memory`)
+	out := sh(h, `TIMEFORMAT='%3R %3U %3S'
+		{ time /usr/local/bin/time -f %M -o /run/memory `+command+` >/run/output 2>&1; } 2>&1 ||
+			{ cat /run/output; exit 1; }
+		cat /run/memory`)
 	must(fmt.Sscan(out, &u.wall, &user, &system, &u.mebibytes))
 	return usage{u.wall, user + system, u.mebibytes / 1024}
 }
@@ -36,7 +39,8 @@ const (
 // debian returns a program out of a Debian package, which is not installed.
 func (b *bench) debian(name, path string) []byte {
 	dir := must(tools.Cached("deb-"+name, func(dir string) error {
-		_, err := tools.Run(b.ctx, "sh", "-ec", `mkdir "$0"; cd "$0"; apt-get download -qq "$1"; dpkg -x ./*.deb .`, dir, name)
+		_, err := tools.Run(b.ctx, "sh", "-ec",
+			`mkdir "$0"; cd "$0"; apt-get download -qq "$1"; dpkg -x ./*.deb .`, dir, name)
 		return err
 	}))
 	return must(os.ReadFile(dir + path))
@@ -68,11 +72,19 @@ func (b *bench) files() {
 		var path string
 		must(fmt.Sscanf(entry, "%o %s", &mode, &path))
 		data := base64.StdEncoding.EncodeToString(must(os.ReadFile(h.Path(root + path))))
-		forIgnition = append(forIgnition, map[string]any{"path": path, "mode": mode, "contents": map[string]any{"source": "data:;base64," + data}})
-		forCloudInit = append(forCloudInit, map[string]any{"path": root + path, "permissions": fmt.Sprintf("%04o", mode), "encoding": "b64", "content": data})
+		forIgnition = append(forIgnition, map[string]any{
+			"path": path, "mode": mode, "contents": map[string]any{"source": "data:;base64," + data},
+		})
+		forCloudInit = append(forCloudInit, map[string]any{
+			"path": root + path, "permissions": fmt.Sprintf("%04o", mode), "encoding": "b64", "content": data,
+		})
 	}
-	check(h.Write("/run/config.ign", string(must(json.Marshal(map[string]any{"ignition": map[string]any{"version": "3.3.0"}, "storage": map[string]any{"files": forIgnition}})))))
-	check(h.Write("/etc/cloud/cloud.cfg.d/99-bench.cfg", string(must(json.Marshal(map[string]any{"datasource_list": []string{"None"}, "write_files": forCloudInit})))))
+	ignitionConfig := must(json.Marshal(map[string]any{
+		"ignition": map[string]any{"version": "3.3.0"}, "storage": map[string]any{"files": forIgnition},
+	}))
+	cloudConfig := must(json.Marshal(map[string]any{"datasource_list": []string{"None"}, "write_files": forCloudInit}))
+	check(h.Write("/run/config.ign", string(ignitionConfig)))
+	check(h.Write("/etc/cloud/cloud.cfg.d/99-bench.cfg", string(cloudConfig)))
 
 	var memory [3]samples
 	writing := func(i int, command string) func() float64 {
@@ -86,17 +98,20 @@ func (b *bench) files() {
 			return u.cpu
 		}
 	}
+	const ignition = "env container=lab ignition-apply --offline --root " + root + " /run/config.ign"
+	const cloudInit = "cloud-init single --name write_files --frequency always"
 	cpu := race("ms",
 		contender{"nodeagent boot --root", writing(0, boot)},
-		contender{"ignition-apply", writing(1, "env container=lab ignition-apply --offline --root "+root+" /run/config.ign")},
-		contender{"cloud-init, its module write_files alone", writing(2, "cloud-init single --name write_files --frequency always")})
+		contender{"ignition-apply", writing(1, ignition)},
+		contender{"cloud-init, its module write_files alone", writing(2, cloudInit)})
 	line("their memory", "%s; %s; %s", memory[0].in("MiB"), memory[1].in("MiB"), memory[2].in("MiB"))
 	ratio := cpu[0].median() / cpu[1].median()
 	line("CPU against Ignition", "%.3g ×; the goal of less than 1 is %s", ratio, verdict(ratio < 1))
 }
 
 // oldPoll asks as configure-vm.sh did.
-const oldPoll = `until curl -fs -H 'Metadata-Flavor: Google' -o /run/range "$NODEAGENT_METADATA_URL/computeMetadata/v1/instance/attributes/node-ip-range"; do sleep 3; done`
+const oldPoll = `until curl -fs -H 'Metadata-Flavor: Google' -o /run/range \
+	"$NODEAGENT_METADATA_URL/computeMetadata/v1/instance/attributes/node-ip-range"; do sleep 3; done`
 
 func (b *bench) lateKey() {
 	title("A late node-ip-range: from when it is set until the files are written and the command has ended, on tmpfs")
@@ -126,9 +141,11 @@ func (b *bench) lateKey() {
 // archive is like a server release: the real binaries, and copies of them for its container images.
 func (b *bench) archive() string {
 	return must(tools.Cached("bench-release", func(dir string) error {
-		_, err := tools.Run(b.ctx, "bash", "-ec", `mkdir -p "$0/kubernetes/server/bin"; cd "$0/kubernetes/server/bin"; cp -L "$1"/kube* .
+		_, err := tools.Run(b.ctx, "bash", "-ec", `
+			mkdir -p "$0/kubernetes/server/bin"; cd "$0/kubernetes/server/bin"; cp -L "$1"/kube* .
 			for name in kube*; do cp "$name" "$name.1.tar"; cp "$name" "$name.2.tar"; done; rm kubelet.2.tar
-			cd "$0"; tar --sort=name -czf server.tar.gz kubernetes; rm -r kubernetes; sha512sum server.tar.gz > server.tar.gz.sha512`,
+			cd "$0"; tar --sort=name -czf server.tar.gz kubernetes; rm -r kubernetes
+			sha512sum server.tar.gz > server.tar.gz.sha512`,
 			dir, must(tools.Kubernetes(b.ctx, tools.Current)))
 		return err
 	}))
@@ -136,7 +153,8 @@ func (b *bench) archive() string {
 
 func (b *bench) release() {
 	dir := b.archive()
-	title(fmt.Sprintf("Fetch, hash and unpack a release of %d MB, keeping a master's programs", must(os.Stat(dir+"/server.tar.gz")).Size()/1e6))
+	title(fmt.Sprintf("Fetch, hash and unpack a release of %d MB, keeping a master's programs",
+		must(os.Stat(dir+"/server.tar.gz")).Size()/1e6))
 	url := must(b.Serve(http.FileServer(http.Dir(dir)))) + "/server.tar.gz"
 	h := b.launchMeasured("master", "KUBERNETES_MASTER: true\nSERVER_BINARY_TAR_URL: "+url+"\n")
 	const disk = "/var/lib/bench"
@@ -152,7 +170,9 @@ func (b *bench) release() {
 			return u.wall
 		}},
 		contender{"curl, sha512sum and tar, which do not sync", func() float64 {
-			return fetching(`sh -ec 'cd ` + disk + `; curl -fsO ` + url + `; curl -fs ` + url + `.sha512 | sha512sum -c; tar xzf server.tar.gz --exclude "*.tar" --exclude kubeadm'`).wall
+			return fetching(`sh -ec 'cd ` + disk + `; curl -fsO ` + url + `
+				curl -fs ` + url + `.sha512 | sha512sum -c
+				tar xzf server.tar.gz --exclude "*.tar" --exclude kubeadm'`).wall
 		}})
 	goal("against those", times[0].median()/times[1].median(), 0.6, " ×")
 	goal("memory, at worst", slices.Max(memory), 32, " MiB")

@@ -41,9 +41,12 @@ func TestEverythingComesLate(t *testing.T) {
 		p.says("kube-token")
 		s.cloud.Set("kube-token", "late-token")
 		p.ends(0)
-		s.contains(s.read("/etc/cni/net.d/10-nodeagent.conflist")+s.read("/etc/kubernetes/bootstrap.kubeconfig")+s.read(grainsPath), "10.244.5.0/24", "late-token", "cloud: '"+cloud)
+		written := s.read("/etc/cni/net.d/10-nodeagent.conflist") + s.read("/etc/kubernetes/bootstrap.kubeconfig")
+		s.contains(written+s.read(grainsPath), "10.244.5.0/24", "late-token", "cloud: '"+cloud)
 		s.contains(s.read(kubeletPath), map[string]string{
-			"gce": "gce://orchard/us-test1-b/node-1", "aws": "aws:///us-test-2a/i-00000000000000001", "openstack": "openstack:///ec200000-",
+			"gce":       "gce://orchard/us-test1-b/node-1",
+			"aws":       "aws:///us-test-2a/i-00000000000000001",
+			"openstack": "openstack:///ec200000-",
 		}[cloud])
 		s.lacks(p.log(), "late-token")
 	})
@@ -53,7 +56,8 @@ func TestGCEWatchesAndDoesNotPoll(t *testing.T) {
 	t.Parallel()
 	s := onCloud(t, fakecloud.GCE, nodeDoc+unallocated)
 	s.run("boot --timeout 2s", 3, "timed out waiting for the instance attribute node-ip-range")
-	if requests := s.cloud.Requests(); len(requests) > 5 || !strings.Contains(requests[len(requests)-1], "attributes/?recursive=true&wait_for_change=true") {
+	const longPoll = "attributes/?recursive=true&wait_for_change=true"
+	if requests := s.cloud.Requests(); len(requests) > 5 || !strings.Contains(requests[len(requests)-1], longPoll) {
 		t.Errorf("requests: %q", requests)
 	}
 }
@@ -78,7 +82,8 @@ func TestRoleAndRangeOnGCE(t *testing.T) {
 	p.says("alias IP range")
 	s.cloud.Update(func(d *fakecloud.Data) { d.Aliases = []string{"10.244.8.0/26", "10.9.0.0/24"} })
 	p.ends(0)
-	s.contains(s.read(grainsPath)+s.read(kubeletPath), "kubernetes-pool", "10.244.8.0/26", "maxPods: 61", "memory: '926Mi'")
+	s.contains(s.read(grainsPath)+s.read(kubeletPath), "kubernetes-pool", "10.244.8.0/26", "maxPods: 61",
+		"memory: '926Mi'")
 
 	s = onCloud(t, fakecloud.GCE, byName+"other-\n")
 	s.run("boot", 0)
@@ -116,7 +121,8 @@ func TestRetriesOutlastEveryFault(t *testing.T) {
 			}
 		})
 		// Go exempts 127.0.0.1 from proxies, but not this name for the same host.
-		s.env = append(s.env, strings.Replace(s.env[1], "127.0.0.1", "0.0.0.0", 1), "HTTP_PROXY="+trap.URL, "http_proxy="+trap.URL)
+		s.env = append(s.env, strings.Replace(s.env[1], "127.0.0.1", "0.0.0.0", 1), "HTTP_PROXY="+trap.URL,
+			"http_proxy="+trap.URL)
 		s.run("boot", 0)
 		s.contains(s.read(kubeletPath), "maxPods: 17")
 		if elsewhere.Load() > 0 {
@@ -154,11 +160,17 @@ func TestMetadataIsInputToo(t *testing.T) {
 		{"gce", "", func(d *fakecloud.Data) { d.Name = "a\nExecStart=/bin/evil" }, 2, "not a DNS name"},
 		{"gce", "", func(d *fakecloud.Data) { d.IP = "10.0.0.7 --evil" }, 2, "not an IP address"},
 		{"aws", "", func(d *fakecloud.Data) { d.Zone = "a,evil=1a" }, 2, "malformed"},
-		{"aws", unallocated, func(d *fakecloud.Data) { d.Attributes["node-ip-range"] = `"}]` }, 2, "node-ip-range: NODE_IP_RANGE: "},
-		{"aws", "", func(d *fakecloud.Data) { d.Name = "IP-10-0-0-7.Corp.test. other.test" }, 0, "--hostname-override=ip-10-0-0-7.corp.test "},
-		{"aws", "CLOUD_PROVIDER_FLAG: external\n", func(d *fakecloud.Data) { d.Name = "ip-10-0-0-7.corp.test" }, 0, "=ip-10-0-0-7.us-test-2.compute.internal "},
-		{"openstack", "", func(d *fakecloud.Data) { d.Name, d.Zone = "My Node (1)", "Rack A" }, 0, "--hostname-override=my-node-1 "},
-		{"gce", unallocated + "CLUSTER_IP_RANGE: 10.244.0.0/16,fd00::/48\n", func(d *fakecloud.Data) { d.Attributes["node-ip-range"] = "10.244.1.0/24, fd00:0:0:1::/64" }, 0, `"subnet": "fd00:0:0:1::/64"`},
+		{"aws", unallocated, func(d *fakecloud.Data) { d.Attributes["node-ip-range"] = `"}]` },
+			2, "node-ip-range: NODE_IP_RANGE: "},
+		{"aws", "", func(d *fakecloud.Data) { d.Name = "IP-10-0-0-7.Corp.test. other.test" },
+			0, "--hostname-override=ip-10-0-0-7.corp.test "},
+		{"aws", "CLOUD_PROVIDER_FLAG: external\n", func(d *fakecloud.Data) { d.Name = "ip-10-0-0-7.corp.test" },
+			0, "=ip-10-0-0-7.us-test-2.compute.internal "},
+		{"openstack", "", func(d *fakecloud.Data) { d.Name, d.Zone = "My Node (1)", "Rack A" },
+			0, "--hostname-override=my-node-1 "},
+		{"gce", unallocated + "CLUSTER_IP_RANGE: 10.244.0.0/16,fd00::/48\n",
+			func(d *fakecloud.Data) { d.Attributes["node-ip-range"] = "10.244.1.0/24, fd00:0:0:1::/64" },
+			0, `"subnet": "fd00:0:0:1::/64"`},
 	} {
 		s := onCloud(t, c.cloud, nodeDoc+c.extra)
 		s.cloud.Update(c.change)
@@ -168,7 +180,8 @@ func TestMetadataIsInputToo(t *testing.T) {
 
 func TestConfigDriveAsADirectory(t *testing.T) {
 	s := onFiles(t, "")
-	for name, text := range fakecloud.New(fakecloud.OpenStack, fakecloud.Data{Name: "driven", UserData: nodeDoc}).ConfigDrive() {
+	instance := fakecloud.New(fakecloud.OpenStack, fakecloud.Data{Name: "driven", UserData: nodeDoc})
+	for name, text := range instance.ConfigDrive() {
 		s.writeAt(s.dir+"/"+name, text)
 	}
 	s.run("plan", 0, "openstack:///", "--hostname-override=driven")
@@ -178,7 +191,8 @@ func TestConfigDriveAsADirectory(t *testing.T) {
 func TestAgainstAWSsOwnMock(t *testing.T) {
 	t.Parallel()
 	s, address := onFiles(t, ""), freeAddress(t)
-	program, err := tools.GoProgram(t.Context(), "github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0")
+	program, err := tools.GoProgram(t.Context(),
+		"github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0")
 	s.must(err)
 	configure := func(podRange string) {
 		s.writeAt(s.dir+"/mock.json", asJSON(map[string]any{
@@ -191,7 +205,8 @@ func TestAgainstAWSsOwnMock(t *testing.T) {
 	}
 	configure(" ")
 	host, port, _ := net.SplitHostPort(address)
-	mock := exec.CommandContext(t.Context(), program, "--hostname", host, "--port", port, "--imdsv2", "--watch-config-file", "--config-file", s.dir+"/mock.json")
+	mock := exec.CommandContext(t.Context(), program, "--hostname", host, "--port", port, "--imdsv2",
+		"--watch-config-file", "--config-file", s.dir+"/mock.json")
 	s.must(mock.Start())
 	t.Cleanup(func() { _ = mock.Wait() }) // it is killed
 	s.env = s.env[:1]
@@ -199,5 +214,6 @@ func TestAgainstAWSsOwnMock(t *testing.T) {
 	p.says("waiting for the instance tag node-ip-range")
 	configure("10.244.6.0/24")
 	p.ends(0)
-	s.contains(s.read(kubeletPath)+s.read(kubeletUnit)+s.read(grainsPath), "aws:///us-east-1f/i-1234567890abcdef0", "--hostname-override=ip-172-16-34-43.ec2.internal", "10.244.6.0/24")
+	s.contains(s.read(kubeletPath)+s.read(kubeletUnit)+s.read(grainsPath), "aws:///us-east-1f/i-1234567890abcdef0",
+		"--hostname-override=ip-172-16-34-43.ec2.internal", "10.244.6.0/24")
 }

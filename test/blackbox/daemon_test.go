@@ -93,7 +93,11 @@ func TestDaemonFollowsAndRepairs(t *testing.T) {
 	s.run("plan", 0, "No changes.")
 	s.run("boot", 0, "kubelet-config has vanished")
 	s.sameFiles(good)
-	for bad, want := range map[string]string{"MAX_PODS: x\n": "not a whole number", masterDoc: "role cannot change", "HOSTNAME_OVERRIDE: other\n": "nodeagent reset"} {
+	for bad, want := range map[string]string{
+		"MAX_PODS: x\n":              "not a whole number",
+		masterDoc:                    "role cannot change",
+		"HOSTNAME_OVERRIDE: other\n": "nodeagent reset",
+	} {
 		s.setDoc(nodeDoc + bad)
 		s.untilStatus(want)
 	}
@@ -158,9 +162,12 @@ func TestRollbackKeepsNewerCredentials(t *testing.T) {
 		for _, key := range keys {
 			list = append(list, fmt.Sprintf("{name: %s, secret: '%s'}", key, b64(strings.Repeat(key, 32))))
 		}
-		return "ENCRYPTION_PROVIDER_CONFIG: {kind: EncryptionConfiguration, resources: [{resources: [secrets], providers: [{secretbox: {keys: [" + strings.Join(list, ",") + "]}}]}]}\n"
+		return "ENCRYPTION_PROVIDER_CONFIG: {kind: EncryptionConfiguration, resources: [{resources: [secrets], " +
+			"providers: [{secretbox: {keys: [" + strings.Join(list, ",") + "]}}]}]}\n"
 	}
-	s.setDoc(masterDoc + pods(1) + config("a") + "KUBE_BEARER_TOKEN: leaked\nBOOTSTRAP_TOKEN: leaked.0123456789abcdef\nCA_CERT_BUNDLE: " + b64(string(retired.CertPEM())) + "\n")
+	s.setDoc(masterDoc + pods(1) + config("a") +
+		"KUBE_BEARER_TOKEN: leaked\nBOOTSTRAP_TOKEN: leaked.0123456789abcdef\n" +
+		"CA_CERT_BUNDLE: " + b64(string(retired.CertPEM())) + "\n")
 	s.run("boot", 0)
 	s.write("/var/lib/etcd/member/wal", "data")
 	s.setDoc(masterDoc + pods(2) + config("b"))
@@ -174,7 +181,8 @@ func TestRollbackKeepsNewerCredentials(t *testing.T) {
 		s.lacks(all, "leaked", strings.Split(string(retired.CertPEM()), "\n")[3])
 	}
 	s.run("reset --yes", 0, "Kept etcd's data")
-	s.contains(s.read("/var/lib/etcd/member/wal")+s.read("/var/lib/nodeagent/keys/encryption.yaml"), "data", b64(strings.Repeat("b", 32)))
+	s.contains(s.read("/var/lib/etcd/member/wal")+s.read("/var/lib/nodeagent/keys/encryption.yaml"), "data",
+		b64(strings.Repeat("b", 32)))
 }
 
 func TestSpreadDelaysOnlyLiveChanges(t *testing.T) {
@@ -207,7 +215,8 @@ func TestDaemonFollowsKubeEnvURL(t *testing.T) {
 		defer mu.Unlock()
 		served["/group"] = doc
 	}
-	s.setDoc(nodeDoc + pods(1) + "KUBE_ENV_URL: https://config.test/group?signature=hush\n" + s.internet(func(w http.ResponseWriter, r *http.Request) {
+	const groupURL = "KUBE_ENV_URL: https://config.test/group?signature=hush\n"
+	s.setDoc(nodeDoc + pods(1) + groupURL + s.internet(func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		defer mu.Unlock()
 		files(served, new(atomic.Int32))(w, r)
@@ -294,7 +303,9 @@ func TestACloneInheritsNoVanishedValue(t *testing.T) {
 
 func TestAnotherMachinesStateIsNotUsed(t *testing.T) {
 	for name, clone := range map[string]func(*site){
-		"firmware":    func(s *site) { s.write("/sys/class/dmi/id/product_uuid", "11111111-0000-4000-8000-000000000000") },
+		"firmware": func(s *site) {
+			s.write("/sys/class/dmi/id/product_uuid", "11111111-0000-4000-8000-000000000000")
+		},
 		"instance ID": func(s *site) { s.cloud.Update(func(d *fakecloud.Data) { d.Serial++ }) },
 	} {
 		s := onCloud(t, fakecloud.AWS, without(masterDoc, "SERVICEACCOUNT_KEY"))
@@ -307,7 +318,9 @@ func TestAnotherMachinesStateIsNotUsed(t *testing.T) {
 		if s.read("/etc/kubernetes/pki/serviceaccount.key") == key || len(aside) != 1 {
 			t.Fatalf("%s: the other machine's key is in use, or is lost", name)
 		}
-		s.contains(s.read("/var/lib/etcd.foreign"+aside[0]+"/member/wal")+s.read("/var/lib/nodeagent/keys.foreign"+aside[0]+"/serviceaccount.key"), "data"+key)
+		asideData := s.read("/var/lib/etcd.foreign" + aside[0] + "/member/wal")
+		asideKey := s.read("/var/lib/nodeagent/keys.foreign" + aside[0] + "/serviceaccount.key")
+		s.contains(asideData+asideKey, "data"+key)
 	}
 }
 

@@ -52,7 +52,9 @@ func TestEveryFormGivesTheSameHost(t *testing.T) {
 	pem, _ := base64.StdEncoding.DecodeString(vars["CA_CERT"])
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	crlf := strings.NewReplacer("\n", "\r\n").Replace
-	script := "#! /bin/bash\nmkdir -p /var/cache\ncat > kube_env.yaml << __EOF_KUBE_ENV_YAML\n" + clean + "UNUSED: '$(touch /ran)'\n__EOF_KUBE_ENV_YAML\nexit 1\n"
+	script := "#! /bin/bash\nmkdir -p /var/cache\ncat > kube_env.yaml << __EOF_KUBE_ENV_YAML\n" +
+		clean + "UNUSED: '$(touch /ran)'\n__EOF_KUBE_ENV_YAML\nexit 1\n"
+	blanks := strings.NewReplacer(": '", ":   ' ", "'\n", " '  \n", "a=b,c=d", "' a=b , c=d, '")
 	for name, doc := range map[string]string{
 		"CRLF": crlf(clean), "BOM": "\ufeff" + clean, "UTF-16": utf16, "JSON": asJSON(vars),
 		"pasted BOM":     "# a header\n\ufeff" + clean,
@@ -61,7 +63,7 @@ func TestEveryFormGivesTheSameHost(t *testing.T) {
 		"double quotes":  strings.ReplaceAll(clean, "'", `"`),
 		"lower case":     regexp.MustCompile(`(?m)^\w+:`).ReplaceAllStringFunc(clean, strings.ToLower),
 		"duplicates":     "KUBERNETES_MASTER: true\nNODE_LABELS: x=y\n" + clean,
-		"blanks":         strings.NewReplacer(": '", ":   ' ", "'\n", " '  \n", "a=b,c=d", "' a=b , c=d, '").Replace(clean),
+		"blanks":         blanks.Replace(clean),
 		"lists":          clean + "NODE_LABELS:\n  - a=b\n  - c=d\nKUBELET_ARGS: [--v=2, --max-pods=20]\n",
 		"folded":         clean + "KUBELET_ARGS: --v=2\n  --max-pods 20\nNODE_LABELS: >\n  a=b,\n  c=d\n",
 		"PEM":            clean + "CA_CERT: |\n" + regexp.MustCompile(`(?m)^.`).ReplaceAllString(string(pem), "  $0"),
@@ -85,21 +87,23 @@ func TestEveryFormGivesTheSameHost(t *testing.T) {
 }
 
 func TestAmbiguousDocumentsNameTheCause(t *testing.T) {
+	const unspaced = "Content-Type: text/x-shellscript\n#!/bin/hush\n"
+	whole := mime("b", ours+nodeDoc)
 	for doc, want := range map[string]string{
-		"A_B: c\n\tD_E: f\n":                                                       "kube-env:2: the line is indented with a tab",
-		"```yaml\nA_B: c\n```\n":                                                   "kube-env:1: this is a Markdown fence",
-		"KUBERNETES_MASTER=false\nCA_KEY=hush\n":                                   "kube-env:2: CA_KEY: this is a shell line",
-		"A_B: c\nCA_KEY:hush\n":                                                    "space after the colon",
-		"apiVersion: node.eks.aws/v1alpha1\nspec: {a: b}\n":                        "another tool (nodeadm)",
-		"#cloud-config\nruncmd: [ls]\n":                                            "a #cloud-config with no kube-env",
-		"#!/bin/bash\necho hush\n":                                                 "it is never run",
-		mime("b", cloudInit):                                                       "holds no kube-env",
-		mime("b", "Content-Type: text/x-kube-env\nA_B: c\n"):                       "broken MIME",
-		mime("b", "Content-Type: text/x-shellscript\n#!/bin/hush\n", ours+nodeDoc): "broken MIME: part 1",
-		strings.TrimSuffix(mime("b", ours+nodeDoc), "--b--\n"):                     "broken MIME: the closing boundary",
-		mime("b", ours+nodeDoc) + "KUBE_PROXY_TOKEN: hush\n":                       "a variable stands after the closing boundary",
-		"A_B: c\nOS_PASSWORD: *hush\n":                                             "kube-env:2: not valid YAML: a value starts with *",
-		gz(nodeDoc)[:100]:                                                          "broken gzip",
+		"A_B: c\n\tD_E: f\n":                                 "kube-env:2: the line is indented with a tab",
+		"```yaml\nA_B: c\n```\n":                             "kube-env:1: this is a Markdown fence",
+		"KUBERNETES_MASTER=false\nCA_KEY=hush\n":             "kube-env:2: CA_KEY: this is a shell line",
+		"A_B: c\nCA_KEY:hush\n":                              "space after the colon",
+		"apiVersion: node.eks.aws/v1alpha1\nspec: {a: b}\n":  "another tool (nodeadm)",
+		"#cloud-config\nruncmd: [ls]\n":                      "a #cloud-config with no kube-env",
+		"#!/bin/bash\necho hush\n":                           "it is never run",
+		mime("b", cloudInit):                                 "holds no kube-env",
+		mime("b", "Content-Type: text/x-kube-env\nA_B: c\n"): "broken MIME",
+		mime("b", unspaced, ours+nodeDoc):                    "broken MIME: part 1",
+		strings.TrimSuffix(whole, "--b--\n"):                 "broken MIME: the closing boundary",
+		whole + "KUBE_PROXY_TOKEN: hush\n":                   "a variable stands after the closing boundary",
+		"A_B: c\nOS_PASSWORD: *hush\n":                       "kube-env:2: not valid YAML: a value starts with *",
+		gz(nodeDoc)[:100]:                                    "broken gzip",
 	} {
 		s := onFiles(t, doc)
 		before := s.files()
@@ -163,14 +167,16 @@ sys.exit(status)`
 
 func TestLayers(t *testing.T) {
 	s := onFiles(t, without(nodeDoc, "BOOTSTRAP_TOKEN")+"BOOTSTRAP_TOKEN_FILE: /run/token\nNUM_MINIONS: 3\n")
-	s.write("/etc/nodeagent/kube-env.d/10-a.yaml", "MAX_PODS: 10\nNODE_LABELS: from=image\nNUM_NODES: 9\nBOOTSTRAP_TOKEN: aaaaaa.aaaaaaaaaaaaaaaa\n")
+	s.write("/etc/nodeagent/kube-env.d/10-a.yaml",
+		"MAX_PODS: 10\nNODE_LABELS: from=image\nNUM_NODES: 9\nBOOTSTRAP_TOKEN: aaaaaa.aaaaaaaaaaaaaaaa\n")
 	s.write("/etc/nodeagent/kube-env.d/20-b.yaml", "MAX_PODS: 20\nDNS_DOMAIN: image.local\n")
 	s.write("/etc/nodeagent/kube-env.d/30-c.yaml.bak", "MAX_PODS: 30\n")
 	p := s.start("boot")
 	p.says("waiting for the file /run/token")
 	s.write("/run/token", "bbbbbb.bbbbbbbbbbbbbbbb\r\n")
 	p.ends(0)
-	s.contains(s.read(kubeletPath)+s.read(kubeletUnit)+s.read(pillarPath)+s.read("/etc/kubernetes/bootstrap.kubeconfig"),
+	kubeconfig := s.read("/etc/kubernetes/bootstrap.kubeconfig")
+	s.contains(s.read(kubeletPath)+s.read(kubeletUnit)+s.read(pillarPath)+kubeconfig,
 		"maxPods: 20", "clusterDomain: cluster.local", "from=image", "num_nodes: 3", "token: bbbbbb.bbbbbbbbbbbbbbbb\n")
 
 	s.writeAt(s.dir+"/other", nodeDoc+"ALLOCATE_NODE_CIDRS: false\n")
@@ -182,7 +188,9 @@ func TestLayers(t *testing.T) {
 }
 
 func TestRepeatedBootWritesNothing(t *testing.T) {
-	for _, doc := range []string{nodeDoc, without(masterDoc, "SERVICEACCOUNT_KEY", "ETCD_CA_CERT", "ETCD_CA_KEY", "ENCRYPTION_PROVIDER_CONFIG")} {
+	for _, doc := range []string{
+		nodeDoc, without(masterDoc, "SERVICEACCOUNT_KEY", "ETCD_CA_CERT", "ETCD_CA_KEY", "ENCRYPTION_PROVIDER_CONFIG"),
+	} {
 		s := onFiles(t, doc)
 		inodes := func() (all string) {
 			files := s.files()
@@ -202,12 +210,14 @@ func TestRepeatedBootWritesNothing(t *testing.T) {
 		if after := inodes(); after != before {
 			t.Errorf("files were written again:\n%s\n%s", before, after)
 		}
-		public := log.log() + s.run("status --json", 0) + onFiles(t, doc).run("plan", 0) + s.run("validate --json "+s.dir+"/kube-env", 0)
+		public := log.log() + s.run("status --json", 0) + onFiles(t, doc).run("plan", 0) +
+			s.run("validate --json "+s.dir+"/kube-env", 0)
 		for _, text := range s.files() {
 			if strings.HasPrefix(text, "-rw-r--r--") {
 				public += text
 			}
 		}
-		s.lacks(public, "PRIVATE KEY", "secretbox", value(doc, "BOOTSTRAP_TOKEN")[7:], value(doc, "KUBE_PROXY_TOKEN"), value(masterDoc, "CA_KEY"))
+		s.lacks(public, "PRIVATE KEY", "secretbox", value(doc, "BOOTSTRAP_TOKEN")[7:], value(doc, "KUBE_PROXY_TOKEN"),
+			value(masterDoc, "CA_KEY"))
 	}
 }

@@ -10,7 +10,8 @@ const containerdPath = "/etc/containerd/config.toml"
 
 func TestSizedToTheMachine(t *testing.T) {
 	for cores, want := range map[int]string{1: "60m", 2: "70m", 3: "75m", 4: "80m", 8: "90m", 96: "310m"} {
-		s := onFiles(t, nodeDoc+pods(10)+"KUBELET_CONFIG: {maxPods: 20}\nKUBELET_ARGS: --max-pods=30 --kube-reserved=pid=100\n")
+		s := onFiles(t,
+			nodeDoc+pods(10)+"KUBELET_CONFIG: {maxPods: 20}\nKUBELET_ARGS: --max-pods=30 --kube-reserved=pid=100\n")
 		s.write("/proc/cpuinfo", strings.Repeat("processor\t: 0\n", cores))
 		s.run("plan", 0, "cpu: '"+want+"'", "memory: '585Mi'", "maxPods: 30", "pid: '100'")
 	}
@@ -21,16 +22,26 @@ func TestSizedToTheMachine(t *testing.T) {
 	s.run("boot", 2, "2 cores")
 	s.setDoc(nodeDoc + pods(10) + "EVICTION_HARD: memory.available<5%\n")
 	s.write("/etc/resolv.conf", "nameserver 127.0.0.53\n")
-	s.run("plan", 0, "memory.available: '5%'", "nodefs.available: '10%'", "resolvConf: /run/systemd/resolve/resolv.conf", "failSwapOn: false")
+	s.run("plan", 0, "memory.available: '5%'", "nodefs.available: '10%'",
+		"resolvConf: /run/systemd/resolve/resolv.conf", "failSwapOn: false")
 }
 
 func TestTheImagesSettingsSurvive(t *testing.T) {
+	const (
+		gpu = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.gpu]\n" +
+			"runtime_type = 'io.containerd.runc.v2'\n"
+		mirror = "[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'quay.io']\nendpoint = ['https://q.test']\n"
+	)
 	for image, wants := range map[string][]string{
-		"disabled_plugins = ['cri', 'zfs']\nroot = '/data'\n": {"version = 2", "disabled_plugins = ['zfs']", "root = '/data'", "sandbox_image = 'pause:9'", "config_path = '/etc/containerd/certs.d'"},
-		"version = 3\n[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.gpu]\nruntime_type = 'io.containerd.runc.v2'\n": {
-			"version = 3", "gpu.options]\nSystemdCgroup = true", "sandbox = 'pause:9'", "[plugins.'io.containerd.cri.v1.runtime'.cni]",
+		"disabled_plugins = ['cri', 'zfs']\nroot = '/data'\n": {
+			"version = 2", "disabled_plugins = ['zfs']", "root = '/data'", "sandbox_image = 'pause:9'",
+			"config_path = '/etc/containerd/certs.d'",
 		},
-		"version = 2\n[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'quay.io']\nendpoint = ['https://q.test']\n": {"https://q.test", "endpoint = ['https://mirror.test']"},
+		"version = 3\n" + gpu: {
+			"version = 3", "gpu.options]\nSystemdCgroup = true", "sandbox = 'pause:9'",
+			"[plugins.'io.containerd.cri.v1.runtime'.cni]",
+		},
+		"version = 2\n" + mirror: {"https://q.test", "endpoint = ['https://mirror.test']"},
 	} {
 		s := onFiles(t, nodeDoc+"PAUSE_IMAGE: pause:9\nDOCKER_REGISTRY_MIRROR_URL: https://mirror.test\n")
 		s.write(containerdPath, image)
@@ -44,7 +55,9 @@ func TestTheImagesSettingsSurvive(t *testing.T) {
 		s.run("reset --yes", 0)
 		s.sameFiles(before)
 	}
-	s := onFiles(t, nodeDoc+"CONTAINERD_CONFIG: {plugins: {io.containerd.grpc.v1.cri: {registry: {configs: {a: {auth: {password: hush}}}}}}}\n")
+	s := onFiles(t, nodeDoc+
+		"CONTAINERD_CONFIG: {plugins: {io.containerd.grpc.v1.cri: "+
+		"{registry: {configs: {a: {auth: {password: hush}}}}}}}\n")
 	s.lacks(s.run("plan", 0), "hush")
 	s.write(containerdPath, "version = 3\n")
 	s.run("plan", 2, "written for version 2")
@@ -74,13 +87,17 @@ func TestLinksCannotLeadOutOfTheRoot(t *testing.T) {
 
 func TestDisksAndPolicyUnderRoot(t *testing.T) {
 	s := onFiles(t, masterDoc+"NODE_LOCAL_SSDS_EPHEMERAL: true\n")
-	for _, name := range []string{"google-master-pd", "google-local-ssd-0", "google-local-ssd-0-part1", "google-local-ssd-1"} {
+	for _, name := range []string{
+		"google-master-pd", "google-local-ssd-0", "google-local-ssd-0-part1", "google-local-ssd-1",
+	} {
 		s.write("/dev/disk/by-id/"+name, "")
 	}
-	s.write("/etc/origin/master/scheduler.json", `{"kind": "Policy", "apiVersion": "v1", "priorities": [{"name": "MostRequestedPriority", "weight": 1}]}`)
+	s.write("/etc/origin/master/scheduler.json",
+		`{"kind": "Policy", "apiVersion": "v1", "priorities": [{"name": "MostRequestedPriority", "weight": 1}]}`)
 	s.write("/usr/local/bin/auth-provider-gcp", "")
-	s.run("plan", 0, "format /dev/disk/by-id/google-master-pd if it is blank", "What=/dev/md/nodeagent-ephemeral", "Where=/var/lib/kubelet",
-		"AssertPathIsMountPoint=/mnt/disks/master-pd", "MostAllocated", "--image-credential-provider-bin-dir=/usr/local/bin", "*.pkg.dev")
+	s.run("plan", 0, "format /dev/disk/by-id/google-master-pd if it is blank", "What=/dev/md/nodeagent-ephemeral",
+		"Where=/var/lib/kubelet", "AssertPathIsMountPoint=/mnt/disks/master-pd", "MostAllocated",
+		"--image-credential-provider-bin-dir=/usr/local/bin", "*.pkg.dev")
 	s.run("boot", 0)
 	// A disk that has been used stays required.
 	s.must(os.Remove(s.root + "/dev/disk/by-id/google-master-pd"))

@@ -30,7 +30,8 @@ func TestTheTokenGoesOnlyToThePinnedCluster(t *testing.T) {
 
 	const secret = "0123456789abcdef"
 	encode := base64.RawURLEncoding.EncodeToString
-	kubeconfig := "clusters: [{cluster: {certificate-authority-data: " + base64.StdEncoding.EncodeToString(append(genuine.PEM(), ca.CertPEM()...)) + "}}]"
+	authorities := base64.StdEncoding.EncodeToString(append(genuine.PEM(), ca.CertPEM()...))
+	kubeconfig := "clusters: [{cluster: {certificate-authority-data: " + authorities + "}}]"
 	header, mac := encode([]byte(`{"alg":"HS256","kid":"abcdef"}`)), hmac.New(sha256.New, []byte(secret))
 	fmt.Fprint(mac, header, ".", encode([]byte(kubeconfig)))
 	var tokenSeen atomic.Bool
@@ -39,14 +40,18 @@ func TestTheTokenGoesOnlyToThePinnedCluster(t *testing.T) {
 			tokenSeen.Store(true)
 		}
 		fmt.Fprint(w, asJSON(map[string]any{"data": map[string]string{
-			"kubeconfig": kubeconfig, "jws-kubeconfig-abcdef": header + ".." + encode(mac.Sum(nil)), "kubelet": "clusterDNS: [10.9.0.10]",
+			"kubeconfig": kubeconfig, "jws-kubeconfig-abcdef": header + ".." + encode(mac.Sum(nil)),
+			"kubelet": "clusterDNS: [10.9.0.10]",
 		}}))
 	}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{leaf.Cert.Raw}, PrivateKey: leaf.Key.Signer}}}
+	server.TLS = &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{leaf.Cert.Raw}, PrivateKey: leaf.Key.Signer}},
+	}
 	server.StartTLS()
 	defer server.Close()
-	doc := "KUBERNETES_MASTER_NAME: " + server.Listener.Addr().String() + "\nBOOTSTRAP_TOKEN: abcdef." + secret + "\nCA_CERT_HASH: "
+	doc := "KUBERNETES_MASTER_NAME: " + server.Listener.Addr().String() + "\n" +
+		"BOOTSTRAP_TOKEN: abcdef." + secret + "\nCA_CERT_HASH: "
 
 	s.setDoc(doc + pki.Pin(genuine[0]))
 	s.run("validate "+s.dir+"/kube-env", 0, "Valid.")

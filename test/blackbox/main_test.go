@@ -39,7 +39,8 @@ func TestMain(m *testing.M) {
 		err = tools.BuildAgent(ctx, binDir+"/nodeagent")
 	}
 	if err == nil {
-		_, err = tools.Run(ctx, binDir+"/nodeagent", "cluster", "new", "--name=orchard", "--master=master.test:6443", "--out="+binDir)
+		_, err = tools.Run(ctx, binDir+"/nodeagent", "cluster", "new", "--name=orchard",
+			"--master=master.test:6443", "--out="+binDir)
 	}
 	if err != nil {
 		fmt.Println(err)
@@ -164,7 +165,9 @@ func (s *site) files() map[string]string {
 func (s *site) sameFiles(want map[string]string) {
 	s.t.Helper()
 	got := s.files()
-	for _, name := range slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(got)), maps.Keys(want)))) {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(got)), maps.Keys(want))
+	slices.Sort(names)
+	for _, name := range names {
 		if got[name] != want[name] {
 			s.t.Fatalf("%s is\n%s\nand should be\n%s", name, got[name], want[name])
 		}
@@ -288,7 +291,8 @@ func (s *site) python(reader, path string) (value map[string]any) {
 	if exec.Command("/usr/bin/python3", "-c", "import yaml, tomllib").Run() != nil {
 		tools.Skip(s.t, "this needs python3-yaml")
 	}
-	out, err := tools.Run(s.t.Context(), "/usr/bin/python3", "-c", "import json, sys, tomllib, yaml; json.dump("+reader+"(open(sys.argv[1], 'rb')), sys.stdout)", path)
+	out, err := tools.Run(s.t.Context(), "/usr/bin/python3", "-c",
+		"import json, sys, tomllib, yaml; json.dump("+reader+"(open(sys.argv[1], 'rb')), sys.stdout)", path)
 	s.must(err)
 	s.must(json.Unmarshal([]byte(out), &value))
 	return value

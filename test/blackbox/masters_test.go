@@ -10,9 +10,11 @@ func TestMemberLists(t *testing.T) {
 	for extra, want := range map[string]string{
 		"INITIAL_ETCD_CLUSTER: a.test, Node-1.test., b.test\n":                        "--name=etcd-node-1.test",
 		"INITIAL_ETCD_CLUSTER: [node-1.x, node-1.y, b]\nETCD_HOSTNAME: node-1.y\n":    "--name=etcd-node-1.y",
-		"INITIAL_ETCD_CLUSTER: a.test,b.test,c.test\nETCD_HOSTNAME: b\n":              "--initial-advertise-peer-urls=https://b.test:2380",
 		"INITIAL_ETCD_CLUSTER: node-1\nINITIAL_ETCD_CLUSTER_STATE: existing\n":        "--name=master",
 		"INITIAL_ETCD_CLUSTER: a,b,c\nHOSTNAME_OVERRIDE: c\nETCD_BACKUPS_KEPT: '1'\n": "--name=etcd-c",
+
+		"INITIAL_ETCD_CLUSTER: a.test,b.test,c.test\n" +
+			"ETCD_HOSTNAME: b\n": "--initial-advertise-peer-urls=https://b.test:2380",
 	} {
 		s := onFiles(t, masterDoc+extra)
 		s.run("boot", 0)
@@ -22,7 +24,8 @@ func TestMemberLists(t *testing.T) {
 
 	s := onFiles(t, masterDoc+"ETCD_SERVERS: https://a.test:2379,https://b.test:2379\n")
 	s.run("boot", 0)
-	s.contains(s.read("/etc/systemd/system/kube-apiserver.service"), "--etcd-servers=https://a.test:2379,https://b.test:2379", "--etcd-certfile")
+	s.contains(s.read("/etc/systemd/system/kube-apiserver.service"),
+		"--etcd-servers=https://a.test:2379,https://b.test:2379", "--etcd-certfile")
 	if _, written := s.files()[unit]; written {
 		t.Error("a master with an external etcd has its own too")
 	}
@@ -31,12 +34,14 @@ func TestMemberLists(t *testing.T) {
 func TestBadMasterInput(t *testing.T) {
 	three := "INITIAL_ETCD_CLUSTER: node-1,b,c\n"
 	for doc, want := range map[string]string{
-		masterDoc + "INITIAL_ETCD_CLUSTER: a,b,c\n":                             "this master, node-1, is not among the members a, b, c",
-		masterDoc + three + "ETCD_HOSTNAME: d\n":                                "ETCD_HOSTNAME: this master, d, is not among",
-		masterDoc + "INITIAL_ETCD_CLUSTER: node-1,b,B\n":                        "two masters have the name b",
-		masterDoc + "INITIAL_ETCD_CLUSTER: node-1.x,node-1.y,b\n":               "could be any of node-1.x and node-1.y",
-		masterDoc + "INITIAL_ETCD_CLUSTER: a=https://a:2380\n":                  "give DNS names alone",
-		without(masterDoc, "SERVICEACCOUNT_KEY") + three:                        "SERVICEACCOUNT_KEY: missing; every master",
+		masterDoc + "INITIAL_ETCD_CLUSTER: a,b,c\n": "this master, node-1, is not among the members a, b, c",
+		masterDoc + three + "ETCD_HOSTNAME: d\n":    "ETCD_HOSTNAME: this master, d, is not among",
+
+		masterDoc + "INITIAL_ETCD_CLUSTER: node-1,b,B\n":          "two masters have the name b",
+		masterDoc + "INITIAL_ETCD_CLUSTER: node-1.x,node-1.y,b\n": "could be any of node-1.x and node-1.y",
+		masterDoc + "INITIAL_ETCD_CLUSTER: a=https://a:2380\n":    "give DNS names alone",
+		without(masterDoc, "SERVICEACCOUNT_KEY") + three:          "SERVICEACCOUNT_KEY: missing; every master",
+
 		without(masterDoc, "ETCD_CA_KEY") + "ETCD_SERVERS: https://a:1\n":       "ETCD_APISERVER_CLIENT_KEY: missing",
 		masterDoc + "ETCD_SERVERS: a.test:2379\n":                               "not a URL",
 		masterDoc + "CA_CERT_HASH: sha256:" + strings.Repeat("a", 64) + "\n":    "only a node can join by it",

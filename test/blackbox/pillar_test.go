@@ -13,10 +13,12 @@ import (
 // faults are the values that configure-vm.sh got wrong, with the right ones.
 var faults = map[string]map[string]any{
 	"2015-03-gce-node-awkward": {
-		"enable_node_logging": "off", "logging_destination": "", "elasticsearch_replicas": "1.50", "enable_cluster_dns": "true",
-		"dns_replicas": "010", "admission_control": "LimitRanger,\nResourceQuota\n",
+		"enable_node_logging": "off", "logging_destination": "", "elasticsearch_replicas": "1.50",
+		"enable_cluster_dns": "true", "dns_replicas": "010", "admission_control": "LimitRanger,\nResourceQuota\n",
 	},
-	"2015-11-gce-master-oldnames": {"network_provider": "it's", "num_nodes": 5.0, "service_cluster_ip_range": "10.32.0.0/16"},
+	"2015-11-gce-master-oldnames": {
+		"network_provider": "it's", "num_nodes": 5.0, "service_cluster_ip_range": "10.32.0.0/16",
+	},
 }
 
 // Each era holds a kube-env and what configure-vm.sh of that time made of it.
@@ -43,8 +45,12 @@ func TestParityWithEachEra(t *testing.T) {
 					t.Errorf("%s is %#v, not %#v", key, value, want)
 				}
 			}
-			grains, theirs := s.python("yaml.safe_load", s.root+grainsPath)["grains"].(map[string]any), s.python("yaml.safe_load", dir+"/grains.conf")["grains"].(map[string]any)
-			for _, key := range []string{"roles", "cloud", "hostname_override", "feature_gates", "runtime_config", "minRequestTimeout", "kubelet_api_servers"} {
+			grains := s.python("yaml.safe_load", s.root+grainsPath)["grains"].(map[string]any)
+			theirs := s.python("yaml.safe_load", dir+"/grains.conf")["grains"].(map[string]any)
+			for _, key := range []string{
+				"roles", "cloud", "hostname_override", "feature_gates", "runtime_config", "minRequestTimeout",
+				"kubelet_api_servers",
+			} {
 				if !reflect.DeepEqual(grains[key], theirs[key]) {
 					t.Errorf("the grain %s is %#v, not %#v", key, grains[key], theirs[key])
 				}
@@ -83,8 +89,10 @@ func TestOldNames(t *testing.T) {
 func TestComputedKeys(t *testing.T) {
 	const registry = "ENABLE_CLUSTER_REGISTRY: true\nCLUSTER_REGISTRY_DISK: d\nCLUSTER_REGISTRY_DISK_SIZE: "
 	for lines, want := range map[string]string{
-		registry + "512MiB": "size: '512Mi'", registry + "5B": "size: '5'", registry + "10G": "size: '10Gi'", registry + "10Gi": "size: '10Gi'",
-		"FEDERATION: true\nFEDERATION_NAME: f\nDNS_ZONE_NAME: z":               "federations_domain_map: '- --federations=f=z'",
+		registry + "512MiB": "size: '512Mi'", registry + "5B": "size: '5'",
+		registry + "10G": "size: '10Gi'", registry + "10Gi": "size: '10Gi'",
+		"FEDERATION: true\nFEDERATION_NAME: f\nDNS_ZONE_NAME: z": "federations_domain_map: '- --federations=f=z'",
+
 		"ETCD_CA_KEY: a\nETCD_CA_CERT: b\nETCD_PEER_KEY: c\nETCD_PEER_CERT: d": "etcd_over_ssl: 'true'",
 		"ETCD_HOSTNAME: other": "hostname: 'other'", "A_B: c": "num_nodes: null",
 	} {
@@ -98,8 +106,9 @@ func TestComputedKeys(t *testing.T) {
 // Salt's reader and a TOML reader get back each string exactly.
 func TestTextStaysText(t *testing.T) {
 	texts := samples.Strings(2, 600)
-	keys := strings.Fields(`instance_prefix node_tags logging_destination dns_domain admission_control hairpin_mode manifest_url kube_uid
-		opencontrail_tag enable_cluster_ui softlockup_panic enable_rescheduler prepull_e2e_images enable_pod_priority enable_metrics_server`)
+	keys := strings.Fields(`instance_prefix node_tags logging_destination dns_domain admission_control hairpin_mode
+		manifest_url kube_uid opencontrail_tag enable_cluster_ui softlockup_panic enable_rescheduler
+		prepull_e2e_images enable_pod_priority enable_metrics_server`)
 	for ; len(texts) >= len(keys); texts = texts[len(keys):] {
 		doc := map[string]string{"KUBERNETES_MASTER": "true"}
 		for i, key := range keys {
@@ -122,9 +131,12 @@ func TestTextStaysText(t *testing.T) {
 	}
 	s := onFiles(t, "")
 	s.write("/etc/nodeagent/kube-env.d/base.yaml", nodeDoc)
-	s.setDoc(asJSON(map[string]any{"CONTAINERD_CONFIG": map[string]any{"timeouts": table}, "KUBELET_CONFIG": map[string]any{"qosReserved": table}}))
+	s.setDoc(asJSON(map[string]any{
+		"CONTAINERD_CONFIG": map[string]any{"timeouts": table}, "KUBELET_CONFIG": map[string]any{"qosReserved": table},
+	}))
 	s.run("boot", 0)
-	if got := s.python("tomllib.load", s.root+"/etc/containerd/config.toml")["timeouts"]; !reflect.DeepEqual(got, table) {
+	got := s.python("tomllib.load", s.root+"/etc/containerd/config.toml")["timeouts"]
+	if !reflect.DeepEqual(got, table) {
 		t.Error("strings changed in containerd's TOML")
 	}
 	if got := s.python("yaml.safe_load", s.root+kubeletPath)["qosReserved"]; !reflect.DeepEqual(got, table) {

@@ -32,8 +32,13 @@ import (
 const current = "/opt/kubernetes/releases/current/"
 
 func archive(version string, more map[string]string) string {
-	files := map[string]string{"kubernetes/server/bin/kube-proxy.tar": "an image", "kubernetes/LICENSES": fmt.Sprint(samples.Strings(4, 20_000))}
-	for name := range strings.FieldsSeq("kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler kubectl kubeadm") {
+	files := map[string]string{
+		"kubernetes/server/bin/kube-proxy.tar": "an image",
+		"kubernetes/LICENSES":                  fmt.Sprint(samples.Strings(4, 20_000)),
+	}
+	for _, name := range []string{
+		"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubeadm",
+	} {
 		files["kubernetes/server/bin/"+name] = name + " " + version
 	}
 	maps.Copy(files, more)
@@ -72,8 +77,11 @@ func (s *site) listing(dir string) string {
 func TestReleaseWithEachHash(t *testing.T) {
 	text := archive("one", nil)
 	var requests atomic.Int32
-	url := serve(t, files(map[string]string{"/k.tar.gz": text, "/k.tar.gz.sha256": sum(text) + "  k.tar.gz\n"}, &requests)) + "/k.tar.gz"
-	for _, hash := range []string{fmt.Sprintf("%X", sha1.Sum([]byte(text))), sum(text), fmt.Sprintf("%x", sha512.Sum512([]byte(text))), ""} {
+	served := map[string]string{"/k.tar.gz": text, "/k.tar.gz.sha256": sum(text) + "  k.tar.gz\n"}
+	url := serve(t, files(served, &requests)) + "/k.tar.gz"
+	for _, hash := range []string{
+		fmt.Sprintf("%X", sha1.Sum([]byte(text))), sum(text), fmt.Sprintf("%x", sha512.Sum512([]byte(text))), "",
+	} {
 		s := onFiles(t, nodeDoc+release(url, hash))
 		s.run("plan", 0, "release: download "+url)
 		s.run("boot", 0, "downloading")
@@ -95,7 +103,13 @@ func TestReleaseWithEachHash(t *testing.T) {
 }
 
 func TestWrongHashesAndPruning(t *testing.T) {
-	served := map[string]string{"/1": archive("one", nil), "/2": archive("two", nil), "/3": archive("three", nil), "/page": "<html>", "/bare": gz(string(lab.Archive(nil)))}
+	served := map[string]string{
+		"/1":    archive("one", nil),
+		"/2":    archive("two", nil),
+		"/3":    archive("three", nil),
+		"/page": "<html>",
+		"/bare": gz(string(lab.Archive(nil))),
+	}
 	url := serve(t, files(served, new(atomic.Int32)))
 	s := onFiles(t, nodeDoc+release(url+"/absent,"+url+"/page,"+url+"/2,"+url+"/1?signature=hush", sum(served["/1"])))
 	p := s.start("boot")
@@ -115,19 +129,23 @@ func TestWrongHashesAndPruning(t *testing.T) {
 		s.setDoc(nodeDoc + release(url+name, sum(served[name])))
 		s.run("boot --push", 0)
 	}
-	s.contains(s.read(current+"kubelet")+s.read("/opt/kubernetes/releases/previous/kubelet"), "kubelet threekubelet two")
+	s.contains(s.read(current+"kubelet")+s.read("/opt/kubernetes/releases/previous/kubelet"),
+		"kubelet threekubelet two")
 	s.lacks(s.listing("/opt/kubernetes/releases/"), sum(served["/1"])[:40], "partial")
 }
 
 func TestNoEntryLandsOutside(t *testing.T) {
 	outside := t.TempDir()
 	text := archive("one", map[string]string{
-		"loopback": "plugin", "../../../escaped": "x", outside + "/absolute": "x", "link": "-> " + outside, "link/through": "x", "portmap": "-> /etc/shadow",
+		"loopback": "plugin", "../../../escaped": "x", outside + "/absolute": "x", "link": "-> " + outside,
+		"link/through": "x", "portmap": "-> /etc/shadow",
 	})
 	url := serve(t, files(map[string]string{"/v1/cni-v1.tgz": text}, new(atomic.Int32)))
-	s := onFiles(t, nodeDoc+"CNI_STORAGE_URL_BASE: "+url+"\nCNI_VERSION: v1\nCNI_TAR_PREFIX: cni-\nCNI_SHA1: "+sum(text)+"\n")
+	s := onFiles(t,
+		nodeDoc+"CNI_STORAGE_URL_BASE: "+url+"\nCNI_VERSION: v1\nCNI_TAR_PREFIX: cni-\nCNI_SHA1: "+sum(text)+"\n")
 	s.run("boot", 0)
-	s.contains(s.read("/opt/kubernetes/cni/current/loopback")+s.read("/etc/containerd/config.toml"), "plugin", "bin_dir = '/opt/kubernetes/cni/current'")
+	s.contains(s.read("/opt/kubernetes/cni/current/loopback")+s.read("/etc/containerd/config.toml"), "plugin",
+		"bin_dir = '/opt/kubernetes/cni/current'")
 	for name := range s.files() {
 		s.lacks(name, "escaped", "absolute", "link", "portmap")
 	}
@@ -211,9 +229,15 @@ func signedByRole(r *http.Request, region string) bool {
 	again, _ := http.NewRequestWithContext(context.Background(), r.Method, "https://"+r.Host+r.RequestURI, nil)
 	again.Header.Set("X-Amz-Content-Sha256", r.Header.Get("X-Amz-Content-Sha256"))
 	at, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date"))
-	keys := aws.Credentials{AccessKeyID: fakecloud.AWSAccessKey, SecretAccessKey: fakecloud.AWSSecretKey, SessionToken: fakecloud.AWSSession}
-	err := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }).SignHTTP(context.Background(), keys, again, sum(""), "s3", region, at)
-	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") && r.Header.Get("X-Amz-Security-Token") == fakecloud.AWSSession
+	keys := aws.Credentials{
+		AccessKeyID:     fakecloud.AWSAccessKey,
+		SecretAccessKey: fakecloud.AWSSecretKey,
+		SessionToken:    fakecloud.AWSSession,
+	}
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
+	err := signer.SignHTTP(context.Background(), keys, again, sum(""), "s3", region, at)
+	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") &&
+		r.Header.Get("X-Amz-Security-Token") == fakecloud.AWSSession
 }
 
 func TestPrivateBuckets(t *testing.T) {
@@ -250,7 +274,8 @@ func TestPrivateBuckets(t *testing.T) {
 		s.contains(s.read(current+"kubelet")+other, "kubelet one", "mirror.test")
 		s.lacks(other, "thief", "Authorization", "Token")
 		s.lacks(p.log()+s.run("plan", 0), "hush")
-		s.contains(s.files()["/etc/kubernetes/proxy.env"], "-rw-------", "master.test", "10.244.0.0/16", "10.96.0.0/16", "169.254.169.254")
+		s.contains(s.files()["/etc/kubernetes/proxy.env"], "-rw-------", "master.test", "10.244.0.0/16", "10.96.0.0/16",
+			"169.254.169.254")
 	}
 	onFiles(t, nodeDoc+release("gs://orchard/k", sum(text))).run("boot", 2, "this host has none")
 }

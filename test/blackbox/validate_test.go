@@ -74,18 +74,22 @@ func TestValidateFindsEachMistake(t *testing.T) {
 		"ROLLOUT_SPREAD: 10":                             "give a unit",
 		"CLOUD_PROVIDER_FLAG: azure":                     "write external",
 		"NODE_IP: 10.0.0.1,10.0.0.2":                     "one IPv4 and one IPv6",
-		"CONTAINERD_CONFIG: {plugins: {io.containerd.grpc.v1.cri: {containerd: {runtimes: {runc: {options: {SystemdCgroup: true}}}}}}}\nKUBELET_ARGS: --cgroup-driver=cgroupfs": "set only one",
+
+		"CONTAINERD_CONFIG: {plugins: {io.containerd.grpc.v1.cri: " +
+			"{containerd: {runtimes: {runc: {options: {SystemdCgroup: true}}}}}}}\n" +
+			"KUBELET_ARGS: --cgroup-driver=cgroupfs": "set only one",
 	}
+	caCert, caKey, etcdKey := value(masterDoc, "CA_CERT"), value(masterDoc, "CA_KEY"), value(masterDoc, "ETCD_CA_KEY")
 	for base, mistakes := range map[string][]map[string]string{
 		nodeDoc: {either, {
 			"NODE_IP_RANGE: 10.9.0.0/24":   "outside CLUSTER_IP_RANGE",
 			"NODE_IP_RANGE: 10.244.0.0/31": "no address for a pod",
 			"KUBE_PROXY_TOKEN:":            "missing",
-			"KUBELET_KEY: " + value(masterDoc, "ETCD_CA_KEY") + "\nKUBELET_CERT: " + value(nodeDoc, "CA_CERT"): "does not match",
+			"KUBELET_KEY: " + etcdKey + "\nKUBELET_CERT: " + value(nodeDoc, "CA_CERT"): "does not match",
 		}},
 		masterDoc: {either, {
-			"CA_KEY: " + value(masterDoc, "ETCD_CA_KEY"):                                                    "does not match CA_CERT",
-			"ETCD_CA_CERT: " + value(masterDoc, "CA_CERT") + "\nETCD_CA_KEY: " + value(masterDoc, "CA_KEY"): "any node's certificate",
+			"CA_KEY: " + etcdKey: "does not match CA_CERT",
+			"ETCD_CA_CERT: " + caCert + "\nETCD_CA_KEY: " + caKey: "any node's certificate",
 			"CA_KEY: ''": "missing", "ENCRYPTION_PROVIDER_CONFIG: hush": "EncryptionConfiguration",
 			"ADMISSION_CONTROL: LimitRanger,PodSecurityPolicy":                   "would open the cluster",
 			"ADMISSION_CONTROL: SecurityContextDeny":                             "would open the cluster",
@@ -112,11 +116,14 @@ func TestValidateFindsEachMistake(t *testing.T) {
 
 func TestValidateListsAllAtOnce(t *testing.T) {
 	s := onFiles(t, "")
-	s.validate("KUBERNETES_MASTER: no\nDNS_SERVER_IP: x\nKUBELET_CONFIG: |\n  maxPods: 1\n  bogus: 2\nNODE_LABLES: a=b\nNODE_TAINTS: a,b\n", 2,
-		"CA_CERT: missing", "KUBERNETES_MASTER_NAME: missing", ":2: DNS_SERVER_IP", `:5: KUBELET_CONFIG: unknown field "bogus"`,
+	s.validate("KUBERNETES_MASTER: no\nDNS_SERVER_IP: x\nKUBELET_CONFIG: |\n  maxPods: 1\n  bogus: 2\n"+
+		"NODE_LABLES: a=b\nNODE_TAINTS: a,b\n", 2,
+		"CA_CERT: missing", "KUBERNETES_MASTER_NAME: missing", ":2: DNS_SERVER_IP",
+		`:5: KUBELET_CONFIG: unknown field "bogus"`,
 		":6: NODE_LABLES: warning: unknown, so it is ignored; did you mean NODE_LABELS?", `taint "a"`, `taint "b"`)
 	s.validate("", 2, "it is empty")
-	s.validate(nodeDoc+"NODE_IP: 127.0.0.1\nKUBERNETES_MASTER_NAME: 10.96.0.5\n", 0, "no other machine can reach", "for Services or pods")
+	s.validate(nodeDoc+"NODE_IP: 127.0.0.1\nKUBERNETES_MASTER_NAME: 10.96.0.5\n", 0, "no other machine can reach",
+		"for Services or pods")
 	s.validate(without(nodeDoc, "KUBERNETES_MASTER")+"NODE_INSTANCE_PREFIX: node\n", 0)
 	s.validate("KUBE_ENV_URL: gs://bucket/kube-env\n", 0, "unless KUBE_ENV_URL has it")
 
@@ -129,7 +136,12 @@ func TestValidateListsAllAtOnce(t *testing.T) {
 // Real documents carry dozens of names that the agent has no use for.
 func TestRealDocumentsDrawNoFalseAlarm(t *testing.T) {
 	s := onFiles(t, "")
-	for _, path := range []string{"../lab/testdata/gke-1.15-node.kube-env", "testdata/kops-2016-unquoted.kube-env", "testdata/eras/2017-12-gce-node/kube-env", "testdata/eras/2015-11-gce-master/kube-env"} {
+	for _, path := range []string{
+		"../lab/testdata/gke-1.15-node.kube-env",
+		"testdata/kops-2016-unquoted.kube-env",
+		"testdata/eras/2017-12-gce-node/kube-env",
+		"testdata/eras/2015-11-gce-master/kube-env",
+	} {
 		s.lacks(s.run("validate --only params "+path, 0), "unknown")
 	}
 	s.run("validate testdata/autoscaler-fragment.kube-env", 2, ":5: NODE_TAINTS", "KUBERNETES_MASTER: missing")
@@ -155,8 +167,10 @@ func TestSchemaJudgesDocuments(t *testing.T) {
 	}
 	gke, _ := os.ReadFile("../lab/testdata/gke-1.15-node.kube-env")
 	for doc, valid := range map[string]bool{
-		masterDoc: true, string(gke): true, "KUBERNETES_MASTER: yes\nMAX_PODS: 3\nNODE_LABELS: [a=b]\nKUBELET_CONFIG: {maxPods: 3}": true,
-		"KUBERNETES_MASTER: maybe": false, "MAX_PODS: many": false, "NODE_LABELS: {a: b}": false, "CA_KEY_FILE: relative": false,
+		masterDoc: true, string(gke): true,
+		"KUBERNETES_MASTER: yes\nMAX_PODS: 3\nNODE_LABELS: [a=b]\nKUBELET_CONFIG: {maxPods: 3}": true,
+		"KUBERNETES_MASTER: maybe": false, "MAX_PODS: many": false, "NODE_LABELS: {a: b}": false,
+		"CA_KEY_FILE: relative": false,
 	} {
 		var parsed any
 		if err := yaml.Unmarshal([]byte(doc), &parsed); err != nil {

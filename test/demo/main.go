@@ -101,13 +101,21 @@ func hold(ctx context.Context, master *lab.Host) error {
 		return err
 	}
 	defer os.Remove(kubectlFile)
-	script := fmt.Sprintf("#!/bin/sh\nexec nsenter -t %d -a /usr/local/bin/kubectl --kubeconfig /etc/kubernetes/admin.kubeconfig \"$@\"\n", master.PID())
-	if err := errors.Join(syscall.FcntlFlock(lock.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}), os.WriteFile(kubectlFile, []byte(script), 0o755)); err != nil {
+	script := fmt.Sprintf(`#!/bin/sh
+exec nsenter -t %d -a /usr/local/bin/kubectl --kubeconfig /etc/kubernetes/admin.kubeconfig "$@"
+`, master.PID())
+	lockErr := syscall.FcntlFlock(lock.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK})
+	if err := errors.Join(lockErr, os.WriteFile(kubectlFile, []byte(script), 0o755)); err != nil {
 		return err
 	}
 	held = lock
 	kubectl, _ := filepath.Abs(kubectlFile)
-	fmt.Printf("\nThe cluster stays up.\n  use it:     %s get pods -o wide\n  log in:     nsenter -t %d -a bash\n  remove it:  make demo-down\n", kubectl, master.PID())
+	fmt.Printf(`
+The cluster stays up.
+  use it:     %s get pods -o wide
+  log in:     nsenter -t %d -a bash
+  remove it:  make demo-down
+`, kubectl, master.PID())
 	os.Stdout.Close()
 	os.Stderr.Close()
 	<-ctx.Done()

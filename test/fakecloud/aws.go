@@ -70,8 +70,8 @@ func (d Data) awsTable() map[string]string {
 			"Code": "Success", "AccessKeyId": AWSAccessKey, "SecretAccessKey": AWSSecretKey, "Token": AWSSession,
 		}),
 		"dynamic/instance-identity/document": asJSON(map[string]any{
-			"instanceId": d.InstanceID(), "instanceType": "m5.large", "availabilityZone": d.Zone, "region": d.Zone[:len(d.Zone)-1],
-			"privateIp": d.IP, "accountId": "123456789012", "kernelId": nil,
+			"instanceId": d.InstanceID(), "instanceType": "m5.large", "availabilityZone": d.Zone,
+			"region": d.Zone[:len(d.Zone)-1], "privateIp": d.IP, "accountId": "123456789012", "kernelId": nil,
 		}),
 	}
 	if d.UserData != "" && len(d.UserData) <= 16<<10 { // a larger one is refused at launch

@@ -15,9 +15,11 @@ func (d Data) gceTable(recursive bool) map[string]string {
 		d.Attributes["kube-env"] = d.UserData
 	}
 	table := map[string]string{
-		"project/project-id":                      "orchard",
-		"instance/name":                           d.Name,
-		"instance/service-accounts/default/token": asJSON(map[string]any{"access_token": GoogleToken, "expires_in": 3599, "token_type": "Bearer"}),
+		"project/project-id": "orchard",
+		"instance/name":      d.Name,
+		"instance/service-accounts/default/token": asJSON(map[string]any{
+			"access_token": GoogleToken, "expires_in": 3599, "token_type": "Bearer",
+		}),
 	}
 	for name, value := range d.Attributes {
 		table["instance/attributes/"+name] = value
@@ -26,8 +28,11 @@ func (d Data) gceTable(recursive bool) map[string]string {
 		table["instance/attributes/"] = asJSON(d.Attributes)
 		table["instance/"] = asJSON(map[string]any{
 			"id": 8123456789012345000 + uint64(d.Serial), "name": d.Name, "hostname": d.Name + ".c.orchard.internal",
-			"zone": "projects/4242/zones/" + d.Zone, "machineType": "projects/4242/machineTypes/n2-standard-2", "attributes": d.Attributes,
-			"networkInterfaces": []any{map[string]any{"ip": d.IP, "mtu": 1460, "ipAliases": append([]string{}, d.Aliases...)}},
+			"zone": "projects/4242/zones/" + d.Zone, "machineType": "projects/4242/machineTypes/n2-standard-2",
+			"attributes": d.Attributes,
+			"networkInterfaces": []any{
+				map[string]any{"ip": d.IP, "mtu": 1460, "ipAliases": append([]string{}, d.Aliases...)},
+			},
 		})
 	}
 	return table

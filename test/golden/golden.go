@@ -29,6 +29,7 @@ func Check(t testing.TB, path string, got []byte) {
 		t.Fatal(err)
 	}
 	if string(want) != string(got) {
-		t.Errorf("%s is stale; if the change is meant, run make generate\n%s", path, udiff.Unified("want", "got", string(want), string(got)))
+		t.Errorf("%s is stale; if the change is meant, run make generate\n%s", path,
+			udiff.Unified("want", "got", string(want), string(got)))
 	}
 }

@@ -26,26 +26,35 @@ func TestDemo(t *testing.T) {
 	w.contains(w.field("pod/server", ".status.podIP"), "10.244.2.")
 	w.agent(master, "wait", 0, "2/2 Ready")
 	w.ok(w.Hosts()[2].Run("systemctl", "stop", "kubelet"))
-	w.kubectl("patch", "node", "node-aws", "--subresource=status", "-p", `{"status":{"conditions":[{"type":"Ready","status":"False","message":"it is unwell"}]}}`)
-	w.agent(master, "wait --nodes 3 --timeout 3s", 3, "1/3 Ready", "node-aws is not Ready: it is unwell", "1 have not registered")
+	w.kubectl("patch", "node", "node-aws", "--subresource=status", "-p",
+		`{"status":{"conditions":[{"type":"Ready","status":"False","message":"it is unwell"}]}}`)
+	w.agent(master, "wait --nodes 3 --timeout 3s", 3, "1/3 Ready", "node-aws is not Ready: it is unwell",
+		"1 have not registered")
 }
 
 // distribution is what a distribution's kubelet and kubeadm packages leave behind.
 var distribution = map[string]string{
-	"/usr/lib/systemd/system/kubelet.service":                   "[Service]\nExecStart=/bin/sleep 1000\n[Install]\nWantedBy=multi-user.target\n",
+	"/usr/lib/systemd/system/kubelet.service": "[Service]\nExecStart=/bin/sleep 1000\n" +
+		"[Install]\nWantedBy=multi-user.target\n",
 	"/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf": "[Service]\nExecStart=\nExecStart=/bin/sleep 2000\n",
 	"/etc/motd": "Welcome to the orchard.\n",
 }
 
-const stamps = `find /etc /srv /var/lib/nodeagent /opt/kubernetes/images \( -type f -o -type l \) -printf '%p %i %C@\n' | sort`
+const stamps = `find /etc /srv /var/lib/nodeagent /opt/kubernetes/images \
+	\( -type f -o -type l \) -printf '%p %i %C@\n' | sort`
 
 // One cluster, with allocated ranges, serves every check that needs no other.
 func TestCluster(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster("")
-	node := w.launch(lab.Spec{Name: "node", Files: distribution, UserData: w.docs.Node + "NODE_LABELS: team=red\nNODE_TAINTS: 'trial=yes:PreferNoSchedule'\n"})
+	node := w.launch(lab.Spec{
+		Name:     "node",
+		Files:    distribution,
+		UserData: w.docs.Node + "NODE_LABELS: team=red\nNODE_TAINTS: 'trial=yes:PreferNoSchedule'\n",
+	})
 	w.sh(node, "systemctl enable --now kubelet")
-	w.agent(node, "plan", 0, "load the firewall rules", "import /opt/kubernetes/images/lab.tar", "restart kubelet.service", "start kube-proxy.service")
+	w.agent(node, "plan", 0, "load the firewall rules", "import /opt/kubernetes/images/lab.tar",
+		"restart kubelet.service", "start kube-proxy.service")
 	w.must(node.Boot())
 	w.must(w.master.RouteAllocated(w.master, node))
 	w.ok(w.master.RunWebPod("client", "node"))
@@ -80,35 +89,47 @@ func (w *world) checkNode(node *lab.Host) {
 	w.contains(w.field("node/node", ".spec.taints"), `"key":"trial"`)
 	w.contains(w.field("node/node", ".status.addresses"), node.IP)
 	w.contains(w.kubectl("get", "csr"), "system:bootstrap:", "Approved,Issued")
-	w.contains(w.kubectl("exec", "client", "--", "sh", "-c", "cat /etc/resolv.conf /sys/class/net/eth0/mtu"), "nameserver 10.96.0.10", "svc.cluster.local", "1460")
-	w.contains(w.kubectl("get", "--raw", "/api/v1/nodes/node/proxy/configz"), `"rotateCertificates":true`, `"memory":"1465Mi"`, `"shutdownGracePeriod":"30s"`)
+	w.contains(w.kubectl("exec", "client", "--", "sh", "-c", "cat /etc/resolv.conf /sys/class/net/eth0/mtu"),
+		"nameserver 10.96.0.10", "svc.cluster.local", "1460")
+	w.contains(w.kubectl("get", "--raw", "/api/v1/nodes/node/proxy/configz"), `"rotateCertificates":true`,
+		`"memory":"1465Mi"`, `"shutdownGracePeriod":"30s"`)
 	w.equal("an anonymous request to the kubelet", w.sh(node, "curl -sk https://127.0.0.1:10250/pods"), "Unauthorized")
-	w.contains(w.sh(node, "curl -sk --cert /var/lib/kubelet/pki/kubelet-client-current.pem https://"+w.master.IP+":10250/pods"), "Forbidden")
+	const curl = "curl -sk --cert /var/lib/kubelet/pki/kubelet-client-current.pem "
+	w.contains(w.sh(node, curl+"https://"+w.master.IP+":10250/pods"), "Forbidden")
 }
 
 func (w *world) checkMaster(node *lab.Host) {
-	w.contains(w.field("node/master", ".spec.taints"), `"effect":"NoSchedule","key":"node-role.kubernetes.io/control-plane"`)
-	w.contains(w.kubectl("-n", "kube-system", "get", "configmap", "extension-apiserver-authentication", "-o", "yaml"), "requestheader-client-ca-file", "front-proxy-client")
+	w.contains(w.field("node/master", ".spec.taints"),
+		`"effect":"NoSchedule","key":"node-role.kubernetes.io/control-plane"`)
+	w.contains(w.kubectl("-n", "kube-system", "get", "configmap", "extension-apiserver-authentication", "-o", "yaml"),
+		"requestheader-client-ca-file", "front-proxy-client")
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=plainly-readable")
 	stored := w.sh(w.master, etcdctl+"get /registry/secrets/default/diary")
 	w.contains(stored, "k8s:enc:secretbox")
 	if strings.Contains(stored, "plainly-readable") {
 		w.t.Error("a Secret is readable in etcd")
 	}
-	if out, err := w.master.Run("sh", "-c", etcdctl+"--command-timeout=2s --cert=kubelet.crt --key=kubelet.key get /registry/secrets/default/diary"); err == nil {
+	const asNode = etcdctl + "--command-timeout=2s --cert=kubelet.crt --key=kubelet.key "
+	if out, err := w.master.Run("sh", "-c", asNode+"get /registry/secrets/default/diary"); err == nil {
 		w.t.Errorf("a node's certificate opened etcd: %s", out)
 	}
-	for _, forbidden := range []string{"get secret diary", "label node master a=b", "label node node node-role.kubernetes.io/control-plane="} {
-		w.contains(w.sh(node, "kubectl --kubeconfig /var/lib/kubelet/kubeconfig "+forbidden+" 2>&1 || true"), "Forbidden")
+	for _, forbidden := range []string{
+		"get secret diary", "label node master a=b", "label node node node-role.kubernetes.io/control-plane=",
+	} {
+		w.contains(w.sh(node, "kubectl --kubeconfig /var/lib/kubelet/kubeconfig "+forbidden+" 2>&1 || true"),
+			"Forbidden")
 	}
 }
 
 func (w *world) checkNetwork(node *lab.Host) {
-	echo := w.ok(w.Serve(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) { fmt.Fprint(rw, strings.Split(r.RemoteAddr, ":")[0]) })))
+	echo := w.ok(w.Serve(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(rw, strings.Split(r.RemoteAddr, ":")[0])
+	})))
 	w.equal("a pod's address as seen from outside the cluster", w.ok(w.master.Fetch("client", echo)), node.IP)
 	_, err := w.master.Fetch("client", node.MetadataURL)
 	w.contains(fmt.Sprint(err), "Connection refused")
-	w.contains(w.sh(node, "curl -s -H 'Metadata-Flavor: Google' "+node.MetadataURL+"/computeMetadata/v1/instance/name"), "node")
+	w.contains(w.sh(node, "curl -s -H 'Metadata-Flavor: Google' "+node.MetadataURL+"/computeMetadata/v1/instance/name"),
+		"node")
 	rules := w.sh(node, "nft list table inet nodeagent")
 	w.equal("the masquerade rules", fmt.Sprint(strings.Count(rules, "masquerade")), "1")
 	w.contains(rules, "169.254.169.254 tcp dport != 53 reject")
@@ -124,7 +145,8 @@ func TestFailuresAndTheScript(t *testing.T) {
 	w.contains(node.Metadata.Data().GuestAttributes["nodeagent/status"], "keeps crashing")
 
 	node.Metadata.SetUserData(w.docs.Node)
-	node.Metadata.Set("k8s-user-startup-script", "cat /etc/motd; systemctl is-active kubelet\r\necho ran >> /runs; exit 7\r\n")
+	node.Metadata.Set("k8s-user-startup-script",
+		"cat /etc/motd; systemctl is-active kubelet\r\necho ran >> /runs; exit 7\r\n")
 	w.agent(node, "plan", 0, "run k8s-user-startup-script")
 	for range 2 {
 		w.agent(node, "boot", 1, "k8s-user-startup-script failed with status 7")
@@ -134,7 +156,8 @@ func TestFailuresAndTheScript(t *testing.T) {
 	w.equal("the script's runs", w.sh(node, "cat /runs"), "ran")
 	w.agent(node, "status", 0)
 
-	node.Metadata.SetUserData(w.docs.Node + "K8S_USER_STARTUP_SCRIPT_TIMEOUT: 2s\nK8S_USER_STARTUP_SCRIPT: |\n  #!/bin/sh\n  echo again >> /runs; sleep 100\n")
+	node.Metadata.SetUserData(w.docs.Node + "K8S_USER_STARTUP_SCRIPT_TIMEOUT: 2s\n" +
+		"K8S_USER_STARTUP_SCRIPT: |\n  #!/bin/sh\n  echo again >> /runs; sleep 100\n")
 	w.must(node.Reboot())
 	w.agent(node, "boot", 1, "stopped at its time limit of 2s")
 	w.equal("the script's runs", w.sh(node, "cat /runs"), "ran\nagain")
@@ -171,14 +194,20 @@ func TestCompanyNetwork(t *testing.T) {
 			"\nDOCKER_REGISTRY_MIRROR_URL: " + w.ok(w.Serve(&mirror)) + "\n"})
 	w.contains(w.sh(node, "cat /proc/$(systemctl show -P MainPID kubelet)/environ"), "HTTPS_PROXY="+proxyURL)
 	w.eventually(node, "nft list tables", "table ip kube-proxy")
-	w.equal("files that show the password", w.sh(node, "find /etc /srv /run/nodeagent -type f -perm -o=r | xargs grep -l clerk: || true"), "")
-	for name, image := range map[string]string{"hub": "pear:1", "ecr": "123456789012.dkr.ecr.us-test-2.amazonaws.com/pear:1"} {
-		w.must(w.master.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: node, containers: [{name: a, image: '%s'}]}}", name, image)))
+	w.equal("files that show the password",
+		w.sh(node, "find /etc /srv /run/nodeagent -type f -perm -o=r | xargs grep -l clerk: || true"), "")
+	for name, image := range map[string]string{
+		"hub": "pear:1", "ecr": "123456789012.dkr.ecr.us-test-2.amazonaws.com/pear:1",
+	} {
+		const pod = "{apiVersion: v1, kind: Pod, metadata: {name: %s}, " +
+			"spec: {nodeName: node, containers: [{name: a, image: '%s'}]}}"
+		w.must(w.master.Apply(fmt.Sprintf(pod, name, image)))
 	}
 	w.eventually(node, "cat /asked", "dkr.ecr.us-test-2.amazonaws.com/pear")
 	w.until("the pulls", func() error {
 		// The mirror is on the metadata's address, which is exempt from the proxy.
-		return has(mirror.text()+proxy.text(), "HEAD /v2/library/pear/manifests/1", "CONNECT registry-1.docker.io:443 Basic Y2xlcms6cGEkJHdAcmQ=")
+		return has(mirror.text()+proxy.text(), "HEAD /v2/library/pear/manifests/1",
+			"CONNECT registry-1.docker.io:443 Basic Y2xlcms6cGEkJHdAcmQ=")
 	})
 	if strings.Contains(proxy.text(), "6443") {
 		t.Errorf("the master was reached through the proxy:\n%s", proxy.text())
@@ -187,7 +216,8 @@ func TestCompanyNetwork(t *testing.T) {
 
 func TestDualStackAndAddOn(t *testing.T) {
 	w := newWorld(t)
-	const ranges = "CLUSTER_IP_RANGE: 10.244.0.0/16, fd00:10:244::/56\nSERVICE_CLUSTER_IP_RANGE: [10.96.0.0/16, 'fd00:10:96::/112']\n"
+	const ranges = "CLUSTER_IP_RANGE: 10.244.0.0/16, fd00:10:244::/56\n" +
+		"SERVICE_CLUSTER_IP_RANGE: [10.96.0.0/16, 'fd00:10:96::/112']\n"
 	w.upMaster(ranges)
 	w.up(lab.Spec{Name: "node", UserData: w.docs.Node + ranges})
 	w.ok(w.master.RunWebPod("dual", "node"))

@@ -18,5 +18,7 @@ func (l *Lab) Client(kubeconfig, serverName string) (*http.Client, error) {
 	pair, err := tls.X509KeyPair(pem["client-certificate"], pem["client-key"])
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), ServerName: serverName}
 	config.RootCAs.AppendCertsFromPEM(pem["certificate-authority"])
-	return &http.Client{Transport: &http.Transport{TLSClientConfig: config, DialContext: l.Dial, DisableKeepAlives: true}}, err
+	return &http.Client{
+		Transport: &http.Transport{TLSClientConfig: config, DialContext: l.Dial, DisableKeepAlives: true},
+	}, err
 }

@@ -21,7 +21,9 @@ func (l *Lab) NewCluster(flags ...string) (docs Documents, err error) {
 	}
 	args := []string{l.AgentPath(), "cluster", "new", "--name=lab", "--master=" + MasterName + ":6443", "--out=" + dir}
 	_, err = tools.Run(l.ctx, append(args, flags...)...)
-	for name, into := range map[string]*string{"master.kube-env": &docs.Master, "node.kube-env": &docs.Node, "admin.kubeconfig": &docs.Admin} {
+	for name, into := range map[string]*string{
+		"master.kube-env": &docs.Master, "node.kube-env": &docs.Node, "admin.kubeconfig": &docs.Admin,
+	} {
 		text, readErr := os.ReadFile(dir + "/" + name)
 		*into, err = string(text), errors.Join(err, readErr)
 	}

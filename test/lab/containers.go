@@ -47,12 +47,16 @@ func ContainerImages(files map[string]string, commands map[string][]string) []by
 	var manifest []any
 	for _, tag := range slices.Sorted(maps.Keys(commands)) {
 		config, _ := json.Marshal(map[string]any{
-			"architecture": runtime.GOARCH, "os": "linux", "config": map[string]any{"Env": []string{"PATH=/bin"}, "Entrypoint": commands[tag]},
-			"rootfs": map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
+			"architecture": runtime.GOARCH, "os": "linux",
+			"config": map[string]any{"Env": []string{"PATH=/bin"}, "Entrypoint": commands[tag]},
+			"rootfs": map[string]any{
+				"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))},
+			},
 		})
 		name := fmt.Sprintf("%x.json", sha256.Sum256(config))
 		archive[name] = string(config)
-		manifest = append(manifest, map[string]any{"Config": name, "RepoTags": []string{tag}, "Layers": []string{"layer.tar"}})
+		manifest = append(manifest,
+			map[string]any{"Config": name, "RepoTags": []string{tag}, "Layers": []string{"layer.tar"}})
 	}
 	text, _ := json.Marshal(manifest)
 	archive["manifest.json"] = string(text)

@@ -19,6 +19,7 @@ func (l *Lab) CoreDNS() (map[string]string, error) {
 		return nil, err
 	}
 	program, err := os.ReadFile(path)
-	archive := ContainerImages(map[string]string{"coredns": string(program)}, map[string][]string{coreDNSImage: {"/coredns"}})
+	archive := ContainerImages(map[string]string{"coredns": string(program)},
+		map[string][]string{coreDNSImage: {"/coredns"}})
 	return map[string]string{"/opt/kubernetes/images/coredns.tar": string(archive)}, err
 }

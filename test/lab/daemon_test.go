@@ -26,7 +26,8 @@ func (w *world) steadyRequests(node string) func() {
 	service := w.ok(w.master.RunWebPod("server", node))
 	w.ok(w.master.RunWebPod("client", node))
 	w.must(w.master.AwaitFetch("client", "http://"+service, "server"))
-	w.kubectl("exec", "client", "--", "sh", "-c", "(while :; do timeout 10 wget -qO- "+service+" || echo FAILED; sleep 0.1; done >/tmp/log 2>&1 </dev/null &)")
+	w.kubectl("exec", "client", "--", "sh", "-c",
+		"(while :; do timeout 10 wget -qO- "+service+" || echo FAILED; sleep 0.1; done >/tmp/log 2>&1 </dev/null &)")
 	return func() {
 		w.t.Helper()
 		w.equal("the answers", w.kubectl("exec", "client", "--", "sort", "-u", "/tmp/log"), "server")
@@ -47,10 +48,13 @@ func TestLiveChanges(t *testing.T) {
 	node.Metadata.SetUserData(doc)
 	w.healthy(node, generation(2))
 	w.restarted(node, before, "kubelet")
-	w.eventually(w.master, "kubectl get node node -o jsonpath={.status.capacity.pods},{.metadata.labels.team},{.metadata.labels.shift},", "50,blue,,")
+	const fields = "{.status.capacity.pods},{.metadata.labels.team},{.metadata.labels.shift},"
+	w.eventually(w.master, "kubectl get node node -o jsonpath="+fields, "50,blue,,")
 	w.contains(w.sh(node, "journalctl -u nodeagent"), "the changed taints were not applied")
 
-	for bad, reason := range map[string]string{killsKubelet: "keeps crashing", "KUBERNETES_MASTER_NAME: nowhere.lab\n": "nowhere.lab"} {
+	for bad, reason := range map[string]string{
+		killsKubelet: "keeps crashing", "KUBERNETES_MASTER_NAME: nowhere.lab\n": "nowhere.lab",
+	} {
 		began := time.Now()
 		node.Metadata.SetUserData(doc + bad)
 		w.healthy(node, generation(2), `"held": "the document was rolled back`, reason)
@@ -63,7 +67,8 @@ func TestLiveChanges(t *testing.T) {
 	w.agent(node, "boot", 1, "rolled back", "until the document changes")
 
 	for bad, reason := range map[string]string{
-		"NODE_LABELS: '= ='\n": "NODE_LABELS: the key", "HOSTNAME_OVERRIDE: other\n": "drain the node, run nodeagent reset",
+		"NODE_LABELS: '= ='\n":           "NODE_LABELS: the key",
+		"HOSTNAME_OVERRIDE: other\n":     "drain the node, run nodeagent reset",
 		"NODE_IP_RANGE: 10.244.9.0/24\n": "the pod range cannot change", w.docs.Master: "the role cannot change",
 	} {
 		node.Metadata.SetUserData(doc + bad)
@@ -73,7 +78,8 @@ func TestLiveChanges(t *testing.T) {
 	w.eventually(node, "journalctl -u nodeagent", "kube-env has vanished")
 	w.sh(node, "systemctl stop nodeagent")
 	w.restarted(node, before)
-	w.contains(w.sh(node, "cat /run/nodeagent/nodeagent.prom"), "nodeagent_healthy 1", "nodeagent_generation 2", `nodeagent_unit_healthy{unit="kubelet.service"} 1`)
+	w.contains(w.sh(node, "cat /run/nodeagent/nodeagent.prom"), "nodeagent_healthy 1", "nodeagent_generation 2",
+		`nodeagent_unit_healthy{unit="kubelet.service"} 1`)
 	unharmed()
 }
 
@@ -82,8 +88,11 @@ func TestDriftAndCooperation(t *testing.T) {
 	w.upMaster("")
 	doc := w.docs.Node + noSpread
 	node := w.up(lab.Spec{Name: "node", Daemon: true, UserData: doc})
-	w.sh(node, "echo 'maxPods: 1' >> /etc/kubernetes/kubelet-config.yaml; rm /etc/systemd/system/kube-proxy.service; chmod 666 /etc/kubernetes/bootstrap.kubeconfig")
-	w.eventually(node, "journalctl -u nodeagent", "kubelet-config.yaml: its content differed", "kube-proxy.service: it was missing", "its mode was 0666, not 0600")
+	w.sh(node, `echo 'maxPods: 1' >> /etc/kubernetes/kubelet-config.yaml
+		rm /etc/systemd/system/kube-proxy.service
+		chmod 666 /etc/kubernetes/bootstrap.kubeconfig`)
+	w.eventually(node, "journalctl -u nodeagent", "kubelet-config.yaml: its content differed",
+		"kube-proxy.service: it was missing", "its mode was 0666, not 0600")
 	w.healthy(node)
 	w.sh(node, "systemctl stop kubelet")
 	w.eventually(node, "systemctl is-active kubelet")
@@ -137,7 +146,9 @@ func TestReset(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster("")
 	node := w.launch(lab.Spec{Name: "node", Files: distribution, UserData: w.docs.Node})
-	const listing = `find /etc /srv /opt/kubernetes/images \( -type f -o -type l \) -print0 | sort -z | xargs -0 stat -c '%n %a %N'; cat /etc/motd /etc/containerd/config.toml`
+	const listing = `find /etc /srv /opt/kubernetes/images \( -type f -o -type l \) -print0 |
+		sort -z | xargs -0 stat -c '%n %a %N'
+		cat /etc/motd /etc/containerd/config.toml`
 	image := w.sh(node, listing)
 	w.sh(node, "systemctl start nodeagent")
 	w.healthy(node)
@@ -146,7 +157,9 @@ func TestReset(t *testing.T) {
 	w.agent(node, "status", 0)
 	w.ok(node.Pipe("yes\n", "nodeagent", "reset"))
 	w.equal("the image's files", w.sh(node, listing), image)
-	w.equal("what is left", w.sh(node, "pgrep -l 'kube|httpd|nodeagent' || true; ls -d /var/lib/nodeagent /var/lib/kubelet/p[ko]* /etc/kubernetes 2>/dev/null || true; nft list ruleset | grep -E 'nodeagent|KUBE-SVC' || true"), "")
+	w.equal("what is left", w.sh(node, `pgrep -l 'kube|httpd|nodeagent' || true
+		ls -d /var/lib/nodeagent /var/lib/kubelet/p[ko]* /etc/kubernetes 2>/dev/null || true
+		nft list ruleset | grep -E 'nodeagent|KUBE-SVC' || true`), "")
 	w.kubectl("delete", "node", "node")
 	w.must(node.Boot())
 
@@ -156,7 +169,9 @@ func TestReset(t *testing.T) {
 
 func TestCertificatesAreRenewed(t *testing.T) {
 	w := newWorld(t)
-	w.master = w.up(lab.Spec{Name: "master", Daemon: true, UserData: w.docs.Master + noSpread + "CERTIFICATE_LIFETIME: 1m\n"})
+	w.master = w.up(lab.Spec{
+		Name: "master", Daemon: true, UserData: w.docs.Master + noSpread + "CERTIFICATE_LIFETIME: 1m\n",
+	})
 	node := w.up(lab.Spec{Name: "node", UserData: w.docs.Node})
 	const sum = "md5sum /etc/kubernetes/pki/etcd.crt"
 	for range 2 {
@@ -185,9 +200,12 @@ func TestPowerCuts(t *testing.T) {
 	interrupted := 0
 	for cut := range 50 {
 		pods := 20 + cut
-		node.Metadata.SetUserData(w.docs.Node + noSpread + fmt.Sprintf("MAX_PODS: %d\nKUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}, configSyncPeriod: %[1]dm}\nKUBE_UID: '%[1]d'\n", pods))
+		const change = "MAX_PODS: %d\nKUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}, configSyncPeriod: %[1]dm}\n" +
+			"KUBE_UID: '%[1]d'\n"
+		node.Metadata.SetUserData(w.docs.Node + noSpread + fmt.Sprintf(change, pods))
 		// The files are written within the first tenth of a second.
-		time.Sleep(time.Duration(moments.Float64() * float64([]time.Duration{100 * time.Millisecond, 100 * time.Millisecond, 3 * time.Second}[cut%3])))
+		within := []time.Duration{100 * time.Millisecond, 100 * time.Millisecond, 3 * time.Second}[cut%3]
+		time.Sleep(time.Duration(moments.Float64() * float64(within)))
 		w.must(node.Reboot())
 		w.eventually(node, "grep maxPods /etc/kubernetes/kubelet-config.yaml", fmt.Sprint(pods))
 		w.healthy(node)
@@ -205,15 +223,17 @@ func TestPowerCuts(t *testing.T) {
 func TestGuardFinishesAChange(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster("")
-	w.sh(w.master, `cd /etc/systemd/system; sed 's/--hostname-override/--v=1 &/' kubelet.service > .kubelet.service.nodeagent-new
+	w.sh(w.master, `cd /etc/systemd/system
+		sed 's/--hostname-override/--v=1 &/' kubelet.service > .kubelet.service.nodeagent-new
 		echo '{"writes": ["/etc/systemd/system/kubelet.service"]}' > /var/lib/nodeagent/journal.json`)
 	w.must(w.master.Reboot())
 	w.eventually(w.master, "nodeagent status; ps -o args= -C kubelet", "--v=1")
 	w.equal("the kubelet's starts", w.sh(w.master, "journalctl -b -u kubelet | grep -c 'Started kubelet.service'"), "1")
 
 	for name, script := range map[string]string{
-		"No space left on device": "cp -a /etc/kubernetes /tmp/k; mount -t tmpfs -o size=1m tmpfs /etc/kubernetes; cp -a /tmp/k/. /etc/kubernetes; ! cat /dev/zero > /etc/kubernetes/filler",
-		"Read-only file system":   "mount --bind -o ro /srv /srv",
+		"No space left on device": `cp -a /etc/kubernetes /tmp/k; mount -t tmpfs -o size=1m tmpfs /etc/kubernetes
+			cp -a /tmp/k/. /etc/kubernetes; ! cat /dev/zero > /etc/kubernetes/filler`,
+		"Read-only file system": "mount --bind -o ro /srv /srv",
 	} {
 		w.must(w.master.Boot())
 		w.sh(w.master, script)

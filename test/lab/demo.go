@@ -67,7 +67,8 @@ func (d *demo) launch() error {
 		if err != nil {
 			return err
 		}
-		d.say("%s is up at %s on a fake %s, with systemd as PID 1 and no configuration", vm.spec.Name, (*vm.host).IP, strings.ToUpper((*vm.host).Metadata.Cloud))
+		d.say("%s is up at %s on a fake %s, with systemd as PID 1 and no configuration", vm.spec.Name, (*vm.host).IP,
+			strings.ToUpper((*vm.host).Metadata.Cloud))
 	}
 	return d.Route("10.246.0.0/24", d.master)
 }
@@ -133,7 +134,8 @@ func (d *demo) boot() error {
 func (d *demo) show() error {
 	nodes, err := d.master.Kubectl("get", "nodes", "-L", "topology.kubernetes.io/zone")
 	d.say("kubectl get nodes\n%s", nodes)
-	if err == nil && len(slices.DeleteFunc(strings.Fields(nodes), func(word string) bool { return word != "Ready" })) != 3 {
+	if err == nil &&
+		len(slices.DeleteFunc(strings.Fields(nodes), func(word string) bool { return word != "Ready" })) != 3 {
 		err = errors.New("not all three hosts are Ready")
 	}
 	if err != nil {

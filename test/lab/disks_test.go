@@ -22,20 +22,26 @@ func TestMasterDisk(t *testing.T) {
 	w.master = w.launch(lab.Spec{Name: "master", UserData: doc + "MASTER_DISK: /dev/disk/by-id/virtio-pd\n"})
 	w.agent(w.master, "boot --timeout 2s", 3, "timed out waiting for the master's disk, /dev/disk/by-id/virtio-pd")
 	w.must(w.master.Attach("virtio-pd", disk))
-	w.agent(w.master, "plan", 0, "format /dev/disk/by-id/virtio-pd as ext4", "mount /dev/disk/by-id/virtio-pd at /mnt/disks/master-pd")
+	w.agent(w.master, "plan", 0, "format /dev/disk/by-id/virtio-pd as ext4",
+		"mount /dev/disk/by-id/virtio-pd at /mnt/disks/master-pd")
 	w.must(w.master.Boot())
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=pears")
 	w.kubectl("create", "serviceaccount", "clerk")
 	token := w.kubectl("create", "token", "clerk")
 
 	// etcd must not start on the bare mount point.
-	w.sh(w.master, "systemctl stop kube-apiserver 'mnt-disks-master\\x2dpd.mount'; rm /dev/disk/by-id/virtio-pd; ! systemctl start etcd")
+	w.sh(w.master, `systemctl stop kube-apiserver 'mnt-disks-master\x2dpd.mount'
+		rm /dev/disk/by-id/virtio-pd
+		! systemctl start etcd`)
 	w.equal("the mount point", w.sh(w.master, "ls /mnt/disks/master-pd"), "")
 	w.must(w.master.Kill())
 
-	w.master = w.up(lab.Spec{Name: "heir", Address: 10, UserData: doc, Disks: map[string]string{"google-master-pd": disk}})
+	w.master = w.up(lab.Spec{
+		Name: "heir", Address: 10, UserData: doc, Disks: map[string]string{"google-master-pd": disk},
+	})
 	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "cGVhcnM=")
-	w.contains(w.kubectl("--kubeconfig=/dev/null", "--server=https://master.lab:6443", "--certificate-authority=/etc/kubernetes/pki/ca.crt", "--token="+token, "auth", "whoami"), "default:clerk")
+	w.contains(w.kubectl("--kubeconfig=/dev/null", "--server=https://master.lab:6443",
+		"--certificate-authority=/etc/kubernetes/pki/ca.crt", "--token="+token, "auth", "whoami"), "default:clerk")
 
 	w.agent(w.master, "reset --yes", 0, "Kept etcd's data")
 	w.must(w.master.Boot())
@@ -81,17 +87,24 @@ func TestLocalSSDs(t *testing.T) {
 	w.upMaster("")
 	used := w.ok(w.Disk(32))
 	w.ok(tools.Output(exec.Command("mkswap", used)))
-	plain := w.up(lab.Spec{Name: "plain", UserData: w.docs.Node, Disks: map[string]string{"google-local-ssd-0": used, "google-local-ssd-1": w.ok(w.Disk(32))}})
+	plain := w.up(lab.Spec{
+		Name:     "plain",
+		UserData: w.docs.Node,
+		Disks:    map[string]string{"google-local-ssd-0": used, "google-local-ssd-1": w.ok(w.Disk(32))},
+	})
 	w.equal("the mounts", w.sh(plain, "findmnt -rno TARGET,FSTYPE | grep disks"), "/mnt/disks/ssd1 ext4")
 	w.must(plain.Kill())
 
 	ssd := w.ok(w.Disk(512))
 	node := w.up(lab.Spec{Name: "node", Daemon: true, UserData: w.docs.Node + "NODE_LOCAL_SSDS_EPHEMERAL: true\n",
-		Files: map[string]string{"/var/lib/containerd/baked": "pulled when the image was made"}, Disks: map[string]string{"google-local-nvme-ssd-0": ssd}})
+		Files: map[string]string{"/var/lib/containerd/baked": "pulled when the image was made"},
+		Disks: map[string]string{"google-local-nvme-ssd-0": ssd}})
 	w.ok(w.master.RunWebPod("web", "node"))
 	check := func() {
 		t.Helper()
-		w.equal("what backs the directories", w.sh(node, "for d in /var/lib/kubelet /var/lib/containerd /var/log/pods; do findmnt -vno SOURCE $d; done | uniq -c | xargs"), "3 "+ssd)
+		sources := w.sh(node, `for d in /var/lib/kubelet /var/lib/containerd /var/log/pods; do
+			findmnt -vno SOURCE $d; done | uniq -c | xargs`)
+		w.equal("what backs the directories", sources, "3 "+ssd)
 		w.contains(w.sh(node, "cat /var/lib/containerd/baked"), "pulled")
 	}
 	check()

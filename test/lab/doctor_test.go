@@ -27,7 +27,9 @@ func (w *world) skewedServer() string {
 	listener, err := w.Listen()
 	w.must(err)
 	server := &http.Server{
-		TLSConfig: &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{pair.Cert.Raw}, PrivateKey: pair.Key.Signer}}},
+		TLSConfig: &tls.Config{
+			Certificates: []tls.Certificate{{Certificate: [][]byte{pair.Cert.Raw}, PrivateKey: pair.Key.Signer}},
+		},
 		Handler: http.HandlerFunc(func(rw http.ResponseWriter, _ *http.Request) {
 			rw.Header().Set("Date", time.Now().Add(time.Hour).UTC().Format(http.TimeFormat))
 			rw.WriteHeader(http.StatusUnauthorized)
@@ -41,16 +43,21 @@ func (w *world) skewedServer() string {
 func TestDoctorOnTheWayIn(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster("")
-	node := w.launch(lab.Spec{Name: "node", Cloud: fakecloud.AWS, Daemon: true, UserData: w.docs.Node + "ALLOCATE_NODE_CIDRS: false\n"})
+	node := w.launch(lab.Spec{
+		Name: "node", Cloud: fakecloud.AWS, Daemon: true, UserData: w.docs.Node + "ALLOCATE_NODE_CIDRS: false\n",
+	})
 	node.Metadata.Update(func(d *fakecloud.Data) { d.TagsOff = true })
 	w.sh(node, "systemctl restart nodeagent")
 	w.diagnosis(node, "aws-tags", "node-ip-range")
-	w.contains(w.sh(node, "systemctl show -P StatusText nodeagent; nodeagent status || true"), "waiting for the instance tag node-ip-range", "Waiting for:")
+	w.contains(w.sh(node, "systemctl show -P StatusText nodeagent; nodeagent status || true"),
+		"waiting for the instance tag node-ip-range", "Waiting for:")
 
 	other, err := w.NewCluster()
 	w.must(err)
-	w.kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-oldold", "--type=bootstrap.kubernetes.io/token", "--from-literal=token-id=oldold",
-		"--from-literal=token-secret=0123456789abcdef", "--from-literal=usage-bootstrap-authentication=true", "--from-literal=expiration=2020-01-01T00:00:00Z")
+	w.kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-oldold",
+		"--type=bootstrap.kubernetes.io/token", "--from-literal=token-id=oldold",
+		"--from-literal=token-secret=0123456789abcdef", "--from-literal=usage-bootstrap-authentication=true",
+		"--from-literal=expiration=2020-01-01T00:00:00Z")
 	w.kubectl("delete", "clusterrolebinding", "nodeagent:approve-join")
 	w.sh(node, "systemctl stop nodeagent")
 	for _, c := range []struct{ line, check, want string }{
@@ -75,13 +82,16 @@ func TestDoctorOnTheWayIn(t *testing.T) {
 func TestDoctorOnTheHost(t *testing.T) {
 	w := newWorld(t)
 	const password = "correct-horse"
-	w.upMaster("OS_AUTH_URL: https://keystone.lab/v3\nOS_APPLICATION_CREDENTIAL_ID: clerk\nOS_APPLICATION_CREDENTIAL_SECRET: " + password + "\n")
+	w.upMaster("OS_AUTH_URL: https://keystone.lab/v3\nOS_APPLICATION_CREDENTIAL_ID: clerk\n" +
+		"OS_APPLICATION_CREDENTIAL_SECRET: " + password + "\n")
 	node := w.up(lab.Spec{Name: "node", Cloud: fakecloud.AWS, UserData: w.docs.Node})
 	for _, c := range []struct{ harm, mend, check, want string }{
 		{"systemctl stop containerd", "systemctl start containerd", "containerd", "containerd is down"},
 		{"mv /usr/lib/cni/bridge /", "mv /bridge /usr/lib/cni", "cni-plugins", "bridge are missing from /usr/lib/cni"},
-		{"sed -i s/SystemdCgroup.*/SystemdCgroup=false/ /etc/containerd/config.toml", "nodeagent boot", "cgroup-driver", "the kubelet uses systemd and containerd cgroupfs"},
-		{`printf '[Service]\nExecStart=\nExecStart=/bin/true\n' > /etc/systemd/system/kubelet.service.d/20-theirs.conf`, "rm /etc/systemd/system/kubelet.service.d/20*", "drop-in", "20-theirs.conf"},
+		{"sed -i s/SystemdCgroup.*/SystemdCgroup=false/ /etc/containerd/config.toml", "nodeagent boot",
+			"cgroup-driver", "the kubelet uses systemd and containerd cgroupfs"},
+		{`printf '[Service]\nExecStart=\nExecStart=/bin/true\n' > /etc/systemd/system/kubelet.service.d/20-theirs.conf`,
+			"rm /etc/systemd/system/kubelet.service.d/20*", "drop-in", "20-theirs.conf"},
 	} {
 		w.sh(node, c.harm)
 		w.diagnosis(node, c.check, c.want)
@@ -98,12 +108,20 @@ func TestDoctorOnTheHost(t *testing.T) {
 	w.diagnosis(external, "cloud-controller", "no cloud controller has cleared the taint")
 
 	// A program that logs a secret must not get it into a bundle.
-	w.sh(w.master, "systemd-run -q --wait --unit=leak true; systemctl stop kube-proxy; mkdir -p /run/systemd/system/kube-proxy.service.d\n"+
-		"printf '[Service]\\nExecStartPre=echo leaked "+password+"\\n' > /run/systemd/system/kube-proxy.service.d/leak.conf; systemctl daemon-reload; systemctl start kube-proxy")
+	w.sh(w.master, `systemd-run -q --wait --unit=leak true; systemctl stop kube-proxy
+		dir=/run/systemd/system/kube-proxy.service.d; mkdir -p $dir
+		printf '[Service]\nExecStartPre=echo leaked `+password+`\n' > $dir/leak.conf
+		systemctl daemon-reload; systemctl start kube-proxy`)
 	w.agent(w.master, "doctor --bundle /tmp/bundle.tar.gz", 0)
 	bundle := w.sh(w.master, "tar -xzOf /tmp/bundle.tar.gz")
 	w.contains(bundle, "KubeletConfiguration", "leaked (secret)", "Generation:")
-	for _, secret := range []string{password, "PRIVATE KEY", value(w.docs.Node, "BOOTSTRAP_TOKEN")[7:], value(w.docs.Node, "KUBE_PROXY_TOKEN"), value(w.docs.Master, "CA_KEY")} {
+	for _, secret := range []string{
+		password,
+		"PRIVATE KEY",
+		value(w.docs.Node, "BOOTSTRAP_TOKEN")[7:],
+		value(w.docs.Node, "KUBE_PROXY_TOKEN"),
+		value(w.docs.Master, "CA_KEY"),
+	} {
 		if strings.Contains(bundle, secret) {
 			t.Error(fmt.Errorf("the bundle holds %.12s", secret))
 		}

@@ -58,7 +58,8 @@ func (l *Lab) Launch(spec Spec) (*Host, error) {
 	h := &Host{Name: spec.Name, IP: subnet + strconv.Itoa(cmp.Or(spec.Address, firstHost+serial)), lab: l}
 	l.hosts = append(l.hosts, h)
 	l.mu.Unlock()
-	h.Metadata = fakecloud.New(cmp.Or(spec.Cloud, fakecloud.GCE), fakecloud.Data{Name: spec.Name, IP: h.IP, Serial: serial + 1, UserData: spec.UserData})
+	h.Metadata = fakecloud.New(cmp.Or(spec.Cloud, fakecloud.GCE),
+		fakecloud.Data{Name: spec.Name, IP: h.IP, Serial: serial + 1, UserData: spec.UserData})
 	var err error
 	h.MetadataURL, err = l.Serve(h.Metadata)
 	if err != nil {
@@ -82,14 +83,21 @@ func (l *Lab) Launch(spec Spec) (*Host, error) {
 func (h *Host) makeDisk(spec Spec) error {
 	var id [16]byte
 	rand.Read(id[:])
+	hosts := fmt.Sprintf("127.0.0.1 localhost\n%s %s\n%s%d %s\n", h.IP, h.Name, subnet, firstHost, MasterName)
 	files := map[string]string{
-		"/etc/hostname": h.Name + "\n", "/etc/machine-id": fmt.Sprintf("%x\n", id),
-		"/etc/hosts":             fmt.Sprintf("127.0.0.1 localhost\n%s %s\n%s%d %s\n", h.IP, h.Name, subnet, firstHost, MasterName),
+		"/etc/hostname":          h.Name + "\n",
+		"/etc/machine-id":        fmt.Sprintf("%x\n", id),
+		"/etc/hosts":             hosts,
 		"/etc/default/nodeagent": "NODEAGENT_METADATA_URL=" + h.MetadataURL + "\n",
 	}
 	maps.Copy(files, spec.Files)
 	dir := h.machine.Dir
-	errs := []error{os.MkdirAll(dir+"/work", 0o755), os.MkdirAll(dir+"/root", 0o755), os.MkdirAll(dir+"/varlib", 0o755), os.WriteFile(dir+"/console", nil, 0o644)}
+	errs := []error{
+		os.MkdirAll(dir+"/work", 0o755),
+		os.MkdirAll(dir+"/root", 0o755),
+		os.MkdirAll(dir+"/varlib", 0o755),
+		os.WriteFile(dir+"/console", nil, 0o644),
+	}
 	for path, text := range files {
 		errs = append(errs, writeFile(h.onDisk(path), text))
 	}
@@ -134,9 +142,12 @@ func (h *Host) Start() (err error) {
 		}
 	}
 	number, _ := strconv.Atoi(strings.TrimPrefix(h.IP, subnet))
+	addPair := fmt.Sprintf("link add %s type veth peer name eth0 address 02:00:00:00:00:%02x netns %s",
+		h.port(), number, h.net.path())
 	err = errors.Join(
-		h.lab.net.ip(fmt.Sprintf("link add %s type veth peer name eth0 address 02:00:00:00:00:%02x netns %s", h.port(), number, h.net.path()), "link set "+h.port()+" master br0 up"),
-		h.net.ip("link set lo up", "addr add "+h.IP+"/24 dev eth0", "link set eth0 mtu 1460 up", "route add default via "+Gateway),
+		h.lab.net.ip(addPair, "link set "+h.port()+" master br0 up"),
+		h.net.ip("link set lo up", "addr add "+h.IP+"/24 dev eth0", "link set eth0 mtu 1460 up",
+			"route add default via "+Gateway),
 	)
 	if err != nil {
 		return err
@@ -150,7 +161,10 @@ func (h *Host) Start() (err error) {
 	}
 	defer log.Close()
 	first.Stdout, first.Stderr = log, log
-	first.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC}
+	first.SysProcAttr = &syscall.SysProcAttr{
+		Setsid:     true,
+		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
+	}
 	if err := h.net.do(first.Start); err != nil {
 		return err
 	}
@@ -167,7 +181,8 @@ func (h *Host) awaitSystemd() error {
 		if _, err := os.Stat(h.Path("/run/systemd/private")); err == nil && string(name) == "systemd\n" {
 			break
 		}
-		if log, _ := os.ReadFile(h.machine.Dir + "/init.log"); time.Now().After(end) || strings.Contains(string(log), "booting the host:") {
+		log, _ := os.ReadFile(h.machine.Dir + "/init.log")
+		if time.Now().After(end) || strings.Contains(string(log), "booting the host:") {
 			return fmt.Errorf("%s did not boot: %s", h.Name, log)
 		}
 	}
@@ -232,7 +247,8 @@ func (h *Host) Reimage(name string, serial int) {
 
 // Command returns a command that runs on the host.
 func (h *Host) Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"-t", strconv.Itoa(h.PID()), "-m", "-u", "-i", "-n", "-p", "-C", "-r", "-w", "--"}, args...)...)
+	cmd := exec.CommandContext(ctx, "nsenter",
+		append([]string{"-t", strconv.Itoa(h.PID()), "-m", "-u", "-i", "-n", "-p", "-C", "-r", "-w", "--"}, args...)...)
 	cmd.Env = []string{
 		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_PAGER=",
 		"KUBECONFIG=/etc/kubernetes/admin.kubeconfig", "NODEAGENT_METADATA_URL=" + h.MetadataURL,

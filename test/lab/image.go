@@ -18,8 +18,9 @@ const (
 	BusyboxImage = "lab.test/busybox:1"
 )
 
-const packages = "systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,mount,e2fsprogs,fdisk,curl,ca-certificates," +
-	"containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static,haproxy,cloud-init"
+const packages = "systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,mount,e2fsprogs,fdisk," +
+	"curl,ca-certificates,containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static," +
+	"haproxy,cloud-init"
 
 // Sandbox is what only a host in the lab needs: it has no registry, may not
 // lower OOM scores or size the conntrack table, and shares a disk that may be full.
@@ -62,10 +63,13 @@ func (i *Image) fill(l *Lab) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(i.Stage(l.ctx, h.Path(files)), h.Write(files+"/kube-env.d/10-sandbox.yaml", Sandbox)); err != nil {
+	stageErr := i.Stage(l.ctx, h.Path(files))
+	if err := errors.Join(stageErr, h.Write(files+"/kube-env.d/10-sandbox.yaml", Sandbox)); err != nil {
 		return err
 	}
-	if _, err := h.Run("env", "KUBERNETES_VERSION=v"+tools.Current, "PAUSE_IMAGE=", "EXTRA_PACKAGES=", files+"/provision.sh", files); err != nil {
+	_, err = h.Run("env", "KUBERNETES_VERSION=v"+tools.Current, "PAUSE_IMAGE=", "EXTRA_PACKAGES=",
+		files+"/provision.sh", files)
+	if err != nil {
 		return err
 	}
 	if err := h.Kill(); err != nil {
@@ -148,8 +152,9 @@ func DebianRoot(ctx context.Context, packages string, finish func(dir string) er
 func confine(ctx context.Context, dir string) error {
 	_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd", "haproxy")
 	// These would reach past a host's namespaces, to this machine.
-	_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service", "systemd-modules-load.service",
-		"systemd-pstore.service", "systemd-logind.service", "console-getty.service", "getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
+	_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service",
+		"systemd-modules-load.service", "systemd-pstore.service", "systemd-logind.service", "console-getty.service",
+		"getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
 	return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""),
 		writeFile(dir+"/etc/cloud/cloud-init.disabled", ""))
 }

@@ -83,7 +83,8 @@ func (m *machine) boot() {
 	}
 	m.check(unix.Unshare(unix.CLONE_NEWCGROUP))
 	m.check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-	m.mount("overlay", "/", "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", strings.Join(m.Layers, ":"), m.Dir))
+	m.mount("overlay", "/", "overlay", 0,
+		fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", strings.Join(m.Layers, ":"), m.Dir))
 	m.mount("tmpfs", "/run", "tmpfs", 0, "mode=755")
 	// An overlay cannot carry containerd's overlays. All of /var/lib is bound,
 	// so that a disk can still be mounted at containerd's own directory.
@@ -104,7 +105,8 @@ func (m *machine) boot() {
 	m.check(os.Chdir("/"))
 	if m.err == nil {
 		m.check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""))
-		m.check(unix.Exec("/lib/systemd/systemd", []string{"/lib/systemd/systemd"}, []string{"container=nodeagent-lab"}))
+		m.check(unix.Exec("/lib/systemd/systemd", []string{"/lib/systemd/systemd"},
+			[]string{"container=nodeagent-lab"}))
 	}
 }
 
@@ -119,7 +121,8 @@ func (m *machine) mountProc() {
 	m.check(err)
 	for path, value := range map[string]string{
 		"cmdline": "", "sysrq-trigger": "", "sys/kernel/random/boot_id": strings.TrimSpace(string(bootID)),
-		"sys/vm/overcommit_memory": "1", "sys/vm/panic_on_oom": "0", "sys/kernel/panic": "10", "sys/kernel/panic_on_oops": "1",
+		"sys/vm/overcommit_memory": "1", "sys/vm/panic_on_oom": "0",
+		"sys/kernel/panic": "10", "sys/kernel/panic_on_oops": "1",
 		"sys/kernel/keys/root_maxkeys": "1000000", "sys/kernel/keys/root_maxbytes": "25000000",
 	} {
 		if _, err := os.Stat(m.in("/proc/" + path)); err == nil {
@@ -159,7 +162,9 @@ func (m *machine) mountDev() {
 		return
 	}
 	defer unix.Umask(unix.Umask(0))
-	for name, n := range map[string][2]uint32{"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0}} {
+	for name, n := range map[string][2]uint32{
+		"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0},
+	} {
 		m.check(unix.Mknod(m.in("/dev/"+name), unix.S_IFCHR|0o666, int(unix.Mkdev(n[0], n[1]))))
 	}
 	m.check(os.Symlink("pts/ptmx", m.in("/dev/ptmx")))

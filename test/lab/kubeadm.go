@@ -7,7 +7,8 @@ const Kubeadm = "/opt/kubernetes/bin/kubeadm"
 
 // AddOnNetwork stands for the file that a network add-on puts on a node.
 const AddOnNetwork = `{"cniVersion": "1.0.0", "name": "addon", "plugins": [
-  {"type": "bridge", "bridge": "addon0", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": "10.200.0.0/24"}}]}`
+  {"type": "bridge", "bridge": "addon0", "isDefaultGateway": true,
+   "ipam": {"type": "host-local", "subnet": "10.200.0.0/24"}}]}`
 
 // kubeadmInit runs kubeadm's phases. The lab has no registry, so the command
 // of each static pod that kubeadm writes is run as a unit.
@@ -23,7 +24,8 @@ phase() { kubeadm init phase "$@" --config /root/kubeadm.yaml; }
 phase certs all; phase kubeconfig all; phase etcd local; phase control-plane all
 for name in etcd kube-apiserver kube-controller-manager; do
   systemd-run -u "static-$name" -p Restart=always -p StartLimitIntervalSec=0 -E PATH env $(
-    sed -n '/- command:/,/image:/s/^    - //p' "/etc/kubernetes/manifests/$name.yaml" | grep -E "^(--|$name$)" | grep -vE 'feature-gates|watch-progress')
+    sed -n '/- command:/,/image:/s/^    - //p' "/etc/kubernetes/manifests/$name.yaml" |
+      grep -E "^(--|$name$)" | grep -vE 'feature-gates|watch-progress')
 done
 cp /etc/kubernetes/admin.conf /etc/kubernetes/admin.kubeconfig
 `
@@ -44,6 +46,8 @@ func (l *Lab) KubeadmMaster() (*Host, error) {
 	}
 	return h, l.Until(2*time.Minute, "kubeadm's control plane", func() error {
 		return run(`kubectl --kubeconfig /etc/kubernetes/super-admin.conf get --raw /readyz
-			for phase in "upload-config all" bootstrap-token; do kubeadm init phase $phase --config /root/kubeadm.yaml; done`)
+			for phase in "upload-config all" bootstrap-token; do
+				kubeadm init phase $phase --config /root/kubeadm.yaml
+			done`)
 	})
 }

@@ -57,7 +57,8 @@ func New(ctx context.Context, image *Image) (*Lab, error) {
 	if err == nil {
 		l.onClose(l.net.Close)
 		err = errors.Join(
-			l.net.ip("link set lo up", "link add br0 type bridge", "addr add "+Gateway+"/24 dev br0", "link set br0 up"),
+			l.net.ip("link set lo up", "link add br0 type bridge", "addr add "+Gateway+"/24 dev br0",
+				"link set br0 up"),
 			l.net.do(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }),
 		)
 	}

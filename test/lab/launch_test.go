@@ -41,7 +41,8 @@ locale: false
 // relaunch prepares a host that has so far run nothing, and boots it with its launcher.
 func (w *world) relaunch(h *lab.Host, script string) {
 	// A launcher's commands, too, must ask only the fake cloud.
-	w.must(h.Write("/etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultEnvironment=NODEAGENT_METADATA_URL="+h.MetadataURL+"\n"))
+	w.must(h.Write("/etc/systemd/system.conf.d/lab.conf",
+		"[Manager]\nDefaultEnvironment=NODEAGENT_METADATA_URL="+h.MetadataURL+"\n"))
 	w.sh(h, script)
 	w.must(h.Reboot())
 }
@@ -71,12 +72,16 @@ func TestLaunchers(t *testing.T) {
 	w := newWorld(t)
 	// The unit alone. The master does not go through Boot.
 	w.master = w.up(lab.Spec{Name: "master", UserData: w.docs.Master, Daemon: true})
-	w.sh(w.master, "cmp /usr/lib/systemd/system/nodeagent.service /dev/stdin <<'END'\n"+w.example("nodeagent.service")+"END")
+	w.sh(w.master,
+		"cmp /usr/lib/systemd/system/nodeagent.service /dev/stdin <<'END'\n"+w.example("nodeagent.service")+"END")
 
-	multipart := w.withCloudInit("multipart", strings.Replace(w.example("cloud-init/multipart.mime"), "# KUBE_ENV\n", w.docs.Node, 1))
-	files := w.withCloudInit("files", strings.Replace(w.example("cloud-init/write-files.yaml"), "KUBE_ENV_BASE64", base64.StdEncoding.EncodeToString([]byte(w.docs.Node)), 1))
+	multipart := w.withCloudInit("multipart",
+		strings.Replace(w.example("cloud-init/multipart.mime"), "# KUBE_ENV\n", w.docs.Node, 1))
+	files := w.withCloudInit("files", strings.Replace(w.example("cloud-init/write-files.yaml"), "KUBE_ENV_BASE64",
+		base64.StdEncoding.EncodeToString([]byte(w.docs.Node)), 1))
 	script := w.launch(lab.Spec{Name: "script", UserData: w.docs.Node, Files: map[string]string{
-		"/usr/local/sbin/configure-vm.sh": w.example("gce/configure-vm.sh"), "/etc/systemd/system/startup-scripts.service": startupScripts,
+		"/usr/local/sbin/configure-vm.sh":             w.example("gce/configure-vm.sh"),
+		"/etc/systemd/system/startup-scripts.service": startupScripts,
 	}})
 	w.relaunch(script, "systemctl enable startup-scripts")
 
@@ -85,11 +90,13 @@ func TestLaunchers(t *testing.T) {
 		w.contains(w.sh(h, "cloud-init status --long"), "status: done", "DataSourceConfigDrive")
 		w.contains(w.sh(h, "cat /var/log/cloud-init-output.log"), "info done")
 		w.healthy(h, generation(1))
-		w.equal("logs that hold the token, or name the real service", w.sh(h, "grep -lF -e 169.254.169.254 -e "+value(w.docs.Node, "BOOTSTRAP_TOKEN")+" /var/log/cloud-init*.log || true"), "")
+		grep := "grep -lF -e 169.254.169.254 -e " + value(w.docs.Node, "BOOTSTRAP_TOKEN") + " /var/log/cloud-init*.log"
+		w.equal("logs that hold the token, or name the real service", w.sh(h, grep+" || true"), "")
 	}
 	w.equal("the kube-env's mode", w.sh(files, "stat -c %a /etc/nodeagent/kube-env"), "600")
 	w.settled(script, "startup-scripts")
-	w.equal("the daemon, which this image does not enable", w.sh(script, "systemctl is-active nodeagent || true"), "inactive")
+	w.equal("the daemon, which this image does not enable",
+		w.sh(script, "systemctl is-active nodeagent || true"), "inactive")
 	w.sh(script, "/usr/local/sbin/configure-vm.sh --push")
 
 	// From the second boot on, the agent's units are part of the boot's own transaction, beside the daemon's.
@@ -101,8 +108,10 @@ func TestLaunchers(t *testing.T) {
 
 	w.must(w.master.Write("/etc/systemd/system/startup-scripts.service", startupScripts))
 	w.must(w.master.Write("/usr/local/sbin/configure-vm.sh", w.example("gce/configure-vm.sh")))
-	w.sh(w.master, "systemctl --no-reload enable startup-scripts; systemctl --no-reload add-wants multi-user.target cloud-init.target")
-	const verify = "systemd-analyze verify --man=no multi-user.target nodeagent.service cloud-final.service 2>&1 || true"
+	w.sh(w.master, `systemctl --no-reload enable startup-scripts
+		systemctl --no-reload add-wants multi-user.target cloud-init.target`)
+	const verify = "systemd-analyze verify --man=no multi-user.target nodeagent.service cloud-final.service " +
+		"2>&1 || true"
 	w.equal("systemd-analyze verify", w.sh(w.master, verify), "")
 	w.must(w.master.Write("/etc/systemd/system/nodeagent.service.d/late.conf", "[Unit]\nAfter=cloud-final.service\n"))
 	w.contains(w.sh(w.master, verify), "ordering cycle") // so it would have found one

@@ -67,8 +67,9 @@ func newSerialWorld(t testing.TB, flags ...string) *world {
 func (w *world) dumpLogs() {
 	for _, h := range w.Hosts() {
 		if h.Running() {
-			out, _ := h.Command(context.Background(), "sh", "-c",
-				"nodeagent status | grep -v expires; nodeagent doctor; journalctl -q -o cat -u nodeagent -n 60; journalctl -q -n 200 | grep -v stats.go | tail -n 25").CombinedOutput()
+			out, _ := h.Command(context.Background(), "sh", "-c", `nodeagent status | grep -v expires; nodeagent doctor
+				journalctl -q -o cat -u nodeagent -n 60
+				journalctl -q -n 200 | grep -v stats.go | tail -n 25`).CombinedOutput()
 			w.t.Logf("==== %s\n%s", h.Name, out)
 		}
 	}
@@ -188,8 +189,8 @@ func (w *world) healthy(h *lab.Host, wants ...string) {
 func (w *world) pids(h *lab.Host) map[string]string {
 	w.t.Helper()
 	pids := map[string]string{}
-	for line := range strings.Lines(w.sh(h, `for u in containerd etcd kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubelet; do
-		echo $u $(systemctl show -P MainPID $u); done`)) {
+	const units = "containerd etcd kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubelet"
+	for line := range strings.Lines(w.sh(h, "for u in "+units+"; do echo $u $(systemctl show -P MainPID $u); done")) {
 		pids[strings.Fields(line)[0]] = strings.Fields(line)[1]
 	}
 	return pids

@@ -32,7 +32,10 @@ listen api
   server m3 10.77.0.23:6443
 `
 
-var memberNames = map[string]string{"/etc/hosts": "127.0.0.1 localhost\n10.77.0.10 master.lab\n10.77.0.21 m1.lab\n10.77.0.22 m2.lab\n10.77.0.23 m3.lab\n"}
+var memberNames = map[string]string{
+	"/etc/hosts": "127.0.0.1 localhost\n10.77.0.10 master.lab\n" +
+		"10.77.0.21 m1.lab\n10.77.0.22 m2.lab\n10.77.0.23 m3.lab\n",
+}
 
 // trio is a world with three masters behind haproxy.
 type trio struct {
@@ -45,13 +48,16 @@ func newTrio(t *testing.T) *trio {
 	w := &trio{world: newWorld(t, "--masters=m1.lab,m2.lab,m3.lab")}
 	// The state is what a template that founded the cluster still says.
 	w.doc = w.docs.Master + noSpread + "INITIAL_ETCD_CLUSTER_STATE: new\nMASTER_EXTRA_SANS: api.lab\n"
-	w.sh(w.launch(lab.Spec{Name: "balancer", Files: map[string]string{"/etc/haproxy/haproxy.cfg": balancer}}), "systemctl start haproxy")
+	h := w.launch(lab.Spec{Name: "balancer", Files: map[string]string{"/etc/haproxy/haproxy.cfg": balancer}})
+	w.sh(h, "systemctl start haproxy")
 	return w
 }
 
 // launchMaster gives master i a new VM, with a blank disk.
 func (w *trio) launchMaster(i int) *lab.Host {
-	w.masters[i] = w.launch(lab.Spec{Name: fmt.Sprint("m", i+1), Address: 21 + i, Daemon: true, UserData: w.doc, Files: memberNames})
+	w.masters[i] = w.launch(lab.Spec{
+		Name: fmt.Sprint("m", i+1), Address: 21 + i, Daemon: true, UserData: w.doc, Files: memberNames,
+	})
 	return w.masters[i]
 }
 
@@ -71,7 +77,8 @@ func (w *trio) found() *trio {
 	return w
 }
 
-const etcdctl = "cd /etc/kubernetes/pki; etcdctl --cacert=etcd-ca.crt --cert=etcd-client.crt --key=etcd-client.key --endpoints=https://127.0.0.1:2379 "
+const etcdctl = "cd /etc/kubernetes/pki; " +
+	"etcdctl --cacert=etcd-ca.crt --cert=etcd-client.crt --key=etcd-client.key --endpoints=https://127.0.0.1:2379 "
 
 func (w *trio) memberID(i int) string {
 	return w.sh(w.master, etcdctl+fmt.Sprintf("member list | grep etcd-m%d.lab | cut -d, -f1", i+1))
@@ -104,7 +111,8 @@ func (w *trio) write() *writer {
 	running.Go(func() {
 		for n, run := 0, 0; ctx.Err() == nil; n++ {
 			name := fmt.Sprint("write-", n)
-			resp, err := client.Post("https://10.77.0.10:6443/api/v1/namespaces/default/configmaps", "application/json", strings.NewReader(`{"metadata":{"name":"`+name+`"}}`))
+			resp, err := client.Post("https://10.77.0.10:6443/api/v1/namespaces/default/configmaps", "application/json",
+				strings.NewReader(`{"metadata":{"name":"`+name+`"}}`))
 			wr.mu.Lock()
 			run++
 			if err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusCreated {
@@ -162,17 +170,22 @@ func TestThreeMasters(t *testing.T) {
 	}
 	w.launchMaster(1)
 	w.allHealthy()
-	w.contains(w.sh(w.master, etcdctl+"member list"), "https://m1.lab:2380", "https://m2.lab:2380", "https://m3.lab:2380")
-	w.sh(w.master, "! curl -sk https://master.lab:6443/readyz && ! curl -sk https://m2.lab:2380/members && ! curl -sk https://m2.lab:2379/version")
+	w.contains(w.sh(w.master, etcdctl+"member list"), "https://m1.lab:2380", "https://m2.lab:2380",
+		"https://m3.lab:2380")
+	w.sh(w.master, `! curl -sk https://master.lab:6443/readyz &&
+		! curl -sk https://m2.lab:2380/members && ! curl -sk https://m2.lab:2379/version`)
 
 	// What one master encrypts and signs, another reads.
 	w.kubectl("create", "secret", "generic", "shared", "--from-literal=a=b")
 	w.eventually(w.master, "kubectl create token default > /tmp/token")
 	w.equal("a Secret", w.ok(w.masters[1].Kubectl("get", "secret", "shared", "-o", "jsonpath={.data.a}")), "Yg==")
-	w.contains(w.sh(w.master, "kubectl --kubeconfig /dev/null -s https://m3.lab:6443 --certificate-authority /etc/kubernetes/pki/ca.crt --token $(cat /tmp/token) auth whoami"), "serviceaccount:default")
+	user := w.sh(w.master, `kubectl --kubeconfig /dev/null -s https://m3.lab:6443 \
+		--certificate-authority /etc/kubernetes/pki/ca.crt --token $(cat /tmp/token) auth whoami`)
+	w.contains(user, "serviceaccount:default")
 
 	// The leader's loss is the worst: without a new one, no node is let in.
-	leader := w.kubectl("-n", "kube-system", "get", "lease", "kube-controller-manager", "-o", "jsonpath={.spec.holderIdentity}")
+	leader := w.kubectl("-n", "kube-system", "get", "lease", "kube-controller-manager", "-o",
+		"jsonpath={.spec.holderIdentity}")
 	victim, writes := w.masters[leader[1]-'1'], w.write()
 	w.must(victim.Kill())
 	writes.goesOn()
@@ -203,13 +216,16 @@ func TestSoakMastersLosePowerAndDisks(t *testing.T) {
 
 	// Another VM that claims a living master's name must not replace it.
 	old = w.memberID(1)
-	twin := w.launch(lab.Spec{Name: "twin", Address: 24, UserData: w.doc + "ETCD_HOSTNAME: m2.lab\n", Files: memberNames})
+	twin := w.launch(lab.Spec{
+		Name: "twin", Address: 24, UserData: w.doc + "ETCD_HOSTNAME: m2.lab\n", Files: memberNames,
+	})
 	w.agent(twin, "boot --timeout=8s", 3, "another host answers as m2.lab")
 	w.equal("the member's ID", w.memberID(1), old)
 	w.must(twin.Kill())
 	writes.lostNothing()
 
-	w.sh(w.master, `nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; add rule inet cut in ip saddr { 10.77.0.22, 10.77.0.23 } drop'`)
+	w.sh(w.master, "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; "+
+		"add rule inet cut in ip saddr { 10.77.0.22, 10.77.0.23 } drop'")
 	for _, i := range []int{1, 2} {
 		w.must(w.masters[i].Kill())
 		w.launchMaster(i)
@@ -287,16 +303,25 @@ func TestSoakExternalEtcd(t *testing.T) {
 	w.must(err)
 	store := w.launch(lab.Spec{Name: "store", Address: 30, UserData: other.Master + "ENABLE_CLUSTER_DNS: false\n"})
 	w.must(store.Boot())
-	w.sh(store, "systemctl stop kube-apiserver kube-scheduler kube-controller-manager kubelet kube-proxy; "+etcdctl+"del --prefix /")
-	const forward = "defaults\n mode tcp\n timeout connect 1s\n timeout client 1h\n timeout server 1h\nlisten etcd\n bind %s:2379\n server etcd %s:2379\n"
+	w.sh(store, "systemctl stop kube-apiserver kube-scheduler kube-controller-manager kubelet kube-proxy")
+	w.sh(store, etcdctl+"del --prefix /")
+	const forward = "defaults\n mode tcp\n timeout connect 1s\n timeout client 1h\n timeout server 1h\n" +
+		"listen etcd\n bind %s:2379\n server etcd %s:2379\n"
 	w.must(store.Write("/etc/haproxy/haproxy.cfg", fmt.Sprintf(forward, store.IP, "127.0.0.1")))
 	w.sh(store, "systemctl start haproxy")
 
 	doc := w.docs.Master + "ETCD_SERVERS: https://127.0.0.1:2379\nMASTER_ADVERTISE_ADDRESS: 10.77.0.99\n"
-	for name, file := range map[string]string{"CA_CERT": "etcd-ca.crt", "CLIENT_CERT": "etcd-client.crt", "CLIENT_KEY": "etcd-client.key"} {
+	for name, file := range map[string]string{
+		"CA_CERT": "etcd-ca.crt", "CLIENT_CERT": "etcd-client.crt", "CLIENT_KEY": "etcd-client.key",
+	} {
 		doc += "ETCD_APISERVER_" + name + ": " + w.sh(store, "base64 -w0 /etc/kubernetes/pki/"+file) + "\n"
 	}
-	w.master = w.launch(lab.Spec{Name: "master", Address: 10, UserData: doc, Files: map[string]string{"/etc/haproxy/haproxy.cfg": fmt.Sprintf(forward, "127.0.0.1", store.IP)}})
+	w.master = w.launch(lab.Spec{
+		Name:     "master",
+		Address:  10,
+		UserData: doc,
+		Files:    map[string]string{"/etc/haproxy/haproxy.cfg": fmt.Sprintf(forward, "127.0.0.1", store.IP)},
+	})
 	w.sh(w.master, "systemctl start haproxy; ip addr add 10.77.0.99/24 dev eth0")
 	w.must(w.master.Boot())
 	w.sh(w.master, "! pgrep -x etcd")

@@ -33,7 +33,8 @@ func TestOpenStackAndPolicy(t *testing.T) {
 	w.equal("the nodes that the default spreads pods over", w.place("spread"), "drive late")
 
 	w.master.Metadata.SetUserData(w.docs.Master + ranges + `
-SCHEDULER_POLICY: '{"kind": "Policy", "apiVersion": "v1", "predicates": [{"name": "GeneralPredicates"}], "priorities": [{"name": "MostRequestedPriority", "weight": 5}]}'
+SCHEDULER_POLICY: '{"kind": "Policy", "apiVersion": "v1", "predicates": [{"name": "GeneralPredicates"}],
+  "priorities": [{"name": "MostRequestedPriority", "weight": 5}]}'
 SCHEDULER_CONFIG: {leaderElection: {leaderElect: false}, profiles: [{percentageOfNodesToScore: 100}]}
 `)
 	before := w.pids(w.master)
@@ -54,7 +55,8 @@ OS_DOMAIN_NAME: Default
 	w.must(w.master.Boot())
 	w.equal("the mode", w.sh(w.master, "stat -c %a /etc/kubernetes/cloud-config.conf"), "600")
 	w.contains(w.sh(w.master, "ps -o args= -C kubelet,kube-controller | grep -c -- --cloud-provider=external"), "2")
-	conf, err := base64.StdEncoding.DecodeString(w.kubectl("-n", "kube-system", "get", "secret", "cloud-config", "-o", `jsonpath={.data.cloud\.conf}`))
+	encoded := w.kubectl("-n", "kube-system", "get", "secret", "cloud-config", "-o", `jsonpath={.data.cloud\.conf}`)
+	conf, err := base64.StdEncoding.DecodeString(encoded)
 	w.must(err)
 	w.contains(string(conf), `" a#b\"c "`)
 	w.healthy(late, generation(1)) // every reply has had a new random_seed
@@ -62,8 +64,19 @@ OS_DOMAIN_NAME: Default
 
 // place schedules six pods, and returns the nodes that they went to.
 func (w *world) place(name string) string {
-	w.must(w.master.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: %[1]s}, spec: {replicas: 6, selector: {matchLabels: {app: %[1]s}},
-template: {metadata: {labels: {app: %[1]s}}, spec: {terminationGracePeriodSeconds: 0, containers: [{name: a, image: '%s', resources: {requests: {cpu: 100m, memory: 100Mi}}}]}}}}`, name, lab.PauseImage)))
+	w.must(w.master.Apply(fmt.Sprintf(`
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: %[1]s}
+spec:
+  replicas: 6
+  selector: {matchLabels: {app: %[1]s}}
+  template:
+    metadata: {labels: {app: %[1]s}}
+    spec:
+      terminationGracePeriodSeconds: 0
+      containers: [{name: a, image: '%s', resources: {requests: {cpu: 100m, memory: 100Mi}}}]
+`, name, lab.PauseImage)))
 	var nodes []string
 	w.until("the pods to be placed", func() error {
 		nodes = strings.Fields(w.kubectl("get", "pods", "-l", "app="+name, "-o", "jsonpath={.items[*].spec.nodeName}"))

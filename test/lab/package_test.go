@@ -34,7 +34,8 @@ func TestPackageLife(t *testing.T) {
 	w.sh(h, "dpkg -i /root/old/*.deb")
 	w.equal("after installing", w.sh(h, agentState), "enabled\ninactive")
 	w.equal("requests for metadata", strings.Join(h.Metadata.Requests(), " "), "")
-	w.sh(h, "mkdir /opt/kubernetes/images; cp /root/old/images/* /opt/kubernetes/images; echo NODEAGENT_METADATA_URL="+h.MetadataURL+" >>/etc/default/nodeagent")
+	w.sh(h, `mkdir /opt/kubernetes/images; cp /root/old/images/* /opt/kubernetes/images
+		echo NODEAGENT_METADATA_URL=`+h.MetadataURL+" >>/etc/default/nodeagent")
 	w.must(h.Write("/etc/nodeagent/kube-env.d/sandbox.yaml", lab.Sandbox))
 	w.sh(h, "systemctl start nodeagent")
 	w.healthy(h)
@@ -58,11 +59,13 @@ func TestPackageLife(t *testing.T) {
 	w.sh(h, "systemctl disable nodeagent; dpkg -i /root/new/*.deb")
 	w.equal("after upgrading one that was disabled", w.sh(h, agentState), "disabled\ninactive")
 	w.sh(h, "systemctl enable nodeagent; dpkg --purge nodeagent")
-	w.equal("what a purge leaves", w.sh(h, "find /etc/default /etc/systemd /usr/bin /usr/lib/systemd /usr/share/man -name 'nodeagent.[1s]*' -o -name nodeagent"), "")
+	w.equal("what a purge leaves", w.sh(h, `find /etc/default /etc/systemd /usr/bin /usr/lib/systemd /usr/share/man \
+		-name 'nodeagent.[1s]*' -o -name nodeagent`), "")
 }
 
 func (w *world) checkUsedMachineAsImage(h *lab.Host) {
-	w.agent(h, "doctor --image", 1, "configured this machine as master", "/etc/kubernetes/pki/ca.key", "/var/lib/etcd/member", "/etc/machine-id")
+	w.agent(h, "doctor --image", 1, "configured this machine as master", "/etc/kubernetes/pki/ca.key",
+		"/var/lib/etcd/member", "/etc/machine-id")
 	// The fixes that it names are enough.
 	w.sh(h, "nodeagent reset --yes --delete-data; truncate -s 0 /etc/machine-id")
 	// Under --root the real programs' versions are read, and not asked for.
@@ -83,13 +86,15 @@ func TestRPM(t *testing.T) {
 	w.ok(tools.Run(t.Context(), "sh", "-c", lendRPM, h.Path("")))
 	w.ok(tools.BuildPackage(t.Context(), "rpm", h.Path("/root/rpm")))
 	rpm := func(args string) string { // its database does not know that systemd is there
-		return w.sh(h, "/opt/rpm/ld-* --library-path /opt/rpm /opt/rpm/rpm --nodeps --noplugins --quiet "+args+"; "+agentState)
+		return w.sh(h,
+			"/opt/rpm/ld-* --library-path /opt/rpm /opt/rpm/rpm --nodeps --noplugins --quiet "+args+"; "+agentState)
 	}
 	w.equal("after installing", rpm("-i /root/rpm/*.rpm"), "enabled\ninactive")
 	w.sh(h, "echo NODEAGENT_METADATA_URL="+h.MetadataURL+" >>/etc/default/nodeagent; systemctl start nodeagent")
 	w.ok(tools.BuildPackage(t.Context(), "rpm", h.Path("/root/new"), "VERSION=v99.0.0"))
 	w.equal("after upgrading", rpm("-U /root/new/*.rpm"), "enabled\nactive")
-	w.contains(w.sh(h, "cat /etc/default/nodeagent; /proc/$(systemctl show -P MainPID nodeagent)/exe version"), h.MetadataURL, "nodeagent v99.0.0 ")
+	w.contains(w.sh(h, "cat /etc/default/nodeagent; /proc/$(systemctl show -P MainPID nodeagent)/exe version"),
+		h.MetadataURL, "nodeagent v99.0.0 ")
 	w.equal("after erasing", rpm("-e nodeagent"), "\ninactive")
 	w.equal("what is left", w.sh(h, "find /etc/systemd /usr/bin -name 'nodeagent*'"), "")
 }
@@ -103,8 +108,14 @@ func registry() http.HandlerFunc {
 		return map[string]any{"mediaType": "application/vnd.oci.image." + kind, "digest": digest, "size": len(data)}
 	}
 	layer := add("layer.v1.tar", lab.Archive(map[string]string{"pause": "made up"}))
-	config, _ := json.Marshal(map[string]any{"os": "linux", "architecture": runtime.GOARCH, "rootfs": map[string]any{"type": "layers", "diff_ids": []any{layer["digest"]}}})
-	manifest, _ := json.Marshal(map[string]any{"schemaVersion": 2, "config": add("config.v1+json", config), "layers": []any{layer}})
+	config, _ := json.Marshal(map[string]any{
+		"os":           "linux",
+		"architecture": runtime.GOARCH,
+		"rootfs":       map[string]any{"type": "layers", "diff_ids": []any{layer["digest"]}},
+	})
+	manifest, _ := json.Marshal(map[string]any{
+		"schemaVersion": 2, "config": add("config.v1+json", config), "layers": []any{layer},
+	})
 	return func(w http.ResponseWriter, r *http.Request) {
 		body := blobs[path.Base(r.URL.Path)]
 		if strings.Contains(r.URL.Path, "/manifests/") {
@@ -135,12 +146,15 @@ func TestProvisioningDownloads(t *testing.T) {
 	})
 	url := w.ok(w.Serve(mux))
 	h := w.builder(lab.Spec{Name: "builder", Files: map[string]string{
-		"/etc/containerd/certs.d/lab.test/hosts.toml": "server = '" + url + "'\n[host.'" + url + "']\ncapabilities = ['pull', 'resolve']\n", "/etc/ssh/ssh_host_ed25519_key": "made up",
+		"/etc/containerd/certs.d/lab.test/hosts.toml": "server = '" + url + "'\n" +
+			"[host.'" + url + "']\ncapabilities = ['pull', 'resolve']\n",
+		"/etc/ssh/ssh_host_ed25519_key": "made up",
 	}})
 	w.must(image.Stage(t.Context(), h.Path("/root/files")))
 	w.must(os.RemoveAll(h.Path("/root/files/images")))
 	w.sh(h, "umount /opt/kubernetes/bin")
-	provision := "KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=" + url + " PAUSE_IMAGE=lab.test/pause:9 EXTRA_PACKAGES= /root/files/provision.sh /root/files 2>&1"
+	provision := "KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=" + url + " PAUSE_IMAGE=lab.test/pause:9 EXTRA_PACKAGES= " +
+		"/root/files/provision.sh /root/files 2>&1"
 
 	damaged.Store(true)
 	w.contains(w.sh(h, "! "+provision), "did NOT match")
@@ -152,5 +166,7 @@ func TestProvisioningDownloads(t *testing.T) {
 		t.Errorf("the image is not whole:\n%s", out)
 	}
 	w.agent(h, "doctor --image", 0)
-	w.contains(w.sh(h, "systemctl start containerd; ctr -n k8s.io images import /opt/kubernetes/images/pause.tar; ctr -n k8s.io images list -q"), "lab.test/pause:9")
+	w.contains(w.sh(h, `systemctl start containerd
+		ctr -n k8s.io images import /opt/kubernetes/images/pause.tar
+		ctr -n k8s.io images list -q`), "lab.test/pause:9")
 }

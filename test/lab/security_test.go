@@ -22,7 +22,8 @@ func (w *world) refused(h *lab.Host, script, why string) {
 }
 
 func withToken(token string) string {
-	return "kubectl --kubeconfig /dev/null -s https://master.lab:6443 --certificate-authority /etc/kubernetes/pki/ca-certificates.crt --token " + token + " "
+	return "kubectl --kubeconfig /dev/null -s https://master.lab:6443 " +
+		"--certificate-authority /etc/kubernetes/pki/ca-certificates.crt --token " + token + " "
 }
 
 // This tries each "cannot" of docs/security.md that TestCluster does not.
@@ -31,8 +32,10 @@ func TestThreatModel(t *testing.T) {
 	second, err := w.NewCluster()
 	w.must(err)
 	old, next := value(w.docs.Node, "BOOTSTRAP_TOKEN"), "second.0123456789abcdef"
-	doc := w.docs.Master + "CA_CERT_BUNDLE: " + value(second.Master, "CA_CERT") + "\nAUDIT_POLICY: {rules: [{level: RequestResponse, verbs: [create]}]}\n" +
-		"AUTHENTICATION_CONFIG: {jwt: [{issuer: {url: 'https://login.lab', audiences: [lab]}, claimMappings: {username: {claim: sub, prefix: 'oidc:'}}}]}\n"
+	doc := w.docs.Master + "CA_CERT_BUNDLE: " + value(second.Master, "CA_CERT") + "\n" +
+		"AUDIT_POLICY: {rules: [{level: RequestResponse, verbs: [create]}]}\n" +
+		"AUTHENTICATION_CONFIG: {jwt: [{issuer: {url: 'https://login.lab', audiences: [lab]}, " +
+		"claimMappings: {username: {claim: sub, prefix: 'oidc:'}}}]}\n"
 	w.master = w.up(lab.Spec{Name: "master", UserData: doc + "BOOTSTRAP_TOKEN: " + next + "," + old + "\n"})
 	node := w.up(lab.Spec{Name: "node", UserData: w.docs.Node})
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=plainly-readable")
@@ -41,8 +44,10 @@ func TestThreatModel(t *testing.T) {
 	w.checkPod()
 	w.checkToken(node, old)
 	w.refused(node, withToken(value(w.docs.Node, "KUBE_PROXY_TOKEN"))+"get secrets", "Forbidden")
-	w.refused(node, "curl -sSk --cert /var/lib/kubelet/pki/kubelet-client-current.pem https://master.lab:2379/version", "connect")
-	w.contains(w.sh(node, "curl -sk https://master.lab:6443/readyz https://master.lab:6443/api/v1/nodes"), "ok{", "Forbidden")
+	w.refused(node,
+		"curl -sSk --cert /var/lib/kubelet/pki/kubelet-client-current.pem https://master.lab:2379/version", "connect")
+	w.contains(w.sh(node, "curl -sk https://master.lab:6443/readyz https://master.lab:6443/api/v1/nodes"),
+		"ok{", "Forbidden")
 
 	log := w.sh(w.master, "stat -c %a /var/log/kubernetes/audit.log; cat /var/log/kubernetes/audit.log")
 	w.contains(log, "600\n", `"resource":"secrets","namespace":"default","name":"diary"`, "for-all-to-see")
@@ -55,9 +60,12 @@ func TestThreatModel(t *testing.T) {
 	// A new administrator, and one under the bundle's other authority.
 	for user, from := range map[string]string{"alice": w.docs.Master, "bob": second.Master} {
 		w.must(os.WriteFile(w.Dir+"/"+user, []byte(from), 0o600))
-		w.must(node.Write("/root/login", w.ok(tools.Run(t.Context(), w.AgentPath(), "cluster", "admin", "--user", user, w.Dir+"/"+user))))
-		const kubectl = "kubectl --kubeconfig /root/login --certificate-authority /etc/kubernetes/pki/ca-certificates.crt "
-		w.contains(w.sh(node, kubectl+"auth whoami; "+kubectl+"get secret diary"), user, "[nodeagent:admins system:authenticated]")
+		w.must(node.Write("/root/login",
+			w.ok(tools.Run(t.Context(), w.AgentPath(), "cluster", "admin", "--user", user, w.Dir+"/"+user))))
+		const kubectl = "kubectl --kubeconfig /root/login " +
+			"--certificate-authority /etc/kubernetes/pki/ca-certificates.crt "
+		w.contains(w.sh(node, kubectl+"auth whoami; "+kubectl+"get secret diary"), user,
+			"[nodeagent:admins system:authenticated]")
 	}
 
 	w.master.Metadata.SetUserData(doc + "BOOTSTRAP_TOKEN: " + next + "\n")
@@ -71,13 +79,15 @@ func TestThreatModel(t *testing.T) {
 
 func (w *world) checkPod() {
 	for _, spec := range []string{"hostNetwork: true", "hostPID: true", "volumes: [{name: a, hostPath: {path: /}}]"} {
-		pod := "echo '{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {" + spec + ", containers: [{name: a, image: a}]}}' | kubectl create --dry-run=server -f - "
+		pod := "echo '{apiVersion: v1, kind: Pod, metadata: {name: a}, " +
+			"spec: {" + spec + ", containers: [{name: a, image: a}]}}' | kubectl create --dry-run=server -f - "
 		w.eventually(w.master, pod+"-n kube-system")
 		w.refused(w.master, pod, `violates PodSecurity "baseline`)
 	}
 	w.refused(w.master, "kubectl run a --image=a --privileged --dry-run=server", "violates PodSecurity")
 	w.ok(w.master.RunWebPod("web", "node"))
-	w.refused(w.master, withToken(w.kubectl("exec", "web", "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token"))+"get secrets", "Forbidden")
+	token := w.kubectl("exec", "web", "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token")
+	w.refused(w.master, withToken(token)+"get secrets", "Forbidden")
 }
 
 // checkToken shows what a node's token can get, and what it cannot.
@@ -85,14 +95,21 @@ func (w *world) checkToken(node *lab.Host, token string) {
 	w.refused(node, withToken(token)+"get secrets", "Forbidden")
 	const kubelets, clients = "kubernetes.io/kube-apiserver-client-kubelet", "kubernetes.io/kube-apiserver-client"
 	// The last one's answer shows that the approver has seen the others.
-	for _, r := range [][3]string{{"root", "/O=system:masters/CN=system:node:a", kubelets}, {"admin", "/O=nodeagent:admins/CN=a", clients}, {"other", "/O=system:nodes/CN=system:node:master", kubelets}} {
-		_, err := node.Run("sh", "-ec", fmt.Sprintf(`request=$(openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout /dev/null -subj %s | base64 -w0)
+	for _, r := range [][3]string{
+		{"root", "/O=system:masters/CN=system:node:a", kubelets},
+		{"admin", "/O=nodeagent:admins/CN=a", clients},
+		{"other", "/O=system:nodes/CN=system:node:master", kubelets},
+	} {
+		_, err := node.Run("sh", "-ec", fmt.Sprintf(`request=$(openssl req -new -newkey ec \
+				-pkeyopt ec_paramgen_curve:P-256 -nodes -keyout /dev/null -subj %s | base64 -w0)
 			echo "{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: %s},
-			spec: {request: $request, signerName: %s, usages: [digital signature, client auth]}}" | tr -d '\t' | %s create --validate=false -f -`, r[1], r[0], r[2], withToken(token)))
+			spec: {request: $request, signerName: %s, usages: [digital signature, client auth]}}" |
+			tr -d '\t' | %s create --validate=false -f -`, r[1], r[0], r[2], withToken(token)))
 		w.must(err)
 	}
 	w.eventually(w.master, "kubectl get csr other", "Approved,Issued")
-	w.equal("the others' certificates", w.kubectl("get", "csr", "root", "admin", "-o", "jsonpath={.items[*].status.certificate}"), "")
+	w.equal("the others' certificates",
+		w.kubectl("get", "csr", "root", "admin", "-o", "jsonpath={.items[*].status.certificate}"), "")
 }
 
 const widgets = `# Each comes before what it needs.
@@ -109,18 +126,30 @@ items:
     group: lab.test
     scope: Namespaced
     names: {plural: widgets, kind: Widget}
-    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+    versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 ---
 `
 
 func TestAddOnsAndDNSChanges(t *testing.T) {
 	w := newWorld(t)
 	doc := w.docs.Master + noSpread + lab.WithDNS
-	w.master = w.up(lab.Spec{Name: "master", Daemon: true, UserData: doc, Files: map[string]string{"/etc/kubernetes/addons/shop/all.yaml": widgets}})
-	w.equal("the add-on's value, as kubectl reads it", w.kubectl("-n", "shop", "get", "widget", "first", "-o", "jsonpath={.spec.mode}"), "420")
+	w.master = w.up(lab.Spec{
+		Name:     "master",
+		Daemon:   true,
+		UserData: doc,
+		Files:    map[string]string{"/etc/kubernetes/addons/shop/all.yaml": widgets},
+	})
+	w.equal("the add-on's value, as kubectl reads it",
+		w.kubectl("-n", "shop", "get", "widget", "first", "-o", "jsonpath={.spec.mode}"), "420")
 
-	w.must(w.master.Write("/etc/kubernetes/addons/a.yaml", "\n{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dta: {}}\n"))
-	w.must(w.master.Write("/etc/kubernetes/addons/b.json", `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}`))
+	w.must(w.master.Write("/etc/kubernetes/addons/a.yaml",
+		"\n{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dta: {}}\n"))
+	w.must(w.master.Write("/etc/kubernetes/addons/b.json",
+		`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}`))
 	w.eventually(w.master, "kubectl get configmap b; nodeagent status", "addons/a.yaml:2: ConfigMap a", "dta")
 	w.sh(w.master, "rm /etc/kubernetes/addons/a.yaml")
 
@@ -129,5 +158,6 @@ func TestAddOnsAndDNSChanges(t *testing.T) {
 	w.healthy(w.master, generation(2))
 	w.master.Metadata.SetUserData(doc + "ENABLE_CLUSTER_DNS: false\n")
 	w.healthy(w.master, generation(3))
-	w.equal("what is left of DNS", w.sh(w.master, "kubectl get -A service,deployment,clusterrole,configmap -o name | grep dns | grep -v system:kube-dns || true"), "")
+	w.equal("what is left of DNS", w.sh(w.master, `kubectl get -A service,deployment,clusterrole,configmap -o name |
+		grep dns | grep -v system:kube-dns || true`), "")
 }

@@ -18,7 +18,8 @@ func TestTextStaysTextInSystemd(t *testing.T) {
 	texts := slices.DeleteFunc(samples.Strings(1, 2000), func(s string) bool { return strings.ContainsRune(s, 0) })
 	vars := map[string]string{}
 	for i, text := range texts {
-		if !strings.ContainsAny(text, "\ufffe\uffff") { // systemd takes no file with these, and no proxy's URL can hold one
+		// systemd takes no file with these, and no proxy's URL can hold one.
+		if !strings.ContainsAny(text, "\ufffe\uffff") {
 			vars[fmt.Sprintf("V%d", i)] = text
 		}
 	}

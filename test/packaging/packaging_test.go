@@ -19,7 +19,8 @@ import (
 // sh runs a script in a directory, and returns its output without the last line's end.
 func sh(t *testing.T, dir, script string, args ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "bash", append([]string{"-euo", "pipefail", "-c", script, "bash"}, args...)...)
+	cmd := exec.CommandContext(t.Context(), "bash",
+		append([]string{"-euo", "pipefail", "-c", script, "bash"}, args...)...)
 	// The variables of an outer make must not reach the one under test.
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C", "MAKEFLAGS=", "NODEAGENT_ROOT="+dir)
 	out, err := tools.Output(cmd)
@@ -47,8 +48,10 @@ func need(t *testing.T, programs ...string) {
 // repository commits the working tree, as far as git would take it, to a new repository with a tag.
 func repository(t *testing.T, tag string) string {
 	dir := t.TempDir()
-	sh(t, "../..", `git ls-files -z --cached --others --exclude-standard | tar --null -T - --ignore-failed-read -c | tar -C "$1" -x
-		cd "$1"; git init -q; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test; git tag "$2"`, dir, tag)
+	sh(t, "../..", `git ls-files -z --cached --others --exclude-standard |
+			tar --null -T - --ignore-failed-read -c | tar -C "$1" -x
+		cd "$1"; git init -q; git add -A
+		git -c user.name=test -c user.email=test@example.com commit -qm test; git tag "$2"`, dir, tag)
 	return dir
 }
 
@@ -79,7 +82,8 @@ func checkBinary(t *testing.T, path, arch, version string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "the processor", program.Machine.String(), map[string]string{"amd64": "EM_X86_64", "arm64": "EM_AARCH64"}[arch])
+	equal(t, "the processor", program.Machine.String(),
+		map[string]string{"amd64": "EM_X86_64", "arm64": "EM_AARCH64"}[arch])
 	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		t.Error("the binary is not static")
 	}
@@ -96,7 +100,8 @@ func TestPackages(t *testing.T) {
 	origin := repository(t, tag)
 	first, second := clone(t, origin), clone(t, origin)
 	sh(t, first, "make packages")
-	sh(t, second, `umask 077; find . -type f -not -path './.git/*' -exec touch {} + -exec chmod go= {} +; TZ=Asia/Tokyo make packages`)
+	sh(t, second, `umask 077; find . -type f -not -path './.git/*' -exec touch {} + -exec chmod go= {} +
+		TZ=Asia/Tokyo make packages`)
 	dist := first + "/dist"
 	equal(t, "the checksums of a second build", sh(t, second, "cat dist/SHA256SUMS"), sh(t, dist, "cat SHA256SUMS"))
 	equal(t, "the files that match their checksums", sh(t, dist, "sha256sum -c SHA256SUMS | grep -c OK"), "6")
@@ -104,12 +109,15 @@ func TestPackages(t *testing.T) {
 	for arch, rpmArch := range map[string]string{"amd64": "x86_64", "arm64": "aarch64"} {
 		for _, c := range []struct{ name, unpack, describe, description, files string }{
 			{"nodeagent_1.2.0~rc.1_" + arch + ".deb", `dpkg-deb -x "$1" .`,
-				`dpkg-deb -W --showformat '${Version} ${Architecture} ' "$1"; dpkg-deb -I "$1" conffiles`, "1.2.0~rc.1 " + arch + " /etc/default/nodeagent",
+				`dpkg-deb -W --showformat '${Version} ${Architecture} ' "$1"; dpkg-deb -I "$1" conffiles`,
+				"1.2.0~rc.1 " + arch + " /etc/default/nodeagent",
 				strings.Replace(files, "site-functions", "vendor-completions", 1)},
 			{"nodeagent-1.2.0~rc.1-1." + rpmArch + ".rpm", `rpm2archive - <"$1" | tar -xzp`,
-				`rpm --dbpath "$PWD/db" -qp --qf '%{VERSION} %{ARCH} ' "$1"; rpm --dbpath "$PWD/db" -qpc "$1"`, "1.2.0~rc.1 " + rpmArch + " /etc/default/nodeagent", files},
+				`rpm --dbpath "$PWD/db" -qp --qf '%{VERSION} %{ARCH} ' "$1"; rpm --dbpath "$PWD/db" -qpc "$1"`,
+				"1.2.0~rc.1 " + rpmArch + " /etc/default/nodeagent", files},
 			{"nodeagent_1.2.0~rc.1_linux_" + arch + ".tar.gz", `tar -xpf "$1"`,
-				`readlink etc/systemd/system/multi-user.target.wants/nodeagent.service`, "/usr/lib/systemd/system/nodeagent.service", files},
+				`readlink etc/systemd/system/multi-user.target.wants/nodeagent.service`,
+				"/usr/lib/systemd/system/nodeagent.service", files},
 		} {
 			t.Run(c.name, func(t *testing.T) {
 				root := t.TempDir()
@@ -123,11 +131,14 @@ func TestPackages(t *testing.T) {
 
 func TestALaterCommitIsAnUpgrade(t *testing.T) {
 	need(t, "dpkg")
-	deb, err := tools.BuildPackage(t.Context(), "deb", t.TempDir(), "VERSION=v1.2.0-3-gabcdef0-dirty") // as git describe names one
+	const described = "v1.2.0-3-gabcdef0-dirty" // as git describe names one
+	deb, err := tools.BuildPackage(t.Context(), "deb", t.TempDir(), "VERSION="+described)
 	if err != nil {
 		t.Fatal(err)
 	}
-	sh(t, t.TempDir(), `v=$(dpkg-deb -f "$1" Version); dpkg --compare-versions "$v" gt 1.2.0; dpkg --compare-versions "$v" lt 1.2.0+4.g0000000`, deb)
+	sh(t, t.TempDir(), `v=$(dpkg-deb -f "$1" Version)
+		dpkg --compare-versions "$v" gt 1.2.0
+		dpkg --compare-versions "$v" lt 1.2.0+4.g0000000`, deb)
 }
 
 func TestInstall(t *testing.T) {
@@ -136,10 +147,12 @@ func TestInstall(t *testing.T) {
 	sh(t, checkout, `umask 077; make install DESTDIR="$1" PREFIX=/opt/agent`, root)
 	equal(t, "the files", sh(t, root, listFiles), strings.NewReplacer("usr/", "opt/agent/", ".gz", "").Replace(files))
 	checkBinary(t, root+"/opt/agent/bin/nodeagent", runtime.GOARCH, "v1.2.0")
-	equal(t, "the unit's command", sh(t, root, "grep ^ExecStart opt/agent/lib/systemd/system/*"), "ExecStart=/opt/agent/bin/nodeagent run")
+	equal(t, "the unit's command", sh(t, root, "grep ^ExecStart opt/agent/lib/systemd/system/*"),
+		"ExecStart=/opt/agent/bin/nodeagent run")
 	equal(t, "mandoc's complaints", sh(t, root, "mandoc -T lint -W warning opt/agent/share/man/*/*"), "")
 	equal(t, "the pages' version", sh(t, root, "grep -c '^.TH.*nodeagent v1.2.0' -h opt/agent/share/man/*/*"), "1\n1")
-	equal(t, "bash's completion", sh(t, root, ". opt/agent/share/bash-completion/completions/nodeagent; complete -p nodeagent | grep -o __start.*"), "__start_nodeagent nodeagent")
+	equal(t, "bash's completion", sh(t, root, `. opt/agent/share/bash-completion/completions/nodeagent
+		complete -p nodeagent | grep -o __start.*`), "__start_nodeagent nodeagent")
 
 	sh(t, checkout, `echo edited >"$1/etc/default/nodeagent"; make install DESTDIR="$1"`, root)
 	equal(t, "the user's file", sh(t, root, "cat etc/default/nodeagent; ls usr/local/bin"), "edited\nnodeagent")
@@ -156,11 +169,13 @@ func TestPackerTemplate(t *testing.T) {
 	dir := t.TempDir()
 	sh(t, dir, `cp "$1"/nodeagent.pkr.hcl "$1"/provision.sh .; touch a_amd64.deb a_arm64.deb a.rpm`, template)
 	// It gets no network, where it might look for a cloud's credentials.
-	const validate = `HOME=$PWD CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true unshare -rn /usr/bin/packer validate -var gce_project=orchard -var "package=$1" nodeagent.pkr.hcl 2>&1`
+	const validate = `HOME=$PWD CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true unshare -rn \
+		/usr/bin/packer validate -var gce_project=orchard -var "package=$1" nodeagent.pkr.hcl 2>&1`
 	for _, deb := range []string{"a_amd64.deb", "a_arm64.deb"} {
 		equal(t, "Packer's complaints", sh(t, dir, validate, deb), "")
 	}
 	sh(t, dir, "(! "+validate+") | grep 'Give a .deb'", "a.rpm")
 	sh(t, dir, "sed -i s/image_family/image_kin/ *.hcl; (! "+validate+") | grep image_kin", "a_amd64.deb")
-	equal(t, "files that packer fmt would change", sh(t, template, "CHECKPOINT_DISABLE=1 /usr/bin/packer fmt -check ."), "")
+	equal(t, "files that packer fmt would change",
+		sh(t, template, "CHECKPOINT_DISABLE=1 /usr/bin/packer fmt -check ."), "")
 }

@@ -17,7 +17,9 @@ import (
 const Current = "1.34.3"
 
 // Binaries are the programs of a release that tests use.
-var Binaries = []string{"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubectl"}
+var Binaries = []string{
+	"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubectl",
+}
 
 // Kubernetes returns a directory that holds a release's binaries. KUBE_BIN_DIR
 // stands in for Current. Others come from conda-forge if micromamba is
@@ -28,9 +30,13 @@ func Kubernetes(ctx context.Context, version string) (string, error) {
 	}
 	dir, err := Cached("kubernetes-"+version, func(dir string) error {
 		if _, err := exec.LookPath("micromamba"); err != nil {
-			return download(ctx, "https://dl.k8s.io/release/v"+version+"/bin/linux/"+runtime.GOARCH, filepath.Join(dir, "bin"))
+			base := "https://dl.k8s.io/release/v" + version + "/bin/linux/" + runtime.GOARCH
+			return download(ctx, base, filepath.Join(dir, "bin"))
 		}
-		args := []string{"micromamba", "create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge", "kubernetes-server=" + version}
+		args := []string{
+			"micromamba", "create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge",
+			"kubernetes-server=" + version,
+		}
 		if version == Current {
 			args = append(args, "kubernetes-client="+version)
 		}

@@ -94,9 +94,14 @@ func runMake(ctx context.Context, args ...string) error {
 
 // BuildPackage makes the deb or rpm for this machine's architecture in dir, which holds no other, and returns its path.
 func BuildPackage(ctx context.Context, format, dir string, variables ...string) (string, error) {
-	if err := runMake(ctx, append([]string{"packages", "FORMATS=" + format, "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)...); err != nil {
+	args := append([]string{"packages", "FORMATS=" + format, "ARCHES=" + runtime.GOARCH, "DIST=" + dir}, variables...)
+	if err := runMake(ctx, args...); err != nil {
 		return "", err
 	}
+	return onlyPackage(dir, format)
+}
+
+func onlyPackage(dir, format string) (string, error) {
 	made, _ := filepath.Glob(dir + "/*." + format) // a bad pattern finds none
 	if len(made) != 1 {
 		return "", fmt.Errorf("%s holds %d packages", dir, len(made))

@@ -20,15 +20,18 @@ const packages = "systemd,systemd-sysv,dbus,udev,kmod,apt,linux-image-cloud-amd6
 
 // cloudFiles are what a cloud, or its stock image, would supply.
 var cloudFiles = map[string]string{
-	"/etc/resolv.conf":                 "",
-	"/etc/hostname":                    "vm\n",
-	"/etc/hosts":                       "127.0.0.1 localhost\n" + IP + " vm\n" + masterIP + " " + lab.MasterName + "\n",
-	"/etc/systemd/network/eth.network": "[Match]\nName=e*\n[Network]\nAddress=" + IP + "/24\nGateway=10.0.2.2\nLinkLocalAddressing=no\n",
-	"/etc/default/nodeagent":           metadataVariable + "\n",
+	"/etc/resolv.conf":       "",
+	"/etc/hostname":          "vm\n",
+	"/etc/hosts":             "127.0.0.1 localhost\n" + IP + " vm\n" + masterIP + " " + lab.MasterName + "\n",
+	"/etc/default/nodeagent": metadataVariable + "\n",
+	"/etc/systemd/network/eth.network": "[Match]\nName=e*\n" +
+		"[Network]\nAddress=" + IP + "/24\nGateway=10.0.2.2\nLinkLocalAddressing=no\n",
 	// On GCE the guest environment names each disk so.
-	"/etc/udev/rules.d/65-google.rules": `KERNEL=="sd*[!0-9]", ENV{ID_VENDOR}=="Google", SYMLINK+="disk/by-id/google-$env{ID_SERIAL_SHORT}"` + "\n",
+	"/etc/udev/rules.d/65-google.rules": `KERNEL=="sd*[!0-9]", ENV{ID_VENDOR}=="Google", ` +
+		`SYMLINK+="disk/by-id/google-$env{ID_SERIAL_SHORT}"` + "\n",
 	// One disk gets its name only after the agent has started, as any may on a quick boot.
-	"/etc/udev/rules.d/66-slow.rules": `ACTION=="add", ENV{ID_SERIAL_SHORT}=="local-ssd-1", PROGRAM="/bin/sleep 50"` + "\n",
+	"/etc/udev/rules.d/66-slow.rules": `ACTION=="add", ENV{ID_SERIAL_SHORT}=="local-ssd-1", ` +
+		`PROGRAM="/bin/sleep 50"` + "\n",
 }
 
 // Image is a disk, with the kernel that boots it.
@@ -71,8 +74,11 @@ func provision(ctx context.Context, containers *lab.Image, root, programs string
 		{"install", "-D", "-m", "644", "-t", root + "/etc", "/etc/resolv.conf"},
 		{"mkdir", root + files + "/kube-env.d"},
 	}
-	for _, name := range []string{"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-		commands = append(commands, []string{"install", "-D", "-t", root + "/opt/kubernetes/bin", filepath.Join(programs, name)})
+	for _, name := range []string{
+		"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
+	} {
+		commands = append(commands,
+			[]string{"install", "-D", "-t", root + "/opt/kubernetes/bin", filepath.Join(programs, name)})
 	}
 	err := errors.Join(containers.Stage(ctx, root+files), runAll(ctx, commands...),
 		os.WriteFile(root+files+"/kube-env.d/pause.yaml", []byte("PAUSE_IMAGE: "+lab.PauseImage+"\n"), 0o644))
@@ -81,7 +87,8 @@ func provision(ctx context.Context, containers *lab.Image, root, programs string
 	}
 	// A chroot is no host, so the agent is kept to its files.
 	script := exec.CommandContext(ctx, "chroot", root, files+"/provision.sh", files)
-	script.Env = append(os.Environ(), "NODEAGENT_ROOT=/", "TMPDIR=/tmp", "PAUSE_IMAGE=", "KUBERNETES_VERSION=v"+tools.Current)
+	script.Env = append(os.Environ(), "NODEAGENT_ROOT=/", "TMPDIR=/tmp", "PAUSE_IMAGE=",
+		"KUBERNETES_VERSION=v"+tools.Current)
 	if _, err := tools.Output(script); err != nil {
 		return err
 	}

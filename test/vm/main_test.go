@@ -67,11 +67,13 @@ func newGuest(t *testing.T, cloud string) *guest {
 	t.Cleanup(func() { g.must(g.lab.Close()) })
 	g.docs, err = g.lab.NewCluster()
 	g.must(err)
-	g.VM, err = image.New(t.Context(), g.lab.Dir, fakecloud.New(cloud, fakecloud.Data{Name: "vm", IP: vm.IP, Serial: 99}))
+	g.VM, err = image.New(t.Context(), g.lab.Dir,
+		fakecloud.New(cloud, fakecloud.Data{Name: "vm", IP: vm.IP, Serial: 99}))
 	g.must(err)
 	t.Cleanup(func() {
 		if t.Failed() {
-			logs, err := g.Shell("exec 2>&1; set +e; nodeagent status; journalctl -q -b -u nodeagent -n 80; journalctl -q -b -n 80; lsblk; systemctl list-jobs")
+			logs, err := g.Shell(`exec 2>&1; set +e; nodeagent status
+				journalctl -q -b -u nodeagent -n 80; journalctl -q -b -n 80; lsblk; systemctl list-jobs`)
 			t.Logf("%s\n%s\n%v", g.Console(), logs, err)
 		}
 		g.CutPower()

@@ -69,15 +69,20 @@ func (v *VM) Shell(script string) (string, error) {
 		Out                   []byte `json:"out-data"`
 		Err                   []byte `json:"err-data"`
 	}
-	err = g.call("guest-exec", map[string]any{"path": "/usr/bin/timeout", "arg": []string{"20m", "sh", "-ec", script}, "capture-output": true,
-		"env": []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.kubeconfig", metadataVariable},
+	err = g.call("guest-exec", map[string]any{
+		"path": "/usr/bin/timeout", "arg": []string{"20m", "sh", "-ec", script}, "capture-output": true,
+		"env": []string{
+			"PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.kubeconfig",
+			metadataVariable,
+		},
 	}, &process)
 	for err == nil && !process.Exited {
 		time.Sleep(200 * time.Millisecond)
 		err = g.call("guest-exec-status", map[string]any{"pid": process.PID}, &process)
 	}
 	if err == nil && process.ExitCode+process.Signal != 0 {
-		err = fmt.Errorf("%s: status %d, signal %d\n%s%s", script, process.ExitCode, process.Signal, process.Out, process.Err)
+		err = fmt.Errorf("%s: status %d, signal %d\n%s%s", script, process.ExitCode, process.Signal,
+			process.Out, process.Err)
 	}
 	return strings.TrimSuffix(string(process.Out), "\n"), err
 }

@@ -58,12 +58,15 @@ func (v *VM) Wipe(name string) error {
 func (v *VM) AddConfigDrive(ctx context.Context) error {
 	for name, text := range v.Cloud.ConfigDrive() {
 		path := filepath.Join(v.dir, "drive", name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
+		err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644))
+		if err != nil {
 			return err
 		}
 	}
-	v.devices = append(v.devices, "-drive", "if=none,format=raw,media=cdrom,id=cd,file="+v.dir+"/drive.iso", "-device", "scsi-cd,drive=cd")
-	_, err := tools.Run(ctx, "genisoimage", "-quiet", "-J", "-r", "-V", "config-2", "-o", v.dir+"/drive.iso", v.dir+"/drive")
+	v.devices = append(v.devices,
+		"-drive", "if=none,format=raw,media=cdrom,id=cd,file="+v.dir+"/drive.iso", "-device", "scsi-cd,drive=cd")
+	_, err := tools.Run(ctx, "genisoimage", "-quiet", "-J", "-r", "-V", "config-2", "-o",
+		v.dir+"/drive.iso", v.dir+"/drive")
 	return err
 }
 
@@ -83,12 +86,16 @@ func (v *VM) Start() error {
 	dmi := v.Cloud.DMI()
 	v.qemu = exec.Command("qemu-system-x86_64", append([]string{
 		// Software emulation works everywhere, also where nested KVM is offered and hangs.
-		"-accel", "tcg", "-smp", "1", "-m", "3072", "-nodefaults", "-display", "none", "-serial", "file:" + v.dir + "/console",
-		"-smbios", fmt.Sprintf("type=1,manufacturer=%s,product=%s,uuid=%s", dmi["sys_vendor"], dmi["product_name"], dmi["product_uuid"]),
-		"-kernel", v.image.dir + "/vmlinuz", "-initrd", v.image.dir + "/initrd.img", "-append", "root=/dev/vda rw console=ttyS0 quiet",
+		"-accel", "tcg", "-smp", "1", "-m", "3072", "-nodefaults", "-display", "none",
+		"-serial", "file:" + v.dir + "/console",
+		"-smbios", fmt.Sprintf("type=1,manufacturer=%s,product=%s,uuid=%s",
+			dmi["sys_vendor"], dmi["product_name"], dmi["product_uuid"]),
+		"-kernel", v.image.dir + "/vmlinuz", "-initrd", v.image.dir + "/initrd.img",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet",
 		"-drive", "if=virtio,format=raw,file=" + v.dir + "/disk", "-nic", v.nic(),
 		"-device", "virtio-rng-pci", "-device", "virtio-scsi-pci", "-device", "virtio-serial-pci",
-		"-chardev", "socket,id=agent,server=on,wait=off,path=" + v.dir + "/agent", "-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0",
+		"-chardev", "socket,id=agent,server=on,wait=off,path=" + v.dir + "/agent",
+		"-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0",
 	}, v.devices...)...)
 	v.qemu.Stderr, v.qemu.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return v.qemu.Start()

@@ -9,18 +9,21 @@ import (
 	"nodeagent/test/lab"
 )
 
-const limitedPod = `{apiVersion: v1, kind: Pod, metadata: {name: limited}, spec: {nodeName: vm, containers: [{name: web, image: '` + lab.BusyboxImage + `',
-args: [-c, 'cat /sys/fs/cgroup/memory.max > /tmp/index.html; exec httpd -f -h /tmp'], resources: {limits: {memory: 64Mi}}}]}}`
+const limitedPod = `{apiVersion: v1, kind: Pod, metadata: {name: limited}, spec: {nodeName: vm, containers: [{
+name: web, image: '` + lab.BusyboxImage + `', resources: {limits: {memory: 64Mi}},
+args: [-c, 'cat /sys/fs/cgroup/memory.max > /tmp/index.html; exec httpd -f -h /tmp']}]}}`
 
 // checkPod asks the pod for its memory limit, through a Service.
 func (g *guest) checkPod(master *lab.Host) {
 	g.t.Helper()
-	g.until(fmt.Sprintf("curl -sSm 10 http://%s | grep -x %d", g.ok(master.Kubectl("get", "service", "limited", "-o", "jsonpath={.spec.clusterIP}")), 64<<20))
+	service := g.ok(master.Kubectl("get", "service", "limited", "-o", "jsonpath={.spec.clusterIP}"))
+	g.until(fmt.Sprintf("curl -sSm 10 http://%s | grep -x %d", service, 64<<20))
 }
 
 func (g *guest) checkStripe() {
 	g.t.Helper()
-	g.expect(`for d in /var/lib/kubelet /var/lib/containerd /var/log/pods; do lsblk -dno TYPE $(findmnt -vno SOURCE $d); done | xargs`, "raid0 raid0 raid0")
+	g.expect(`for d in /var/lib/kubelet /var/lib/containerd /var/log/pods; do
+		lsblk -dno TYPE $(findmnt -vno SOURCE $d); done | xargs`, "raid0 raid0 raid0")
 	g.expect("cat /sys/block/md*/md/raid_disks", "2")
 }
 
@@ -36,7 +39,8 @@ func TestNodeOnGCE(t *testing.T) {
 	t.Log(g.sh("uname -r; containerd --version; mdadm --version 2>&1"))
 	g.expect("grep -o 'gce://.*' /etc/kubernetes/kubelet-config.yaml | tr -d \\\"\\'", "gce://orchard/us-test1-b/vm")
 	g.expect("stat -fc %T /sys/fs/cgroup", "cgroup2fs")
-	g.expect("cut -d' ' -f1 /proc/modules | grep -xE 'overlay|br_netfilter|nf_conntrack' | sort | xargs", "br_netfilter nf_conntrack overlay")
+	g.expect("cut -d' ' -f1 /proc/modules | grep -xE 'overlay|br_netfilter|nf_conntrack' | sort | xargs",
+		"br_netfilter nf_conntrack overlay")
 	g.expect("cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables | xargs", "1 1")
 	// The lab's sandbox forbids these two.
 	g.expect("cat /proc/$(systemctl show -P MainPID kubelet)/oom_score_adj", "-999")
