@@ -13,7 +13,9 @@ func bootCommand(o *options) *cobra.Command {
 		Use:   "boot",
 		Short: "Wait for metadata, apply it, and wait for health; safe to repeat",
 		Args:  cobra.NoArgs,
-		RunE:  o.withMetadata(func(ctx context.Context, _ *cobra.Command, a *agent.Agent) error { return a.Boot(ctx) }),
+		RunE: o.withMetadata(func(ctx context.Context, _ *cobra.Command, a *agent.Agent) error {
+			return a.Boot(ctx).Err
+		}),
 	}
 	cmd.Flags().Bool("push", false, "configure-vm.sh's spelling for an upgrade; the same as boot")
 	return cmd

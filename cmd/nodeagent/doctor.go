@@ -8,6 +8,7 @@ import (
 	"nodeagent/internal/agent"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/verify/doctor"
+	"nodeagent/internal/verify/outcome"
 )
 
 func doctorCommand(o *options) *cobra.Command {
@@ -26,7 +27,7 @@ func doctorCommand(o *options) *cobra.Command {
 				return err
 			}
 			if bundle == "" {
-				return o.print(cmd, diagnosis, diagnosis.Text(), unless(diagnosis.OK, exitFailed))
+				return o.print(cmd, diagnosis, diagnosis.Text(), unless(diagnosis.OK, outcome.ExitFailed))
 			}
 			if err := a.WriteBundle(ctx, bundle, buildInfo().String(), diagnosis); err != nil {
 				return err
@@ -43,5 +44,5 @@ func examine(ctx context.Context, a *agent.Agent, image bool) (doctor.Diagnosis,
 	if image {
 		return doctor.ExamineImage(ctx, a.Root)
 	}
-	return doctor.Examine(ctx, a.Root, &a.Systemd)
+	return doctor.Examine(ctx, a.Root)
 }

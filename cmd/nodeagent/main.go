@@ -12,15 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/problem"
-)
-
-// The exit statuses.
-const (
-	exitFailed   = 1
-	exitBadInput = 2
-	exitTimedOut = 3
+	"nodeagent/internal/verify/outcome"
 )
 
 // exitStatus ends a command that has said all that there is to say.
@@ -80,14 +73,11 @@ func (o *options) exit(err error) int {
 				log.Warn(p.String())
 			}
 		}
-		return exitBadInput
+	} else {
+		log.Error(err.Error())
 	}
-	log.Error(err.Error())
-	switch {
-	case !o.parsed: // cobra refused the command line
-		return exitBadInput
-	case errors.As(err, new(*await.TimeoutError)), errors.Is(err, context.DeadlineExceeded):
-		return exitTimedOut
+	if !o.parsed { // cobra refused the command line
+		return outcome.ExitBadInput
 	}
-	return exitFailed
+	return outcome.Of(err).ExitStatus()
 }

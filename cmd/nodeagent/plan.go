@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -15,11 +16,11 @@ func planCommand(o *options) *cobra.Command {
 		Example: "  nodeagent plan --metadata-dir examples/node --root /tmp/empty",
 		Args:    cobra.NoArgs,
 		RunE: o.withMetadata(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			preview, err := a.Plan(ctx)
-			if err != nil {
-				return err
+			preview, result := a.Plan(ctx)
+			if preview == nil {
+				return result.Err
 			}
-			return o.print(cmd, preview, preview.Text(), 0)
+			return errors.Join(o.print(cmd, preview, preview.Text(), 0), result.Err)
 		}),
 	}
 }

@@ -44,8 +44,11 @@ func resetCommand(o *options) *cobra.Command {
 }
 
 func confirm(ctx context.Context, cmd *cobra.Command, deleteData bool) bool {
-	fmt.Fprintf(cmd.ErrOrStderr(), "This stops Kubernetes and its pods here and removes what the agent made%s. Go on? [y/N] ",
-		map[bool]string{true: ", AND DELETES ETCD'S DATA"}[deleteData])
+	what := "This stops Kubernetes and its pods here and removes what the agent made"
+	if deleteData {
+		what += ", AND DELETES ETCD'S DATA"
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), what+". Go on? [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		var answer string

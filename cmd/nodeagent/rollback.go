@@ -15,10 +15,11 @@ func rollbackCommand(o *options) *cobra.Command {
 		Short: "Go back to the previous good generation, until the document changes",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			generation, err := a.Rollback(ctx)
-			if err == nil {
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "Back on generation %d, until the document changes.\n", generation)
+			generation, result := a.Rollback(ctx)
+			if result.Err != nil {
+				return result.Err
 			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Back on generation %d, until the document changes.\n", generation)
 			return err
 		}),
 	}

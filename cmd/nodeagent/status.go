@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/verify/status"
+	"nodeagent/internal/verify/outcome"
 )
 
 func statusCommand(o *options) *cobra.Command {
@@ -16,11 +16,11 @@ func statusCommand(o *options) *cobra.Command {
 		Short: "Show what state the node is in; exit 0 only if it is healthy",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			view, err := status.Collect(ctx, a.Root, &a.Systemd)
+			view, err := a.View(ctx)
 			if err != nil {
 				return err
 			}
-			return o.print(cmd, view, view.Text(time.Now()), unless(view.Healthy, exitFailed))
+			return o.print(cmd, view, view.Text(time.Now()), unless(view.Healthy, outcome.ExitFailed))
 		}),
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"nodeagent/internal/agent"
 	"nodeagent/internal/gather"
 	"nodeagent/internal/metadata"
+	"nodeagent/internal/verify/outcome"
 )
 
 func validateCommand(o *options) *cobra.Command {
@@ -27,7 +28,7 @@ func validateCommand(o *options) *cobra.Command {
 				return err
 			}
 			verdict := agent.Validate(documents, on, o.steps, time.Now())
-			return o.print(cmd, verdict, verdict.Text(), unless(verdict.Valid, exitBadInput))
+			return o.print(cmd, verdict, verdict.Text(), unless(verdict.Valid, outcome.ExitBadInput))
 		},
 	}
 }

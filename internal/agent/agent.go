@@ -1,12 +1,11 @@
-// Package agent is the sequence: gather, resolve, plan, apply, verify. boot,
-// run, plan and validate are that one sequence, stopped at different points.
+// Package agent is the sequence: gather, resolve, render, decide, apply, verify.
+// boot, run, plan and validate are that one sequence, stopped at different
+// points. It holds no rule about what may change; package reconcile does.
 package agent
 
 import (
 	"context"
 	"errors"
-	"sync"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -16,21 +15,19 @@ import (
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/state"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/sys/systemd"
-	"nodeagent/internal/text/problem"
+	"nodeagent/internal/verify/outcome"
 	"nodeagent/internal/verify/status"
 )
 
-// healthTimeout bounds each wait for health, unless the caller has set a deadline.
-const healthTimeout = 5 * time.Minute
-
 // Agent acts on one host.
 type Agent struct {
-	Log   *zap.Logger
-	Root  rootfs.FS
+	Log  *zap.Logger
+	Root rootfs.FS
+	Machine
 	Steps step.Set
 	// Source and KubeEnv are where the input comes from.
 	Source  *metadata.Client
@@ -38,108 +35,122 @@ type Agent struct {
 	// MetricsFile is where the Prometheus text goes.
 	MetricsFile string
 	Status      *status.Recorder
-	Systemd     systemd.Manager
-	// Daemon says that there is one, for which a host's identity never changes.
+	// Daemon says that this is the daemon's agent.
 	Daemon bool
 
-	versions host.Versions
-	// step is the one that is running, and warned what has been logged.
-	step      step.Step
+	builds  host.Builds
+	watcher watcher
+	// warned and announced have been said already.
 	warned    map[string]bool
 	announced string
-
-	mu      sync.Mutex
-	applied *applied
-	busy    bool
 }
 
-// New returns an agent that has no metadata source.
+// New returns an agent that has no metadata source. It acts on the running machine, unless root is a directory.
 func New(log *zap.Logger, root rootfs.FS) *Agent {
-	return &Agent{Log: log, Root: root, Steps: step.All(), Status: status.NewRecorder(root), warned: map[string]bool{}}
+	machine := inertMachine(root)
+	if root.Live() {
+		machine = liveMachine(log)
+	}
+	return &Agent{
+		Log: log, Root: root, Machine: machine, Steps: step.All(),
+		Status: status.NewRecorder(root), warned: map[string]bool{},
+	}
 }
 
 // Gatherer returns a reader of the agent's input.
 func (a *Agent) Gatherer() *gather.Gatherer {
-	current, _, ok := a.Current()
-	g := &gather.Gatherer{Known: current.Snapshot.Values, Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
-		Resolve: func(ctx context.Context, snap cloud.Snapshot) settings.Result { return a.resolve(ctx, snap, a.Steps) }}
+	g := &gather.Gatherer{Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv}
+	g.Resolve = func(ctx context.Context, snap cloud.Snapshot) settings.Result {
+		return a.renderer().resolve(ctx, snap, a.Steps)
+	}
+	current := a.Current()
+	if current == nil {
+		return g
+	}
+	g.Known = current.Snapshot.Values
 	// An image is written from its input alone, but a host keeps what has vanished.
-	if ok && (a.Daemon || a.Root.Live() || state.Daemon(a.Root) != 0) {
-		if g.Previous = &current.Snapshot; !a.Daemon { // whoever types a command is told that the document is missing
+	if a.hosted() {
+		g.Previous = &current.Snapshot
+		if !a.Daemon { // whoever runs a command is told that the document is missing
 			g.Previous.Documents = nil
 		}
 	}
 	return g
 }
 
+// hosted reports whether the root is a host, and not only an image: it runs, or a daemon keeps it.
+func (a *Agent) hosted() bool { return a.Daemon || a.Live || store.Daemon(a.Root) != 0 }
+
 // Boot waits for the input, applies it and waits for health.
-func (a *Agent) Boot(ctx context.Context) (err error) {
-	if a.Root.Live() { // under --root even a status would be a change, which bad input must not make
+func (a *Agent) Boot(ctx context.Context) outcome.Outcome {
+	if a.Live { // under --root even a status would be a change, which bad input must not make
 		a.Status.Begin()
 	}
 	a.Status.Mark("started")
 	ctx = await.Observe(ctx, a.Status.Await)
-	defer func() { a.Report(ctx, err) }()
+	o := a.boot(ctx)
+	if o.Result == outcome.Done {
+		a.Log.Info("done")
+	}
+	return o
+}
+
+func (a *Agent) boot(ctx context.Context) outcome.Outcome {
 	snap, err := a.Gatherer().Await(ctx)
 	if err != nil {
-		return err
+		return a.Report(ctx, outcome.Of(err))
 	}
-	checked, err := a.Check(ctx, snap)
-	if err != nil {
-		return err
+	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap})
+	if err := j.assess(ctx); err != nil {
+		return a.Report(ctx, j.outcome(err))
 	}
-	lock, err := state.Acquire(ctx, a.Root, a.Log)
+	lock, err := store.Acquire(ctx, a.Root, a.Log)
 	if err != nil {
-		return err
+		return a.Report(ctx, outcome.Of(err))
 	}
 	defer lock.Release()
 	a.Status.Begin()
-	if err = a.Converge(ctx, checked); err == nil {
-		a.Log.Info("done")
+	return a.Report(ctx, j.outcome(j.run(ctx)))
+}
+
+// Assess says whether a request is refused or must wait, as far as that shows
+// without the cluster. Done means that it may be run. It changes nothing, and needs no lock.
+func (a *Agent) Assess(ctx context.Context, r reconcile.Request) outcome.Outcome {
+	j := a.newJob(r)
+	return j.outcome(j.assess(ctx))
+}
+
+// Outdated reports whether the stored input now renders to another plan, which has not been rolled back.
+func (a *Agent) Outdated(ctx context.Context) bool {
+	j := a.newJob(reconcile.Request{Intent: reconcile.Refresh})
+	_ = j.assess(ctx) // a change that is refused is one all the same
+	return a.Steps.Has(step.Services) && j.target.Cause == reconcile.NewPlan
+}
+
+// Run carries out a request. The caller holds the lock.
+func (a *Agent) Run(ctx context.Context, r reconcile.Request) outcome.Outcome {
+	j := a.newJob(r)
+	return j.outcome(j.run(ctx))
+}
+
+// Rollback goes back to the last good generation before the current one, and
+// holds it until the document changes. It returns that generation's number.
+func (a *Agent) Rollback(ctx context.Context) (int, outcome.Outcome) {
+	if st, err := a.peek(); err != nil || st.Current == 0 {
+		return 0, outcome.Of(errors.Join(err, reconcile.ErrNoGeneration))
 	}
-	return err
-}
-
-// Checked is input that has been planned once without a fault.
-type Checked struct {
-	Snapshot cloud.Snapshot
-	Settings *settings.Settings
-
-	desired *desired
-	// state is the stored state that the plan was made from.
-	state []byte
-}
-
-// content returns the state without whose it is, which no plan depends on.
-func content(st state.State) []byte {
-	st.Machine, st.Instance = "", ""
-	return st.File().Data
-}
-
-// Check plans a snapshot, and changes nothing.
-func (a *Agent) Check(ctx context.Context, snap cloud.Snapshot) (Checked, error) {
-	a.Status.Mark("metadata read")
-	st, err := a.peek()
+	lock, err := store.Acquire(ctx, a.Root, a.Log)
 	if err != nil {
-		return Checked{}, err
+		return 0, outcome.Of(err)
 	}
-	d, err := a.build(ctx, st, state.Generation{Snapshot: snap, Steps: a.Steps})
-	if err == nil && !a.isForeign(st, snap) {
-		err = a.checkIdentity(st, d)
+	defer lock.Release()
+	j := a.newJob(reconcile.Request{Intent: reconcile.Undo})
+	o := j.outcome(j.run(ctx))
+	if j.target.Cause.GoesBack() { // else there was nothing to go back to, which says nothing about the host
+		a.Status.Begin()
+		a.Report(ctx, o)
 	}
-	if err != nil {
-		return Checked{}, err
-	}
-	return Checked{snap, d.Settings, d, content(*st)}, nil
-}
-
-// peek reads the state without the lock.
-func (a *Agent) peek() (*state.State, error) {
-	st, err := state.Load(a.Root)
-	if errors.Is(err, state.ErrCorrupt) {
-		return st, nil
-	}
-	return st, err
+	return j.target.Number, o
 }
 
 // warn logs a warning once for as long as the document stays the same.
@@ -148,17 +159,4 @@ func (a *Agent) warn(message string) {
 		a.warned[message] = true
 		a.Log.Warn(message)
 	}
-}
-
-func (a *Agent) warnOf(problems problem.List) {
-	for _, p := range problems {
-		a.warn(p.String())
-	}
-}
-
-func withHealthTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, bounded := ctx.Deadline(); bounded {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, healthTimeout)
 }

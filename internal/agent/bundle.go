@@ -5,26 +5,25 @@ import (
 	"time"
 
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/verify/doctor"
-	"nodeagent/internal/verify/status"
 )
 
 // WriteBundle writes an archive for a bug report. The secrets of every stored
 // generation are blanked in it, since a log may be older than the current one.
 func (a *Agent) WriteBundle(ctx context.Context, file, version string, diagnosis doctor.Diagnosis) error {
-	view, err := status.Collect(ctx, a.Root, &a.Systemd)
+	view, err := a.View(ctx)
 	if err != nil {
 		return err
 	}
-	numbers, err := state.Generations(a.Root)
+	numbers, err := store.Generations(a.Root)
 	if err != nil {
 		return err
 	}
 	var secrets []string
 	for _, n := range numbers {
-		if g, err := state.LoadGeneration(a.Root, n); err == nil {
+		if g, err := store.Generation(a.Root, n); err == nil {
 			secrets = append(secrets, settings.Resolve(settings.Input{Snapshot: g.Snapshot, Steps: g.Steps, Now: g.Time}).Secrets()...)
 		}
 	}

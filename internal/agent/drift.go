@@ -2,87 +2,125 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
+	"nodeagent/internal/sys/rootfs"
 )
 
-// applied is the plan that is on the host.
-type applied struct {
-	files []plan.File
+// sizeInterval is how often the cores and the memory are counted, which costs more than all else that is looked at.
+const sizeInterval = 15 * time.Second
+
+// watcher remembers what the last job left on the host. It may be asked while a job runs.
+type watcher struct {
+	mu sync.Mutex
+	// busy says that a change is being written or is on trial.
+	busy bool
+
+	plan *plan.Plan
 	// intact stamps the files as they were when they were last found right.
 	intact []hostfiles.Stamp
 	// units have been started.
 	units []string
-	renew time.Time
 	// addons stamps the manifests that a master has applied.
-	master bool
 	addons string
+	// host is the machine that was last rendered for, and sized when its size was last looked at.
+	host  plan.Host
+	sized time.Time
 }
 
-func (a *Agent) watch(st *state.State, d *desired) {
-	a.mu.Lock()
-	a.applied = &applied{files: slices.Concat(d.layout.Files(), d.plan.Files), renew: d.plan.Renew}
-	a.mu.Unlock()
-	a.watchUnits(st)
+func (w *watcher) watch(st *state.State, p *plan.Plan, rendered rendering) {
+	w.mu.Lock()
+	w.plan, w.intact, w.host = p, nil, rendered.Host
+	w.mu.Unlock()
+	w.watchUnits(st)
 }
 
-func (a *Agent) watchUnits(st *state.State) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.applied.master, a.applied.addons = st.Node.Master && a.Root.Live(), st.Addons
-	a.applied.units = slices.DeleteFunc(st.Node.Names(), func(name string) bool { return slices.Contains(st.Pending, name) || !a.Root.Live() })
+func (w *watcher) watchUnits(st *state.State) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.addons = st.Addons
+	w.units = slices.DeleteFunc(w.plan.UnitNames(), func(name string) bool { return slices.Contains(st.Pending, name) })
 }
 
-func (a *Agent) setBusy(busy bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.busy = busy
+func (w *watcher) setBusy(busy bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.busy = busy
 }
 
 // Busy reports whether a change is being written or is on trial.
 func (a *Agent) Busy() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.busy
+	a.watcher.mu.Lock()
+	defer a.watcher.mu.Unlock()
+	return a.watcher.busy
 }
 
 // Drift says how the host has strayed from the last plan that this agent
-// applied, or is "". It may be called while the agent waits.
+// applied, or from what that was rendered for, or is "".
 func (a *Agent) Drift(ctx context.Context) string {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.busy || a.applied == nil {
+	w := &a.watcher
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.busy || w.plan == nil {
 		return ""
 	}
-	if due := a.applied.renew; !due.IsZero() && time.Now().After(due) {
+	if due := w.plan.Renew; !due.IsZero() && a.Clock.Now().After(due) {
 		return "the certificates are due for renewal"
 	}
-	if stamps := hostfiles.Stamps(a.Root, a.applied.files); stamps == nil || !slices.Equal(stamps, a.applied.intact) {
-		changes, err := hostfiles.Compare(a.Root, &state.State{}, step.All(), a.applied.files)
-		if err != nil {
-			return err.Error()
-		}
-		if len(changes) > 0 {
-			return changes[0].Path + " has changed"
-		}
-		a.applied.intact = stamps
+	if drift := w.changedFile(a.Root); drift != "" {
+		return drift
 	}
-	states, _ := a.Systemd.States(ctx, a.applied.units...) // systemd is asked again at the next look
+	states, _ := a.Units.States(ctx, w.units...) // systemd is asked again at the next look
 	for _, unit := range states {
 		if unit.Stopped() {
 			return unit.Name + " is stopped"
 		}
 	}
-	if a.applied.master {
-		if _, stamp := addons.List(a.Root); stamp != a.applied.addons {
+	if w.plan.Node.Master && a.Live {
+		if _, stamp := addons.List(a.Root); stamp != w.addons {
 			return addons.Dir + " has changed"
 		}
 	}
+	return w.changedHost(a.Root, &a.builds)
+}
+
+func (w *watcher) changedFile(root rootfs.FS) string {
+	stamps := hostfiles.Stamps(root, w.plan.Files)
+	if stamps != nil && slices.Equal(stamps, w.intact) {
+		return ""
+	}
+	changes, err := hostfiles.Compare(root, &state.State{}, step.All(), w.plan.Files)
+	switch {
+	case err != nil:
+		return err.Error()
+	case len(changes) > 0:
+		return changes[0].Path + " has changed"
+	}
+	w.intact = stamps
+	return ""
+}
+
+func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds) string {
+	for _, program := range slices.Sorted(maps.Keys(w.host.Builds)) {
+		if builds.Of(root, program) != w.host.Builds[program] {
+			return program + " has been replaced"
+		}
+	}
+	if w.host.Cores == 0 || time.Since(w.sized) < sizeInterval {
+		return ""
+	}
+	if cores, memory := host.Size(root); cores != w.host.Cores || memory != w.host.Memory {
+		return "the machine's size has changed"
+	}
+	w.sized = time.Now()
 	return ""
 }

@@ -6,25 +6,50 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 )
+
+// peek reads the state without the lock. A corrupt one is blank.
+func (a *Agent) peek() (*state.State, error) {
+	st, err := store.Load(a.Root)
+	if errors.Is(err, state.ErrCorrupt) {
+		return st, nil
+	}
+	return st, err
+}
+
+// foresee returns the state as load would, and changes nothing. foreign says that load would discard it.
+func (a *Agent) foresee(ctx context.Context, snap cloud.Snapshot) (st *state.State, foreign bool, err error) {
+	st, err = store.Load(a.Root)
+	if errors.Is(err, state.ErrCorrupt) {
+		err = a.rebuild(ctx, st)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	if a.isForeign(st, snap) {
+		return disowned(st), true, nil
+	}
+	return st, false, nil
+}
 
 // load returns the state, whole and this machine's own. The caller holds the lock.
 func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, error) {
 	if err := a.recover(ctx); err != nil {
 		return nil, err
 	}
-	st, err := state.Load(a.Root)
+	st, err := store.Load(a.Root)
 	if errors.Is(err, state.ErrCorrupt) {
-		err = a.rebuild(ctx, st)
+		err = a.replaceCorrupt(ctx, st)
 	}
 	if err == nil && a.isForeign(st, snap) {
 		err = a.disown(ctx, st)
@@ -36,51 +61,32 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 	return st, nil
 }
 
-func (a *Agent) loadCurrent(ctx context.Context) (*state.State, state.Generation, error) {
-	st, err := a.load(ctx, cloud.Snapshot{})
-	if err != nil {
-		return nil, state.Generation{}, err
-	}
-	if st.Current == 0 {
-		return nil, state.Generation{}, ErrNoGeneration
-	}
-	g, err := state.LoadGeneration(a.Root, st.Current)
-	if err != nil {
-		err = fmt.Errorf("%w that can be read: %w", ErrNoGeneration, err)
-	}
-	return st, g, err
-}
-
-// Current returns the generation in use, if this machine has one.
-func (a *Agent) Current() (g state.Generation, good, ok bool) {
+// Current returns the generation in use, or nil if this machine has none.
+func (a *Agent) Current() *state.Generation {
 	st, err := a.peek()
 	if err != nil || a.isForeign(st, cloud.Snapshot{}) {
-		return g, false, false
+		return nil
 	}
-	g, err = state.LoadGeneration(a.Root, st.Current)
-	return g, len(st.Good) > 0, err == nil
+	g, err := store.Generation(a.Root, st.Current)
+	if err != nil {
+		return nil
+	}
+	return &g
 }
 
-// IsNews reports whether a snapshot is neither in use nor held back.
-func (a *Agent) IsNews(snap cloud.Snapshot) bool {
+// IsNew reports whether a snapshot is neither in use nor held.
+func (a *Agent) IsNew(snap cloud.Snapshot) bool {
 	st, err := a.peek()
-	if err != nil || a.isForeign(st, snap) {
-		return true
-	}
-	m := &move{st: st, to: state.Generation{Snapshot: snap}, fresh: true}
-	a.aim(m)
-	return m.fresh
+	return err != nil || a.isForeign(st, snap) || reconcile.IsNew(st, a.Current(), snap)
 }
 
 func (a *Agent) recover(ctx context.Context) error {
 	finished, err := hostfiles.Recover(a.Root)
-	if finished && err == nil {
-		a.Log.Warn("finished a change that had been interrupted")
-		if a.Root.Live() { // systemd may have read a mix
-			return a.Systemd.Reload(ctx)
-		}
+	if !finished || err != nil {
+		return err
 	}
-	return err
+	a.Log.Warn("finished a change that had been interrupted")
+	return a.Units.Reload(ctx) // systemd may have read a mix
 }
 
 // Guard finishes an interrupted change, and fails if the state is another
@@ -90,7 +96,8 @@ func (a *Agent) Guard(ctx context.Context) error {
 		return err
 	}
 	if st, err := a.peek(); err == nil && a.isForeign(st, cloud.Snapshot{}) {
-		return errors.New("this configuration belongs to the machine that the image was made from; nothing starts until nodeagent boot has replaced it")
+		return errors.New("this configuration belongs to the machine that the image was made from; " +
+			"nothing starts until nodeagent boot has replaced it")
 	}
 	return nil
 }
@@ -100,6 +107,11 @@ func (a *Agent) isForeign(st *state.State, snap cloud.Snapshot) bool {
 	return st.Current != 0 && (differ(st.Machine, host.MachineID(a.Root)) || differ(st.Instance, snap.Instance.ID))
 }
 
+// disowned returns what is kept of another machine's state: which files are the agent's.
+func disowned(st *state.State) *state.State {
+	return &state.State{Format: state.Format, Files: st.Files, Dirs: st.Dirs}
+}
+
 // disown removes another machine's identity from this one. Its etcd data is
 // set aside, with the keys, and the master disk is left alone.
 func (a *Agent) disown(ctx context.Context, st *state.State) error {
@@ -107,19 +119,23 @@ func (a *Agent) disown(ctx context.Context, st *state.State) error {
 	if err := a.stopUnits(ctx, st); err != nil {
 		return err
 	}
-	home, suffix := master.HomeOn(false), ".foreign-"+time.Now().UTC().Format("20060102T150405")
-	if a.hasData(home) {
-		a.Log.Warn("its etcd data is kept as " + home.Data + suffix + ", and the keys as " + home.Keys + suffix)
-		if err := errors.Join(a.keepKeys(home), a.Root.Rename(home.Keys, home.Keys+suffix), a.Root.Rename(home.Data, home.Data+suffix)); err != nil {
+	home, suffix := master.HomeOn(false), ".foreign-"+a.Clock.Now().UTC().Format("20060102T150405")
+	if hasData(a.Root, home) {
+		a.Log.Warn(fmt.Sprintf("its etcd data is kept as %s, and the keys as %s", home.Data+suffix, home.Keys+suffix))
+		err := errors.Join(
+			a.keepKeys(home), a.Root.Rename(home.Keys, home.Keys+suffix), a.Root.Rename(home.Data, home.Data+suffix))
+		if err != nil {
 			return err
 		}
 	}
-	for _, path := range []string{home.Keys, plan.KubeletPKIDir, plan.KubeletKubeconfig, state.GenerationsDir, state.PausedPath} {
+	for _, path := range []string{
+		home.Keys, plan.KubeletPKIDir, plan.KubeletKubeconfig, state.GenerationsDir, state.PartialPath, state.PausedPath,
+	} {
 		if err := a.Root.RemoveAll(path); err != nil {
 			return err
 		}
 	}
-	*st = state.State{Format: state.Format, Files: st.Files, Dirs: st.Dirs}
+	*st = *disowned(st)
 	return a.withdraw(ctx, st, step.Set{step.Disks, step.Services, step.Script})
 }
 
@@ -129,16 +145,17 @@ func (a *Agent) withdraw(ctx context.Context, st *state.State, steps step.Set) e
 	if err != nil {
 		return err
 	}
-	return a.write(ctx, st, hostfiles.Batch{Steps: steps, Changes: changes})
+	return a.commit(ctx, st, hostfiles.Batch{Steps: steps, Changes: changes})
 }
 
 // stopUnits stops all but containerd, which is the image's.
 func (a *Agent) stopUnits(ctx context.Context, st *state.State) error {
 	for _, name := range slices.Backward(st.Node.Names()) {
-		if name != plan.Containerd && a.Root.Live() {
-			if err := a.Systemd.Stop(ctx, name); err != nil {
-				return err
-			}
+		if name == plan.Containerd {
+			continue
+		}
+		if err := a.Units.Stop(ctx, name); err != nil {
+			return err
 		}
 	}
 	return nil

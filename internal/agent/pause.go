@@ -6,6 +6,7 @@ import (
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 )
 
 // Pause holds the daemon off. It returns once the daemon is in the middle of nothing.
@@ -13,7 +14,7 @@ func (a *Agent) Pause(ctx context.Context) error {
 	if err := errors.Join(a.Root.MkdirAll(plan.StateDir, 0o700), a.Root.WriteFile(state.PausedPath, nil, 0o600)); err != nil {
 		return err
 	}
-	lock, err := state.Acquire(ctx, a.Root, a.Log)
+	lock, err := store.Acquire(ctx, a.Root, a.Log)
 	if err != nil {
 		return err
 	}

@@ -7,49 +7,64 @@ import (
 	"slices"
 
 	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 )
 
-// rebuild sets a corrupt state aside, and fills in a blank one from the stored
-// generation that is nearest to the files on disk. Without that, the next
-// document could change anything, and at once.
-func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
+// replaceCorrupt sets a corrupt state aside, and stores the one that rebuild makes.
+func (a *Agent) replaceCorrupt(ctx context.Context, st *state.State) error {
 	aside := state.Path + ".corrupt"
 	a.Log.Warn(fmt.Sprintf("%v; it is kept as %s, and rebuilt", state.ErrCorrupt, aside))
-	numbers, err := state.Generations(a.Root)
-	if err != nil {
+	if err := a.rebuild(ctx, st); err != nil {
 		return err
-	}
-	least, newest := math.MaxInt, ""
-	for _, number := range slices.Backward(numbers) {
-		g, d, changes, err := a.compareStored(ctx, st, number)
-		if err != nil { // it is corrupt too, or this host can no longer run it
-			continue
-		}
-		if newest == "" {
-			newest = g.Snapshot.Fingerprint()
-		}
-		if len(changes) >= least {
-			continue
-		}
-		least, st.Current, st.Good, st.Node, st.Instance, st.Rejected = len(changes), number, []int{number}, d.node(), g.Snapshot.Instance.ID, nil
-		if g.Snapshot.Fingerprint() != newest {
-			st.Rejected = &state.Rejection{Fingerprint: newest, Reason: "the reason was lost with the state"}
-		}
 	}
 	if err := a.Root.Rename(state.Path, aside); err != nil {
 		return err
 	}
-	return st.Save(a.Root)
+	return store.Save(a.Root, st)
 }
 
-func (a *Agent) compareStored(ctx context.Context, st *state.State, number int) (g state.Generation, d *desired, changes []hostfiles.Change, err error) {
-	if g, err = state.LoadGeneration(a.Root, number); err != nil {
-		return g, nil, nil, err
+// rebuild fills in a blank state from the stored generation that is nearest to
+// the files on disk. Without that, the next document could change anything, and at once.
+func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
+	numbers, err := store.Generations(a.Root)
+	if err != nil {
+		return err
 	}
-	if d, err = a.build(ctx, st, g); err != nil {
-		return g, nil, nil, err
+	var nearest, newest *state.Generation
+	least := math.MaxInt
+	for _, number := range slices.Backward(numbers) {
+		g, differences, err := a.compareStored(ctx, st, number)
+		if err != nil { // it is corrupt too, or this host can no longer run it
+			continue
+		}
+		if newest == nil {
+			newest = &g
+		}
+		if differences < least {
+			nearest, least = &g, differences
+		}
 	}
-	changes, err = hostfiles.Compare(a.Root, st, g.Steps, d.plan.Files)
-	return g, d, changes, err
+	if nearest != nil {
+		reconcile.Rebuild(st, *nearest, *newest)
+	}
+	return nil
+}
+
+// compareStored returns a generation, with a plan, and the number of files in which the host differs from it.
+func (a *Agent) compareStored(ctx context.Context, st *state.State, number int) (state.Generation, int, error) {
+	g, err := store.Generation(a.Root, number)
+	if err != nil {
+		return g, 0, err
+	}
+	if g.Plan == nil {
+		rendered, err := a.renderer().render(ctx, st, g)
+		if err != nil {
+			return g, 0, err
+		}
+		g.Plan = rendered.plan
+	}
+	changes, err := hostfiles.Compare(a.Root, st, g.Steps, g.Plan.Files)
+	return g, len(changes), err
 }

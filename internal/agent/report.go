@@ -4,24 +4,20 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"nodeagent/internal/apply/motd"
-	"nodeagent/internal/apply/rollout"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
-	"nodeagent/internal/text/problem"
+	"nodeagent/internal/state/store"
+	"nodeagent/internal/verify/outcome"
 	"nodeagent/internal/verify/status"
 )
 
-// ErrScript marks a failure of the user's script, which leaves the node as it is.
-var ErrScript = errors.New("k8s-user-startup-script")
+const inProgressLine = "set-up is in progress; see nodeagent status"
 
 func (a *Agent) setMotd(line string) {
 	if !a.Steps.Has(step.Services) {
@@ -32,55 +28,59 @@ func (a *Agent) setMotd(line string) {
 	}
 }
 
-func (a *Agent) inProgress() { a.setMotd("set-up is in progress; see nodeagent status") }
+func (a *Agent) inProgress() { a.setMotd(inProgressLine) }
 
-// Report tells the status, the motd, the metrics and the world outside the VM how a run ended.
-func (a *Agent) Report(ctx context.Context, err error) {
+// Report tells the status, the motd, the metrics and the world outside the VM how a run ended. It returns o.
+func (a *Agent) Report(ctx context.Context, o outcome.Outcome) outcome.Outcome {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	st, loadErr := a.peek()
-	if loadErr != nil {
-		st = &state.State{}
+	st, err := a.peek()
+	if err != nil {
+		st = state.Blank()
 	}
-	refused := errors.As(err, new(problem.List))
-	// The node is as it was, or back on the generation that it had.
-	runsOn := errors.Is(err, ErrHeld) || errors.Is(err, rollout.ErrHalted) || (refused && len(st.Good) > 0)
-	line := "ready, Kubernetes " + st.Node.Version
-	switch {
-	case err != nil && !runsOn:
-		line = fmt.Sprintf("failed at step %s; see nodeagent doctor", cmp.Or(a.step, "metadata"))
-	case !a.Root.Live():
-		line = "files ready, Kubernetes " + st.Node.Version + " not started"
-	}
-	if err == nil {
+	worked := len(st.Good) > 0
+	activity := o.Activity(worked)
+	if o.Result == outcome.Done {
 		a.Status.Mark(status.Booted)
 	}
 	a.Status.Update(func(r *status.Record) {
-		r.State, r.LastError, r.Awaiting = status.Ready, "", nil
-		if err != nil {
-			r.LastError = err.Error()
-		}
-		if err != nil && !runsOn {
-			r.State = status.Failed
+		r.State, r.Change, r.LastError, r.Awaiting = activity, o.Phase(), "", nil
+		if o.Err != nil {
+			r.LastError = o.Err.Error()
 		}
 	})
 	if !a.Status.Writing() {
-		return
+		return o
 	}
-	// Bad input changes no file, unless it leaves a line untrue.
-	if (!refused && a.step != "") || (refused && !runsOn && a.Daemon) || a.motdSaysInProgress() {
+	line := "ready, Kubernetes " + st.Node.Version
+	switch {
+	case activity == status.Failed:
+		line = fmt.Sprintf("failed at step %s; see nodeagent doctor", cmp.Or(o.Step, "metadata"))
+	case !a.Live:
+		line = "files ready, Kubernetes " + st.Node.Version + " not started"
+	}
+	if a.motdIsOutdated(o, worked) {
 		a.setMotd(line)
 	}
 	a.WriteMetrics(ctx)
 	if a.Steps.Has(step.Services) {
-		a.announce(ctx, line, err)
+		a.announce(ctx, line, o.Err)
 	}
-	a.step = ""
+	return o
 }
 
-func (a *Agent) motdSaysInProgress() bool {
+// motdIsOutdated holds that a refusal changes no file, unless it leaves that line untrue.
+func (a *Agent) motdIsOutdated(o outcome.Outcome, worked bool) bool {
 	text, _ := a.Root.ReadFile(plan.Motd) // then it says nothing
-	return bytes.Contains(text, []byte("nodeagent: set-up is in progress"))
+	switch {
+	case bytes.Contains(text, []byte(inProgressLine)):
+		return true
+	case o.Result == outcome.Invalid:
+		return !worked && a.Daemon
+	case o.Result == outcome.Refused:
+		return !worked
+	}
+	return o.Step != ""
 }
 
 // announce writes one line where it can be read without logging in.
@@ -89,17 +89,11 @@ func (a *Agent) announce(ctx context.Context, line string, err error) {
 		line += ": " + strings.Join(strings.Fields(err.Error()), " ")
 	}
 	line = strings.ToValidUTF8(line[:min(len(line), 1000)], "")
-	if line == a.announced || (!a.Root.Live() && !a.Daemon) {
+	if line == a.announced || (!a.Live && !a.Daemon) {
 		return
 	}
 	a.announced = line
-	if a.Root.Live() {
-		if console, err := os.OpenFile("/dev/console", os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0); err == nil {
-			_ = console.SetWriteDeadline(time.Now().Add(time.Second)) // a stalled serial port must not hold up the agent
-			fmt.Fprintln(console, "nodeagent: "+line)
-			console.Close()
-		}
-	}
+	a.Host.Console("nodeagent: " + line)
 	if a.Source != nil {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
@@ -107,11 +101,17 @@ func (a *Agent) announce(ctx context.Context, line string, err error) {
 	}
 }
 
+// View returns the state of the host now.
+func (a *Agent) View(ctx context.Context) (status.View, error) {
+	return status.Collect(ctx, a.Root, a.Health)
+}
+
 // WriteMetrics refreshes the Prometheus text file.
 func (a *Agent) WriteMetrics(ctx context.Context) {
-	view, err := status.Collect(ctx, a.Root, &a.Systemd)
-	path := cmp.Or(a.MetricsFile, state.RunDir(a.Root)+"/nodeagent.prom")
-	if old, _ := a.Root.ReadFile(path); err == nil && !bytes.Equal(old, view.Metrics()) { // one that cannot be read is rewritten
+	view, err := a.View(ctx)
+	path := cmp.Or(a.MetricsFile, store.RunDir(a.Root)+"/nodeagent.prom")
+	old, _ := a.Root.ReadFile(path) // one that cannot be read is rewritten
+	if err == nil && !bytes.Equal(old, view.Metrics()) {
 		err = a.Root.WriteFile(path, view.Metrics(), 0o644)
 	}
 	if err != nil && ctx.Err() == nil {

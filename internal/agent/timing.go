@@ -8,6 +8,7 @@ import (
 
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/verify/health"
 )
@@ -24,47 +25,45 @@ const (
 	controllersTime = 15 * time.Second
 )
 
+// poll waits a limited time for something that the boot can go on without.
+func poll(ctx context.Context, limit time.Duration, w await.Wait, check func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = w.Until(ctx, func(ctx context.Context) error { // the wait for health reports what is still wrong
+		if err := check(ctx); err != nil {
+			return await.NotYet("%w", err)
+		}
+		return nil
+	})
+}
+
 // admitNodes puts the cluster's objects in place, its tokens among them. A new
 // cluster first waits until it can sign, so that no kubelet asks in vain.
 func (s *starter) admitNodes(ctx context.Context) error {
-	if !s.d.Master || s.goal.Node == health.Unreachable {
+	if !s.plan.Node.Master || s.goal.Node == state.Unreachable {
 		return nil
 	}
 	if err := s.awaitStage(ctx, plan.Control, "the controller manager and the scheduler"); err != nil || s.stale {
 		return err
 	}
-	if api, err := s.checker.API(); err == nil && len(s.st.Good) == 0 {
-		brief, cancel := context.WithTimeout(ctx, controllersTime)
-		defer cancel()
-		// The controllers all begin together, and one makes this at once. The user may have turned that one off.
-		_ = await.Wait{Log: s.Log, What: "the controllers to run", Pace: await.Every(80 * time.Millisecond)}.Until(brief, func(ctx context.Context) error {
-			if err := api.Get(ctx, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", nil); err != nil {
-				return await.NotYet("%w", err)
-			}
-			return nil
-		})
+	if len(s.state.Good) == 0 { // the user may have turned off the controller that shows this
+		wait := await.Wait{Log: s.Log, What: "the controllers to run", Pace: await.Every(80 * time.Millisecond)}
+		poll(ctx, controllersTime, wait, s.cluster.ControllersRun)
 		s.Status.Mark("controllers running")
 	}
-	return s.withAPI(ctx, "the API server to take the cluster's objects", func(ctx context.Context, api *kubeapi.Client) error {
-		return api.Keep(ctx, s.d.plan.Objects)
+	return s.retry(ctx, "the API server to take the cluster's objects", func(ctx context.Context) error {
+		return s.cluster.Keep(ctx, s.plan.Objects)
 	})
 }
 
 // awaitAdmission holds a new node's kubelet back until the master lets it join,
 // for which it would back off. Static pods need no master, so it is not for long.
-func (s *starter) awaitAdmission(ctx context.Context) {
-	if s.d.Master || s.st.Trial != nil || len(s.st.Good) > 0 || s.Root.Exists(plan.KubeletClientCert) {
-		return
+func (s *starter) awaitAdmission(ctx context.Context) error {
+	joined := len(s.state.Good) > 0 || s.Root.Exists(plan.KubeletClientCert)
+	if !s.plan.Node.Master && s.state.Trial == nil && !joined {
+		poll(ctx, admissionTime, await.Wait{Log: s.Log, What: "the master to let nodes join"}, s.cluster.CanJoin)
 	}
-	ctx, cancel := context.WithTimeout(ctx, admissionTime)
-	defer cancel()
-	// The wait for health reports what is still wrong.
-	_ = await.Wait{Log: s.Log, What: "the master to let nodes join"}.Until(ctx, func(ctx context.Context) error {
-		if err := s.checker.CanJoin(ctx); err != nil {
-			return await.NotYet("%w", err)
-		}
-		return nil
-	})
+	return nil
 }
 
 // kickKubelet restarts a kubelet that began to join before the master could let
@@ -74,32 +73,33 @@ func (s *starter) kickKubelet(ctx context.Context) func(health.Report) error {
 	refused, kicked := false, false
 	return func(r health.Report) error {
 		switch {
-		case kicked || s.d.Master || r.NodeFault == nil:
-		case r.Node == health.Unreachable:
+		case kicked || s.plan.Node.Master || r.NodeFault == nil:
+		case r.Node == state.Unreachable:
 			refused = true
-		case refused && r.Node == health.Reached && errors.Is(r.NodeFault, health.ErrNoCertificate):
+		case refused && r.Node == state.Reached && errors.Is(r.NodeFault, kubeapi.ErrNoCertificate):
 			kicked = true
-			if started, err := s.Systemd.Started(ctx, plan.Kubelet); err == nil && time.Since(started) > backedOff {
+			if started, err := s.Units.Started(ctx, plan.Kubelet); err == nil && time.Since(started) > backedOff {
 				s.Log.Info("the master now lets nodes join; restarting " + plan.Kubelet)
-				return s.Systemd.Restart(ctx, plan.Kubelet)
+				return s.Units.Restart(ctx, plan.Kubelet)
 			}
 		}
 		return nil
 	}
 }
 
-// startProxy holds kube-proxy back until the Node is there, for which it would
-// back off. On trial it is not touched until the kubelet has passed.
-func (s *starter) startProxy(ctx context.Context) error {
-	if !slices.ContainsFunc(s.units(plan.Registered), func(name string) bool { return slices.Contains(s.st.Pending, name) }) {
-		return s.start(ctx, plan.Registered)
+// awaitRegistration holds kube-proxy back until the Node is there, for which it
+// would back off. On trial it is not touched until the kubelet has passed.
+func (s *starter) awaitRegistration(ctx context.Context) error {
+	waiting := func(u plan.Unit) bool { return u.Stage == plan.Registered && s.pending(u.Name) }
+	if !slices.ContainsFunc(s.plan.Units, waiting) {
+		return nil
 	}
 	brief, cancel := ctx, context.CancelFunc(func() {})
-	if s.st.Trial == nil {
+	if s.state.Trial == nil {
 		brief, cancel = context.WithTimeout(ctx, registrationTime)
 	}
 	defer cancel()
-	goal := health.Goal{Node: min(s.goal.Node, health.Registered)}
+	goal := state.Goal{Node: min(s.goal.Node, state.Registered)}
 	for _, name := range []string{plan.Containerd, plan.Kubelet} {
 		if s.goal.Has(name) {
 			goal.Running = append(goal.Running, name)
@@ -108,5 +108,5 @@ func (s *starter) startProxy(ctx context.Context) error {
 	if err := s.await(brief, "the Node to register", goal); err != nil && (brief.Err() == nil || ctx.Err() != nil) {
 		return err
 	}
-	return s.start(ctx, plan.Registered)
+	return nil
 }

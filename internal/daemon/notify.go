@@ -55,7 +55,8 @@ func statusLine(r status.Record) string {
 func (w *watchdog) pet() { notify(sd.SdNotifyWatchdog) }
 
 func (w *watchdog) stop() {
-	if notify(sd.SdNotifyStopping); w.ticker != nil {
+	notify(sd.SdNotifyStopping)
+	if w.ticker != nil {
 		w.ticker.Stop()
 	}
 }

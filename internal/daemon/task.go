@@ -4,7 +4,9 @@ import (
 	"math"
 	"time"
 
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/sys/await"
+	"nodeagent/internal/verify/outcome"
 )
 
 const (
@@ -14,14 +16,15 @@ const (
 	blocked = 500 * time.Millisecond
 )
 
-// task is something that is to be done at some time.
+// task is a request that is to be run at some time.
 type task struct {
-	wanted bool
-	due    time.Time
-	pause  time.Duration
+	wanted  bool
+	request reconcile.Request
+	due     time.Time
+	pause   time.Duration
+	// last is why it has not been carried out, if it has been tried.
+	last outcome.Outcome
 }
-
-func now() task { return task{wanted: true} }
 
 func (t *task) ready() bool { return t.wanted && !time.Now().Before(t.due) }
 

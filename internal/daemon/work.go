@@ -2,26 +2,24 @@ package daemon
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"runtime/debug"
 	"time"
 
-	"nodeagent/internal/agent"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/status"
+	"nodeagent/internal/verify/outcome"
 )
 
-// courtesy is how often a running job looks whether a typed command waits.
-const courtesy = 100 * time.Millisecond
-
-// Why a job is interrupted. It is always safe to run again.
-var (
-	errWanted = errors.New("a typed command wants the lock")
-	errNews   = errors.New("the input has changed")
-	errDrift  = errors.New("the host has drifted")
+const (
+	metricsInterval = time.Minute
+	// courtesy is how often a running job looks whether a person's command waits.
+	courtesy = 100 * time.Millisecond
+	// refreshDelay lets metadata's input go first, and a package finish replacing its programs.
+	refreshDelay = 2 * time.Second
 )
 
 func (d *daemon) readState() []byte {
@@ -37,139 +35,97 @@ func (d *daemon) work(ctx context.Context) {
 		debug.FreeOSMemory() // its health check makes most of an idle daemon's garbage
 	}
 	for ctx.Err() == nil && !d.Root.Exists(state.PausedPath) && d.findWork(ctx) {
-		lock, err := state.TryAcquire(d.Root)
+		lock, err := store.TryAcquire(d.Root)
 		if err != nil {
-			if !errors.Is(err, state.ErrHeld) {
-				d.report(ctx, err)
+			if !errors.Is(err, store.ErrLocked) {
+				d.report(ctx, outcome.Of(err))
 			}
 			return
 		}
-		d.noteTypedChange()
+		d.noteOutsideChange()
 		d.runTask(ctx)
 		d.stored, d.drift = d.readState(), d.Drift(ctx)
 		lock.Release()
-		shrink()
+		debug.FreeOSMemory() // an idle daemon collects no garbage, and would keep the job's
 	}
+}
+
+// ready returns the task that is to run now, or nil.
+func (d *daemon) ready() *task {
+	for _, t := range []*task{&d.change, &d.refresh, &d.repair} {
+		if t.ready() {
+			return t
+		}
+	}
+	return nil
 }
 
 // findWork reports whether a task is due. Drift that a failed job left behind
 // waits for that job's retry.
 func (d *daemon) findWork(ctx context.Context) bool {
-	if d.change.ready() || d.repair.ready() || !bytes.Equal(d.readState(), d.stored) {
+	if d.ready() != nil || !bytes.Equal(d.readState(), d.stored) {
 		return true
 	}
 	drift := d.Drift(ctx)
-	if drift == "" || (drift == d.drift && d.repair.wanted) || state.Wanted(d.Root) {
+	if drift == "" || (drift == d.drift && d.repair.wanted) || store.Wanted(d.Root) {
 		return false
 	}
 	d.Log.Info("repairing: " + drift)
-	d.repair = now()
+	d.repairNow()
 	return true
 }
 
-// noteTypedChange takes up what a typed command has applied. Input that was
+// noteOutsideChange takes up what a person's command has applied. Input that was
 // waiting its turn may be older than that, so it is read again.
-func (d *daemon) noteTypedChange() {
+func (d *daemon) noteOutsideChange() {
 	if bytes.Equal(d.readState(), d.stored) {
 		return
 	}
-	g, _, intact := d.Current()
-	if d.repair = now(); d.change.wanted || !intact || d.partial(g) || !d.IsNews(d.latest.snap) {
-		d.change, d.refusal = task{}, d.latest.err
+	d.refresh = task{}
+	d.repairNow()
+	current := d.Current()
+	if d.change.wanted || current == nil || !current.Steps.HasAll(d.Steps) || !d.IsNew(d.latest.snap) {
+		d.change = task{last: outcome.Of(d.latest.err)}
 		d.gatherer.Nudge()
 	}
 }
 
 func (d *daemon) runTask(ctx context.Context) {
-	var next *input
-	switch {
-	case d.change.ready():
-		next = d.runChange(ctx)
-	case d.repair.ready():
-		next = d.runRepair(ctx)
+	t := d.ready()
+	if t == nil {
+		return
 	}
+	if t == &d.repair && !d.refresh.wanted && d.Outdated(ctx) {
+		request := reconcile.Request{Intent: reconcile.Refresh, Seen: d.Clock.Now()}
+		d.refresh = task{wanted: true, request: request, due: time.Now().Add(refreshDelay)}
+	}
+	if t.last.Result == outcome.Deferred {
+		t.last, t.request.Seen = outcome.Outcome{}, time.Time{} // it has waited, whatever the date has done meanwhile
+		d.showDue()
+	}
+	next, o := d.supervise(ctx, t)
+	d.followUp(ctx, t, o)
 	if next != nil {
 		d.receive(ctx, *next)
 	}
 }
 
-// settled reports whether trying again would change nothing.
-func settled(err error) bool {
-	return err == nil || errors.Is(err, agent.ErrHeld) || errors.Is(err, agent.ErrScript)
-}
-
-func interrupted(err error) bool {
-	return errors.Is(err, errWanted) || errors.Is(err, errNews) || errors.Is(err, errDrift) || errors.Is(err, context.Canceled)
-}
-
-func (d *daemon) runChange(ctx context.Context) *input {
-	d.Status.Update(func(r *status.Record) { r.ChangeDue = time.Time{} })
-	snap := d.latest.snap
-	next, err := d.supervise(ctx, func(ctx context.Context) error {
-		checked, err := d.Check(ctx, snap)
-		if err != nil {
-			return err
-		}
-		return d.Converge(ctx, checked)
-	})
-	switch {
-	case settled(err):
-		d.change, d.repair = task{}, task{}
-	case !d.IsNews(snap): // it is on disk, and what is left is to make it work
-		d.change = task{}
-		d.afterRepair(ctx, err)
-		return next
-	case interrupted(err):
-		d.repair = now()
-		d.change.retry()
-		return next
-	default:
-		d.change.retry()
-	}
-	d.refusal = err
-	d.report(ctx, err)
-	return next
-}
-
-func (d *daemon) runRepair(ctx context.Context) *input {
-	next, err := d.supervise(ctx, d.Restore)
-	if !errors.Is(err, agent.ErrNoGeneration) {
-		d.afterRepair(ctx, err)
-	} else if d.repair = (task{}); d.latest.err == nil && d.latest.snap.Documents != nil { // then the input is all that there is
-		d.change = now()
-	}
-	return next
-}
-
-func (d *daemon) afterRepair(ctx context.Context, err error) {
-	switch {
-	case interrupted(err):
-		d.repair = now()
-		return
-	case settled(err):
-		d.repair = task{}
-	default:
-		d.repair.retry()
-	}
-	d.report(ctx, cmp.Or(err, d.refusal))
-}
-
-// supervise runs a job, and interrupts it when something else should go first.
-// It returns any input that came meanwhile.
-func (d *daemon) supervise(ctx context.Context, job func(context.Context) error) (next *input, err error) {
-	jobCtx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	done, drifted, changeWasDue := make(chan error, 1), d.Drift(ctx) != "", d.change.ready()
-	go func() { done <- job(jobCtx) }()
+// supervise runs a task, and interrupts it when something else should go first.
+// It is always safe to run again. It returns any input that came meanwhile.
+func (d *daemon) supervise(ctx context.Context, t *task) (next *input, _ outcome.Outcome) {
+	jobCtx, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	done, request, drifted := make(chan outcome.Outcome, 1), t.request, d.Drift(ctx) != ""
+	go func() { done <- d.Agent.Run(jobCtx, request) }()
 	polls := time.NewTicker(courtesy)
 	defer polls.Stop()
 	for looked := time.Now(); ; {
 		select {
-		case err := <-done:
-			if !settled(err) && jobCtx.Err() != nil {
-				err = context.Cause(jobCtx)
+		case o := <-done:
+			if jobCtx.Err() != nil && o.Next() != outcome.Rest && o.Next() != outcome.Wait {
+				o.Result = outcome.Interrupted
 			}
-			return next, err
+			return next, o
 		case in := <-d.inputs:
 			next = &in
 		case <-d.hangUp:
@@ -178,16 +134,16 @@ func (d *daemon) supervise(ctx context.Context, job func(context.Context) error)
 			d.watchdog.pet()
 		case <-polls.C:
 		}
+		newInput := next != nil && next.snap.Fingerprint() != d.latest.snap.Fingerprint()
 		switch {
 		case d.Busy(): // a change is seen through to its verdict
-		case state.Wanted(d.Root):
-			cancel(errWanted)
-		case next != nil && next.snap.Fingerprint() != d.latest.snap.Fingerprint(), !changeWasDue && d.change.ready():
-			cancel(errNews)
+		case newInput, store.Wanted(d.Root), d.ready() != t:
+			interrupt()
 		case time.Since(looked) > await.Beat:
 			was := drifted
-			if looked, drifted = time.Now(), d.Drift(ctx) != ""; drifted && !was {
-				cancel(errDrift)
+			looked, drifted = time.Now(), d.Drift(ctx) != ""
+			if drifted && !was {
+				interrupt()
 			}
 		}
 	}

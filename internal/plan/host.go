@@ -20,8 +20,8 @@ type Host struct {
 	Agent     string
 	Programs  map[string]string
 	CNIBinDir string
-	// EtcdSize is that of the program.
-	EtcdSize int64
+	// Builds tell one build of a program from another, by its path. One that is not there has none.
+	Builds map[string]string
 	// Containerd is the image's own configuration, from before the agent changed it.
 	Containerd tree.Tree
 	// CredentialProviders are the paths of the image's credential plugins.

@@ -3,61 +3,86 @@ package plan
 
 import (
 	"bytes"
-	"io/fs"
+	"crypto/sha256"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/internal/plan/step"
 )
 
-// File is a file or a symbolic link that the agent owns.
-type File struct {
-	Path string
-	Step step.Step
-	Mode fs.FileMode
-	Data []byte
-	// Link is the target, if this is a link.
-	Link string
-	// Keep says that the file outlives the plan: it is never pruned.
-	Keep bool
-	// Stale are files that another program made from this one. They are removed
-	// when it changes, so that they are made again.
-	Stale []string
+// Plan is all that the host should have. It can be applied without the input that it was rendered from.
+type Plan struct {
+	Files   []File
+	Units   []Unit
+	Objects []Object
+	// Modules and Sysctls are what the files ask of the kernel at the next boot.
+	Modules []string
+	Sysctls map[string]string
+	// Renew is when a certificate in it is first due for renewal, if one is.
+	Renew time.Time
+	// Basis sums up the addresses and keys that the plan was rendered for. On another it would not work.
+	Basis string
+
+	Node      Node
+	Datastore Datastore
+	Tools     Tools
+	// ScriptLimit is the time that the user's script has, or 0 if there is none.
+	ScriptLimit time.Duration
 }
 
-// Public returns a file that anyone may read.
-func Public(path string, data []byte) File { return File{Path: path, Mode: 0o644, Data: data} }
+// Node is what the host is to its cluster.
+type Node struct {
+	Name    string
+	Master  bool
+	Version string
+	// Networked says that the agent gives pods a network, without which the Node cannot be Ready.
+	Networked bool
+	PodRange  []string
+	Labels    map[string]string
+	Taints    []Taint
+	// Expected is NUM_NODES.
+	Expected int
+}
 
-// Secret returns a file that only root may read, and that no diff shows.
-func Secret(path string, data []byte) File { return File{Path: path, Mode: 0o600, Data: data} }
+// Taint keeps pods off the Node.
+type Taint struct{ Key, Value, Effect string }
 
-// Link returns a symbolic link.
-func Link(path, target string) File { return File{Path: path, Link: target} }
+// Datastore is where a master keeps the cluster's data.
+type Datastore struct {
+	// Data is etcd's directory, and Log its write-ahead log. Both are empty where the host runs no etcd.
+	Data, Log string
+	// VersionFile records which release last served the data.
+	VersionFile string
+	BackupDir   string
+	BackupsKept int
+	// Shared says that other masters may serve the same cluster.
+	Shared bool
+	// Self is this master among the Members of an etcd that has several.
+	Self    string
+	Members []string
+}
 
-// IsSecret reports whether a mode keeps a file from others.
-func IsSecret(mode fs.FileMode) bool { return mode&0o004 == 0 }
-
-// InStep assigns files to a step.
-func InStep(s step.Step, files ...File) []File {
-	for i := range files {
-		files[i].Step = s
-	}
-	return files
+// Tools say how the agent reaches containerd and the firewall.
+type Tools struct {
+	Ctr, Nft                         string
+	ContainerdSocket, ContainerdRoot string
 }
 
 // Stage orders the starting of units, each when it can succeed.
-type Stage int
+type Stage string
 
-// The stages.
+// The stages, in their order. A generation stores their names.
 const (
 	// Base needs nothing but the host.
-	Base Stage = iota
+	Base Stage = "base"
 	// Control needs an API server that is ready.
-	Control
+	Control Stage = "control"
 	// Join needs a control plane that can sign certificates, and the images.
-	Join
+	Join Stage = "join"
 	// Registered needs the Node to exist.
-	Registered
+	Registered Stage = "registered"
 )
 
 // Unit is a systemd service that must be running.
@@ -68,24 +93,15 @@ type Unit struct {
 	Roots []string
 	// Probe is a URL on this host that answers 200 while the unit is well.
 	Probe string
+	// Program is what it runs, and Build tells that from another build at the same
+	// path. Like its files, they are its inputs. Build is empty if it is not known.
+	Program, Build string
 }
 
 // Action is a change that is not a file, such as a download, in words.
 type Action struct {
 	Step step.Step `json:"step"`
 	What string    `json:"what"`
-}
-
-// Plan is all that the host should have.
-type Plan struct {
-	Files   []File
-	Units   []Unit
-	Objects []Object
-	// Modules and Sysctls are what the files ask of the kernel at the next boot.
-	Modules []string
-	Sysctls map[string]string
-	// Renew is when a certificate in it is first due for renewal, if one is.
-	Renew time.Time
 }
 
 // Add puts in files of the step services.
@@ -112,4 +128,53 @@ func (p *Plan) Inputs(u Unit) []string {
 		}
 	}
 	return inputs
+}
+
+// Readers returns the units that have any of the files among their inputs.
+func (p *Plan) Readers(paths []string) []string {
+	if len(paths) == 0 {
+		return nil
+	}
+	var names []string
+	for _, u := range p.Units {
+		if slices.ContainsFunc(p.Inputs(u), func(input string) bool { return slices.Contains(paths, input) }) {
+			names = append(names, u.Name)
+		}
+	}
+	return names
+}
+
+// Unit returns the unit of that name, or a zero one.
+func (p *Plan) Unit(name string) Unit {
+	if i := slices.Index(p.UnitNames(), name); i >= 0 {
+		return p.Units[i]
+	}
+	return Unit{}
+}
+
+// UnitNames returns the units in the order of the plan.
+func (p *Plan) UnitNames() []string {
+	var names []string
+	for _, u := range p.Units {
+		names = append(names, u.Name)
+	}
+	return names
+}
+
+// Digest differs between two plans if going from one to the other would be a change to these steps.
+// A renewed certificate is none, and nor are the disks or the files that outlive a plan, which no rollback takes back.
+func (p *Plan) Digest(steps step.Set) string {
+	var lines []string
+	for _, f := range p.Files {
+		if steps.Has(f.Step) && f.Step != step.Disks && !f.Keep {
+			lines = append(lines, f.identity())
+		}
+	}
+	if steps.Has(step.Services) {
+		for _, u := range p.Units {
+			lines = append(lines, u.Name+" "+u.Build)
+		}
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
 }

@@ -3,6 +3,7 @@
 package units
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -48,11 +49,11 @@ func Enabled(name string, sections ...Section) []plan.File {
 
 // Service is a program that systemd keeps running.
 type Service struct {
-	Name string
-	// Description holds the version, so that a program replaced in place is restarted.
+	Name        string
 	Description string
-	Stage       plan.Stage
-	Command     []string
+	// Stage is plan.Base if it is empty.
+	Stage   plan.Stage
+	Command []string
 	// Notify says that the program tells systemd when it has started.
 	Notify bool
 	Probe  string
@@ -80,7 +81,10 @@ func (s Service) AddTo(p *plan.Plan) {
 			Exec("ExecStart", s.Command...), "Restart=always", "RestartSec=1", "LimitNOFILE=1048576",
 		})},
 	)...)
-	p.Units = append(p.Units, plan.Unit{Name: name, Stage: s.Stage, Probe: s.Probe, Roots: append([]string{Path(name)}, s.Reads...)})
+	p.Units = append(p.Units, plan.Unit{
+		Name: name, Stage: cmp.Or(s.Stage, plan.Base), Probe: s.Probe, Program: s.Command[0],
+		Roots: append([]string{Path(name)}, s.Reads...),
+	})
 }
 
 // GuardFile returns the guard's unit.

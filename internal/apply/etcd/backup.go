@@ -31,11 +31,10 @@ const (
 	BeforeChange Occasion = "before-change"
 )
 
-// Backups says what is backed up, and where to. It is stored in the state.
+// Backups says what is backed up, and where to.
 type Backups struct {
-	Data string `json:"data"`
-	Dir  string `json:"dir"`
-	Kept int    `json:"kept"`
+	Data, Dir string
+	Kept      int
 }
 
 const live = rootfs.FS("")
@@ -43,7 +42,8 @@ const live = rootfs.FS("")
 // Take writes a snapshot, removes the oldest, and returns the new one's path.
 // Of an etcd that is not serving it copies the database.
 func (b Backups) Take(ctx context.Context, host string, occasion Occasion, serving bool) (string, error) {
-	if err := errors.Join(live.MkdirAll(b.Dir, 0o700), b.prune("."+host+"-*.db?*", 0)); err != nil { // those are what a power cut left
+	unfinished := "." + host + "-*.db?*" // what a power cut left
+	if err := errors.Join(live.MkdirAll(b.Dir, 0o700), b.prune(unfinished, 0)); err != nil {
 		return "", err
 	}
 	if err := b.checkRoom(); err != nil {
@@ -76,7 +76,7 @@ func (b Backups) database() string { return b.Data + "/member/snap/db" }
 func (b Backups) checkRoom() error {
 	var disk syscall.Statfs_t
 	info, err := os.Stat(b.database())
-	if err = errors.Join(err, syscall.Statfs(b.Dir, &disk)); err != nil {
+	if err := errors.Join(err, syscall.Statfs(b.Dir, &disk)); err != nil {
 		return err
 	}
 	if free, needed := int64(disk.Bavail)*disk.Bsize, 2*info.Size(); free < needed {
@@ -101,9 +101,10 @@ func (b Backups) copyDatabase(to io.Writer) error {
 	}
 	defer db.Close()
 	sum := sha256.New()
-	if _, err = io.Copy(io.MultiWriter(to, sum), db); err == nil {
-		_, err = to.Write(sum.Sum(nil))
+	if _, err := io.Copy(io.MultiWriter(to, sum), db); err != nil {
+		return err
 	}
+	_, err = to.Write(sum.Sum(nil))
 	return err
 }
 

@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -9,6 +8,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"slices"
@@ -40,47 +41,39 @@ type entrant struct {
 // Enter waits until a blank master may start its etcd, as a founder or as a new
 // member, and writes the permit for that. Meanwhile it answers the other
 // masters on etcd's peer port, so they need no further one.
-func Enter(ctx context.Context, log *zap.Logger, self string, members []string) error {
+func Enter(ctx context.Context, logger *zap.Logger, self string, members []string) error {
 	client, err := open()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	e := &entrant{log, client, self, blank{rand.Text(), slices.Sorted(slices.Values(members))}}
+	e := &entrant{logger, client, self, blank{rand.Text(), slices.Sorted(slices.Values(members))}}
 	server, err := e.serve(ctx)
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	return await.Wait{Log: log, What: "the other masters, to found or join etcd"}.Until(ctx, e.try)
+	return await.Wait{Log: logger, What: "the other masters, to found or join etcd"}.Until(ctx, e.try)
 }
 
-func (e *entrant) serve(ctx context.Context) (net.Listener, error) {
+func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+plan.EtcdPeerPort)
 	if err != nil {
 		return nil, fmt.Errorf("answering the other masters: %w", err)
 	}
 	own := e.client.TLS()
-	config := &tls.Config{Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert}
-	go func() {
-		for conn, err := listener.Accept(); !errors.Is(err, net.ErrClosed); conn, err = listener.Accept() {
-			if err == nil {
-				go e.reply(tls.Server(conn, config))
-			}
-		}
-	}()
-	return listener, nil
-}
-
-// reply answers one request, without http.Server and the room that it takes in
-// the binary. Whoever gets no answer asks again.
-func (e *entrant) reply(conn net.Conn) {
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(askTimeout))
-	if request, err := http.ReadRequest(bufio.NewReader(conn)); err == nil && request.URL.Path == "/members" {
-		fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\n")
-		_ = json.NewEncoder(conn).Encode(e.own)
+	config := &tls.Config{
+		Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /members", func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(e.own) // whoever gets no answer asks again
+	})
+	// etcd's peers knock here too, many times a second, and are not worth a line each.
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: askTimeout, ErrorLog: log.New(io.Discard, "", 0)}
+	server.SetKeepAlivesEnabled(false)
+	go server.Serve(tls.NewListener(listener, config)) //nolint:errcheck // it ends when it is closed
+	return server, nil
 }
 
 func (e *entrant) try(ctx context.Context) error {
@@ -106,7 +99,8 @@ func (e *entrant) try(ctx context.Context) error {
 		if a.view == nil {
 			continue
 		}
-		if err = e.rejoin(ctx, a.host); err == nil {
+		err = e.rejoin(ctx, a.host)
+		if err == nil {
 			return nil
 		}
 		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member without a majority of the masters: %w", a.host, err)
@@ -120,12 +114,16 @@ func (e *entrant) ask(ctx context.Context, host string) answer {
 	defer cancel()
 	a := answer{host: host}
 	var body json.RawMessage
-	if a.err = e.client.Get(ctx, master.PeerURL(host)+"/members", &body); a.err != nil {
+	a.err = e.client.Get(ctx, master.PeerURL(host)+"/members", &body)
+	if a.err != nil {
 		return a
 	}
 	if strings.HasPrefix(string(body), "{") {
 		a.err = json.Unmarshal(body, &a.blank)
-	} else if a.err = json.Unmarshal(body, &a.view); len(a.view) == 0 {
+		return a
+	}
+	a.err = json.Unmarshal(body, &a.view)
+	if len(a.view) == 0 {
 		a.view, a.err = nil, cmp.Or(a.err, errors.New("its etcd is starting"))
 	}
 	return a

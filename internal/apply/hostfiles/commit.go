@@ -8,6 +8,7 @@ import (
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -31,10 +32,13 @@ func Commit(root rootfs.FS, st *state.State, b Batch) error {
 	for _, c := range b.Changes {
 		t.add(c, &next)
 	}
-	maps.DeleteFunc(next.Files, func(_ string, owned state.Owned) bool { return b.Steps.Has(owned.Step) && !owned.Keep })
+	maps.DeleteFunc(next.Files, func(_ string, owned state.Owned) bool {
+		return b.Steps.Has(step.Step(owned.Step)) && !owned.Keep
+	})
 	for _, f := range b.Files {
 		if b.Steps.Has(f.Step) {
-			next.Files[f.Path] = state.Owned{Step: f.Step, Keep: f.Keep, Secret: f.Link == "" && plan.IsSecret(f.Mode), Stale: f.Stale}
+			secret := f.Link == "" && plan.IsSecret(f.Mode)
+			next.Files[f.Path] = state.Owned{Step: string(f.Step), Keep: f.Keep, Secret: secret, Stale: f.Stale}
 		}
 	}
 	next.Rebuilt = st.Rebuilt && !b.Steps.Has(step.Services)
@@ -43,7 +47,7 @@ func Commit(root rootfs.FS, st *state.State, b Batch) error {
 			return nil
 		}
 		*st = next
-		return st.Save(root)
+		return store.Save(root, st)
 	}
 	t.writes = append(t.writes, next.File())
 	if err := t.run(); err != nil {

@@ -14,6 +14,7 @@ import (
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -48,7 +49,7 @@ func Compare(root rootfs.FS, st *state.State, steps step.Set, files []plan.File)
 		if !steps.Has(f.Step) {
 			continue
 		}
-		old, mine, err := inspect(root, f.Path)
+		old, mine, err := Inspect(root, f.Path)
 		switch {
 		case err != nil:
 			return nil, err
@@ -61,7 +62,7 @@ func Compare(root rootfs.FS, st *state.State, steps step.Set, files []plan.File)
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(st.Files)) {
-		if owned := st.Files[path]; !planned[path] && !owned.Keep && steps.Has(owned.Step) {
+		if owned := st.Files[path]; !planned[path] && !owned.Keep && steps.Has(step.Step(owned.Step)) {
 			change, err := withdraw(root, path, owned)
 			if err != nil {
 				return nil, err
@@ -74,15 +75,15 @@ func Compare(root rootfs.FS, st *state.State, steps step.Set, files []plan.File)
 
 // withdraw returns the change, if one is needed, that gives up an owned file.
 func withdraw(root rootfs.FS, path string, owned state.Owned) ([]Change, error) {
-	old, _, err := inspect(root, path)
+	old, _, err := Inspect(root, path)
 	if err != nil {
 		return nil, err
 	}
 	if owned.Secret && old != nil { // whatever its mode has drifted to
 		old.Mode &^= 0o077
 	}
-	f := plan.File{Path: path, Step: owned.Step, Stale: owned.Stale}
-	original, found, err := state.LoadOriginal(root, path)
+	f := plan.File{Path: path, Step: step.Step(owned.Step), Stale: owned.Stale}
+	original, found, err := store.Original(root, path)
 	switch {
 	case found:
 		f.Mode, f.Data, f.Link = original.Mode, original.Data, original.Link
@@ -93,8 +94,8 @@ func withdraw(root rootfs.FS, path string, owned state.Owned) ([]Change, error) 
 	return []Change{{Remove, f, old}}, nil
 }
 
-// inspect reads what is at a path, and says whether this user owns it.
-func inspect(root rootfs.FS, path string) (old *state.Original, mine bool, err error) {
+// Inspect reads what is at a path, and says whether this user owns it.
+func Inspect(root rootfs.FS, path string) (old *state.Original, mine bool, err error) {
 	info, err := root.Lstat(path)
 	switch {
 	case rootfs.Absent(err):
@@ -112,17 +113,13 @@ func inspect(root rootfs.FS, path string) (old *state.Original, mine bool, err e
 	return &state.Original{Mode: info.Mode(), Data: data}, !ok || int(stat.Uid) == os.Geteuid(), err
 }
 
-// Affected returns the units of a plan that read a file whose content changes.
-func Affected(p *plan.Plan, changes []Change) []string {
-	changed := map[string]bool{}
+// Changed returns the paths whose content the changes alter.
+func Changed(changes []Change) []string {
+	var paths []string
 	for _, c := range changes {
-		changed[c.Path] = c.Kind != Chmod
-	}
-	var names []string
-	for _, u := range p.Units {
-		if len(changed) > 0 && slices.ContainsFunc(p.Inputs(u), func(path string) bool { return changed[path] }) {
-			names = append(names, u.Name)
+		if c.Kind != Chmod {
+			paths = append(paths, c.Path)
 		}
 	}
-	return names
+	return paths
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"nodeagent/internal/plan"
-	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -49,7 +49,7 @@ func (t *transaction) run() error {
 	if err := t.root.MkdirAll(plan.StateDir, 0o700); err != nil {
 		return err
 	}
-	lock, err := state.AcquireWrite(t.root)
+	lock, err := store.AcquireWrite(t.root)
 	if err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func Recover(root rootfs.FS) (finished bool, err error) {
 	if !Interrupted(root) {
 		return false, nil
 	}
-	lock, err := state.AcquireWrite(root)
+	lock, err := store.AcquireWrite(root)
 	if err != nil {
 		return false, err
 	}

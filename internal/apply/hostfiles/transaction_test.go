@@ -11,7 +11,7 @@ import (
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -28,7 +28,7 @@ func generation(n int) []plan.File {
 }
 
 func commit(t *testing.T, root rootfs.FS, n int) {
-	st, err := state.Load(root)
+	st, err := store.Load(root)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -31,14 +31,16 @@ func NewImages(root rootfs.FS, containerdRoot string) ([]string, error) {
 }
 
 // ImportImage loads an archive into the running containerd.
-func ImportImage(ctx context.Context, ctr, socket, containerdRoot, archive string) error {
-	if _, err := command.Run(ctx, ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", archive); err != nil {
+func ImportImage(ctx context.Context, tools plan.Tools, archive string) error {
+	_, err := command.Run(ctx, tools.Ctr,
+		"--address", tools.ContainerdSocket, "--namespace", "k8s.io", "images", "import", archive)
+	if err != nil {
 		return fmt.Errorf("importing %s: %w", archive, err)
 	}
 	const live = rootfs.FS("")
 	// containerd does not sync what it unpacks, and the mark must not outlive that.
-	if _, err := command.Run(ctx, "sync", "--file-system", containerdRoot); err != nil {
+	if _, err := command.Run(ctx, "sync", "--file-system", tools.ContainerdRoot); err != nil {
 		return err
 	}
-	return live.WriteFile(imported(live, containerdRoot, archive), nil, 0o644)
+	return live.WriteFile(imported(live, tools.ContainerdRoot, archive), nil, 0o644)
 }

@@ -1,5 +1,5 @@
 // Package machine changes the running machine in the ways that no file does:
-// its kernel, its container images and its pods.
+// its kernel, firewall, console, container images and pods.
 package machine
 
 import (

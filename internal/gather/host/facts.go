@@ -18,10 +18,10 @@ import (
 // installed is where the packages put the agent.
 const installed = "/usr/bin/nodeagent"
 
-// Facts reads the hardware and the network. Programs are found by Finder.
+// Facts reads the hardware and the network.
 func Facts(root rootfs.FS) plan.Host {
 	h := plan.Host{Agent: installed, ResolvConf: resolvConf(root)}
-	h.Cores, h.Memory = size(root)
+	h.Cores, h.Memory = Size(root)
 	if root.Live() {
 		h.CgroupV1 = !root.Exists("/sys/fs/cgroup/cgroup.controllers")
 		h.Addresses, h.MTU = primaryInterface()
@@ -55,9 +55,10 @@ var (
 	stub      = pattern.Lazy(`(?m)^\s*nameserver\s+127\.0\.0\.5[34]\s*$`)
 )
 
-// size reads /proc under the root. An image has none, so this machine stands in.
-func size(root rootfs.FS) (cores int, memory int64) {
-	if cores = len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1)); cores == 0 {
+// Size reads /proc under the root. An image has none, so this machine stands in.
+func Size(root rootfs.FS) (cores int, memory int64) {
+	cores = len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1))
+	if cores == 0 {
 		cores = runtime.NumCPU()
 	}
 	if m := memTotal().FindStringSubmatch(text(root, "/proc/meminfo")); m != nil {

@@ -4,6 +4,7 @@ import (
 	"path"
 	"slices"
 
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/rootfs"
 )
@@ -26,10 +27,17 @@ func Find(root rootfs.FS, name string, dirs ...string) string {
 	return ""
 }
 
-// CredentialProviders returns the wanted plugins of the first directory that
+// CredentialProviders returns the clouds' plugins of the first directory that
 // has any, since the kubelet takes only one.
-func CredentialProviders(root rootfs.FS, names []string, dirs ...string) []string {
-	for _, dir := range slices.Concat([]string{"/etc/eks/image-credential-provider"}, dirs) {
+func CredentialProviders(root rootfs.FS, dirs ...string) []string {
+	var names, theirDirs []string
+	for _, c := range clouds.All() {
+		for _, plugin := range c.CredentialPlugins {
+			names, theirDirs = append(names, plugin.Program), append(theirDirs, plugin.Dir)
+		}
+	}
+	slices.Sort(names)
+	for _, dir := range slices.Concat(theirDirs, dirs) {
 		var found []string
 		for _, name := range names {
 			if program := Find(root, name, dir); program != "" {

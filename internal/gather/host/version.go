@@ -36,7 +36,8 @@ func (v *Versions) Of(ctx context.Context, program string) (kube.Version, error)
 	}
 	version, ok := stamped(program)
 	if !ok {
-		if version, err = ask(ctx, program); err != nil {
+		version, err = ask(ctx, program)
+		if err != nil {
 			return version, err
 		}
 	}

@@ -39,6 +39,7 @@ func Traits() cloud.Traits {
 		LocalSSD:          localSSD,
 		CredentialPlugins: []cloud.CredentialPlugin{{
 			Program: "ecr-credential-provider",
+			Dir:     "/etc/eks/image-credential-provider",
 			MatchImages: []string{
 				"*.dkr.ecr.*.amazonaws.com", "*.dkr.ecr.*.amazonaws.com.cn",
 				"*.dkr.ecr-fips.*.amazonaws.com", "*.dkr-ecr.*.on.aws",

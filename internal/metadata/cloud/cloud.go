@@ -65,7 +65,9 @@ type Traits struct {
 
 // CredentialPlugin is a program that logs the kubelet in to a cloud's registries.
 type CredentialPlugin struct {
-	Program           string
+	Program string
+	// Dir is where the cloud's own images have it, if that is not among the usual places.
+	Dir               string
 	Args, MatchImages []string
 	CacheDuration     string
 }

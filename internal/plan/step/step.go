@@ -45,3 +45,8 @@ func Parse(list string) (Set, error) {
 func (s Set) Has(steps ...Step) bool {
 	return slices.ContainsFunc(steps, func(one Step) bool { return slices.Contains(s, one) })
 }
+
+// HasAll reports whether every one of the given steps is in the set.
+func (s Set) HasAll(steps Set) bool {
+	return !slices.ContainsFunc(steps, func(one Step) bool { return !s.Has(one) })
+}

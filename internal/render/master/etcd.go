@@ -2,7 +2,6 @@ package master
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net"
 	"strings"
@@ -40,16 +39,18 @@ func ClientURL(host string) string { return "https://" + joinPort(host, plan.Etc
 // etcd adds the store, and returns the API server's flags for it. It has an
 // authority of its own, so that no certificate of the cluster's opens it.
 func (b *builder) etcd() map[string]string {
-	e := b.Control.Etcd
+	e, store := b.Control.Etcd, &b.plan.Datastore
+	store.VersionFile, store.Shared = b.stored.VersionFile(), e.Shared()
 	if len(e.Servers) > 0 {
 		b.recordMember(external)
 		return b.externalEtcd()
 	}
+	store.Data, store.Log, store.Self, store.Members = b.stored.Data, b.stored.Log(), e.Self, e.Members
+	store.BackupDir, store.BackupsKept = cmp.Or(e.BackupDir, b.stored.Backups), e.BackupsKept
 	ca := b.authority("ETCD_CA_KEY", "etcd-ca", b.Control.EtcdCA)
 	const healthURL = "http://" + loopback + ":" + plan.EtcdHealthPort
 	service := units.Service{
-		// The size stands for the version, which only running the program would tell.
-		Name: "etcd", Description: fmt.Sprintf("etcd, the cluster's store (build %d)", b.host.EtcdSize), Probe: healthURL + "/health",
+		Name: "etcd", Description: "etcd, the cluster's store", Probe: healthURL + "/health",
 		Unit:    []string{"RequiresMountsFor=" + b.stored.Data, "Wants=" + backupTimer},
 		Service: []string{"UMask=0077", "TimeoutStartSec=infinity", "OOMScoreAdjust=-999"},
 	}
@@ -136,7 +137,10 @@ func (b *builder) recordMember(name string) {
 	if was == name || (!b.stored.HasData && was != external) {
 		return
 	}
-	variable := map[bool]string{true: "ETCD_SERVERS", false: "INITIAL_ETCD_CLUSTER"}[was == external || name == external]
+	variable := "INITIAL_ETCD_CLUSTER"
+	if was == external || name == external {
+		variable = "ETCD_SERVERS"
+	}
 	b.problems.Errorf(b.Place(variable), "this master's store is %q, and cannot become %q in place; take a snapshot, run nodeagent reset --delete-data, and restore it into the new one", was, name)
 }
 

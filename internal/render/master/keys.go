@@ -1,6 +1,9 @@
 package master
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
 	"time"
 
 	"nodeagent/internal/pki"
@@ -140,16 +143,22 @@ func (b *builder) encryption() string {
 type leaf struct {
 	pki.Pair
 	cert, key string
+	// issued is what plan.File.Issued is for its files.
+	issued string
 }
 
 func paths(name string) (cert, key string) {
 	return plan.PKIDir + "/" + name + ".crt", plan.PKIDir + "/" + name + ".key"
 }
 
-func (b *builder) addPair(name string, pair pki.Pair) leaf {
-	cert, key := paths(name)
-	b.plan.Add(plan.Public(cert, pair.CertPEM()), plan.Secret(key, pair.Key.PEM))
-	return leaf{pair, cert, key}
+func (b *builder) addPair(name string, pair pki.Pair) leaf { return b.addIssued(name, pair, "") }
+
+func (b *builder) addIssued(name string, pair pki.Pair, issued string) leaf {
+	certPath, keyPath := paths(name)
+	cert, key := plan.Public(certPath, pair.CertPEM()), plan.Secret(keyPath, pair.Key.PEM)
+	cert.Issued, key.Issued = issued, issued
+	b.plan.Add(cert, key)
+	return leaf{pair, certPath, keyPath, issued}
 }
 
 // issue keeps the certificate that is on disk for as long as it will do.
@@ -165,7 +174,10 @@ func (b *builder) issue(ca pki.Pair, name string, spec pki.Spec) leaf {
 	if due := pki.RenewalTime(pair.Cert); b.plan.Renew.IsZero() || due.Before(b.plan.Renew) {
 		b.plan.Renew = due
 	}
-	return b.addPair(name, pair)
+	hosts := slices.Compact(slices.Sorted(slices.Values(spec.Hosts)))
+	issued := fmt.Sprintf("%s in %v for %v, client %t, lasting %s, by %.8x",
+		spec.Name, spec.Groups, hosts, spec.Client, b.Control.Lifetime, sha256.Sum256(ca.Cert.Raw))
+	return b.addIssued(name, pair, issued)
 }
 
 // anyDue reports whether a leaf is to be renewed. Then all are, so that the

@@ -5,6 +5,7 @@ package master
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -61,7 +62,10 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 		if addr := b.address(); addr.IsValid() {
 			server = b.ownEndpoint(addr.String())
 		}
-		p.Add(plan.Secret(plan.AdminKubeconfig, kubeconfig.Portable(b.Control.ClusterName, server, b.Credentials.Bundle, admin.Pair)))
+		name, bundle := b.Control.ClusterName, b.Credentials.Bundle
+		file := plan.Secret(plan.AdminKubeconfig, kubeconfig.Portable(name, server, bundle, admin.Pair))
+		file.Issued = fmt.Sprintf("%s; %s at %s under %.8x", admin.issued, name, server, sha256.Sum256(bundle.PEM()))
+		p.Add(file)
 	}
 	p.Add(plan.Secret(plan.AgentKubeconfig, b.login("nodeagent", "nodeagent", "system:masters").Text()))
 	logins := &node.Logins{Kubelet: b.login("kubelet", "system:node:"+b.Name, "system:nodes")}

@@ -77,7 +77,10 @@ func CgroupDriverOf(config tree.Tree) string {
 		runtimes := tree.Get[tree.Tree](config, "plugins", plugin, "containerd")
 		name := cmp.Or(tree.Get[string](runtimes, "default_runtime_name"), "runc")
 		if systemd, ok := tree.Lookup[bool](runtimes, "runtimes", name, "options", "SystemdCgroup"); ok {
-			return map[bool]string{true: "systemd", false: "cgroupfs"}[systemd]
+			if systemd {
+				return "systemd"
+			}
+			return "cgroupfs"
 		}
 	}
 	return ""
@@ -178,5 +181,8 @@ func (b *builder) addContainerd(config tree.Tree) {
 	if lines := b.environmentFile(); len(lines) > 0 {
 		b.plan.Add(units.File(containerdProxy, units.Section{Name: "Service", Lines: lines}))
 	}
-	b.plan.Units = append(b.plan.Units, plan.Unit{Name: plan.Containerd, Roots: []string{file.Path, units.Path(containerdProxy)}})
+	b.plan.Units = append(b.plan.Units, plan.Unit{
+		Name: plan.Containerd, Stage: plan.Base, Program: b.host.Programs["containerd"],
+		Roots: []string{file.Path, units.Path(containerdProxy)},
+	})
 }

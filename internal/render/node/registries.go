@@ -1,9 +1,7 @@
 package node
 
 import (
-	"maps"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -30,9 +28,6 @@ func credentialPlugins() map[string]tree.Tree {
 	}
 	return entries
 }
-
-// CredentialProviders returns the names of the plugins that the agent can configure.
-func CredentialProviders() []string { return slices.Sorted(maps.Keys(credentialPlugins())) }
 
 func (b *builder) credentialProviders(programs []string) string {
 	var providers []tree.Tree

@@ -42,7 +42,8 @@ func (m *Manager) connect(ctx context.Context) (*dbus.Conn, error) {
 	}
 	var err error
 	// The private socket needs no bus daemon. The context owns the connection.
-	if m.conn, err = dbus.NewSystemdConnectionContext(context.WithoutCancel(ctx)); err != nil {
+	m.conn, err = dbus.NewSystemdConnectionContext(context.WithoutCancel(ctx))
+	if err != nil {
 		return nil, fmt.Errorf("reaching systemd: %w", err)
 	}
 	return m.conn, nil
@@ -56,7 +57,8 @@ func call[T any](ctx context.Context, m *Manager, do func(context.Context, *dbus
 		if failed != nil {
 			return value, failed
 		}
-		if value, err = do(ctx, conn); err == nil || conn.Connected() {
+		value, err = do(ctx, conn)
+		if err == nil || conn.Connected() {
 			break
 		}
 	}
@@ -187,4 +189,17 @@ func Property[T any](ctx context.Context, m *Manager, name, iface, property stri
 func (m *Manager) Started(ctx context.Context, name string) (time.Time, error) {
 	micros, err := Property[int64](ctx, m, name, "Service", "ExecMainStartTimestamp")
 	return time.UnixMicro(micros), err
+}
+
+// Outdated reports whether a unit's files have changed since systemd read them.
+func (m *Manager) Outdated(ctx context.Context, name string) bool {
+	outdated, _ := Property[bool](ctx, m, name, "Unit", "NeedDaemonReload") // if it does not say, they have not
+	return outdated
+}
+
+// Exit returns how a service's last run ended, in systemd's word, and its exit status.
+func (m *Manager) Exit(ctx context.Context, name string) (result string, status int) {
+	result, _ = Property[string](ctx, m, name, "Service", "Result") // what it does not say is left out
+	code, _ := Property[int32](ctx, m, name, "Service", "ExecMainStatus")
+	return result, int(code)
 }

@@ -14,6 +14,7 @@ import (
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/text/pattern"
@@ -30,7 +31,7 @@ var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----E
 // and the agent's files that anyone may read. Secret files and the user's
 // script, with its output, stay out, and the given secrets are blanked.
 func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secrets []string) ([]byte, error) {
-	st, err := state.Load(root)
+	st, err := store.Load(root)
 	if err != nil && !errors.Is(err, state.ErrCorrupt) {
 		return nil, err
 	}

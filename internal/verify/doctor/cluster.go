@@ -13,7 +13,6 @@ import (
 
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/verify/health"
 )
 
 const (
@@ -26,7 +25,7 @@ const (
 // cluster follows the way to a working Node, and stops at the first obstacle.
 func (e *exam) cluster(ctx context.Context) {
 	api, err := e.checker.API()
-	joining := errors.Is(err, health.ErrNoCertificate)
+	joining := errors.Is(err, kubeapi.ErrNoCertificate)
 	if joining {
 		api, err = e.checker.Joining()
 	}

@@ -13,6 +13,7 @@ import (
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/verify/health"
@@ -73,10 +74,10 @@ func (e *exam) diagnosis() Diagnosis {
 }
 
 // Examine looks at the host. Under --root it looks only at files.
-func Examine(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (Diagnosis, error) {
+func Examine(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	st, err := state.Load(root)
+	st, err := store.Load(root)
 	e := &exam{root: root, st: st}
 	if errors.Is(err, state.ErrCorrupt) {
 		e.problem("state", "run nodeagent boot, which sets it aside and rebuilds it", "%v", err)
@@ -91,7 +92,7 @@ func Examine(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (Dia
 	e.plugins()
 	e.cgroupDrivers(ctx)
 	if root.Live() {
-		e.checker = &health.Checker{Subject: st.Node.Subject, Systemd: manager}
+		e.checker = &health.Checker{Node: st.Node, Systemd: &systemd.Manager{}}
 		defer e.checker.Close()
 		e.dropIns(ctx)
 		e.cluster(ctx)
@@ -104,6 +105,7 @@ func Examine(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (Dia
 func (e *exam) agent() {
 	record := status.Read(e.root)
 	reason := record.LastError
+	held, _ := e.st.Held()
 	if a := record.Awaiting; a != nil {
 		reason = fmt.Sprintf("the agent has waited %s for %s: %s",
 			time.Since(a.Since).Round(time.Second), a.What, a.Reason)
@@ -115,8 +117,8 @@ func (e *exam) agent() {
 		e.problem("input", "supply or mend that; nodeagent validate checks a kube-env", "%s", reason)
 	case e.st.Current == 0:
 		e.problem("not-booted", "run nodeagent boot, or start "+plan.Daemon, "nothing has been applied to this host")
-	case e.st.Rejected != nil:
-		e.warning("held", "change the document", "%s", e.st.Rejected)
+	case held != "":
+		e.warning("held", "change the document", "%s", held)
 	case record.LastError != "":
 		e.warning("last-run", "mend that, and run nodeagent boot if the daemon does not run",
 			"the last run ended with: %s", record.LastError)

@@ -17,6 +17,7 @@ import (
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
@@ -104,7 +105,7 @@ func (e *imageExam) launch() {
 
 // state lets pass what boot --only release leaves, as that is how a release is preloaded.
 func (e *imageExam) state() {
-	st, err := state.Load(e.root)
+	st, err := store.Load(e.root)
 	switch {
 	case err != nil:
 		e.problem("state", "remove "+plan.StateDir, "%v", err)

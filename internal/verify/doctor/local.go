@@ -12,11 +12,11 @@ import (
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
+	"nodeagent/internal/state"
 	"nodeagent/internal/sys/command"
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/tree"
-	"nodeagent/internal/verify/health"
 )
 
 // kubeletConfig is what the checks need of the kubelet's file.
@@ -38,7 +38,7 @@ func (e *exam) containerdConfig() tree.Tree {
 }
 
 func (e *exam) plugins() {
-	if e.st.Node.Want != health.Ready { // the network is the user's
+	if e.st.Node.Want != state.Ready { // the network is the user's
 		return
 	}
 	dir := node.CNIBinDirOf(e.containerdConfig())

@@ -12,6 +12,7 @@ import (
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
 	"nodeagent/internal/sys/systemd"
 )
 
@@ -25,7 +26,7 @@ const (
 
 // Checker looks at one host. It keeps its connections between looks.
 type Checker struct {
-	Subject
+	state.Node
 	Systemd *systemd.Manager
 
 	own, joining, proxy, probes *kubeapi.Client
@@ -39,27 +40,16 @@ func (c *Checker) Close() {
 	}
 }
 
-// ErrNoCertificate says that the kubelet has yet to be issued its certificate.
-var ErrNoCertificate = errors.New("the kubelet has no certificate yet")
+// LastError returns the line of the journal that best says why a unit stopped.
+func (*Checker) LastError(ctx context.Context, unit string) string {
+	return systemd.LastError(ctx, unit)
+}
 
-// API returns a client with the host's own identity: the agent's on a master,
-// and the kubelet's on a node.
+// API returns a client with the host's own identity.
 func (c *Checker) API() (client *kubeapi.Client, err error) {
-	if c.own != nil {
-		return c.own, nil
+	if c.own == nil {
+		c.own, err = kubeapi.Own(c.Master)
 	}
-	if c.Master {
-		c.own, err = kubeapi.Open(os.ReadFile, plan.AgentKubeconfig)
-		return c.own, err
-	}
-	login, err := kubeapi.Load(os.ReadFile, plan.BootstrapKubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := os.Stat(plan.KubeletClientCert); err != nil {
-		return nil, ErrNoCertificate
-	}
-	c.own, err = kubeapi.New(os.ReadFile, kubeconfig.Config{Server: login.Server, CAFile: login.CAFile, CertFile: plan.KubeletClientCert, KeyFile: plan.KubeletClientCert})
 	return c.own, err
 }
 
@@ -71,20 +61,16 @@ func (c *Checker) Joining() (client *kubeapi.Client, err error) {
 	return c.joining, err
 }
 
-// CanJoin returns why the node's credentials cannot ask for a certificate, or nil.
-func (c *Checker) CanJoin(ctx context.Context) error {
+func (c *Checker) canJoin(ctx context.Context) error {
 	client, err := c.Joining()
 	if err != nil {
 		return err
 	}
-	if err := client.Get(ctx, kubeapi.CSRs+"?limit=1&fieldSelector=metadata.name%3D-", nil); err != nil {
-		return fmt.Errorf("joining at %s: %w", client.Server, err)
-	}
-	return nil
+	return client.CanJoin(ctx)
 }
 
 // Check looks at what a goal names.
-func (c *Checker) Check(ctx context.Context, goal Goal) (Report, error) {
+func (c *Checker) Check(ctx context.Context, goal state.Goal) (Report, error) {
 	var report Report
 	states, err := c.Systemd.States(ctx, c.Names()...)
 	if err != nil {
@@ -104,7 +90,7 @@ func (c *Checker) Check(ctx context.Context, goal Goal) (Report, error) {
 		}
 		report.Units = append(report.Units, r)
 	}
-	if goal.Node > Unreachable {
+	if goal.Node > state.Unreachable {
 		report.Node, report.NodeFault = c.checkNode(ctx, kubeletStart)
 	}
 	for i, r := range report.Units {
@@ -134,10 +120,10 @@ func (c *Checker) checkUnit(ctx context.Context, name string, s systemd.State) (
 	return r, err
 }
 
-func (c *Checker) probe(ctx context.Context, name string, node Level) (err error) {
+func (c *Checker) probe(ctx context.Context, name string, node state.Level) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	url := c.Units[slices.Index(c.Names(), name)].Probe
+	url := c.Unit(name).Probe
 	if url == "" {
 		return nil
 	}
@@ -149,13 +135,8 @@ func (c *Checker) probe(ctx context.Context, name string, node Level) (err error
 	if err != nil {
 		return err
 	}
-	if name == plan.Proxy && node > Unreachable { // it reports itself well while its token is refused
-		if c.proxy == nil {
-			if c.proxy, err = kubeapi.Open(os.ReadFile, plan.ProxyKubeconfig); err != nil {
-				return err
-			}
-		}
-		if err := CanProxy(ctx, c.proxy); err != nil {
+	if name == plan.Proxy && node > state.Unreachable { // it reports itself well while its token is refused
+		if err := c.canProxy(ctx); err != nil {
 			return err
 		}
 	}
@@ -165,45 +146,46 @@ func (c *Checker) probe(ctx context.Context, name string, node Level) (err error
 	return nil
 }
 
-// CanProxy returns why a client may not do kube-proxy's work, or nil.
-func CanProxy(ctx context.Context, client *kubeapi.Client) error {
-	err := client.Get(ctx, "/api/v1/namespaces/default/services?limit=1", nil)
-	if code := kubeapi.Code(err); code == http.StatusUnauthorized || code == http.StatusForbidden {
-		return fmt.Errorf("the API server refuses KUBE_PROXY_TOKEN; give the one that the master has: %w", err)
+func (c *Checker) canProxy(ctx context.Context) (err error) {
+	if c.proxy == nil {
+		c.proxy, err = kubeapi.Open(os.ReadFile, plan.ProxyKubeconfig)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return c.proxy.CanProxy(ctx)
 }
 
-func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (Level, error) {
+func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (state.Level, error) {
 	api, err := c.API()
-	if errors.Is(err, ErrNoCertificate) {
-		if err := c.CanJoin(ctx); err != nil {
-			return Unreachable, err
+	if errors.Is(err, kubeapi.ErrNoCertificate) {
+		if err := c.canJoin(ctx); err != nil {
+			return state.Unreachable, err
 		}
-		return Reached, err
+		return state.Reached, err
 	} else if err != nil {
-		return Unreachable, err
+		return state.Unreachable, err
 	}
 	node, err := api.Node(ctx, c.Name)
 	if kubeapi.Code(err) == http.StatusNotFound {
-		return Reached, fmt.Errorf("the Node %s is not registered", c.Name)
+		return state.Reached, fmt.Errorf("the Node %s is not registered", c.Name)
 	} else if err != nil {
 		c.own.Close()
 		c.own = nil // the certificate may be replaced by the next look
-		return Unreachable, fmt.Errorf("asking %s: %w", api.Server, err)
+		return state.Unreachable, fmt.Errorf("asking %s: %w", api.Server, err)
 	}
 	ready := node.Ready()
 	renewed, err := api.LeaseRenewal(ctx, c.Name)
 	if err != nil && kubeapi.Code(err) != http.StatusNotFound {
-		return Reached, err
+		return state.Reached, err
 	}
 	switch {
 	case !isCurrent(kubeletStart, ready.LastHeartbeatTime, renewed, time.Now()):
-		return Reached, fmt.Errorf("the kubelet has not reported on the Node %s since it started, or lately", c.Name)
+		return state.Reached, fmt.Errorf("the kubelet has not reported on the Node %s since it started, or lately", c.Name)
 	case ready.Status != "True":
-		return Registered, fmt.Errorf("the Node %s is not Ready: %s", c.Name, ready.Message)
+		return state.Registered, fmt.Errorf("the Node %s is not Ready: %s", c.Name, ready.Message)
 	}
-	return Ready, nil
+	return state.Ready, nil
 }
 
 // isCurrent reports whether a Node's status is the running kubelet's, and not

@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/state"
 	"nodeagent/internal/sys/await"
-	"nodeagent/internal/sys/systemd"
 )
 
 const (
@@ -18,11 +18,21 @@ const (
 	settleTime = 5 * time.Second
 )
 
+// Source says how one host is doing. A Checker is the real one.
+type Source interface {
+	// Check looks at what a goal names.
+	Check(ctx context.Context, goal state.Goal) (Report, error)
+	// LastError returns the line that best says why a unit stopped.
+	LastError(ctx context.Context, unit string) string
+	// Close drops any connections.
+	Close()
+}
+
 // Wait describes health to wait for.
 type Wait struct {
 	Log  *zap.Logger
 	What string
-	Goal Goal
+	Goal state.Goal
 	// Settle also waits until each unit has stayed up for a few seconds.
 	Settle bool
 	// Each sees every report, and may end the wait with an error.
@@ -35,7 +45,7 @@ func pace(waited time.Duration) time.Duration {
 }
 
 // Await waits for a goal. It fails as soon as a unit is seen to crash-loop.
-func (c *Checker) Await(ctx context.Context, w Wait) error {
+func Await(ctx context.Context, c Source, w Wait) error {
 	restarts := map[string]int{}
 	return await.Wait{Log: w.Log, What: w.What, Pace: pace}.Until(ctx, func(ctx context.Context) error {
 		report, err := c.Check(ctx, w.Goal)
@@ -50,9 +60,9 @@ func (c *Checker) Await(ctx context.Context, w Wait) error {
 			}
 			switch {
 			case u.Restarts-before >= crashLoop:
-				return await.Stop(fmt.Errorf("%s keeps crashing: %s", u.Name, systemd.LastError(ctx, u.Name)))
+				return await.Stop(fmt.Errorf("%s keeps crashing: %s", u.Name, c.LastError(ctx, u.Name)))
 			case u.Stopped:
-				return await.Stop(fmt.Errorf("%s is %s: %s", u.Name, u.State, systemd.LastError(ctx, u.Name)))
+				return await.Stop(fmt.Errorf("%s is %s: %s", u.Name, u.State, c.LastError(ctx, u.Name)))
 			case lack == nil && (w.Settle || u.Restarts > before) && time.Since(u.Started) < settleTime:
 				lack = fmt.Errorf("%s has only just started", u.Name)
 			}

@@ -8,27 +8,30 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/state"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/rootfs"
 )
 
-// Phase is what the agent is doing.
-type Phase string
+// Activity is what the agent is doing.
+type Activity string
 
-// The phases. Ready and Failed are how its last run ended.
+// The activities. Ready and Failed are how its last run ended.
 const (
-	NotBooted Phase = "not booted"
-	Waiting   Phase = "waiting"
-	Applying  Phase = "applying"
-	Ready     Phase = "ready"
-	Failed    Phase = "failed"
+	NotBooted Activity = "not booted"
+	Waiting   Activity = "waiting"
+	Applying  Activity = "applying"
+	Ready     Activity = "ready"
+	Failed    Activity = "failed"
 )
 
 // Record is what the agent has to say of itself.
 type Record struct {
-	State    Phase           `json:"state"`
+	State    Activity        `json:"state"`
 	Awaiting *await.Progress `json:"awaiting,omitempty"`
+	// Change is the phase of a change that has not been written, if there is one.
+	Change reconcile.Phase `json:"change,omitempty"`
 	// ChangeDue is when a change that ROLLOUT_SPREAD holds back is applied.
 	ChangeDue time.Time `json:"changeDue,omitzero"`
 	LastError string    `json:"lastError,omitempty"`
@@ -44,7 +47,7 @@ type Event struct {
 // Booted is the event that ends the timeline.
 const Booted = "booted"
 
-func recordPath(root rootfs.FS) string { return state.RunDir(root) + "/status.json" }
+func recordPath(root rootfs.FS) string { return store.RunDir(root) + "/status.json" }
 
 // Read returns the record of this boot of the machine.
 func Read(root rootfs.FS) Record {
@@ -100,7 +103,8 @@ func (r *Recorder) Mark(name string) {
 // Await records the state of a wait.
 func (r *Recorder) Await(p await.Progress) {
 	r.Update(func(record *Record) {
-		if record.Awaiting = &p; p.What == "" {
+		record.Awaiting = &p
+		if p.What == "" {
 			record.Awaiting = nil
 		}
 	})
@@ -114,7 +118,8 @@ func (r *Recorder) Update(change func(*Record)) {
 	if r.OnChange != nil {
 		r.OnChange(r.record)
 	}
-	if data, err := json.MarshalIndent(r.record, "", " "); err == nil && r.writing && state.MakeRunDir(r.root) == nil {
+	if r.writing && store.MakeRunDir(r.root) == nil {
+		data, _ := json.MarshalIndent(r.record, "", " ")      // this type always encodes
 		_ = r.root.WriteFile(recordPath(r.root), data, 0o600) // a boot must not fail for want of its status
 	}
 }

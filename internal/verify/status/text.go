@@ -17,11 +17,19 @@ func (v View) Text(now time.Time) string {
 			label = ""
 		}
 	}
-	line("Health:", map[bool]string{true: "healthy", false: "not healthy: " + v.Fault}[v.Healthy])
-	line("State:", string(v.State)+map[bool]string{true: ", paused (nodeagent resume ends that)"}[v.Paused])
+	health, activity := "healthy", string(v.State)
+	if !v.Healthy {
+		health = "not healthy: " + v.Fault
+	}
+	if v.Paused {
+		activity += ", paused (nodeagent resume ends that)"
+	}
+	line("Health:", health)
+	line("State:", activity)
 	if v.Generation > 0 {
 		line("Role:", fmt.Sprintf("%s %s, Kubernetes %s", v.Role, v.Name, v.Kubernetes))
 		line("Generation:", fmt.Sprint(v.Generation))
+		line("Last change:", string(v.Change))
 	}
 	line("Node:", v.Node)
 	line("Held:", v.Held)
@@ -34,7 +42,11 @@ func (v View) Text(now time.Time) string {
 	line("Last error:", v.LastError)
 	var units, certs, events string
 	for _, u := range v.Units {
-		units += fmt.Sprintf("%s\t%s, %d restarts%s\n", u.Name, u.State, u.Restarts, map[bool]string{false: ", not healthy"}[u.Healthy])
+		units += fmt.Sprintf("%s\t%s, %d restarts", u.Name, u.State, u.Restarts)
+		if !u.Healthy {
+			units += ", not healthy"
+		}
+		units += "\n"
 	}
 	for _, c := range v.Certificates {
 		certs += fmt.Sprintf("%s\texpires %s\n", c.Name, c.Expires.Format(time.RFC3339))
@@ -62,8 +74,11 @@ func (v View) Metrics() []byte {
 			for i := 0; i < len(labels); i += 2 {
 				pairs = append(pairs, labels[i]+`="`+labelEscapes.Replace(strings.ToValidUTF8(labels[i+1], "?"))+`"`)
 			}
-			if on, ok := value.(bool); ok {
-				value = map[bool]int{true: 1}[on]
+			switch value {
+			case true:
+				value = 1
+			case false:
+				value = 0
 			}
 			out = fmt.Appendf(out, "%s %v\n", strings.TrimSuffix(name+"{"+strings.Join(pairs, ",")+"}", "{}"), value)
 		}

@@ -8,9 +8,10 @@ import (
 
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/verify/health"
 )
 
@@ -24,7 +25,7 @@ type View struct {
 	Kubernetes string `json:"kubernetes,omitempty"`
 	Generation int    `json:"generation"`
 	Paused     bool   `json:"paused"`
-	// Held says why the document in metadata is not the one in use.
+	// Held says why the document in metadata, or its plan, is not the one in use.
 	Held string `json:"held,omitempty"`
 	Record
 	Node         string        `json:"node,omitempty"`
@@ -47,8 +48,8 @@ type Certificate struct {
 }
 
 // Collect looks at the host. Under --root, healthy means that a generation was written.
-func Collect(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (View, error) {
-	st, err := state.Load(root)
+func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.Source) (View, error) {
+	st, err := store.Load(root)
 	if err != nil && !errors.Is(err, state.ErrCorrupt) {
 		return View{}, err
 	}
@@ -56,20 +57,27 @@ func Collect(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (Vie
 		Record: Read(root), Generation: st.Current, Paused: root.Exists(state.PausedPath),
 		Name: st.Node.Name, Kubernetes: st.Node.Version, Units: []Unit{}, Certificates: certificates(root),
 	}
-	if st.Rejected != nil {
-		v.Held = st.Rejected.String()
+	v.Held, _ = st.Held()
+	switch {
+	case st.Trial == nil && v.Change != "":
+	case st.Trial == nil && !v.ChangeDue.IsZero():
+		v.Change = reconcile.Waiting
+	default:
+		v.Change = reconcile.PhaseOf(st)
 	}
 	switch {
 	case err != nil:
 	case st.Current == 0:
 		err = errors.New("no generation has been applied")
 	default:
-		v.Role = map[bool]string{true: "master", false: "node"}[st.Node.Master]
-		if root.Live() {
-			err = v.check(ctx, &health.Checker{Subject: st.Node.Subject, Systemd: manager})
+		v.Role = "node"
+		if st.Node.Master {
+			v.Role = "master"
 		}
+		err = v.check(ctx, open(st.Node), st.Node.Healthy())
 	}
-	if v.Healthy = err == nil; err != nil {
+	v.Healthy = err == nil
+	if err != nil {
 		v.Fault = err.Error()
 	} else if v.State == NotBooted { // systemd has brought the units back, and no agent has run since
 		v.State = Ready
@@ -77,17 +85,17 @@ func Collect(ctx context.Context, root rootfs.FS, manager *systemd.Manager) (Vie
 	return v, nil
 }
 
-func (v *View) check(ctx context.Context, checker *health.Checker) error {
-	defer checker.Close()
-	report, err := checker.Check(ctx, checker.Healthy())
-	if err != nil {
+func (v *View) check(ctx context.Context, source health.Source, goal state.Goal) error {
+	defer source.Close()
+	report, err := source.Check(ctx, goal)
+	if err != nil || len(report.Units) == 0 {
 		return err
 	}
 	v.Node = report.Node.String()
 	for _, u := range report.Units {
 		v.Units = append(v.Units, Unit{u.Name, u.State, u.Fault == nil, u.Restarts})
 	}
-	return report.Lacks(checker.Healthy())
+	return report.Lacks(goal)
 }
 
 func certificates(root rootfs.FS) []Certificate {

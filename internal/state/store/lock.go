@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"context"
@@ -36,7 +36,7 @@ func MakeRunDir(root rootfs.FS) error {
 const (
 	// changeLock is held by the one agent that may change the host.
 	changeLock = "lock"
-	// wantLock is shared by typed commands, and makes the daemon step aside.
+	// wantLock is shared by the commands that a person runs, and makes the daemon step aside.
 	wantLock = "want.lock"
 	// writeLock covers only a transaction. The guard unit takes it, as the agent
 	// that starts the guard is holding changeLock.
@@ -45,8 +45,8 @@ const (
 	daemonLock = "daemon.lock"
 )
 
-// ErrHeld says that another process has the lock.
-var ErrHeld = errors.New("another nodeagent holds the lock")
+// ErrLocked says that another process has the lock.
+var ErrLocked = errors.New("another nodeagent holds the lock")
 
 // Lock is a held lock. The kernel frees it if the process dies.
 type Lock []*os.File
@@ -74,17 +74,18 @@ func flock(root rootfs.FS, name string, how int) (Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = syscall.Flock(int(f.Fd()), how); err == nil {
+	err = syscall.Flock(int(f.Fd()), how)
+	if err == nil {
 		return Lock{f}, nil
 	}
 	f.Close()
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, ErrHeld
+		return nil, ErrLocked
 	}
 	return nil, err
 }
 
-// Acquire takes the lock for a typed command. A daemon gives way to it.
+// Acquire takes the lock for a command that a person runs. A daemon gives way to it.
 func Acquire(ctx context.Context, root rootfs.FS, log *zap.Logger) (Lock, error) {
 	lock, err := flock(root, wantLock, syscall.LOCK_SH)
 	if err != nil {
@@ -94,7 +95,7 @@ func Acquire(ctx context.Context, root rootfs.FS, log *zap.Logger) (Lock, error)
 	err = wait.Until(ctx, func(context.Context) error {
 		change, err := flock(root, changeLock, syscall.LOCK_EX|syscall.LOCK_NB)
 		switch {
-		case errors.Is(err, ErrHeld):
+		case errors.Is(err, ErrLocked):
 			return await.NotYet("%w", err)
 		case err != nil:
 			return await.Stop(err)
@@ -109,25 +110,25 @@ func Acquire(ctx context.Context, root rootfs.FS, log *zap.Logger) (Lock, error)
 	return lock, nil
 }
 
-// TryAcquire takes the lock for the daemon, or returns ErrHeld.
+// TryAcquire takes the lock for the daemon, or returns ErrLocked.
 func TryAcquire(root rootfs.FS) (Lock, error) {
 	if Wanted(root) {
-		return nil, ErrHeld
+		return nil, ErrLocked
 	}
 	return flock(root, changeLock, syscall.LOCK_EX|syscall.LOCK_NB)
 }
 
-// Wanted reports whether a typed command has the lock or waits for it.
+// Wanted reports whether such a command has the lock or waits for it.
 func Wanted(root rootfs.FS) bool {
 	lock, err := flock(root, wantLock, syscall.LOCK_EX|syscall.LOCK_NB)
 	lock.Release()
-	return errors.Is(err, ErrHeld)
+	return errors.Is(err, ErrLocked)
 }
 
 // AcquireWrite takes the lock that covers one transaction.
 func AcquireWrite(root rootfs.FS) (Lock, error) { return flock(root, writeLock, syscall.LOCK_EX) }
 
-// BecomeDaemon makes this process the one daemon, or returns ErrHeld. The lock
+// BecomeDaemon makes this process the one daemon, or returns ErrLocked. The lock
 // is a POSIX one, since the kernel will say who holds that.
 func BecomeDaemon(root rootfs.FS) (Lock, error) {
 	f, err := openLock(root, daemonLock)
@@ -136,7 +137,7 @@ func BecomeDaemon(root rootfs.FS) (Lock, error) {
 	}
 	if err := syscall.FcntlFlock(f.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
 		f.Close()
-		return nil, ErrHeld
+		return nil, ErrLocked
 	}
 	return Lock{f}, nil
 }

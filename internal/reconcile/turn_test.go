@@ -1,4 +1,4 @@
-package rollout
+package reconcile
 
 import (
 	"errors"
@@ -7,11 +7,11 @@ import (
 )
 
 func TestTurns(t *testing.T) {
-	var r record
+	var r Turns
 	now := time.Now()
 	take := func(self, change, want string) {
 		t.Helper()
-		next, err := r.take(self, change, now)
+		next, err := r.Take(self, change, now)
 		got := "waits"
 		if errors.Is(err, ErrHalted) {
 			got = "halts"
@@ -23,16 +23,16 @@ func TestTurns(t *testing.T) {
 		}
 	}
 	take("a", "bad", "goes")
-	r = r.end("b", false)
+	r = r.End("b", false)
 	take("b", "bad", "waits")
 	take("a", "bad", "goes") // after an interruption
-	r = r.end("a", true)
+	r = r.End("a", true)
 	take("b", "bad", "halts")
 	take("b", "", "goes") // it still renews its certificates
-	r = r.end("b", false)
+	r = r.End("b", false)
 	take("c", "bad", "halts")
 
-	r = r.end("a", false) // its document has changed, so the same may be tried anew
+	r = r.End("a", false) // its document has changed, so the same may be tried anew
 	take("c", "bad", "goes")
 	now = now.Add(abandoned)
 	take("a", "bad", "halts")

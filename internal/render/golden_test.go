@@ -1,10 +1,9 @@
-package agent
+package render
 
 import (
 	"bytes"
 	"fmt"
 	"net/netip"
-	"os"
 	"path"
 	"strings"
 	"testing"
@@ -30,7 +29,7 @@ import (
 	"nodeagent/test/golden"
 )
 
-func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desired {
+func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *plan.Plan {
 	now := time.Now()
 	docs, _, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test:6443"}, now)
 	if err != nil {
@@ -61,23 +60,22 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *desi
 		CNIBinDir: "/opt/cni/bin", Programs: map[string]string{},
 		CredentialProviders: []string{"/usr/bin/ecr-credential-provider"},
 	}
-	stored := master.Stored{Home: master.HomeOn(true)}
-	d := &desired{Result: settings.Resolve(in), steps: in.Steps, stored: stored, host: host}
 	programs := "etcd nft kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler"
 	for name := range strings.FieldsSeq(programs) {
-		d.host.Programs[name] = "/usr/bin/" + name
+		host.Programs[name] = "/usr/bin/" + name
 	}
-	d.assemble(now)
-	if len(d.Problems) > 0 {
-		t.Fatal(d.Problems)
+	result, stored := settings.Resolve(in), master.Stored{Home: master.HomeOn(true)}
+	p, problems := Plan(Input{Result: result, Steps: in.Steps, Host: host, Stored: stored, Now: now})
+	if len(result.Problems)+len(problems) > 0 {
+		t.Fatal(result.Problems, problems)
 	}
-	return d
+	return p
 }
 
 // The golden files read as what a host gets. Kubernetes' newest types judge
 // the configuration, which covers releases that cannot be run here.
 func TestGolden(t *testing.T) {
-	for name, d := range map[string]*desired{
+	for name, p := range map[string]*plan.Plan{
 		"gce-master": planFor(t, 0, gce.Name, "v1.34.3", `NUM_NODES: 600
 CLUSTER_IP_RANGE: 10.64.0.0/14
 PROJECT_ID: orchard
@@ -97,7 +95,7 @@ K8S_USER_STARTUP_SCRIPT: echo hello
 `),
 	} {
 		var text []byte
-		for _, f := range d.plan.Files {
+		for _, f := range p.Files {
 			header := fmt.Sprintf("%s %s %04o %s", f.Step, f.Path, f.Mode, f.Link)
 			text = fmt.Appendf(text, "==== %s\n", strings.TrimSpace(header))
 			if !plan.IsSecret(f.Mode) && !bytes.HasPrefix(f.Data, []byte("-----BEGIN")) {
@@ -119,46 +117,9 @@ K8S_USER_STARTUP_SCRIPT: echo hello
 				t.Errorf("%s of %s: %v", f.Path, name, err)
 			}
 		}
-		for _, u := range d.plan.Units {
-			text = fmt.Appendf(text, "==== %s restarts for\n%s\n", u.Name, strings.Join(d.plan.Inputs(u), "\n"))
+		for _, u := range p.Units {
+			text = fmt.Appendf(text, "==== %s restarts for\n%s\n", u.Name, strings.Join(p.Inputs(u), "\n"))
 		}
 		golden.Check(t, "testdata/"+name+".txt", text)
 	}
-}
-
-func TestControlPlaneSkipsNoMinorVersion(t *testing.T) {
-	refusals := map[string]string{
-		"v1.34.0": "", "v1.33.4": "", "v1.32.3": "go to v1.33 first", "v1.35.0": "cannot go back",
-	}
-	for was, want := range refusals {
-		d := planFor(t, 0, gce.Name, "v1.34.3", "")
-		d.stored.HasData, d.stored.Files = true, map[string][]byte{d.stored.VersionFile(): []byte(was + "\n")}
-		if err := checkControlPlane(d); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
-			t.Errorf("from %s: %v", was, err)
-		}
-	}
-}
-
-// Whatever a document holds, validate answers and does not crash.
-func FuzzValidate(f *testing.F) {
-	example, err := os.ReadFile("../../examples/node/kube-env")
-	if err != nil {
-		f.Fatal(err)
-	}
-	for _, seed := range []string{
-		"",
-		"KUBERNETES_MASTER: true\nBOOTSTRAP_TOKEN: a\nCA_KEY_FILE: /a",
-		"KUBELET_ARGS: --v 2 --node-ip=::1 --eviction-hard=a<b --feature-gates=A=1",
-		"KUBELET_CONFIG: {registerWithTaints: [{key: a}], kubeReserved: {cpu: 1}}",
-		"CONTAINERD_CONFIG: 'plugins = 1'",
-		"CLUSTER_IP_RANGE: ::/0\nNUM_NODES: 1",
-	} {
-		f.Add([]byte(string(example) + seed))
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		verdict := Validate([]cloud.Text{{Source: "kube-env", Data: data}}, gce.Name, step.All(), time.Now())
-		if verdict.Valid != strings.HasSuffix(verdict.Text(), "Valid.\n") {
-			t.Errorf("the text disagrees with the verdict:\n%s", verdict.Text())
-		}
-	})
 }

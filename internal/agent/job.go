@@ -1,0 +1,151 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/state"
+	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/verify/status"
+)
+
+// job is one request on its way through the sequence. Each stage fills in its part.
+type job struct {
+	*Agent
+	request reconcile.Request
+	state   *state.State
+	// foreign says that the state on disk is another machine's, and has yet to be discarded.
+	foreign bool
+
+	choice
+	disks    disks.Work
+	changes  []hostfiles.Change
+	asked    reconcile.Situation
+	decision reconcile.Decision
+
+	progress
+}
+
+// progress is how far a job has come.
+type progress struct {
+	// step is the last one that was begun.
+	step step.Step
+	// turn says that the other masters wait for this one.
+	turn    bool
+	written bool
+}
+
+func (a *Agent) newJob(r reconcile.Request) *job {
+	r.Steps = a.Steps
+	return &job{Agent: a, request: r}
+}
+
+// deferral ends a job that must wait.
+type deferral struct{ until time.Time }
+
+func (deferral) Error() string { return "ROLLOUT_SPREAD holds the change back" }
+
+func (j *job) outcome(err error) outcome.Outcome {
+	if d, ok := errors.AsType[deferral](err); ok {
+		return outcome.Outcome{Result: outcome.Deferred, Due: d.until}
+	}
+	o := outcome.Of(err)
+	o.Step, o.Written = j.step, j.written
+	if o.Result == outcome.Refused {
+		o.Step = step.Services
+	}
+	return o
+}
+
+// assess goes as far as the rules that need nothing but the input and the state.
+func (j *job) assess(ctx context.Context) (err error) {
+	j.Status.Mark("metadata read")
+	j.state, j.foreign, err = j.foresee(ctx, j.request.Snapshot)
+	if err != nil {
+		return err
+	}
+	if err := j.choose(ctx); err != nil {
+		return err
+	}
+	return objection(reconcile.Decide(j.situation()))
+}
+
+// run carries the request out, and takes back a change that fails its trial. The caller holds the lock.
+func (j *job) run(ctx context.Context) (err error) {
+	defer j.watcher.setBusy(false)
+	j.state, err = j.load(ctx, j.request.Snapshot)
+	if err != nil {
+		return err
+	}
+	j.foreign, j.turn = false, j.state.Trial != nil
+	defer func() { j.endTurn(ctx, err) }()
+	err = j.converge(ctx)
+	if failure, ok := errors.AsType[trialFailure](err); ok {
+		err = j.takeBack(ctx, failure.error)
+	}
+	return j.verdict(err)
+}
+
+// converge decides and acts. The stages before the last alter what a plan
+// follows from, or take long, so after each that did anything it decides again.
+func (j *job) converge(ctx context.Context) error {
+	if err := j.decide(ctx); err != nil {
+		return err
+	}
+	if j.target.Cause == reconcile.NewInput {
+		clear(j.warned)
+	}
+	j.Status.Update(func(r *status.Record) { r.State = status.Applying })
+	for _, stage := range j.preparations() {
+		acted, err := j.perform(ctx, stage())
+		if acted && err == nil {
+			j.choice = choice{}
+			err = j.decide(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	j.warnOfInput()
+	_, err := j.perform(ctx, j.application())
+	return err
+}
+
+func (j *job) warnOfInput() {
+	for _, p := range j.warnings() {
+		j.warn(p.String())
+	}
+}
+
+// verdict adds to a run's error what the state says of a change that was rolled back.
+func (j *job) verdict(err error) error {
+	held, failed := j.state.Held()
+	cause, intent := j.target.Cause, j.request.Intent
+	harmless := err == nil || errors.Is(err, outcome.ErrScript) || errors.Is(err, errAddon)
+	switch {
+	case cause == reconcile.FailedTrial && reconcile.PhaseOf(j.state) == reconcile.RollingBack:
+		// Whatever is in the way, it is not the user's input, and something has been changed.
+		return fmt.Errorf("generation %d failed: %s; it cannot be rolled back yet: %s",
+			j.state.Current, j.state.Trial.Failed, err.Error())
+	case cause == reconcile.FailedTrial && !harmless:
+		return fmt.Errorf("%s; and generation %d is not healthy either: %w", held, j.state.Current, err)
+	case cause == reconcile.FailedTrial && intent != reconcile.Undo:
+		return fmt.Errorf("%s; %w", held, outcome.ErrHeld)
+	case err != nil:
+		return err
+	case intent == reconcile.Repair && j.unrendered != nil:
+		return fmt.Errorf("the host is kept to its stored plan, whose input is no longer valid: %w", j.unrendered)
+	case intent == reconcile.Repair || intent == reconcile.Undo || !j.target.Steps.Has(step.Services):
+	case failed:
+		return fmt.Errorf("%s; %w", held, outcome.ErrHeld)
+	case held != "":
+		j.warn(held)
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"nodeagent/internal/apply/addons"
+	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/systemd"
+	"nodeagent/internal/verify/health"
+)
+
+// Machine is all that the agent acts on but files. There is the running one, an inert one for --root, and the tests'.
+type Machine struct {
+	// Live is false where nothing runs, and the actions that need something to are left out.
+	Live  bool
+	Clock Clock
+	Units Units
+	Host  Host
+	Etcd  Etcd
+	// Health and Cluster connect as a host, with the credentials that are then on disk.
+	Health  func(state.Node) health.Source
+	Cluster func(state.Node) Cluster
+}
+
+// Clock tells the date, which certificates, generations and the spread go by. Waits use package time.
+type Clock interface{ Now() time.Time }
+
+// Units is systemd. Start and Restart only queue a job, and Stop waits.
+type Units interface {
+	States(ctx context.Context, names ...string) ([]systemd.State, error)
+	Started(ctx context.Context, name string) (time.Time, error)
+	Exit(ctx context.Context, name string) (result string, status int)
+	Outdated(ctx context.Context, name string) bool
+
+	Start(ctx context.Context, name string) error
+	Restart(ctx context.Context, name string) error
+	Stop(ctx context.Context, name string) error
+	Reload(ctx context.Context) error
+	Refresh(ctx context.Context, names ...string) error
+}
+
+// Host is the hardware, the kernel and the container runtime.
+type Host interface {
+	Facts() plan.Host
+	// Version returns a kubelet's, or zero where none can be run. With no program it is a Guess.
+	Version(ctx context.Context, kubelet string) (kube.Version, error)
+	SurveyDisks(ctx context.Context, layout disks.Layout, trustNonzero bool) (disks.Work, error)
+	HasFirewall(ctx context.Context, nft string) bool
+
+	LoadFirewall(ctx context.Context, nft string) error
+	PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error
+	ImportImage(ctx context.Context, tools plan.Tools, archive string) error
+	// RemovePods takes away the pods and their network, and leaves containerd stopped.
+	RemovePods(ctx context.Context, kubeProxy string) error
+	Console(line string)
+}
+
+// Etcd is a master's own member.
+type Etcd interface {
+	// Enter waits until a blank member may start.
+	Enter(ctx context.Context, self string, members []string) error
+	BackUp(ctx context.Context, b state.Backups, host string, occasion etcd.Occasion, serving bool) (string, error)
+}
+
+// Cluster is the API server. Package cluster documents the methods.
+type Cluster interface {
+	VersionFor(ctx context.Context, p *plan.Plan) kube.Version
+	Version(ctx context.Context) kube.Version
+	Drain(ctx context.Context) reconcile.Drain
+	TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login
+	CanJoin(ctx context.Context) error
+	ControllersRun(ctx context.Context) error
+
+	UpdateTurns(ctx context.Context, change func(reconcile.TurnsAt) (reconcile.Turns, error)) error
+	Keep(ctx context.Context, objects []plan.Object) error
+	Relabel(ctx context.Context, old, labels map[string]string) error
+	ApplyAddons(ctx context.Context, queue *addons.Queue) error
+	Close()
+}
+
+type systemClock struct{}
+
+func (systemClock) Now() time.Time { return time.Now() }
+
+func (m Machine) unit(ctx context.Context, name string) (systemd.State, error) {
+	states, err := m.Units.States(ctx, name)
+	if err != nil {
+		return systemd.State{}, err
+	}
+	return states[0], nil
+}

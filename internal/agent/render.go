@@ -1,0 +1,255 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/apply/release"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/gather/host"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/text/problem"
+)
+
+// renderer reads what a plan needs to know about the host, and renders it. It changes nothing.
+type renderer struct {
+	Machine
+	root   rootfs.FS
+	builds *host.Builds
+	// foreign says that the keys and data on the boot disk are another machine's, and will be set aside.
+	foreign bool
+}
+
+func (a *Agent) renderer() renderer {
+	return renderer{Machine: a.Machine, root: a.Root, builds: &a.builds}
+}
+
+// rendering is what one generation's input asks of this host.
+type rendering struct {
+	render.Input
+	// plan is nil if the input has a problem.
+	plan     *plan.Plan
+	releases []release.Release
+	layout   disks.Layout
+}
+
+// resolve reads the settings for the version that this host will run.
+func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.Set) settings.Result {
+	in := settings.Input{Snapshot: snap, Steps: steps, Now: r.Clock.Now()}
+	result := settings.Resolve(in)
+	if !steps.Has(step.Services) || result.Raw == nil || len(result.Unread) > 0 {
+		return result
+	}
+	kubelet := host.Find(r.root, string(kube.Kubelet), r.kubeDirs(result, steps)...)
+	version, err := r.Host.Version(ctx, kubelet)
+	switch {
+	case err != nil:
+		result.Problems.Errorf(problem.Place{Source: kubelet}, "cannot tell its version: %v", err)
+		return result
+	case version.Guess: // it has yet to be downloaded, or findPrograms reports it
+		version.Minor, version.Text = result.Version.Minor, result.Version.Text
+	case version.Minor == 0:
+		return result
+	}
+	in.Version = version
+	result = settings.Resolve(in)
+	if version.Minor < kube.Oldest.Minor {
+		result.Problems.Errorf(problem.Place{Source: kubelet},
+			"%s is too old; the agent writes for %s and later", version, kube.Oldest)
+	}
+	return result
+}
+
+// kubeDirs returns where the Kubernetes programs may be.
+func (r renderer) kubeDirs(s settings.Result, steps step.Set) []string {
+	current, _ := r.root.Resolve(release.Kubernetes.Current()) // then it is not among them
+	for _, wanted := range release.Wanted(s.Settings) {
+		if wanted.Store == release.Kubernetes {
+			return []string{wanted.Dir()}
+		}
+	}
+	switch {
+	case !steps.Has(step.Release) && s.Given("SERVER_BINARY_TAR_URL") && r.root.Exists(current):
+		return []string{current}
+	case s.Software.BinDir != "":
+		return []string{s.Software.BinDir}
+	}
+	return append(host.BinDirs(), current)
+}
+
+// render plans a generation's input. Bad input is a problem.List, which comes with as much as was found out.
+func (r renderer) render(ctx context.Context, st *state.State, g state.Generation) (rendering, error) {
+	out := rendering{Input: render.Input{Result: r.resolve(ctx, g.Snapshot, g.Steps), Steps: g.Steps, Now: r.Clock.Now()}}
+	if err := out.Problems.Err(); err != nil {
+		return out, err
+	}
+	if out.Raw == nil || len(out.Missing) > 0 {
+		return out, errors.New("the stored input is incomplete")
+	}
+	out.releases = release.Wanted(out.Settings)
+	if err := r.findDisks(ctx, &out); err != nil {
+		return out, err
+	}
+	if err := r.findHost(st, &out); err != nil {
+		return out, err
+	}
+	p, problems := render.Plan(out.Input)
+	out.Problems = append(out.Problems, problems...).Sorted()
+	if err := out.Problems.Err(); err != nil {
+		return out, err
+	}
+	var links []plan.File
+	for _, wanted := range out.releases {
+		links = append(links, wanted.Links(r.root)...)
+	}
+	p.Files = slices.Concat(out.layout.Files(), links, p.Files)
+	out.plan = p
+	return out, nil
+}
+
+func (r renderer) findDisks(ctx context.Context, out *rendering) (err error) {
+	if !out.Steps.Has(step.Disks) {
+		return nil
+	}
+	if err := disks.Settle(ctx, r.root, out.Settings); err != nil {
+		return err
+	}
+	out.layout, err = disks.Find(r.root, out.Settings)
+	return err
+}
+
+func (r renderer) findHost(st *state.State, out *rendering) error {
+	if !out.Steps.Has(step.Services) {
+		return nil
+	}
+	out.Host = r.Host.Facts()
+	image, err := store.ImageFile(r.root, st, plan.ContainerdConfig)
+	if err == nil {
+		out.Host.Containerd, err = node.ImageConfig(image)
+	}
+	if err != nil {
+		return err
+	}
+	dirs := host.BinDirs()
+	if out.Software.BinDir != "" {
+		dirs = slices.Insert(dirs, 0, out.Software.BinDir)
+	}
+	r.findPrograms(out, dirs)
+	out.Host.CNIBinDir = r.cniDir(out)
+	out.Host.CredentialProviders = host.CredentialProviders(r.root, dirs...)
+	if !out.Master {
+		return nil
+	}
+	return r.findStored(out)
+}
+
+// findStored reads a master's keys, and whether it has data.
+func (r renderer) findStored(out *rendering) error {
+	home, bootDisk := master.HomeOn(disks.MasterDevice(r.root, out.Settings) != ""), master.HomeOn(false)
+	out.Stored = master.Stored{Home: home, Files: map[string][]byte{}}
+	dirs := []string{home.Keys, plan.PKIDir}
+	switch {
+	case r.foreign && home == bootDisk:
+		return nil
+	case r.foreign:
+		dirs = dirs[:1]
+	case home != bootDisk && hasData(r.root, bootDisk):
+		out.Problems.Errorf(out.Place("MASTER_DISK"), "etcd's data is on the boot disk, in %s, and would be left behind; "+
+			"stop etcd and move it to %s on the master disk, with %s to %s",
+			bootDisk.Data, home.Data, bootDisk.Keys, home.Keys)
+	}
+	out.Stored.HasData = hasData(r.root, home)
+	for _, dir := range dirs {
+		paths, err := r.root.List(dir, "[^.]*")
+		if err != nil {
+			return err
+		}
+		for _, name := range paths {
+			out.Stored.Files[name], _ = r.root.ReadFile(name) // one that cannot be read counts as absent
+		}
+	}
+	return nil
+}
+
+func hasData(root rootfs.FS, home master.Home) bool { return root.Exists(home.Data + "/member") }
+
+func (r renderer) findPrograms(out *rendering, dirs []string) {
+	out.Host.Programs, out.Host.Builds = map[string]string{}, map[string]string{}
+	// An image may get its programs after its files. advice is empty for one that the host can do without.
+	find := func(name string, dirs []string, fallback, advice string) string {
+		program := host.Find(r.root, name, dirs...)
+		if program == "" && advice != "" && r.Live {
+			out.Problems.Errorf(out.Place("KUBE_BIN_DIR"), "%s is not in %s; %s", name, strings.Join(dirs, ", "), advice)
+		}
+		out.Host.Programs[name] = cmp.Or(program, path.Join(fallback, name))
+		return out.Host.Programs[name]
+	}
+	kubeDirs, fallback := r.kubeDirs(out.Result, out.Steps), "/usr/bin"
+	if len(kubeDirs) == 1 {
+		fallback = kubeDirs[0]
+	}
+	downloading := slices.ContainsFunc(out.releases, func(wanted release.Release) bool {
+		return wanted.Store == release.Kubernetes && !wanted.Present(r.root)
+	})
+	run := []string{find("containerd", dirs, "/usr/bin", "")}
+	for _, name := range release.Programs(out.Master) {
+		advice := "bake it into the image, or set KUBE_BIN_DIR or SERVER_BINARY_TAR_URL"
+		if downloading || (name == string(kube.Proxy) && out.Node.NoProxy) {
+			advice = ""
+		}
+		run = append(run, find(name, kubeDirs, fallback, advice))
+	}
+	if out.Master && len(out.Control.Etcd.Servers) == 0 {
+		run = append(run, find("etcd", dirs, "/usr/bin", "bake it into the image"))
+	}
+	for _, program := range run {
+		out.Host.Builds[program] = r.builds.Of(r.root, program)
+	}
+	find("ctr", dirs, "/usr/bin", "")
+	if node.HasNetwork(out.Settings) || out.Network.ConcealMetadata {
+		find("nft", dirs, "/usr/sbin", "bake nftables into the image")
+	}
+}
+
+func (r renderer) cniDir(out *rendering) string {
+	configured, current := node.CNIBinDirOf(out.Host.Containerd), release.CNI.Current()
+	dirs := slices.Concat([]string{configured}, host.CNIDirs(), []string{current})
+	switch {
+	case slices.ContainsFunc(out.releases, func(wanted release.Release) bool { return wanted.Store == release.CNI }),
+		!out.Steps.Has(step.Release) && out.Given("CNI_STORAGE_URL_BASE") && r.root.Exists(current):
+		return current
+	case out.Software.CNIBinDir != "":
+		return out.Software.CNIBinDir
+	case out.Network.AddOn: // add-ons install theirs in the first of the usual places
+		dirs = append(host.CNIDirs()[:1], dirs...)
+	}
+	if found := host.Find(r.root, "loopback", dirs...); found != "" {
+		return path.Dir(found)
+	}
+	return cmp.Or(configured, host.CNIDirs()[0])
+}
+
+// buildsOf returns those that a plan's programs have now.
+func (r renderer) buildsOf(p *plan.Plan) map[string]string {
+	builds := map[string]string{}
+	if p != nil {
+		for _, u := range p.Units {
+			builds[u.Program] = r.builds.Of(r.root, u.Program)
+		}
+	}
+	return builds
+}

@@ -1,0 +1,90 @@
+// Package cluster is what the running host asks of its API server, and does there.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"nodeagent/internal/apply/addons"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
+	"nodeagent/internal/text/tree"
+)
+
+// Client acts as one host. It logs in when it first needs to, and keeps its connections until Close.
+type Client struct {
+	Node state.Node
+
+	own, joining *kubeapi.Client
+}
+
+// Close drops the connections, so that the next call reads the credentials again.
+func (c *Client) Close() {
+	c.own.Close()
+	c.joining.Close()
+	c.own, c.joining = nil, nil
+}
+
+func (c *Client) api() (client *kubeapi.Client, err error) {
+	if c.own == nil {
+		c.own, err = kubeapi.Own(c.Node.Master)
+	}
+	return c.own, err
+}
+
+func (c *Client) with(do func(*kubeapi.Client) error) error {
+	api, err := c.api()
+	if err != nil {
+		return err
+	}
+	return do(api)
+}
+
+// CanJoin returns why the node's credentials cannot ask for a certificate, or nil.
+func (c *Client) CanJoin(ctx context.Context) (err error) {
+	if c.joining == nil {
+		c.joining, err = kubeapi.Open(os.ReadFile, plan.BootstrapKubeconfig)
+	}
+	if err != nil {
+		return err
+	}
+	return c.joining.CanJoin(ctx)
+}
+
+// ControllersRun returns nil once the controller manager's controllers have
+// begun. They all begin together, and one makes this ConfigMap at once.
+func (c *Client) ControllersRun(ctx context.Context) error {
+	return c.with(func(api *kubeapi.Client) error {
+		return api.Get(ctx, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", nil)
+	})
+}
+
+// Keep makes the agent's objects in the cluster be exactly these.
+func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
+	return c.with(func(api *kubeapi.Client) error { return api.Keep(ctx, objects) })
+}
+
+// Relabel gives the Node new labels in place of those that it was last given.
+func (c *Client) Relabel(ctx context.Context, old, labels map[string]string) error {
+	patch := tree.Tree{}
+	for key := range old {
+		patch[key] = nil
+	}
+	for key, value := range labels {
+		patch[key] = value
+	}
+	return c.with(func(api *kubeapi.Client) error {
+		err := api.Patch(ctx, kubeapi.NodePath(c.Node.Name), tree.Tree{"metadata": tree.Tree{"labels": patch}})
+		if err != nil {
+			return fmt.Errorf("labelling the Node: %w", err)
+		}
+		return nil
+	})
+}
+
+// ApplyAddons tries once each manifest that is left. Its error is one for await.Wait.
+func (c *Client) ApplyAddons(ctx context.Context, queue *addons.Queue) error {
+	return c.with(func(api *kubeapi.Client) error { return queue.Apply(ctx, api) })
+}

@@ -1,0 +1,89 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"os"
+	"time"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
+)
+
+// planned reads files as they will be.
+func planned(p *plan.Plan) kubeapi.Files {
+	return func(path string) ([]byte, error) {
+		if f, ok := p.File(path); ok {
+			return f.Data, nil
+		}
+		return nil, errors.New(path + " is not in the plan")
+	}
+}
+
+// Version returns the API server's version, or zero if it does not say.
+func (c *Client) Version(ctx context.Context) (version kube.Version) {
+	_ = c.with(func(api *kubeapi.Client) (err error) {
+		version, err = api.Version(ctx)
+		return err
+	})
+	return version
+}
+
+// VersionFor is Version for the server that a node's plan names. It asks briefly, as that may not be up yet.
+func (*Client) VersionFor(ctx context.Context, p *plan.Plan) kube.Version {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	login, _ := kubeapi.Load(planned(p), plan.BootstrapKubeconfig) // every node's plan has it
+	api, err := kubeapi.New(planned(p), kubeconfig.Config{Server: login.Server, CAFile: plan.CABundle})
+	if err != nil {
+		return kube.Version{}
+	}
+	defer api.Close()
+	version, _ := api.Version(ctx)
+	return version
+}
+
+// Drain says how far the Node has been drained.
+func (c *Client) Drain(ctx context.Context) (d reconcile.Drain) {
+	d.Err = c.with(func(api *kubeapi.Client) error {
+		node, err := api.Node(ctx, c.Node.Name)
+		if err != nil {
+			d.Absent = kubeapi.Code(err) == http.StatusNotFound
+			return err
+		}
+		d.Kubelet, _ = kube.ParseVersion(node.Status.NodeInfo.KubeletVersion) // zero until it has reported
+		d.Cordoned = node.Spec.Unschedulable
+		d.Pods, err = api.Undrained(ctx, c.Node.Name)
+		return err
+	})
+	return d
+}
+
+// TryLogin tries the CA and the kube-proxy token of a node's plan on the API server in use.
+func (*Client) TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login {
+	inUse, err := kubeapi.Load(os.ReadFile, plan.BootstrapKubeconfig)
+	if err != nil {
+		return reconcile.Login{}
+	}
+	answer := reconcile.Login{Server: inUse.Server}
+	proxy, _ := kubeapi.Load(planned(p), plan.ProxyKubeconfig) // without kube-proxy there is no token
+	api, err := kubeapi.New(planned(p), kubeconfig.Config{Server: inUse.Server, CAFile: plan.CABundle, Token: proxy.Token})
+	if err != nil {
+		answer.Unverified = err
+		return answer
+	}
+	defer api.Close()
+	err = api.CanProxy(ctx)
+	switch {
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		answer.Unverified = err
+	case kubeapi.IsDenied(err):
+		answer.Refused = err
+	}
+	return answer
+}

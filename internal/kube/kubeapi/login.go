@@ -1,0 +1,54 @@
+package kubeapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/plan"
+)
+
+// ErrNoCertificate says that the kubelet has yet to be issued its certificate.
+var ErrNoCertificate = errors.New("the kubelet has no certificate yet")
+
+// Own returns a client with the running host's identity: the agent's on a master, and the kubelet's on a node.
+func Own(master bool) (*Client, error) {
+	if master {
+		return Open(os.ReadFile, plan.AgentKubeconfig)
+	}
+	login, err := Load(os.ReadFile, plan.BootstrapKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(plan.KubeletClientCert); err != nil {
+		return nil, ErrNoCertificate
+	}
+	return New(os.ReadFile, kubeconfig.Config{
+		Server: login.Server, CAFile: login.CAFile, CertFile: plan.KubeletClientCert, KeyFile: plan.KubeletClientCert,
+	})
+}
+
+// CanJoin returns why the client may not ask for a node's certificate, or nil.
+func (c *Client) CanJoin(ctx context.Context) error {
+	if err := c.Get(ctx, CSRs+"?limit=1&fieldSelector=metadata.name%3D-", nil); err != nil {
+		return fmt.Errorf("joining at %s: %w", c.Server, err)
+	}
+	return nil
+}
+
+// CanProxy returns why the client may not do kube-proxy's work, or nil.
+func (c *Client) CanProxy(ctx context.Context) error {
+	err := c.Get(ctx, "/api/v1/namespaces/default/services?limit=1", nil)
+	if IsDenied(err) {
+		return fmt.Errorf("the API server refuses KUBE_PROXY_TOKEN; give the one that the master has: %w", err)
+	}
+	return err
+}
+
+// IsDenied reports whether the server does not know the client, or does not let it do that.
+func IsDenied(err error) bool {
+	return Code(err) == http.StatusUnauthorized || Code(err) == http.StatusForbidden
+}

@@ -1,0 +1,240 @@
+package reconcile
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/state"
+	"nodeagent/internal/units"
+)
+
+// Situation is all that a decision follows from.
+type Situation struct {
+	Now     time.Time
+	Request Request
+	State   *state.State
+	// Current is nil if there is no generation that can be read.
+	Current *state.Generation
+	Target  Target
+	// Input is the target's, resolved. It is nil if that has become invalid since the plan was stored.
+	Input *settings.Result
+	// Stored is a master's data and keys.
+	Stored master.Stored
+	// Hosted says that the host runs, or that a daemon keeps it as if it did.
+	Hosted bool
+	// Agent is this program's build.
+	Agent string
+
+	// Changed are the files whose content differs from the target's.
+	Changed []string
+	// NewBinds says that the kubelet's directories are to be mounted from another disk.
+	NewBinds bool
+	// Running and Missing are what systemd says of containerd, the kubelet and etcd.
+	Running, Missing []string
+
+	Answers
+}
+
+// Verb is what is decided.
+type Verb int
+
+// The verbs.
+const (
+	// Ask needs an answer to the decision's Question first.
+	Ask Verb = iota
+	Refuse
+	Wait
+	// Restore brings the host back to a plan that has not changed.
+	Restore
+	Change
+	RollBack
+)
+
+// Backup says whether etcd is backed up first.
+type Backup int
+
+// The needs for a backup.
+const (
+	NoBackup Backup = iota
+	// TryBackup goes on without one, where refusing would only keep a master down.
+	TryBackup
+	RequireBackup
+)
+
+// Decision is what to do.
+type Decision struct {
+	Verb Verb
+	// Question is for Ask. With Change it may be AskHealth, which only Trial
+	// depends on, and which is best answered just before the files are written.
+	Question Question
+	// Reason is why it is refused.
+	Reason error
+	// Until is when the wait ends.
+	Until time.Time
+
+	// Restarts are the units to restart, or to stop if they have left the plan. Some may be owed from an earlier run.
+	Restarts []string
+	// Turn says that no other master may be restarting meanwhile.
+	Turn bool
+	// Rollout names the change among the masters. It is empty for a restart that is no change.
+	Rollout string
+	Backup  Backup
+	// Trial is the one that the host is on once the target is written, if any.
+	Trial *state.Trial
+}
+
+// Refusal is a rule's objection to a change that is valid in itself.
+type Refusal struct{ error }
+
+func (r Refusal) Unwrap() error { return r.error }
+
+func refuse(reason error) Decision { return Decision{Verb: Refuse, Reason: Refusal{reason}} }
+
+// Decide says what may be done about a target, and with which precautions.
+func Decide(s Situation) Decision {
+	if err := s.checkHost(); err != nil {
+		return refuse(err)
+	}
+	if due := s.due(); s.Now.Before(due) {
+		return Decision{Verb: Wait, Until: due}
+	}
+	d := Decision{Verb: s.verb(), Restarts: s.State.Pending, Trial: s.State.Trial}
+	if !s.Target.Steps.Has(step.Services) {
+		return d
+	}
+	restarts := s.restarts()
+	d.Restarts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.State.Pending, restarts))))
+	forced := s.Target.Cause == FailedTrial
+	d.Turn = len(restarts) > 0 && s.State.Node.Shared && len(s.State.Good) > 0 && !forced
+	d.Rollout = s.rollout()
+	if !forced {
+		err := s.checkCluster(d)
+		if question, ok := errors.AsType[Question](err); ok {
+			return Decision{Verb: Ask, Question: question}
+		} else if err != nil {
+			return refuse(err)
+		}
+		d.Backup = s.backup()
+	}
+	d.Trial, d.Question = s.trial(restarts)
+	return d
+}
+
+func (s Situation) verb() Verb {
+	switch {
+	case s.Target.Cause == Drift:
+		return Restore
+	case s.Target.Cause.GoesBack():
+		return RollBack
+	}
+	return Change
+}
+
+// optional reports whether the target is a change that the host can do without, and so may wait for and undo.
+func (s Situation) optional() bool { return s.Target.Cause == NewInput || s.Target.Cause == NewPlan }
+
+// due returns when the daemon may apply a change to a host that has worked.
+func (s Situation) due() time.Time {
+	if s.Request.Seen.IsZero() || !s.optional() || len(s.State.Good) == 0 || s.Current == nil {
+		return time.Time{}
+	}
+	if !s.Current.Steps.HasAll(s.Request.Steps) { // a person has begun this change, with --only
+		return time.Time{}
+	}
+	return s.Request.Seen.Add(share(s.Input.Name, s.Input.RolloutSpread))
+}
+
+// share returns a host's part of a spread, the same each time.
+func share(host string, spread time.Duration) time.Duration {
+	sum := sha256.Sum256([]byte(host))
+	return time.Duration(float64(binary.BigEndian.Uint64(sum[:])) / math.MaxUint64 * float64(spread))
+}
+
+// restarts returns the units whose files or program change, and those that leave the plan.
+func (s Situation) restarts() []string {
+	p := s.Target.Plan
+	restarts := p.Readers(s.Changed)
+	for _, name := range s.State.Node.Names() {
+		if !slices.Contains(p.UnitNames(), name) || s.otherBuild(name) {
+			restarts = append(restarts, name)
+		}
+	}
+	return restarts
+}
+
+// otherBuild reports whether a unit's program is known to differ from the one that it was started for.
+func (s Situation) otherBuild(unit string) bool {
+	was, now := s.State.Node.Unit(unit).Build, s.Target.Plan.Unit(unit).Build
+	return was != "" && now != "" && was != now
+}
+
+// rollout is the same on masters that have the same change.
+func (s Situation) rollout() string {
+	switch {
+	case !s.State.Node.Shared:
+	case s.Target.Cause == NewInput:
+		return s.Input.Digest()
+	case s.Target.Cause == NewPlan:
+		sum := sha256.New()
+		fmt.Fprintln(sum, s.Input.Digest(), s.Agent)
+		for _, u := range s.Target.Plan.Units {
+			fmt.Fprintln(sum, u.Build)
+		}
+		return fmt.Sprintf("%.16x", sum.Sum(nil))
+	}
+	return ""
+}
+
+// backup wants one before existing data gets another etcd or another API server.
+func (s Situation) backup() Backup {
+	store := s.Target.Plan.Datastore
+	if store.Data == "" || !s.Stored.HasData {
+		return NoBackup
+	}
+	otherEtcd := slices.Contains(s.Changed, units.Path(plan.Etcd)) || s.otherBuild(plan.Etcd)
+	switch {
+	case slices.Contains(s.Changed, store.VersionFile):
+		return RequireBackup
+	case otherEtcd && s.optional() && slices.Contains(s.Running, plan.Etcd):
+		return RequireBackup
+	case otherEtcd:
+		return TryBackup
+	}
+	return NoBackup
+}
+
+// trial puts a change that restarts something on trial against the health that there was before it.
+func (s Situation) trial(restarts []string) (*state.Trial, Question) {
+	node := state.NodeOf(s.Target.Plan)
+	switch was := s.State.Trial; {
+	case s.Target.Cause.GoesBack():
+		return nil, NoQuestion
+	case was != nil: // nothing has proved itself since that one began
+		goal := was.Goal
+		goal.Node = min(goal.Node, node.Want)
+		return &state.Trial{Previous: was.Previous, Goal: goal}, NoQuestion
+	case !s.optional() || len(restarts) == 0 || s.Current == nil:
+		return nil, NoQuestion
+	case s.Health == nil:
+		return nil, AskHealth
+	}
+	goal := state.Goal{Running: slices.Clone(s.Health.Running), Well: s.Health.Well, Node: min(s.Health.Node, node.Want)}
+	for _, name := range node.Names() { // a unit that is new must at least not crash
+		if !slices.Contains(s.State.Node.Names(), name) && len(goal.Well) > 0 {
+			goal.Running = append(goal.Running, name)
+		}
+	}
+	if len(goal.Running)+len(goal.Well) == 0 {
+		return nil, NoQuestion
+	}
+	return &state.Trial{Previous: s.State.Current, Goal: goal}, NoQuestion
+}

@@ -1,0 +1,199 @@
+package reconcile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/state"
+	"nodeagent/internal/text/problem"
+)
+
+const drainAndReset = "drain the node, run nodeagent reset, and boot it again"
+
+// checkHost holds the guards that need only this host.
+func (s Situation) checkHost() error {
+	if !s.Target.Steps.Has(step.Services) {
+		return s.checkBinds()
+	}
+	return cmp.Or(s.checkIdentity(), s.checkBinds(), s.checkRuntime(), s.checkControlPlane(), s.checkSigner())
+}
+
+// checkCluster holds the guards that need the cluster. Its error may be a Question.
+func (s Situation) checkCluster(d Decision) error {
+	return cmp.Or(s.checkServer(), s.checkDrained(), s.checkLogin(), s.checkHalted(d))
+}
+
+func (s Situation) place(variable string) problem.Place {
+	if s.Input == nil {
+		return problem.Place{Name: variable}
+	}
+	return s.Input.Place(variable)
+}
+
+// checkIdentity refuses to change what a Node is. Files under --root are those of none, unless they have been booted.
+func (s Situation) checkIdentity() error {
+	was, now := s.State.Node, s.Target.Plan.Node
+	cannot := func(variable, what string, from, to any) error {
+		return problem.New(s.place(variable), "the %s cannot change from %v to %v while the host runs; %s",
+			what, from, to, drainAndReset)
+	}
+	switch {
+	case s.State.Current == 0, !s.Hosted && s.State.Labels == nil:
+	case was.Master && !now.Master:
+		return cannot("KUBERNETES_MASTER", "role", "a master", "a node")
+	case !was.Master && now.Master:
+		return cannot("KUBERNETES_MASTER", "role", "a node", "a master")
+	case len(s.State.Good) == 0: // it has never worked, so this may be the mending
+	case was.Name != now.Name:
+		return cannot("HOSTNAME_OVERRIDE", "node name", was.Name, now.Name)
+	case slices.Equal(was.PodRange, now.PodRange), len(was.PodRange) == 0 && was.Want != state.Ready:
+	case now.Master:
+		return cannot("MASTER_IP_RANGE", "pod range", was.PodRange, now.PodRange)
+	default:
+		return cannot("NODE_IP_RANGE", "pod range", was.PodRange, now.PodRange)
+	}
+	return nil
+}
+
+// checkBinds refuses to mount over the directories of running pods.
+func (s Situation) checkBinds() error {
+	if s.NewBinds && s.Target.Cause == NewInput && s.State.Current != 0 && slices.Contains(s.Running, plan.Kubelet) {
+		return problem.New(s.place("NODE_LOCAL_SSDS_EPHEMERAL"),
+			"the kubelet's directories cannot move while it runs; %s", drainAndReset)
+	}
+	return nil
+}
+
+func (s Situation) checkRuntime() error {
+	if slices.Contains(s.Missing, plan.Containerd) {
+		return errors.New("there is no " + plan.Containerd + "; bake containerd into the image")
+	}
+	return nil
+}
+
+// version returns that of the target's plan, or zero for a release that has yet to be downloaded.
+func (s Situation) version(text string) kube.Version {
+	if s.Input != nil && s.Input.Version.Guess {
+		return kube.Version{}
+	}
+	return parseVersion(text)
+}
+
+func parseVersion(text string) kube.Version {
+	v, _ := kube.ParseVersion(strings.TrimSpace(text)) // zero if there is none
+	return v
+}
+
+// checkControlPlane goes by the record beside etcd's data, which may have come from another VM.
+func (s Situation) checkControlPlane() error {
+	was, now := parseVersion(string(s.Stored.Files[s.Stored.VersionFile()])), s.version(s.Target.Runs)
+	switch {
+	case was.Minor == 0 || now.Minor == 0 || !s.Stored.HasData:
+	case now.Minor < was.Minor:
+		return fmt.Errorf("the control plane has run as %s, and cannot go back to the older minor version %s", was, now)
+	case now.Minor > was.Minor+1:
+		return fmt.Errorf("the control plane cannot skip a minor version, from %s to %s; go to v1.%d first",
+			was, now, was.Minor+1)
+	}
+	return nil
+}
+
+// newCredentials reports whether a document changes what a rollback would keep.
+func (s Situation) newCredentials() bool {
+	changed := slices.Contains(s.Changed, plan.CABundle) || slices.Contains(s.Changed, plan.ProxyKubeconfig)
+	return changed && s.Target.Cause == NewInput && len(s.State.Good) > 0
+}
+
+// checkSigner refuses a master's bundle that shuts out every node.
+func (s Situation) checkSigner() error {
+	if !s.newCredentials() || !s.Stored.HasData {
+		return nil
+	}
+	signer, _ := pki.ParseCerts(s.Stored.Files[plan.PKIDir+"/ca.crt"]) // without one there is nobody to shut out
+	if len(signer) == 0 || slices.ContainsFunc(s.Input.Credentials.Bundle, signer[0].Equal) {
+		return nil
+	}
+	return errors.New("the new CA_CERT is not applied, as it would shut out every certificate issued so far; " +
+		"during a rotation keep the old authority in CA_CERT_BUNDLE")
+}
+
+// checkServer passes if the master is not up yet. The agent asks again once the node has joined.
+func (s Situation) checkServer() error {
+	node := s.Target.Plan.Node
+	switch {
+	case node.Master || node.Version == s.State.Node.Version || s.version(node.Version).Minor == 0:
+		return nil
+	case s.Server == nil:
+		return AskServer
+	}
+	return CheckSkew(node.Version, *s.Server)
+}
+
+// CheckSkew refuses a kubelet that is newer than the API server, whose version is zero if it is not known.
+func CheckSkew(kubelet string, server kube.Version) error {
+	if server.Minor != 0 && parseVersion(kubelet).Minor > server.Minor {
+		return fmt.Errorf("the kubelet, %s, must not be newer than the API server, %s; upgrade the masters first",
+			kubelet, server)
+	}
+	return nil
+}
+
+// checkDrained lets the kubelet's minor version change only on a drained node.
+func (s Situation) checkDrained() error {
+	was, now := parseVersion(s.State.Node.Version), s.version(s.Target.Plan.Node.Version)
+	if len(s.State.Good) == 0 || was.Minor == 0 || now.Minor == 0 || was.Minor == now.Minor {
+		return nil
+	}
+	stays := fmt.Sprintf("the kubelet stays at %s and does not go to %s", was, now)
+	advice := "a minor version changes only on a drained node, so run kubectl drain " +
+		s.State.Node.Name + " --ignore-daemonsets"
+	switch node := s.Drain; {
+	case node == nil:
+		return AskDrain
+	case node.Absent, node.Kubelet.Minor == now.Minor: // the latter after a package's upgrade and a reboot
+	case node.Err != nil:
+		return fmt.Errorf("%s: cannot tell whether the node is drained: %w", stays, node.Err)
+	case len(node.Pods) > 0:
+		return fmt.Errorf("%s: %d pods are on it, such as %s; %s", stays, len(node.Pods), node.Pods[0], advice)
+	case !node.Cordoned:
+		return fmt.Errorf("%s: it is not cordoned; %s", stays, advice)
+	}
+	return nil
+}
+
+// checkLogin has a node's new CA and token tried on the API server in use. A
+// rollback keeps the newer credentials, so it could not undo wrong ones.
+func (s Situation) checkLogin() error {
+	switch {
+	case !s.newCredentials() || s.Target.Plan.Node.Master:
+	case s.Login == nil:
+		return AskLogin
+	case s.Login.Unverified != nil:
+		return fmt.Errorf("the new CA_CERT is not applied, as it does not verify the API server at %s (%w); "+
+			"during a rotation keep both authorities, in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
+	case s.Login.Refused != nil && !s.Input.Node.NoProxy:
+		return fmt.Errorf("the change is not applied yet: %w", s.Login.Refused)
+	}
+	return nil
+}
+
+// checkHalted refuses a change that has failed on another master.
+func (s Situation) checkHalted(d Decision) error {
+	if !d.Turn || d.Rollout == "" {
+		return nil
+	}
+	if s.Turns == nil {
+		return AskTurns
+	}
+	if _, err := s.Turns.Take(s.State.Node.Name, d.Rollout, s.Turns.Now); errors.Is(err, ErrHalted) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+// Package render turns settings and the host's facts into the plan. It does no
+// I/O, though it draws on the random source for new keys.
+package render
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube"
+	"nodeagent/internal/pillar"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/render/node"
+	"nodeagent/internal/text/problem"
+)
+
+// Input is all that a plan follows from.
+type Input struct {
+	settings.Result
+	Steps step.Set
+	// Host and Stored are needed only for the step services.
+	Host   plan.Host
+	Stored master.Stored
+	Now    time.Time
+}
+
+// Plan renders the steps params, services and script, and finds the problems that only that shows.
+func Plan(in Input) (*plan.Plan, problem.List) {
+	p := &plan.Plan{}
+	var problems problem.List
+	if in.Steps.Has(step.Params) {
+		p.Files = append(p.Files, params(in)...)
+	}
+	if in.Steps.Has(step.Services) {
+		problems = services(p, in)
+	}
+	if in.Script.Text != "" {
+		p.Files = append(p.Files, node.ScriptFiles(in.Script)...)
+		p.ScriptLimit = in.Script.Timeout
+	}
+	return p, problems
+}
+
+func params(in Input) []plan.File {
+	podRange := strings.Join(in.Network.Pods.Strings(), ",")
+	if podRange == "" && in.Master {
+		podRange = in.Raw["MASTER_IP_RANGE"]
+	}
+	return pillar.Files(pillar.Input{
+		Vars: in.Raw, Cloud: in.Cloud, Master: in.Master, Hostname: in.Instance.Hostname, PodRange: podRange,
+	})
+}
+
+func services(p *plan.Plan, in Input) (problems problem.List) {
+	var logins *node.Logins
+	if in.Master {
+		logins, problems = master.Build(p, in.Result, in.Host, in.Stored, in.Now)
+	}
+	problems = append(problems, node.Build(p, in.Result, in.Host, logins)...)
+	for i, u := range p.Units {
+		p.Units[i].Build = in.Host.Builds[u.Program]
+	}
+	p.Node, p.Basis = asNode(in.Result), basis(p, in)
+	p.Tools = plan.Tools{
+		Ctr: in.Host.Programs["ctr"], Nft: in.Host.Programs["nft"],
+		ContainerdSocket: node.ContainerdSocket(in.Settings, in.Host),
+		ContainerdRoot:   node.ContainerdRoot(in.Settings, in.Host),
+	}
+	return problems
+}
+
+func asNode(s settings.Result) plan.Node {
+	n := plan.Node{
+		Name: s.Name, Master: s.Master, Version: s.Version.Text, Expected: s.Control.NumNodes,
+		Networked: node.HasNetwork(s.Settings), PodRange: s.Network.Pods.Strings(), Labels: node.Labels(s.Settings),
+	}
+	if s.Master {
+		n.Labels[kube.ControlPlane] = ""
+	}
+	for _, t := range s.Node.Taints {
+		n.Taints = append(n.Taints, plan.Taint(t))
+	}
+	return n
+}
+
+func basis(p *plan.Plan, in Input) string {
+	sum := sha256.New()
+	fmt.Fprintln(sum, node.Addresses(in.Settings, in.Host), p.Datastore.Data)
+	for _, f := range p.Files {
+		if f.Keep && f.Path != p.Datastore.VersionFile {
+			fmt.Fprintf(sum, "%q %q\n", f.Path, f.Data)
+		}
+	}
+	return fmt.Sprintf("%.16x", sum.Sum(nil))
+}

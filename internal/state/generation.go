@@ -1,0 +1,112 @@
+package state
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+)
+
+// Generation is one applied plan, and the input that it was rendered from.
+type Generation struct {
+	Number   int
+	Time     time.Time
+	Steps    step.Set
+	Snapshot cloud.Snapshot
+	// Plan is nil in one that the first release made.
+	Plan *plan.Plan
+}
+
+type storedGeneration struct {
+	Number   int            `json:"number"`
+	Time     time.Time      `json:"time"`
+	Steps    []string       `json:"steps"`
+	Snapshot storedSnapshot `json:"snapshot,omitzero"`
+	Plan     *storedPlan    `json:"plan,omitempty"`
+}
+
+type storedSnapshot struct {
+	Cloud     string         `json:"cloud"`
+	Local     bool           `json:"local,omitempty"`
+	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`
+	Instance  storedInstance `json:"instance"`
+	Documents []storedText   `json:"documents"`
+	// Values has keys of the form KIND:NAME.
+	Values map[string][]byte `json:"values,omitempty"`
+	Pinned []byte            `json:"pinned,omitempty"`
+}
+
+type storedInstance struct {
+	Name       string   `json:"name"`
+	ID         string   `json:"id,omitempty"`
+	ProviderID string   `json:"providerID,omitempty"`
+	Zone       string   `json:"zone,omitempty"`
+	Region     string   `json:"region,omitempty"`
+	Type       string   `json:"type,omitempty"`
+	IPs        []string `json:"ips,omitempty"`
+	MTU        int      `json:"mtu,omitempty"`
+}
+
+type storedText struct {
+	Source string `json:"source"`
+	Data   []byte `json:"data"`
+}
+
+// GenerationPath returns where a generation is stored.
+func GenerationPath(number int) string { return fmt.Sprintf("%s/%d.json", GenerationsDir, number) }
+
+// File returns the generation as it is stored. One with no number is stored at PartialPath.
+func (g Generation) File() plan.File {
+	path := PartialPath
+	if g.Number != 0 {
+		path = GenerationPath(g.Number)
+	}
+	return encode(path, storedGeneration{
+		Number: g.Number, Time: g.Time, Snapshot: storeSnapshot(g.Snapshot), Plan: storePlan(g.Plan),
+		Steps: convert(g.Steps, func(s step.Step) string { return string(s) }),
+	})
+}
+
+// ParseGeneration reads a stored generation.
+func ParseGeneration(data []byte) (Generation, error) {
+	var g storedGeneration
+	if err := json.Unmarshal(data, &g); err != nil {
+		return Generation{}, err
+	}
+	return Generation{
+		Number: g.Number, Time: g.Time, Snapshot: g.Snapshot.load(), Plan: g.Plan.load(),
+		Steps: convert(g.Steps, func(s string) step.Step { return step.Step(s) }),
+	}, nil
+}
+
+func storeSnapshot(s cloud.Snapshot) storedSnapshot {
+	stored := storedSnapshot{
+		Cloud: string(s.Cloud), Local: s.Local, Endpoint: s.Endpoint, Instance: storedInstance(s.Instance),
+		Documents: convert(s.Documents, func(t cloud.Text) storedText { return storedText(t) }), Pinned: s.Pinned,
+	}
+	if len(s.Values) > 0 {
+		stored.Values = map[string][]byte{}
+	}
+	for item, value := range s.Values {
+		stored.Values[string(item.Kind)+":"+item.Name] = value
+	}
+	return stored
+}
+
+func (s storedSnapshot) load() cloud.Snapshot {
+	snap := cloud.Snapshot{
+		Cloud: cloud.Name(s.Cloud), Local: s.Local, Endpoint: s.Endpoint, Instance: cloud.Instance(s.Instance),
+		Documents: convert(s.Documents, func(t storedText) cloud.Text { return cloud.Text(t) }), Pinned: s.Pinned,
+		Values: map[cloud.Item][]byte{}, // never nil, which would have another fingerprint
+	}
+	for key, value := range s.Values {
+		kind, name, _ := strings.Cut(key, ":")
+		snap.Values[cloud.Item{Kind: cloud.Kind(kind), Name: name}] = value
+	}
+	return snap
+}

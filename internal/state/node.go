@@ -1,0 +1,121 @@
+package state
+
+import (
+	"slices"
+
+	"nodeagent/internal/plan"
+)
+
+// Node is what the current generation made of the host.
+type Node struct {
+	Name   string `json:"name"`
+	Master bool   `json:"master,omitempty"`
+	// Want is Registered where the user brings the pod network, else Ready.
+	Want     Level    `json:"want"`
+	Units    []Unit   `json:"units"`
+	Version  string   `json:"version"`
+	PodRange []string `json:"podRange,omitempty"`
+	// Expected is NUM_NODES.
+	Expected int `json:"expected,omitempty"`
+	// Shared says that other masters may serve the same cluster.
+	Shared bool `json:"shared,omitempty"`
+	// Backups is nil where the host runs no etcd.
+	Backups *Backups `json:"backups,omitempty"`
+}
+
+// Unit is a service that must be running.
+type Unit struct {
+	Name  string `json:"name"`
+	Probe string `json:"probe,omitempty"`
+	// Build is that of the program that it was last started for, if that is known.
+	Build string `json:"build,omitempty"`
+}
+
+// Backups says what is backed up, and where to.
+type Backups struct {
+	Data string `json:"data"`
+	Dir  string `json:"dir"`
+	Kept int    `json:"kept"`
+}
+
+// Taint keeps pods off the Node.
+type Taint struct {
+	Key    string `json:"key"`
+	Value  string `json:"value,omitempty"`
+	Effect string `json:"effect"`
+}
+
+// NodeOf returns what the state remembers of a plan.
+func NodeOf(p *plan.Plan) Node {
+	n := Node{
+		Name: p.Node.Name, Master: p.Node.Master, Want: Registered, Version: p.Node.Version,
+		PodRange: p.Node.PodRange, Expected: p.Node.Expected, Shared: p.Datastore.Shared,
+	}
+	if p.Node.Networked {
+		n.Want = Ready
+	}
+	if p.Datastore.Data != "" {
+		n.Backups = &Backups{Data: p.Datastore.Data, Dir: p.Datastore.BackupDir, Kept: p.Datastore.BackupsKept}
+	}
+	for _, u := range p.Units {
+		n.Units = append(n.Units, Unit{Name: u.Name, Probe: u.Probe, Build: u.Build})
+	}
+	return n
+}
+
+// TaintsOf returns a plan's taints as the state remembers them.
+func TaintsOf(p *plan.Plan) []Taint {
+	return convert(p.Node.Taints, func(t plan.Taint) Taint { return Taint(t) })
+}
+
+// Names returns the names of the units.
+func (n Node) Names() []string { return convert(n.Units, func(u Unit) string { return u.Name }) }
+
+// Unit returns the unit of that name, or a zero one.
+func (n Node) Unit(name string) Unit {
+	if i := slices.Index(n.Names(), name); i >= 0 {
+		return n.Units[i]
+	}
+	return Unit{}
+}
+
+// Healthy is the goal of a boot.
+func (n Node) Healthy() Goal { return Goal{Well: n.Names(), Node: n.Want} }
+
+// Level is how far a Node has come.
+type Level int
+
+// The levels.
+const (
+	// Unreachable is a host that cannot reach the API server, or is not let in.
+	Unreachable Level = 0
+	// Reached has no Node that its running kubelet has reported on.
+	Reached    Level = 1
+	Registered Level = 2
+	Ready      Level = 3
+)
+
+func (l Level) String() string {
+	return []string{"unreachable", "not registered", "registered", "ready"}[l]
+}
+
+// Goal is a degree of health.
+type Goal struct {
+	// Running must be active, and Well must also pass their probes.
+	Running []string `json:"running,omitempty"`
+	Well    []string `json:"well,omitempty"`
+	Node    Level    `json:"node"`
+}
+
+// Has reports whether the goal asks anything of a unit.
+func (g Goal) Has(unit string) bool {
+	return slices.Contains(g.Running, unit) || slices.Contains(g.Well, unit)
+}
+
+func convert[From, To any](from []From, one func(From) To) []To {
+	var to []To
+	for _, value := range from {
+		to = append(to, one(value))
+	}
+	return to
+}
