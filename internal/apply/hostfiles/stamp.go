@@ -24,7 +24,7 @@ func Stamps(root rootfs.FS, files []plan.File) []Stamp {
 			return nil
 		}
 		stat, ok := info.Sys().(*syscall.Stat_t)
-		if !ok || time.Since(time.Unix(stat.Ctim.Unix())) < 2*time.Second {
+		if !ok || time.Since(time.Unix(stat.Ctim.Unix())).Abs() < 2*time.Second {
 			return nil
 		}
 		stamps[i] = Stamp{stat.Dev, stat.Ino, stat.Ctim}

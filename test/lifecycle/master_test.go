@@ -1,0 +1,228 @@
+package lifecycle_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/verify/outcome"
+	"nodeagent/test/fakehost"
+)
+
+const (
+	timeout    = "KUBE_APISERVER_REQUEST_TIMEOUT_SEC: 70\n"
+	serverCert = plan.PKIDir + "/apiserver.crt"
+	// renewal is past two thirds of a certificate's year.
+	renewal = 250 * 24 * time.Hour
+)
+
+var members = []string{"m1.test", "m2.test", "m3.test"}
+
+func TestAMasterStartsInOrder(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.launch("master", w.masterDoc)
+		h.boot(outcome.Done)
+		h.did("start etcd", "start kube-apiserver", "start containerd",
+			"start kube-controller-manager", "start kube-scheduler", "start kubelet", "start kube-proxy")
+		w.With(func(api *fakehost.API) { w.contains(fmt.Sprint(api.Objects), "bootstrap-token-") })
+	})
+}
+
+func TestAMastersTrialAndRollback(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.master().startDaemon()
+		h.setDoc(timeout)
+		h.enters(2, reconcile.OnTrial)
+		h.restsIn(2, reconcile.Settled)
+		h.did("restart kube-apiserver")
+
+		h.setDoc(timeout + killsServer)
+		w.contains(h.restsIn(2, reconcile.Held).Held, "kube-apiserver.service keeps crashing")
+		h.did("restart kube-apiserver", "restart kube-apiserver")
+		h.runs(plan.APIServer, "--request-timeout=70s")
+	})
+}
+
+func TestAnotherEtcdIsBackedUpFirst(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.master()
+		h.write("/usr/bin/etcd", "v2 of bin/etcd") // it is as long as the first
+		w.contains(h.plan(), "back up etcd to /var/backups/etcd", "restart etcd.service")
+		h.machine.FailBackups(errors.New("the disk is full"))
+		h.boot(outcome.Failed, "cannot be backed up first: the disk is full")
+		h.did()
+
+		h.machine.FailBackups(nil)
+		h.boot(outcome.Done)
+		h.did("back up etcd", "restart etcd")
+		h.is(2, reconcile.Settled)
+	})
+}
+
+func TestARenewalIsNoChange(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.launch("master", w.masterDoc+spread).booted()
+		h.setDoc(timeout)
+		h.boot(outcome.Done)
+		h.startDaemon()
+		for range 2 {
+			old := h.read(serverCert)
+			w.Advance(renewal)
+			if took := w.until("the renewal", func() bool { return h.read(serverCert) != old }); took > 10*time.Second {
+				w.Errorf("it waited for %s", took)
+			}
+			h.restsIn(2, reconcile.Settled)
+			h.runs(plan.APIServer, h.read(serverCert))
+		}
+		// The certificates that generation 1 was stored with have expired.
+		renewed := h.read(serverCert)
+		h.rollback(1)
+		h.runs(plan.APIServer, renewed)
+	})
+}
+
+func TestAPlanThatIsHeldIsStillRenewed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.master()
+		h.writtenByOlderAgent(plan.KubeletConfig)
+		h.boot(outcome.Done)
+		h.rollback(1)
+		old := h.read(serverCert)
+		h.startDaemon()
+		w.Advance(renewal)
+		w.until("the renewal", func() bool { return h.read(serverCert) != old })
+		h.restsIn(1, reconcile.Held)
+		h.runs(plan.APIServer, h.read(serverCert))
+		h.runs(plan.Kubelet, olderLine)
+	})
+}
+
+// trio is three masters with their daemons.
+type trio []*host
+
+func (w *world) trio() (masters trio) {
+	for _, name := range members {
+		masters = append(masters, w.launch(strings.TrimSuffix(name, ".test"), w.masterDoc).startDaemon())
+	}
+	masters.restIn(1, reconcile.Settled)
+	time.Sleep(30 * time.Second)
+	for _, h := range masters {
+		h.machine.Events()
+	}
+	w.With(func(api *fakehost.API) { api.MostAway = 0 })
+	return masters
+}
+
+func (masters trio) restIn(generation int, phase reconcile.Phase) {
+	for _, h := range masters {
+		h.Helper()
+		h.restsIn(generation, phase)
+	}
+}
+
+// in returns those that are in a phase.
+func (masters trio) in(phase reconcile.Phase) trio {
+	return slices.DeleteFunc(slices.Clone(masters), func(h *host) bool { return h.status().Change != phase })
+}
+
+// tookTurns checks that one at a time was away, and that the last has given the turn up.
+func (w *world) tookTurns() {
+	w.Helper()
+	w.With(func(api *fakehost.API) {
+		w.Helper()
+		w.equal("the most masters away together", api.MostAway, 1)
+		w.equal("whose turn it is", api.Turns.Holder, "")
+	})
+}
+
+func TestMastersTakeTurns(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		for _, h := range masters {
+			h.setDoc(timeout)
+		}
+		w.until("two wait for one", func() bool {
+			return len(masters.in(reconcile.OnTrial)) == 1 && len(masters.in(reconcile.Queued)) == 2
+		})
+		masters.restIn(2, reconcile.Settled)
+		w.tookTurns()
+
+		var old []string
+		for _, h := range masters {
+			old = append(old, h.read(serverCert))
+		}
+		w.Advance(renewal)
+		for i, h := range masters {
+			w.until("the renewal", func() bool { return h.read(serverCert) != old[i] })
+		}
+		masters.restIn(2, reconcile.Settled)
+		w.tookTurns()
+	}, members...)
+}
+
+func TestAChangeThatFailsOnOneMasterHaltsTheOthers(t *testing.T) {
+	for name, c := range map[string]struct{ breaks, mends func(*host) }{
+		"a document": {func(h *host) { h.setDoc(killsServer) }, func(h *host) { h.setDoc(timeout) }},
+		"a program": {
+			func(h *host) { h.write(plan.BinDir+"/kube-scheduler", version+" "+fakehost.Fatal) },
+			func(h *host) { h.write(plan.BinDir+"/kube-scheduler", version+" mended") },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				masters := w.trio()
+				for _, h := range masters {
+					c.breaks(h)
+				}
+				w.until("two are halted", func() bool { return len(masters.in(reconcile.Refused)) == 2 })
+				failed := masters.in(reconcile.Held)[0]
+				time.Sleep(time.Minute)
+				for _, h := range masters.in(reconcile.Refused) {
+					_, o := h.agent().Plan(w.Context())
+					h.ends("plan", o, outcome.Halted, "since it failed on "+failed.machine.Name)
+					w.equal("the last error", h.status().LastError, o.Err)
+					h.did()
+				}
+
+				for _, h := range masters {
+					c.mends(h)
+				}
+				w.until("all have settled", func() bool { return len(masters.in(reconcile.Settled)) == 3 })
+			}, members...)
+		})
+	}
+}
+
+func TestAnInterruptedTrialKeepsTheTurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		first := masters[0]
+		first.setDoc(timeout)
+		first.enters(2, reconcile.OnTrial)
+		first.stopDaemon()
+		masters[1].setDoc(timeout)
+		time.Sleep(time.Minute)
+		masters[1].is(1, reconcile.Queued)
+
+		first.startDaemon()
+		masters[:2].restIn(2, reconcile.Settled)
+		w.tookTurns()
+	}, members...)
+}
+
+func TestAMasterWhoseServerIsStoppedTakesNoTurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.trio()[0]
+		h.stopDaemon()
+		w.With(func(api *fakehost.API) { api.Turns = reconcile.Turns{Holder: "m2", Since: today.Add(time.Hour)} })
+		h.machine.StopUnit(plan.APIServer)
+		h.setDoc(timeout)
+		h.boot(outcome.Done)
+		h.did("start kube-apiserver")
+	}, members...)
+}
