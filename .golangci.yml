@@ -8,6 +8,7 @@ linters:
     - funlen
     - gocognit
     - gocritic
+    - lll
     - misspell
     - modernize
     - nilerr
@@ -22,6 +23,9 @@ linters:
       statements: 50
     gocognit:
       min-complexity: 25
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -35,8 +35,10 @@ func doctorCommand(o *options) *cobra.Command {
 			return o.print(cmd, diagnosis, diagnosis.Text()+"Wrote "+bundle+".\n", 0)
 		}),
 	}
-	cmd.Flags().StringVar(&bundle, "bundle", "", "also write an archive for a bug report, with no secret in it, to `FILE`; then exit 0 once it is written")
-	cmd.Flags().BoolVar(&image, "image", false, "say instead what this builder, or the image at --root, lacks or must not be published with")
+	cmd.Flags().StringVar(&bundle, "bundle", "",
+		"also write an archive for a bug report, with no secret in it, to `FILE`; then exit 0 once it is written")
+	cmd.Flags().BoolVar(&image, "image", false,
+		"say instead what this builder, or the image at --root, lacks or must not be published with")
 	return cmd
 }
 

@@ -76,7 +76,8 @@ func TestCommandManPage(t *testing.T) {
 	r.add(".SH OPTIONS")
 	r.flags(root.PersistentFlags())
 	r.add(".SH FILES")
-	r.add(".TP", "`/etc/default/nodeagent`", "The environment of nodeagent.service. Typed commands do not read it.")
+	r.add(".TP", "`/etc/default/nodeagent`",
+		"The environment of nodeagent.service. Commands that you run do not read it.")
 	r.add(".TP", "`/etc/nodeagent/kube-env.d/*.yaml`", "The image's defaults, under the instance's kube-env.")
 	r.add(".TP", "`/var/lib/nodeagent`", "State, which holds secrets.")
 	r.add(".SH SEE ALSO", "`kube-env`(5)")

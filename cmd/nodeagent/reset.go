@@ -28,9 +28,11 @@ func resetCommand(o *options) *cobra.Command {
 			if len(kept) > 0 {
 				how := "--delete-data removes them"
 				if slices.Contains(kept, master.HomeOn(true).Data) {
-					how = "the master disk is no longer mounted, so to remove them boot again, and then reset with --delete-data"
+					how = "the master disk is no longer mounted, so to remove them boot again, " +
+						"and then reset with --delete-data"
 				}
-				fmt.Fprintf(cmd.OutOrStdout(), "Kept etcd's data and its keys, in %s; %s.\n", strings.Join(kept, " and "), how)
+				fmt.Fprintf(cmd.OutOrStdout(), "Kept etcd's data and its keys, in %s; %s.\n",
+					strings.Join(kept, " and "), how)
 			}
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), "Reset. The host boots again when nodeagent is next started.")

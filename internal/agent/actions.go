@@ -76,7 +76,8 @@ func (j *job) perform(ctx context.Context, actions []action) (acted bool, err er
 	return acted, nil
 }
 
-// describe calls tell for each action that perform would do and that has words, also for those that need a running machine.
+// describe calls tell for each action that perform would do and that has words, also for those that need a
+// running machine.
 func describe(ctx context.Context, actions []action, tell func(a action, what string)) error {
 	for _, a := range actions {
 		if err := describe(ctx, a.parts, tell); err != nil {

@@ -40,7 +40,8 @@ func (r renderer) adopt(ctx context.Context, st *state.State, g state.Generation
 			continue
 		}
 		if f, ok := r.asWritten(path); ok {
-			p.Files = append(p.Files, plan.File{Path: path, Step: s, Mode: f.Mode, Data: f.Data, Link: f.Link, Stale: owned.Stale})
+			p.Files = append(p.Files,
+				plan.File{Path: path, Step: s, Mode: f.Mode, Data: f.Data, Link: f.Link, Stale: owned.Stale})
 		}
 	}
 	return &p

@@ -24,10 +24,13 @@ func (a *Agent) WriteBundle(ctx context.Context, file, version string, diagnosis
 	var secrets []string
 	for _, n := range numbers {
 		if g, err := store.Generation(a.Root, n); err == nil {
-			secrets = append(secrets, settings.Resolve(settings.Input{Snapshot: g.Snapshot, Steps: g.Steps, Now: g.Time}).Secrets()...)
+			secrets = append(secrets,
+				settings.Resolve(settings.Input{Snapshot: g.Snapshot, Steps: g.Steps, Now: g.Time}).Secrets()...)
 		}
 	}
-	reports := map[string]string{"version.txt": version, "doctor.txt": diagnosis.Text(), "status.txt": view.Text(time.Now())}
+	reports := map[string]string{
+		"version.txt": version, "doctor.txt": diagnosis.Text(), "status.txt": view.Text(time.Now()),
+	}
 	data, err := doctor.Bundle(ctx, a.Root, reports, secrets)
 	if err != nil {
 		return err

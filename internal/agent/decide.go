@@ -93,7 +93,8 @@ func (j *job) lookAtUnits(ctx context.Context) error {
 	if !j.target.Steps.Has(step.Services) && !j.asked.NewBinds {
 		return nil
 	}
-	// To ask about a unit makes systemd read it, and later costs a reload, so a new host is asked no more than it must be.
+	// To ask about a unit makes systemd read it, and later costs a reload, so a new host is asked no more
+	// than it must be.
 	names := []string{plan.Containerd}
 	if j.state.Current != 0 {
 		names = append(names, plan.Kubelet)

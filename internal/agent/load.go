@@ -129,7 +129,8 @@ func (a *Agent) disown(ctx context.Context, st *state.State) error {
 		}
 	}
 	for _, path := range []string{
-		home.Keys, plan.KubeletPKIDir, plan.KubeletKubeconfig, state.GenerationsDir, state.PartialPath, state.PausedPath,
+		home.Keys, plan.KubeletPKIDir, plan.KubeletKubeconfig,
+		state.GenerationsDir, state.PartialPath, state.PausedPath,
 	} {
 		if err := a.Root.RemoveAll(path); err != nil {
 			return err

@@ -11,7 +11,8 @@ import (
 
 // Pause holds the daemon off. It returns once the daemon is in the middle of nothing.
 func (a *Agent) Pause(ctx context.Context) error {
-	if err := errors.Join(a.Root.MkdirAll(plan.StateDir, 0o700), a.Root.WriteFile(state.PausedPath, nil, 0o600)); err != nil {
+	err := errors.Join(a.Root.MkdirAll(plan.StateDir, 0o700), a.Root.WriteFile(state.PausedPath, nil, 0o600))
+	if err != nil {
 		return err
 	}
 	lock, err := store.Acquire(ctx, a.Root, a.Log)

@@ -67,7 +67,8 @@ func (j *job) diskTasks(tasks []disks.Task) []action {
 
 func (j *job) mountUnits() []action {
 	batch := hostfiles.Batch{Files: j.disks.Layout.Files(), Steps: step.Set{step.Disks}}
-	batch.Changes = slices.DeleteFunc(slices.Clone(j.changes), func(c hostfiles.Change) bool { return c.Step != step.Disks })
+	batch.Changes = slices.DeleteFunc(slices.Clone(j.changes),
+		func(c hostfiles.Change) bool { return c.Step != step.Disks })
 	if len(batch.Changes) == 0 {
 		return nil
 	}

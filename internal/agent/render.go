@@ -93,7 +93,8 @@ func (r renderer) kubeDirs(s settings.Result, steps step.Set) []string {
 
 // render plans a generation's input. Bad input is a problem.List, which comes with as much as was found out.
 func (r renderer) render(ctx context.Context, st *state.State, g state.Generation) (rendering, error) {
-	out := rendering{Input: render.Input{Result: r.resolve(ctx, g.Snapshot, g.Steps), Steps: g.Steps, Now: r.Clock.Now()}}
+	resolved := r.resolve(ctx, g.Snapshot, g.Steps)
+	out := rendering{Input: render.Input{Result: resolved, Steps: g.Steps, Now: r.Clock.Now()}}
 	if err := out.Problems.Err(); err != nil {
 		return out, err
 	}
@@ -168,8 +169,9 @@ func (r renderer) findStored(out *rendering) error {
 	case r.foreign:
 		dirs = dirs[:1]
 	case home != bootDisk && hasData(r.root, bootDisk):
-		out.Problems.Errorf(out.Place("MASTER_DISK"), "etcd's data is on the boot disk, in %s, and would be left behind; "+
-			"stop etcd and move it to %s on the master disk, with %s to %s",
+		out.Problems.Errorf(out.Place("MASTER_DISK"),
+			"etcd's data is on the boot disk, in %s, and would be left behind; "+
+				"stop etcd and move it to %s on the master disk, with %s to %s",
 			bootDisk.Data, home.Data, bootDisk.Keys, home.Keys)
 	}
 	out.Stored.HasData = hasData(r.root, home)
@@ -193,7 +195,8 @@ func (r renderer) findPrograms(out *rendering, dirs []string) {
 	find := func(name string, dirs []string, fallback, advice string) string {
 		program := host.Find(r.root, name, dirs...)
 		if program == "" && advice != "" && r.Live {
-			out.Problems.Errorf(out.Place("KUBE_BIN_DIR"), "%s is not in %s; %s", name, strings.Join(dirs, ", "), advice)
+			out.Problems.Errorf(out.Place("KUBE_BIN_DIR"), "%s is not in %s; %s", name, strings.Join(dirs, ", "),
+				advice)
 		}
 		out.Host.Programs[name] = cmp.Or(program, path.Join(fallback, name))
 		return out.Host.Programs[name]

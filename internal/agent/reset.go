@@ -63,7 +63,8 @@ func (a *Agent) stopDaemon(ctx context.Context) error {
 	if err := syscall.Kill(pid, syscall.SIGTERM); err != nil {
 		return err
 	}
-	return await.Wait{Log: a.Log, What: "the daemon to stop", Pace: await.Every(20 * time.Millisecond)}.Until(ctx, func(context.Context) error {
+	wait := await.Wait{Log: a.Log, What: "the daemon to stop", Pace: await.Every(20 * time.Millisecond)}
+	return wait.Until(ctx, func(context.Context) error {
 		if store.Daemon(a.Root) == pid {
 			return await.NotYet("process %d", pid)
 		}
@@ -132,7 +133,8 @@ func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {
 			return err
 		}
 		// What is left of the keys is to be kept.
-		doomed = append(doomed, slices.DeleteFunc(entries, func(name string) bool { return strings.HasPrefix(name, master.HomeOn(false).Keys) })...)
+		doomed = append(doomed, slices.DeleteFunc(entries,
+			func(name string) bool { return strings.HasPrefix(name, master.HomeOn(false).Keys) })...)
 	}
 	for _, name := range append(doomed, a.MetricsFile) {
 		if name != "" {
@@ -141,7 +143,8 @@ func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {
 			}
 		}
 	}
-	for _, dir := range slices.Backward(slices.Sorted(slices.Values(append(st.Dirs, plan.StateDir, store.RunDir(a.Root))))) {
+	dirs := append(st.Dirs, plan.StateDir, store.RunDir(a.Root))
+	for _, dir := range slices.Backward(slices.Sorted(slices.Values(dirs))) {
 		if name, err := a.Root.Entry(dir); err == nil {
 			_ = syscall.Rmdir(name) // one that holds something else stays
 		}

@@ -96,7 +96,8 @@ func (s *starter) await(ctx context.Context, what string, goal state.Goal) error
 // awaitStage waits for as much of a stage as the goal asks.
 func (s *starter) awaitStage(ctx context.Context, stage plan.Stage, what string) error {
 	within := func(names []string) []string {
-		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return s.plan.Unit(name).Stage != stage })
+		return slices.DeleteFunc(slices.Clone(names),
+			func(name string) bool { return s.plan.Unit(name).Stage != stage })
 	}
 	return s.await(ctx, what, state.Goal{Running: within(s.goal.Running), Well: within(s.goal.Well)})
 }

@@ -64,7 +64,8 @@ func (s *starter) startStage(stage plan.Stage) []action {
 func (s *starter) startUnit(name string) action {
 	var stopped bool
 	need := func(ctx context.Context) (string, error) {
-		if name == plan.Kubelet { // its static pods need no master, so it starts even if the wait for one used up the time
+		// Its static pods need no master, so it starts even if the wait for one used up the time.
+		if name == plan.Kubelet {
 			ctx = context.WithoutCancel(ctx)
 		}
 		unit, err := s.unit(ctx, name)

@@ -78,7 +78,8 @@ func (j *job) endTurn(ctx context.Context, failure error) {
 func (j *job) withTurns(ctx context.Context, what string, do func(context.Context, Cluster) error) error {
 	api := j.Cluster(j.state.Node)
 	defer api.Close()
-	return await.Wait{Log: j.Log, What: what, Pace: await.Every(time.Second)}.Until(ctx, func(ctx context.Context) error {
+	wait := await.Wait{Log: j.Log, What: what, Pace: await.Every(time.Second)}
+	return wait.Until(ctx, func(ctx context.Context) error {
 		err := do(ctx, api)
 		if errors.Is(err, cluster.ErrNoLogin) { // it has drifted, and waiting would keep it from being repaired
 			j.warn("not waiting for " + what + ": " + err.Error())

@@ -29,10 +29,12 @@ func (a *Agent) AwaitNodes(ctx context.Context, want int, progress io.Writer) er
 	case !st.Node.Master:
 		return problem.New(problem.Place{}, "wait runs on a master that has booted, and this host is none")
 	case want <= 0:
-		return problem.New(problem.Place{Name: "--nodes"}, "give the number of nodes to wait for, since NUM_NODES is not set")
+		return problem.New(problem.Place{Name: "--nodes"},
+			"give the number of nodes to wait for, since NUM_NODES is not set")
 	}
 	shown := ""
-	return await.Wait{Log: a.Log, What: fmt.Sprintf("%d nodes to be Ready", want), Pace: await.Every(time.Second)}.Until(ctx, func(ctx context.Context) error {
+	wait := await.Wait{Log: a.Log, What: fmt.Sprintf("%d nodes to be Ready", want), Pace: await.Every(time.Second)}
+	return wait.Until(ctx, func(ctx context.Context) error {
 		api, err := kubeapi.Open(os.ReadFile, plan.AgentKubeconfig)
 		if err != nil {
 			return err

@@ -76,7 +76,8 @@ func (j *job) record(batch *hostfiles.Batch) (reconcile.Entry, error) {
 // keep puts a generation in a batch, if it is not stored as it is.
 func (j *job) keep(batch *hostfiles.Batch, g state.Generation) {
 	file := g.File()
-	if stored, _ := j.Root.ReadFile(file.Path); !bytes.Equal(stored, file.Data) { // one that cannot be read is rewritten
+	// One that cannot be read is rewritten.
+	if stored, _ := j.Root.ReadFile(file.Path); !bytes.Equal(stored, file.Data) {
 		batch.Records = append(batch.Records, file)
 	}
 }

@@ -23,8 +23,10 @@ type Object struct {
 func Collections() []string {
 	const system, rbac = "/namespaces/kube-system/", "/apis/rbac.authorization.k8s.io/v1/"
 	return []string{
-		"/api/v1" + system + "secrets", "/api/v1" + system + "configmaps", "/api/v1" + system + "services", "/api/v1" + system + "serviceaccounts",
-		"/apis/apps/v1" + system + "deployments", "/apis/policy/v1" + system + "poddisruptionbudgets", rbac + "clusterroles", rbac + "clusterrolebindings",
+		"/api/v1" + system + "secrets", "/api/v1" + system + "configmaps",
+		"/api/v1" + system + "services", "/api/v1" + system + "serviceaccounts",
+		"/apis/apps/v1" + system + "deployments", "/apis/policy/v1" + system + "poddisruptionbudgets",
+		rbac + "clusterroles", rbac + "clusterrolebindings",
 	}
 }
 

@@ -227,7 +227,8 @@ func (s Situation) trial(restarts []string) (*state.Trial, Question) {
 	case s.Health == nil:
 		return nil, AskHealth
 	}
-	goal := state.Goal{Running: slices.Clone(s.Health.Running), Well: s.Health.Well, Node: min(s.Health.Node, node.Want)}
+	goal := state.Goal{Running: slices.Clone(s.Health.Running), Well: s.Health.Well}
+	goal.Node = min(s.Health.Node, node.Want)
 	for _, name := range node.Names() { // a unit that is new must at least not crash
 		if !slices.Contains(s.State.Node.Names(), name) && len(goal.Well) > 0 {
 			goal.Running = append(goal.Running, name)

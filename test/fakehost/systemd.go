@@ -95,7 +95,8 @@ func (h *Host) start(name string) {
 	case name == plan.Kubelet:
 		h.firewall = true
 	case name == plan.Etcd && u.running():
-		_ = h.Root.MkdirAll(dataDir.FindStringSubmatch(u.text)[1]+"/member/wal", 0o700) // the test sees that it is missing
+		// The test sees that it is missing.
+		_ = h.Root.MkdirAll(dataDir.FindStringSubmatch(u.text)[1]+"/member/wal", 0o700)
 	}
 	h.cluster.countAway()
 }

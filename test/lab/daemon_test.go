@@ -61,7 +61,7 @@ func TestLiveChanges(t *testing.T) {
 		t.Logf("back on the old generation after %s", time.Since(began).Round(time.Second))
 		w.contains(w.kubectl("get", "node", "node"), " Ready ")
 	}
-	// It is remembered, also by a daemon that starts anew and by a typed command.
+	// It is remembered, also by a daemon that starts anew and by nodeagent boot.
 	before = w.pids(node)
 	w.sh(node, "systemctl restart nodeagent")
 	w.agent(node, "boot", 1, "rolled back", "until the document changes")

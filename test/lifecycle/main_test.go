@@ -180,7 +180,7 @@ func (h *host) setDoc(lines string) {
 func (h *host) setCores(n int) { h.write("/proc/cpuinfo", strings.Repeat("processor : 0\n", n)) }
 
 func (h *host) installKubernetes(version string) {
-	for _, name := range []string{"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+	for name := range strings.FieldsSeq("kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler") {
 		h.write(plan.BinDir+"/"+name, version+" of "+name)
 	}
 }
@@ -257,7 +257,8 @@ func (h *host) status() status.View {
 func (h *host) is(generation int, phase reconcile.Phase) {
 	h.Helper()
 	view := h.status()
-	h.equal("the generation and phase of "+h.machine.Name, []any{view.Generation, view.Change}, []any{generation, phase})
+	h.equal("the generation and phase of "+h.machine.Name, []any{view.Generation, view.Change},
+		[]any{generation, phase})
 }
 
 // enters waits for a phase, and returns how long that took.

@@ -173,7 +173,8 @@ func TestARollbackThatFailsIsTriedAgain(t *testing.T) {
 		w.must(errors.Join(os.Remove(obstacle), os.Mkdir(obstacle, 0o755)))
 		h.write(plan.BinDir+"/kubelet", version+" "+fakehost.Fatal) // it must go on crashing without its file
 		h.enters(2, reconcile.RollingBack)
-		w.until("the failure is told", func() bool { return strings.Contains(h.status().LastError, "cannot be rolled back yet") })
+		w.until("the failure is told",
+			func() bool { return strings.Contains(h.status().LastError, "cannot be rolled back yet") })
 		if strings.Contains(h.logged(), "nothing was changed") {
 			w.Error("a host that is on a bad generation is said to be unchanged")
 		}

@@ -110,7 +110,8 @@ func TestPlanListsWhatBootThenDoes(t *testing.T) {
 				h.did()
 				h.boot(outcome.Done)
 				done := strings.NewReplacer(
-					"back up etcd", "back up etcd to /var/backups/etcd", "start "+plan.Script, "run k8s-user-startup-script",
+					"back up etcd", "back up etcd to /var/backups/etcd",
+					"start "+plan.Script, "run k8s-user-startup-script",
 				).Replace(fmt.Sprint(h.machine.Events()))
 				w.equal("the actions", planned, done)
 				if len(planned) == 0 {

@@ -31,7 +31,8 @@ func List(root rootfs.FS) (files []string, stamp string) {
 	top, _ := root.Path(Dir) // what cannot be listed is not there
 	sum := sha256.New()
 	_ = fs.WalkDir(os.DirFS(top), ".", func(name string, _ fs.DirEntry, _ error) error {
-		if name = path.Join(Dir, name); strings.Contains(name, "/.") || !slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name)) {
+		name = path.Join(Dir, name)
+		if strings.Contains(name, "/.") || !slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name)) {
 			return nil
 		}
 		if info, err := root.Stat(name); err == nil && info.Mode().IsRegular() {
@@ -78,7 +79,9 @@ func (q *Queue) Apply(ctx context.Context, api *kubeapi.Client) error {
 		}
 		err = fmt.Errorf("%s: %s %s: %w", m.place, m.Kind, m.Metadata.Name, err)
 		// A field that the schema lacks comes back as an internal error.
-		if code := kubeapi.Code(err); code == http.StatusBadRequest || code == http.StatusUnprocessableEntity || strings.Contains(err.Error(), "failed to create typed patch") {
+		code := kubeapi.Code(err)
+		malformed := code == http.StatusBadRequest || code == http.StatusUnprocessableEntity
+		if malformed || strings.Contains(err.Error(), "failed to create typed patch") {
 			q.faults = append(q.faults, err)
 			return true
 		}
@@ -108,7 +111,8 @@ func apply(ctx context.Context, api *kubeapi.Client, kinds map[string][]resource
 		}
 		kinds[base] = list.Resources
 	}
-	i := slices.IndexFunc(kinds[base], func(r resource) bool { return r.Kind == m.Kind && !strings.Contains(r.Name, "/") })
+	i := slices.IndexFunc(kinds[base],
+		func(r resource) bool { return r.Kind == m.Kind && !strings.Contains(r.Name, "/") })
 	if i < 0 {
 		return errors.New(m.APIVersion + " has no such kind")
 	}

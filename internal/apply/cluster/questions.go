@@ -72,7 +72,8 @@ func (*Client) TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login {
 	}
 	answer := reconcile.Login{Server: inUse.Server}
 	proxy, _ := kubeapi.Load(planned(p), plan.ProxyKubeconfig) // without kube-proxy there is no token
-	api, err := kubeapi.New(planned(p), kubeconfig.Config{Server: inUse.Server, CAFile: plan.CABundle, Token: proxy.Token})
+	api, err := kubeapi.New(planned(p),
+		kubeconfig.Config{Server: inUse.Server, CAFile: plan.CABundle, Token: proxy.Token})
 	if err != nil {
 		answer.Unverified = err
 		return answer

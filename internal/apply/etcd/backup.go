@@ -80,7 +80,8 @@ func (b Backups) checkRoom() error {
 		return err
 	}
 	if free, needed := int64(disk.Bavail)*disk.Bsize, 2*info.Size(); free < needed {
-		return fmt.Errorf("%s has %d KiB free, and a snapshot needs %d; make room, or set ETCD_BACKUP_DIR", b.Dir, free>>10, needed>>10)
+		return fmt.Errorf("%s has %d KiB free, and a snapshot needs %d; make room, or set ETCD_BACKUP_DIR", b.Dir,
+			free>>10, needed>>10)
 	}
 	return nil
 }

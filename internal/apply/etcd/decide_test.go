@@ -31,7 +31,8 @@ func view(text string) answer {
 
 func TestDecide(t *testing.T) {
 	own := blank{"mine", []string{"a", "b", "c"}}
-	me, empty, silent := answer{blank: &own}, answer{blank: &blank{"other", own.Members}}, answer{err: errors.New("refused")}
+	me, empty := answer{blank: &own}, answer{blank: &blank{"other", own.Members}}
+	silent := answer{err: errors.New("refused")}
 	for name, c := range map[string]struct {
 		answers [3]answer
 		want    course
@@ -48,10 +49,13 @@ func TestDecide(t *testing.T) {
 		"it was removed":                        {[3]answer{me, view("b+ c+"), view("b+ c+")}, rejoin, ""},
 		"it was added and did not start":        {[3]answer{me, view("a? b+ c+"), view("a? b+ c+")}, rejoin, ""},
 		"it replaces another name":              {[3]answer{me, view("d b+ c+"), view("d b+ c+")}, rejoin, ""},
-		"its twin lives":                        {[3]answer{view("a+ b+ c+"), view("a+ b+ c+"), silent}, 0, "another host answers as a"},
-		"its twin is blank":                     {[3]answer{empty, empty, empty}, 0, "another host answers as a"},
-		"its name leads nowhere":                {[3]answer{silent, view("a+ b+ c+"), view("a+ b+ c+")}, 0, "does not lead to this master"},
-		"the lists differ":                      {[3]answer{me, empty, {blank: &blank{"other", []string{"a", "c"}}}}, 0, "c has another INITIAL_ETCD_CLUSTER"},
+		"its twin lives": {[3]answer{view("a+ b+ c+"), view("a+ b+ c+"), silent}, 0,
+			"another host answers as a"},
+		"its twin is blank": {[3]answer{empty, empty, empty}, 0, "another host answers as a"},
+		"its name leads nowhere": {[3]answer{silent, view("a+ b+ c+"), view("a+ b+ c+")}, 0,
+			"does not lead to this master"},
+		"the lists differ": {[3]answer{me, empty, {blank: &blank{"other", []string{"a", "c"}}}}, 0,
+			"c has another INITIAL_ETCD_CLUSTER"},
 	} {
 		for i, host := range own.Members {
 			c.answers[i].host = host
@@ -73,7 +77,9 @@ func TestOnlyAWholeSnapshotIsTaken(t *testing.T) {
 	if err := decodeSnapshot(&out, strings.NewReader(whole)); err != nil || out.String() != "database"+string(sum[:]) {
 		t.Errorf("got %q, %v", &out, err)
 	}
-	for _, broken := range []string{"", message("data"), whole[:len(whole)-9], message("data") + message(string(sum[:])), whole + `{"error":{}}`} {
+	for _, broken := range []string{
+		"", message("data"), whole[:len(whole)-9], message("data") + message(string(sum[:])), whole + `{"error":{}}`,
+	} {
 		if decodeSnapshot(&out, strings.NewReader(broken)) == nil {
 			t.Errorf("%q was taken", broken)
 		}

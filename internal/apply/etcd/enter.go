@@ -103,7 +103,8 @@ func (e *entrant) try(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member without a majority of the masters: %w", a.host, err)
+		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member "+
+			"without a majority of the masters: %w", a.host, err)
 	}
 	return err
 }
@@ -162,7 +163,8 @@ func (e *entrant) rejoin(ctx context.Context, via string) error {
 }
 
 func permit(state string, peers []string) error {
-	text := units.Environment(map[string]string{"ETCD_INITIAL_CLUSTER_STATE": state, "ETCD_INITIAL_CLUSTER": strings.Join(peers, ",")})
+	text := units.Environment(map[string]string{"ETCD_INITIAL_CLUSTER_STATE": state,
+		"ETCD_INITIAL_CLUSTER": strings.Join(peers, ",")})
 	if err := rootfs.FS("").WriteFile(master.EtcdPermit, text, 0o600); err != nil {
 		return await.Stop(err)
 	}

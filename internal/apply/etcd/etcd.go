@@ -12,5 +12,6 @@ import (
 
 // open returns a client with this member's own identity.
 func open() (*kubeapi.Client, error) {
-	return kubeapi.New(os.ReadFile, kubeconfig.Config{CAFile: master.EtcdCA, CertFile: master.EtcdCert, KeyFile: master.EtcdKey})
+	return kubeapi.New(os.ReadFile,
+		kubeconfig.Config{CAFile: master.EtcdCA, CertFile: master.EtcdCert, KeyFile: master.EtcdKey})
 }

@@ -63,7 +63,8 @@ func (t *transaction) run() error {
 	if err := t.root.WriteFile(intentPath, text, 0o600); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	if err = t.stage(); err == nil {
+	err = t.stage()
+	if err == nil {
 		beforeWrite()
 		err = t.root.Rename(intentPath, journalPath)
 	}
@@ -85,7 +86,8 @@ func (t *transaction) stage() error {
 		if err != nil {
 			return err
 		}
-		if dirty = append(dirty, filepath.Dir(path)); f.Link == "" {
+		dirty = append(dirty, filepath.Dir(path))
+		if f.Link == "" {
 			dirty = append(dirty, path)
 		}
 	}
@@ -197,7 +199,8 @@ func Recover(root rootfs.FS) (finished bool, err error) {
 	defer lock.Release()
 	var j journal
 	text, err := root.ReadOptional(journalPath)
-	if finished = text != nil; !finished && err == nil {
+	finished = text != nil
+	if !finished && err == nil {
 		text, err = root.ReadOptional(intentPath)
 	}
 	if err != nil {

@@ -33,7 +33,8 @@ func commit(t *testing.T, root rootfs.FS, n int) {
 		t.Fatal(err)
 	}
 	batch := Batch{Files: generation(n), Steps: step.All()}
-	if batch.Changes, err = Compare(root, st, batch.Steps, batch.Files); err != nil {
+	batch.Changes, err = Compare(root, st, batch.Steps, batch.Files)
+	if err != nil {
 		t.Fatal(err)
 	}
 	st.Current = n
@@ -81,7 +82,8 @@ func killAt(n int, do func()) (killed bool) {
 	defer func() {
 		beforeWrite = func() {}
 		r := recover()
-		if _, killed = r.(kill); r != nil && !killed {
+		_, killed = r.(kill)
+		if r != nil && !killed {
 			panic(r)
 		}
 	}()

@@ -13,11 +13,15 @@ import (
 )
 
 // builtIn maps a module to a sign that the kernel has it built in.
-var builtIn = map[string]string{"br_netfilter": "/proc/sys/net/bridge", "nf_conntrack": "/proc/sys/net/netfilter/nf_conntrack_max"}
+var builtIn = map[string]string{
+	"br_netfilter": "/proc/sys/net/bridge",
+	"nf_conntrack": "/proc/sys/net/netfilter/nf_conntrack_max",
+}
 
 func hasModule(name string) bool {
 	const live = rootfs.FS("")
-	return live.Exists("/sys/module/"+name) || live.Exists(builtIn[name]) || strings.Contains(text("/proc/filesystems")+"\n", "\t"+name+"\n")
+	return live.Exists("/sys/module/"+name) || live.Exists(builtIn[name]) ||
+		strings.Contains(text("/proc/filesystems")+"\n", "\t"+name+"\n")
 }
 
 // PrepareKernel loads the modules and sets the sysctls that the running kernel

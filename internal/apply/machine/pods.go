@@ -79,7 +79,8 @@ func removeContainers(ctx context.Context, log *zap.Logger) error {
 func mountsUnder(prefix string) []string {
 	var points []string
 	for line := range strings.Lines(text("/proc/self/mounts")) {
-		point, err := strconv.Unquote(`"` + strings.ReplaceAll(append(strings.Fields(line), "", "")[1], `"`, `\"`) + `"`) // blanks are in octal
+		field := append(strings.Fields(line), "", "")[1]
+		point, err := strconv.Unquote(`"` + strings.ReplaceAll(field, `"`, `\"`) + `"`) // blanks are in octal
 		if err == nil && strings.HasPrefix(point, prefix) {
 			points = append(points, point)
 		}
@@ -92,7 +93,8 @@ func mountsUnder(prefix string) []string {
 func unmountUnder(prefix string) []error {
 	var faults []error
 	for _, point := range mountsUnder(prefix) {
-		if err := syscall.Unmount(point, syscall.MNT_DETACH); err != nil && slices.Contains(mountsUnder(prefix), point) {
+		err := syscall.Unmount(point, syscall.MNT_DETACH)
+		if err != nil && slices.Contains(mountsUnder(prefix), point) {
 			faults = append(faults, fmt.Errorf("unmounting %s: %w", point, err))
 		}
 	}
@@ -103,7 +105,8 @@ func unmountUnder(prefix string) []error {
 // deletes nothing while a volume is mounted there, whose data is not the node's.
 func ClearKubeletDir() error {
 	if faults := unmountUnder(plan.KubeletDir + "/"); len(faults) > 0 || len(mountsUnder(plan.KubeletDir+"/")) > 0 {
-		return errors.Join(append(faults, errors.New("volumes are still mounted under "+plan.KubeletDir+", so nothing there is removed"))...)
+		return errors.Join(append(faults,
+			errors.New("volumes are still mounted under "+plan.KubeletDir+", so nothing there is removed"))...)
 	}
 	const live = rootfs.FS("")
 	for _, pattern := range []string{"pods", "*_state", "pod-resources", "device-plugins", "plugins_registry"} {

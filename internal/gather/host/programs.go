@@ -11,7 +11,10 @@ import (
 
 // BinDirs are the usual places for programs, in the order of search.
 func BinDirs() []string {
-	return []string{plan.BinDir, "/usr/local/bin", "/usr/bin", "/opt/bin", "/home/kubernetes/bin", "/usr/local/sbin", "/usr/sbin", "/sbin", "/bin"}
+	return []string{
+		plan.BinDir, "/usr/local/bin", "/usr/bin", "/opt/bin", "/home/kubernetes/bin",
+		"/usr/local/sbin", "/usr/sbin", "/sbin", "/bin",
+	}
 }
 
 // CNIDirs are the usual places for CNI plugins.

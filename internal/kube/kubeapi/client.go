@@ -153,7 +153,8 @@ func (c *Client) Stream(ctx context.Context, path string, object any) (io.ReadCl
 
 // Apply makes an object be as given, by server-side apply. It may be YAML text.
 func (c *Client) Apply(ctx context.Context, path string, object any) error {
-	return c.do(ctx, http.MethodPatch, path+"?fieldManager=nodeagent&force=true", "application/apply-patch+yaml", object, nil)
+	return c.do(ctx, http.MethodPatch, path+"?fieldManager=nodeagent&force=true", "application/apply-patch+yaml",
+		object, nil)
 }
 
 // Patch merges fields into an object. A nil value removes its field.
@@ -170,7 +171,8 @@ func (c *Client) Delete(ctx context.Context, path string) error {
 }
 
 func (c *Client) do(ctx context.Context, method, path, contentType string, body, into any) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errors.New("no answer within "+requestTimeout.String()))
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout,
+		errors.New("no answer within "+requestTimeout.String()))
 	defer cancel()
 	reply, err := c.send(ctx, method, path, contentType, body)
 	if err != nil {
@@ -190,7 +192,8 @@ func (c *Client) do(ctx context.Context, method, path, contentType string, body,
 func (c *Client) send(ctx context.Context, method, path, contentType string, body any) (_ io.ReadCloser, err error) {
 	payload, isText := body.([]byte)
 	if body != nil && !isText {
-		if payload, err = json.Marshal(body); err != nil {
+		payload, err = json.Marshal(body)
+		if err != nil {
 			return nil, err
 		}
 	}

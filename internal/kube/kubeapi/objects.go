@@ -92,7 +92,8 @@ func (c *Client) Undrained(ctx context.Context, node string) ([]string, error) {
 	}](ctx, c, "/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node))
 	var names []string
 	for _, pod := range pods {
-		stays := slices.ContainsFunc(pod.Metadata.OwnerReferences, func(o struct{ Kind string }) bool { return o.Kind == "DaemonSet" || o.Kind == "Node" })
+		stays := slices.ContainsFunc(pod.Metadata.OwnerReferences,
+			func(o struct{ Kind string }) bool { return o.Kind == "DaemonSet" || o.Kind == "Node" })
 		if !stays && pod.Status.Phase != "Succeeded" && pod.Status.Phase != "Failed" {
 			names = append(names, pod.Metadata.Namespace+"/"+pod.Metadata.Name)
 		}
@@ -121,7 +122,8 @@ func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
 }
 
 func (c *Client) prune(ctx context.Context, collection string, objects []plan.Object) error {
-	owned, err := List[struct{ Metadata Meta }](ctx, c, collection+"?labelSelector="+url.QueryEscape(plan.OwnerLabel+"="+plan.Owner))
+	owned, err := List[struct{ Metadata Meta }](ctx, c,
+		collection+"?labelSelector="+url.QueryEscape(plan.OwnerLabel+"="+plan.Owner))
 	for _, o := range owned {
 		path := collection + "/" + o.Metadata.Name
 		if !slices.ContainsFunc(objects, func(o plan.Object) bool { return o.Path == path }) {

@@ -25,16 +25,17 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	serving := b.issue(b.Control.CA, "apiserver", pki.Spec{Name: "kube-apiserver", Hosts: b.serverNames()})
 	toKubelet := b.issue(b.Control.CA, "apiserver-kubelet-client", pki.Spec{Name: kubeletClient, Client: true})
 	maps.Copy(flags, map[string]string{
-		"secure-port":                      b.port(),
-		"tls-cert-file":                    serving.cert,
-		"tls-private-key-file":             serving.key,
-		"client-ca-file":                   plan.CABundle,
-		"authorization-mode":               "Node,RBAC",
-		"enable-admission-plugins":         strings.Join(slices.Compact(slices.Sorted(slices.Values(slices.Concat(b.Control.Admission, []string{"NodeRestriction"})))), ","),
-		"enable-bootstrap-token-auth":      "true",
-		"token-auth-file":                  b.tokenFile(),
-		"encryption-provider-config":       b.encryption(),
-		"service-account-issuer":           cmp.Or(b.Control.Issuer, "https://kubernetes.default.svc."+b.Network.Domain),
+		"secure-port":                 b.port(),
+		"tls-cert-file":               serving.cert,
+		"tls-private-key-file":        serving.key,
+		"client-ca-file":              plan.CABundle,
+		"authorization-mode":          "Node,RBAC",
+		"enable-admission-plugins":    b.admission(),
+		"enable-bootstrap-token-auth": "true",
+		"token-auth-file":             b.tokenFile(),
+		"encryption-provider-config":  b.encryption(),
+		"service-account-issuer": cmp.Or(b.Control.Issuer,
+			"https://kubernetes.default.svc."+b.Network.Domain),
 		"service-account-key-file":         accountKey,
 		"service-account-signing-key-file": accountKey,
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
@@ -49,7 +50,8 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	})
 	maps.Copy(flags, b.aggregation())
 	maps.Copy(flags, b.access())
-	if b.Control.Etcd.Shared() { // /readyz fails for so long before the port closes, so that a load balancer turns away in time
+	// /readyz fails for so long before the port closes, so that a load balancer turns away in time.
+	if b.Control.Etcd.Shared() {
 		flags["shutdown-delay-duration"] = "5s"
 	}
 	if addr := b.address(); addr.IsValid() {
@@ -62,7 +64,8 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 		flags["max-requests-inflight"], flags["max-mutating-requests-inflight"] = "1500", "500"
 	}
 	units.Service{
-		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true, Probe: b.ownEndpoint(loopback) + "/readyz",
+		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true,
+		Probe:   b.ownEndpoint(loopback) + "/readyz",
 		Command: b.command(kube.APIServer, flags),
 		Unit:    []string{"After=" + plan.Etcd},
 		Service: []string{"OOMScoreAdjust=-998"},
@@ -71,7 +74,8 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 
 func (b *builder) serverNames() []string {
 	names := slices.Concat(
-		[]string{b.API.Host, "localhost", loopback, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + b.Network.Domain},
+		[]string{b.API.Host, "localhost", loopback, "kubernetes", "kubernetes.default", "kubernetes.default.svc",
+			"kubernetes.default.svc." + b.Network.Domain},
 		b.Control.ExtraNames, settings.Strings(node.Addresses(b.Settings, b.host)), settings.Strings(b.Instance.IPs))
 	names = slices.DeleteFunc(append(names, b.Name, b.Control.Etcd.Self), func(name string) bool { return name == "" })
 	if b.Control.Advertise.IsValid() {
@@ -117,4 +121,9 @@ func (b *builder) tokenFile() string {
 	_ = csv.NewWriter(&text).WriteAll(rows) // to memory
 	b.plan.Add(plan.Secret(path, text.Bytes()))
 	return path
+}
+
+func (b *builder) admission() string {
+	plugins := slices.Concat(b.Control.Admission, []string{"NodeRestriction"})
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(plugins))), ",")
 }

@@ -35,7 +35,8 @@ func (b *builder) addController(c kube.Component, description, port string, flag
 		Command: b.command(c, flags), Unit: []string{"After=" + plan.APIServer},
 	}
 	port = b.Flags[c].Get("secure-port", port)
-	if bind := b.Flags[c].Get("bind-address", loopback); port != "0" && (bind == loopback || bind == "0.0.0.0" || bind == "::") {
+	bind := b.Flags[c].Get("bind-address", loopback)
+	if port != "0" && (bind == loopback || bind == "0.0.0.0" || bind == "::") {
 		service.Probe = "https://" + joinPort(loopback, port) + "/healthz"
 	}
 	service.AddTo(b.plan)

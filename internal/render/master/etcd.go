@@ -68,7 +68,8 @@ func (b *builder) etcd() map[string]string {
 	maps.Copy(flags, map[string]string{
 		"data-dir": b.stored.Data, "listen-metrics-urls": healthURL,
 		"cert-file": server.cert, "key-file": server.key, "trusted-ca-file": EtcdCA, "client-cert-auth": "true",
-		"peer-cert-file": server.cert, "peer-key-file": server.key, "peer-trusted-ca-file": EtcdCA, "peer-client-cert-auth": "true",
+		"peer-cert-file": server.cert, "peer-key-file": server.key,
+		"peer-trusted-ca-file": EtcdCA, "peer-client-cert-auth": "true",
 		"snapshot-count": "10000", "quota-backend-bytes": "4294967296", "logger": "zap",
 	})
 	service.Command = append([]string{b.host.Programs["etcd"]}, kube.Flags{}.Over(flags)...)
@@ -82,7 +83,9 @@ func (b *builder) etcdClient(ca pki.Pair) leaf {
 }
 
 func etcdLogin(servers string, client leaf) map[string]string {
-	return map[string]string{"etcd-servers": servers, "etcd-cafile": EtcdCA, "etcd-certfile": client.cert, "etcd-keyfile": client.key}
+	return map[string]string{
+		"etcd-servers": servers, "etcd-cafile": EtcdCA, "etcd-certfile": client.cert, "etcd-keyfile": client.key,
+	}
 }
 
 // loneMember says nothing of this VM, so that the data can move to another.
@@ -141,7 +144,8 @@ func (b *builder) recordMember(name string) {
 	if was == external || name == external {
 		variable = "ETCD_SERVERS"
 	}
-	b.problems.Errorf(b.Place(variable), "this master's store is %q, and cannot become %q in place; take a snapshot, run nodeagent reset --delete-data, and restore it into the new one", was, name)
+	b.problems.Errorf(b.Place(variable), "this master's store is %q, and cannot become %q in place; "+
+		"take a snapshot, run nodeagent reset --delete-data, and restore it into the new one", was, name)
 }
 
 const backupTimer = "etcd-backup.timer"
@@ -151,9 +155,12 @@ func (b *builder) backups() {
 	b.plan.Add(
 		units.File(backupTimer,
 			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd every hour", "PartOf=" + plan.Etcd}},
-			units.Section{Name: "Timer", Lines: []string{"OnCalendar=hourly", "RandomizedDelaySec=10min", "FixedRandomDelay=yes"}}),
+			units.Section{Name: "Timer",
+				Lines: []string{"OnCalendar=hourly", "RandomizedDelaySec=10min", "FixedRandomDelay=yes"}}),
 		units.File("etcd-backup.service",
-			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd", "ConditionFileIsExecutable=" + units.Literal(b.host.Agent)}},
-			units.Section{Name: "Service", Lines: []string{"Type=oneshot", "Nice=10", units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m")}}),
+			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd",
+				"ConditionFileIsExecutable=" + units.Literal(b.host.Agent)}},
+			units.Section{Name: "Service", Lines: []string{"Type=oneshot", "Nice=10",
+				units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m")}}),
 	)
 }

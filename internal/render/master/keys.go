@@ -24,7 +24,8 @@ type Home struct {
 // HomeOn returns the home on the master disk or on the boot disk.
 func HomeOn(disk bool) Home {
 	if disk {
-		return Home{plan.MasterMount + "/var/etcd/data", plan.MasterMount + "/srv/kubernetes", plan.MasterMount + "/var/etcd/backups", plan.MasterMount}
+		const disk = plan.MasterMount
+		return Home{disk + "/var/etcd/data", disk + "/srv/kubernetes", disk + "/var/etcd/backups", disk}
 	}
 	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys", Backups: "/var/backups/etcd"}
 }
@@ -37,7 +38,9 @@ func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
 
 // LastingKeys names the files without which etcd's data cannot be served.
 func LastingKeys() []string {
-	return []string{encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key"}
+	return []string{
+		encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key",
+	}
 }
 
 // Stored is what the host already has.
@@ -51,14 +54,19 @@ type Stored struct {
 
 // lasting returns a key that the user did not give: the master's own, or the
 // one that is in use, or a new one. names are its files.
-func lasting[T any](b *builder, variable string, names []string, parse func([][]byte) (T, error), create func() (T, error), text func(T) [][]byte) T {
+func lasting[T any](
+	b *builder, variable string, names []string,
+	parse func([][]byte) (T, error), create func() (T, error), text func(T) [][]byte,
+) T {
 	value, err := stored(b, names, parse)
 	if err != nil {
 		if b.stored.HasData {
-			b.problems.Errorf(b.Place(variable), "missing, and %s holds no usable %s; the etcd data in %s was made with it, so a new one is not made. "+
-				"Give the value that the cluster was founded with", b.stored.Keys, names[0], b.stored.Data)
+			b.problems.Errorf(b.Place(variable),
+				"missing, and %s holds no usable %s; the etcd data in %s was made with it, so a new one is not made. "+
+					"Give the value that the cluster was founded with", b.stored.Keys, names[0], b.stored.Data)
 		}
-		if value, err = create(); err != nil {
+		value, err = create()
+		if err != nil {
 			b.problems.Errorf(problem.Place{Name: variable}, "%v", err)
 			return value
 		}
@@ -77,7 +85,8 @@ func stored[T any](b *builder, names []string, parse func([][]byte) (T, error)) 
 		for _, name := range names {
 			contents = append(contents, b.stored.Files[dir+"/"+name])
 		}
-		if value, err = parse(contents); err == nil {
+		value, err = parse(contents)
+		if err == nil {
 			break
 		}
 	}
@@ -132,8 +141,9 @@ func (b *builder) encryption() string {
 		inUse, err = stored(b, []string{encryptionName}, parse)
 	}
 	if err == nil && b.stored.HasData && config.Strands(inUse) {
-		b.problems.Errorf(b.Place("ENCRYPTION_PROVIDER_CONFIG"), "holds none of the keys that the stored Secrets were encrypted with, so they would be lost; "+
-			"keep the key from %s as a second one until they have been rewritten", EncryptionFile)
+		b.problems.Errorf(b.Place("ENCRYPTION_PROVIDER_CONFIG"),
+			"holds none of the keys that the stored Secrets were encrypted with, so they would be lost; "+
+				"keep the key from %s as a second one until they have been rewritten", EncryptionFile)
 	}
 	b.plan.Add(plan.Secret(EncryptionFile, config.Text))
 	return EncryptionFile
@@ -166,7 +176,8 @@ func (b *builder) issue(ca pki.Pair, name string, spec pki.Spec) leaf {
 	cert, key := paths(name)
 	pair, err := pki.ParsePair(b.stored.Files[cert], b.stored.Files[key])
 	if err != nil || !ca.Serves(pair.Cert, spec, b.now, b.Control.Lifetime) || b.renewAll {
-		if pair, err = ca.Issue(spec, b.now, b.Control.Lifetime); err != nil {
+		pair, err = ca.Issue(spec, b.now, b.Control.Lifetime)
+		if err != nil {
 			b.problems.Errorf(b.Place("CA_KEY"), "%v", err)
 			return leaf{cert: cert, key: key}
 		}

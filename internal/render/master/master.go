@@ -79,7 +79,9 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 // server, since a cloud's load balancer does not loop back.
 func (b *builder) login(file, user string, groups ...string) kubeconfig.Config {
 	client := b.issue(b.Control.CA, file, pki.Spec{Name: user, Groups: groups, Client: true})
-	return kubeconfig.Config{Server: b.ownEndpoint(loopback), CAFile: plan.CABundle, CertFile: client.cert, KeyFile: client.key}
+	return kubeconfig.Config{
+		Server: b.ownEndpoint(loopback), CAFile: plan.CABundle, CertFile: client.cert, KeyFile: client.key,
+	}
 }
 
 func (b *builder) port() string {

@@ -44,7 +44,8 @@ func ImageConfig(data []byte) (tree.Tree, error) {
 func ParseContainerd(data []byte) (tree.Tree, error) {
 	config := tree.Tree{}
 	if err := toml.Unmarshal(data, &config); err != nil {
-		return nil, problem.New(problem.Place{Source: plan.ContainerdConfig}, "the image's file is not valid TOML: %v", err)
+		return nil, problem.New(problem.Place{Source: plan.ContainerdConfig}, "the image's file is not valid TOML: %v",
+			err)
 	}
 	if old, ok := tree.Lookup[tree.Tree](config, "plugins", "cri"); ok { // version 1
 		tree.Delete(config, "plugins", "cri")
@@ -55,19 +56,22 @@ func ParseContainerd(data []byte) (tree.Tree, error) {
 
 // ContainerdSocket returns where containerd will listen.
 func ContainerdSocket(s *settings.Settings, host plan.Host) string {
-	return cmp.Or(tree.Get[string](s.Node.Containerd, "grpc", "address"), tree.Get[string](host.Containerd, "grpc", "address"), "/run/containerd/containerd.sock")
+	return cmp.Or(tree.Get[string](s.Node.Containerd, "grpc", "address"),
+		tree.Get[string](host.Containerd, "grpc", "address"), "/run/containerd/containerd.sock")
 }
 
 // ContainerdRoot returns where containerd will keep its images.
 func ContainerdRoot(s *settings.Settings, host plan.Host) string {
-	return cmp.Or(tree.Get[string](s.Node.Containerd, "root"), tree.Get[string](host.Containerd, "root"), plan.ContainerdDir)
+	return cmp.Or(tree.Get[string](s.Node.Containerd, "root"), tree.Get[string](host.Containerd, "root"),
+		plan.ContainerdDir)
 }
 
 // CNIBinDirOf returns the plugin directory that a configuration names, or "".
 func CNIBinDirOf(config tree.Tree) string {
 	dirs := tree.Get[[]any](config, "plugins", criV3Runtime, "cni", "bin_dirs")
 	first, _ := append(dirs, nil)[0].(string)
-	return cmp.Or(first, tree.Get[string](config, "plugins", criV3Runtime, "cni", "bin_dir"), tree.Get[string](config, "plugins", criV2, "cni", "bin_dir"))
+	return cmp.Or(first, tree.Get[string](config, "plugins", criV3Runtime, "cni", "bin_dir"),
+		tree.Get[string](config, "plugins", criV2, "cni", "bin_dir"))
 }
 
 // CgroupDriverOf returns the driver that a configuration gives the default
@@ -92,12 +96,14 @@ func (b *builder) containerd() string {
 	overlay, config := b.Node.Containerd, tree.Tree{}
 	kubelets, theirs := tree.Get[string](b.Overlays[kube.Kubelet], "cgroupDriver"), CgroupDriverOf(overlay)
 	if kubelets != "" && theirs != "" && kubelets != theirs {
-		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "SystemdCgroup means the %s cgroup driver, but the kubelet is given %s; set only one, and the other follows", theirs, kubelets)
+		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "SystemdCgroup means the %s cgroup driver, "+
+			"but the kubelet is given %s; set only one, and the other follows", theirs, kubelets)
 	}
 	driver := cmp.Or(kubelets, theirs, "systemd")
 	tree.Merge(config, b.host.Containerd)
 	if disabled, ok := config["disabled_plugins"].([]any); ok { // Docker's package turns CRI off
-		config["disabled_plugins"] = slices.DeleteFunc(slices.Clone(disabled), func(name any) bool { return name == "cri" || name == criV2 })
+		config["disabled_plugins"] = slices.DeleteFunc(slices.Clone(disabled),
+			func(name any) bool { return name == "cri" || name == criV2 })
 	}
 	version := b.containerdVersion()
 	config["version"] = version
@@ -136,14 +142,16 @@ func (b *builder) containerdVersion() int {
 		switch cri := tree.Get[tree.Tree](plugins, criV2); {
 		case fmt.Sprint(config["version"]) == "3", plugins[criV3Runtime] != nil, plugins[criV3Images] != nil:
 			return 3
-		case fmt.Sprint(config["version"]) == "2", cri["containerd"] != nil, cri["cni"] != nil, cri["registry"] != nil, cri["sandbox_image"] != nil:
+		case fmt.Sprint(config["version"]) == "2",
+			cri["containerd"] != nil, cri["cni"] != nil, cri["registry"] != nil, cri["sandbox_image"] != nil:
 			return 2
 		}
 		return 0
 	}
 	image, overlay := of(b.host.Containerd), of(b.Node.Containerd)
 	if image != 0 && overlay != 0 && image != overlay {
-		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "written for version %d of containerd's configuration, but the image's %s is version %d; use that version's keys",
+		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "written for version %d of containerd's configuration, "+
+			"but the image's %s is version %d; use that version's keys",
 			overlay, plan.ContainerdConfig, image)
 	}
 	return cmp.Or(image, overlay, 2)
@@ -169,7 +177,8 @@ func (b *builder) addContainerd(config tree.Tree) {
 		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "cannot be written as TOML: %v", err)
 	}
 	file := plan.Public(plan.ContainerdConfig, append([]byte(containerdHeader), text...))
-	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(config, func(key string, _ int) bool { return secretKeys().MatchString(key) }) {
+	isSecret := func(key string, _ int) bool { return secretKeys().MatchString(key) }
+	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(config, isSecret) {
 		file = plan.Secret(file.Path, file.Data)
 	}
 	// An image that already says it all keeps its file, which spares a restart.
@@ -177,7 +186,8 @@ func (b *builder) addContainerd(config tree.Tree) {
 		b.plan.Add(file)
 	}
 	b.plan.Add(units.File(ContainerdOrder,
-		units.Section{Name: "Unit", Lines: []string{"Wants=" + plan.Guard, "After=" + plan.Guard, "RequiresMountsFor=" + plan.ContainerdDir}}))
+		units.Section{Name: "Unit",
+			Lines: []string{"Wants=" + plan.Guard, "After=" + plan.Guard, "RequiresMountsFor=" + plan.ContainerdDir}}))
 	if lines := b.environmentFile(); len(lines) > 0 {
 		b.plan.Add(units.File(containerdProxy, units.Section{Name: "Service", Lines: lines}))
 	}

@@ -52,9 +52,11 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 		after += " " + plan.APIServer
 	}
 	units.Service{
-		Name: "kubelet", Description: "Kubernetes node agent " + b.Version.Text, Stage: plan.Join, Probe: kubeletProbe(config),
+		Name: "kubelet", Description: "Kubernetes node agent " + b.Version.Text, Stage: plan.Join,
+		Probe:   kubeletProbe(config),
 		Command: append([]string{b.host.Programs["kubelet"]}, b.Flags[kube.Kubelet].Over(flags)...),
-		Unit:    []string{"Wants=" + plan.Containerd, after, "RequiresMountsFor=" + plan.KubeletDir + " " + plan.PodLogDir},
+		Unit: []string{"Wants=" + plan.Containerd, after,
+			"RequiresMountsFor=" + plan.KubeletDir + " " + plan.PodLogDir},
 		Service: append(service, "CPUAccounting=yes", "MemoryAccounting=yes"),
 		// containerd fills in the template only when a kubelet tells it the range.
 		Reads: []string{units.Path(KubeadmDropIn), cniTemplate},
@@ -81,7 +83,9 @@ func probe(host, port, path string) string {
 
 // Labels returns the labels that the kubelet gives its Node.
 func Labels(s *settings.Settings) map[string]string {
-	labels := map[string]string{kube.LabelZone: s.Instance.Zone, kube.LabelRegion: s.Instance.Region, kube.LabelInstanceType: s.Instance.Type}
+	labels := map[string]string{
+		kube.LabelZone: s.Instance.Zone, kube.LabelRegion: s.Instance.Region, kube.LabelInstanceType: s.Instance.Type,
+	}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	maps.Copy(labels, s.Node.Labels)
 	return labels
@@ -131,7 +135,8 @@ func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
 		"shutdownGracePeriod":             "30s",
 		"shutdownGracePeriodCriticalPods": "10s",
 		// The kubelet drops its own defaults once any threshold is given.
-		"evictionHard": tree.Tree{"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "10%"},
+		"evictionHard": tree.Tree{"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%",
+			"imagefs.available": "10%"},
 	})
 	user := b.Overlays[kube.Kubelet]
 	for field, value := range map[string]string{"providerID": b.Instance.ProviderID, "resolvConf": b.host.ResolvConf} {
@@ -148,7 +153,8 @@ func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
 	if b.host.CgroupV1 && b.Version.Minor >= 35 {
 		config["failCgroupV1"] = false
 	}
-	if user["shutdownGracePeriod"] != nil || user["shutdownGracePeriodByPodPriority"] != nil { // ours might not fit theirs
+	// Ours might not fit theirs.
+	if user["shutdownGracePeriod"] != nil || user["shutdownGracePeriodByPodPriority"] != nil {
 		delete(config, "shutdownGracePeriod")
 		delete(config, "shutdownGracePeriodCriticalPods")
 	}

@@ -31,7 +31,9 @@ func (b *builder) kubeProxy(login kubeconfig.Config) {
 		host, port = tree.Get[string](config, "healthzBindAddress"), plan.ProxyHealthPort
 	}
 	units.Service{
-		Name: "kube-proxy", Description: "Kubernetes Service proxy " + b.Version.Text, Stage: plan.Registered, Probe: probe(host, port, "/livez"),
-		Command: append([]string{b.host.Programs["kube-proxy"]}, b.Flags[kube.Proxy].Over(map[string]string{"config": file})...),
+		Name: "kube-proxy", Description: "Kubernetes Service proxy " + b.Version.Text, Stage: plan.Registered,
+		Probe: probe(host, port, "/livez"),
+		Command: append([]string{b.host.Programs["kube-proxy"]},
+			b.Flags[kube.Proxy].Over(map[string]string{"config": file})...),
 	}.AddTo(b.plan)
 }

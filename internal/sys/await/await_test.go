@@ -46,10 +46,12 @@ func TestPollingIsQuickForTwoMinutes(t *testing.T) {
 
 func TestFailuresBackOffWithJitter(t *testing.T) {
 	all, _ := gaps(t, time.Minute, errors.New("refused"))
-	if last := all[len(all)-1]; all[0] > firstBackoff || last < maxBackoff/2 || last > maxBackoff || last == all[len(all)-2] {
+	last := all[len(all)-1]
+	if all[0] > firstBackoff || last < maxBackoff/2 || last > maxBackoff || last == all[len(all)-2] {
 		t.Errorf("the pauses were %v", all)
 	}
-	if all, _ = gaps(t, time.Minute, RetryAfter(errors.New("429"), time.Hour)); all[0] != maxRetryAfter {
+	all, _ = gaps(t, time.Minute, RetryAfter(errors.New("429"), time.Hour))
+	if all[0] != maxRetryAfter {
 		t.Errorf("after Retry-After the pauses were %v", all)
 	}
 }

@@ -158,7 +158,8 @@ func (f FS) change(name string, do func(path string) error) error {
 // final mode from the moment that it exists.
 func (f FS) WriteFile(name string, data []byte, mode fs.FileMode) error {
 	return f.change(name, func(path string) error {
-		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
+		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)),
+			renameio.WithStaticPermissions(mode))
 		if err != nil {
 			return err
 		}

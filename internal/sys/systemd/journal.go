@@ -15,15 +15,18 @@ import (
 func Journal(ctx context.Context, name, format, lines string) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	out, _ := command.Run(ctx, "journalctl", "--boot", "--unit", name, "--lines", lines, "--output", format, "--no-pager", "--quiet") // then there are none
+	out, _ := command.Run(ctx, "journalctl", "--boot", "--unit", name, "--lines", lines, "--output", format,
+		"--no-pager", "--quiet") // then there are none
 	return out
 }
 
 var (
-	fatalLine = pattern.Lazy(`(?i)^(F\d{4} |error\b|panic:|containerd: )|command failed|"level":"(fatal|panic)"|level=fatal|Failed (at step|to (locate|execute|load))|Assertion failed|^mount: `)
+	fatalLine = pattern.Lazy(`(?i)^(F\d{4} |error\b|panic:|containerd: )|command failed|` +
+		`"level":"(fatal|panic)"|level=fatal|Failed (at step|to (locate|execute|load))|Assertion failed|^mount: `)
 	errorLine = pattern.Lazy(`(?i)^E\d{4} |\berror\b`)
 	// systemd's account of an exit says less than the program's own.
-	managerLine = pattern.Lazy(`^(\S+\.(service|mount): |Start(ed|ing) |Stopp(ed|ing) |Failed to (start|mount) |Mounting )`)
+	managerLine = pattern.Lazy(
+		`^(\S+\.(service|mount): |Start(ed|ing) |Stopp(ed|ing) |Failed to (start|mount) |Mounting )`)
 )
 
 // LastError returns the line that best says why a unit stopped.
@@ -38,7 +41,8 @@ func pickError(lines []string) string {
 	exited := func(line string) bool { return strings.Contains(line, "rocess exited, code=") }
 	if end := slices.IndexFunc(lines, exited); end >= 0 {
 		lines = lines[end:]
-		if previous := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Starting ") }); previous > 0 {
+		previous := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Starting ") })
+		if previous > 0 {
 			lines = lines[:previous]
 		}
 	}

@@ -49,7 +49,9 @@ func (m *Manager) connect(ctx context.Context) (*dbus.Conn, error) {
 	return m.conn, nil
 }
 
-func call[T any](ctx context.Context, m *Manager, do func(context.Context, *dbus.Conn) (T, error)) (value T, err error) {
+func call[T any](
+	ctx context.Context, m *Manager, do func(context.Context, *dbus.Conn) (T, error),
+) (value T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for range 2 {
@@ -77,8 +79,10 @@ func (m *Manager) Refresh(ctx context.Context, names ...string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	known, err := call(ctx, m, func(ctx context.Context, c *dbus.Conn) ([]dbus.UnitStatus, error) { return c.ListUnitsContext(ctx) })
-	if err != nil || slices.ContainsFunc(known, func(u dbus.UnitStatus) bool { return slices.Contains(names, u.Name) }) {
+	known, err := call(ctx, m,
+		func(ctx context.Context, c *dbus.Conn) ([]dbus.UnitStatus, error) { return c.ListUnitsContext(ctx) })
+	named := func(u dbus.UnitStatus) bool { return slices.Contains(names, u.Name) }
+	if err != nil || slices.ContainsFunc(known, named) {
 		return m.Reload(ctx)
 	}
 	return nil

@@ -181,7 +181,8 @@ func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (state.
 	}
 	switch {
 	case !isCurrent(kubeletStart, ready.LastHeartbeatTime, renewed, time.Now()):
-		return state.Reached, fmt.Errorf("the kubelet has not reported on the Node %s since it started, or lately", c.Name)
+		return state.Reached, fmt.Errorf("the kubelet has not reported on the Node %s since it started, or lately",
+			c.Name)
 	case ready.Status != "True":
 		return state.Registered, fmt.Errorf("the Node %s is not Ready: %s", c.Name, ready.Message)
 	}

@@ -84,7 +84,8 @@ func (v View) Metrics() []byte {
 		}
 	}
 	gauge("healthy", "Whether the units and the Node are healthy.")(v.Healthy)
-	gauge("info", "What the host is and is doing.")(1, "role", v.Role, "state", string(v.State), "kubernetes", v.Kubernetes)
+	gauge("info", "What the host is and is doing.")(1, "role", v.Role, "state", string(v.State), "kubernetes",
+		v.Kubernetes)
 	gauge("generation", "The generation in use.")(v.Generation)
 	gauge("paused", "Whether the daemon is paused.")(v.Paused)
 	gauge("held", "Whether the document in metadata was rolled back.")(v.Held != "")
