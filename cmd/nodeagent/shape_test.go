@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -33,9 +34,9 @@ func TestOnlyLightModulesAreLinked(t *testing.T) {
 	}
 }
 
-func TestResolveAndPlanDoNoIO(t *testing.T) {
+func TestResolveRenderAndDecideDoNoIO(t *testing.T) {
 	pure := strings.Fields(`config/cloudconfig config/kubeenv config/scheduler config/settings kube kube/kubeconfig
-		metadata/cloud metadata/clouds pillar pki plan plan/step render/master render/node
+		metadata/cloud metadata/clouds pillar pki plan plan/step reconcile render render/master render/node state
 		text/pattern text/problem text/tree text/yamltext units`)
 	for _, name := range clouds.Names() {
 		pure = append(pure, "metadata/"+name)
@@ -50,5 +51,49 @@ func TestResolveAndPlanDoNoIO(t *testing.T) {
 				t.Errorf("%s imports %s", name, imported)
 			}
 		}
+	}
+}
+
+// layers has every folder at the top of internal. One imports only from its own line and those above it.
+var layers = []string{
+	"text",
+	"sys",
+	"plan",
+	"units",
+	"config kube metadata pillar pki", // what the input means
+	"state",
+	"gather",
+	"render",
+	"reconcile",
+	"apply",
+	"verify",
+	"agent",
+	"daemon",
+	"offline",
+}
+
+func layerOf(importPath string) int {
+	top, _, _ := strings.Cut(strings.TrimPrefix(importPath, "nodeagent/internal/"), "/")
+	return slices.IndexFunc(layers, func(line string) bool { return slices.Contains(strings.Fields(line), top) })
+}
+
+func TestImportsFollowTheStages(t *testing.T) {
+	for _, edge := range list(t, "-f", `{{range .Imports}}{{$.ImportPath}},{{.}} {{end}}`, "nodeagent/internal/...") {
+		from, to, _ := strings.Cut(edge, ",")
+		switch {
+		case layerOf(from) < 0:
+			t.Fatalf("%s is in no layer", from)
+		case !strings.HasPrefix(to, "nodeagent/"):
+		case layerOf(to) < 0 || layerOf(to) > layerOf(from):
+			t.Errorf("%s imports %s, which comes after it", from, to)
+		}
+	}
+}
+
+func TestTheTopOfInternalFitsOnAScreen(t *testing.T) {
+	const most = 22
+	if folders, err := os.ReadDir("../../internal"); err != nil || len(folders) > most {
+		t.Errorf("internal has %d folders, and may have %d; put a new package beneath its stage (%v)",
+			len(folders), most, err)
 	}
 }
