@@ -80,6 +80,13 @@ func TestLiveChanges(t *testing.T) {
 	w.restarted(node, before)
 	w.contains(w.sh(node, "cat /run/nodeagent/nodeagent.prom"), "nodeagent_healthy 1", "nodeagent_generation 2",
 		`nodeagent_unit_healthy{unit="kubelet.service"} 1`)
+
+	// A new build of a program is a change too.
+	node.Metadata.SetUserData(doc)
+	w.sh(node, "cp /usr/bin/containerd /usr/bin/next; echo >> /usr/bin/next; mv /usr/bin/next /usr/bin/containerd")
+	w.sh(node, "systemctl start nodeagent")
+	w.healthy(node, generation(5), `"change": "settled"`)
+	w.restarted(node, before, "containerd")
 	unharmed()
 }
 

@@ -42,7 +42,7 @@ func (b *Builds) Of(root rootfs.FS, path string) string {
 	}
 	build := readBuild(root, path, info.Size())
 	// A coarse clock could hide a further write to a file that is this new.
-	if build != "" && time.Since(time.Unix(stat.Ctim.Unix())) > 2*time.Second {
+	if build != "" && time.Since(time.Unix(stat.Ctim.Unix())).Abs() > 2*time.Second {
 		if b.known == nil {
 			b.known = map[string]knownBuild{}
 		}
