@@ -41,8 +41,10 @@ lint: $(LINTER)
 	shellcheck $(SCRIPTS)
 
 # The tests of the binary build it themselves, which Go's test cache cannot see.
+# The race detector sees only the simulation's first few histories, as it makes them ten times slower.
 unit:
 	go test -race -count=1 $$(go list ./... | grep -v /test/lab)
+	HISTORIES=500 go test -count=1 -timeout 30m ./test/lifecycle -run Simulation
 
 lab:
 	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 60m ./test/lab $(ARGS); \
@@ -50,6 +52,7 @@ lab:
 
 soak:
 	SOAK=1 go test -count=1 -timeout 120m -v ./test/lab -run 'PowerCuts|Soak'
+	HISTORIES=20000 go test -count=1 -timeout 8h ./test/lifecycle -run Simulation
 
 vm-test:
 	scripts/install-tools qemu-system-x86 socat genisoimage e2fsprogs

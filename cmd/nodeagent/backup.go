@@ -23,3 +23,18 @@ func backupCommand(o *options) *cobra.Command {
 		}),
 	}
 }
+
+func defragCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "defrag",
+		Short: "On a master: give etcd's free pages back, in this master's turn, and lift the alarm NOSPACE",
+		Args:  cobra.NoArgs,
+		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
+			did, err := a.Defragment(ctx)
+			if err == nil {
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), did)
+			}
+			return err
+		}),
+	}
+}

@@ -48,7 +48,8 @@ func rootCommand(o *options) *cobra.Command {
 	root.AddCommand(
 		bootCommand(o), runCommand(o), planCommand(o), validateCommand(o), clusterCommand(o),
 		statusCommand(o), doctorCommand(o), rollbackCommand(o), resetCommand(o), pauseCommand(o), resumeCommand(o),
-		waitCommand(o), backupCommand(o), schedulerCommand(), versionCommand(o), recoverCommand(o),
+		waitCommand(o), backupCommand(o), restoreCommand(o), defragCommand(o),
+		schedulerCommand(), versionCommand(o), recoverCommand(o),
 	)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {

@@ -26,7 +26,7 @@ type options struct {
 	source                                      metadata.Options
 	kubeEnv, root, only, logFormat, metricsFile string
 	timeout                                     time.Duration
-	json                                        bool
+	json, force                                 bool
 
 	parsed bool
 	steps  step.Set
@@ -93,7 +93,7 @@ func (o *options) agent() (*agent.Agent, error) {
 			"acting on this machine needs root; to work in a directory, give --root DIR")
 	}
 	a := agent.New(o.logger(), o.source.Root)
-	a.Steps, a.KubeEnv, a.MetricsFile = o.steps, o.kubeEnv, o.metricsFile
+	a.Steps, a.KubeEnv, a.MetricsFile, a.Force = o.steps, o.kubeEnv, o.metricsFile, o.force
 	return a, nil
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 func planCommand(o *options) *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "plan",
 		Short:   "Print what boot would change, with secrets masked; write nothing",
 		Example: "  nodeagent plan --metadata-dir examples/node --root /tmp/empty",
@@ -23,4 +23,6 @@ func planCommand(o *options) *cobra.Command {
 			return errors.Join(o.print(cmd, preview, preview.Text(), 0), result.Err)
 		}),
 	}
+	o.registerForce(cmd)
+	return cmd
 }

@@ -10,8 +10,6 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/render/master"
-	"nodeagent/internal/text/problem"
-	"nodeagent/internal/text/yamltext"
 )
 
 func resetCommand(o *options) *cobra.Command {
@@ -21,8 +19,12 @@ func resetCommand(o *options) *cobra.Command {
 		Short: "Stop the daemon, the units and the pods, and remove all that the agent made",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			if !yes && !confirm(ctx, cmd, deleteData) {
-				return problem.New(problem.Place{}, "nothing was changed; answer yes, or give --yes")
+			what := "This stops Kubernetes and its pods here and removes what the agent made"
+			if deleteData {
+				what += ", AND DELETES ETCD'S DATA"
+			}
+			if err := confirm(ctx, cmd, yes, what); err != nil {
+				return err
 			}
 			kept, err := a.Reset(ctx, deleteData)
 			if len(kept) > 0 {
@@ -43,25 +45,4 @@ func resetCommand(o *options) *cobra.Command {
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
 	cmd.Flags().BoolVar(&deleteData, "delete-data", false, "also delete etcd's data and the keys that open it")
 	return cmd
-}
-
-func confirm(ctx context.Context, cmd *cobra.Command, deleteData bool) bool {
-	what := "This stops Kubernetes and its pods here and removes what the agent made"
-	if deleteData {
-		what += ", AND DELETES ETCD'S DATA"
-	}
-	fmt.Fprint(cmd.ErrOrStderr(), what+". Go on? [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		var answer string
-		_, _ = fmt.Fscanln(cmd.InOrStdin(), &answer) // no answer is no
-		answers <- answer
-	}()
-	select {
-	case answer := <-answers:
-		yes, _ := yamltext.Bool(answer)
-		return yes
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -26,7 +26,8 @@ func TestOnlyLightModulesAreLinked(t *testing.T) {
 		github.com/coreos/go-systemd/v22 github.com/cyphar/filepath-securejoin github.com/godbus/dbus/v5
 		github.com/google/renameio/v2 github.com/kballard/go-shellquote github.com/klauspost/compress
 		github.com/pelletier/go-toml/v2 github.com/spf13/cobra github.com/spf13/pflag go.uber.org/multierr
-		go.uber.org/zap go.yaml.in/yaml/v3 golang.org/x/net golang.org/x/sync golang.org/x/sys golang.org/x/text`)
+		go.uber.org/zap go.yaml.in/yaml/v3 golang.org/x/net golang.org/x/sync golang.org/x/sys golang.org/x/text
+		go.etcd.io/bbolt golang.org/x/crypto google.golang.org/protobuf`)
 	for _, module := range slices.Compact(list(t, "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".")) {
 		if !slices.Contains(allowed, module) {
 			t.Errorf("%s is linked; if it is worth its size, add it here", module)
@@ -37,7 +38,7 @@ func TestOnlyLightModulesAreLinked(t *testing.T) {
 func TestResolveRenderAndDecideDoNoIO(t *testing.T) {
 	pure := strings.Fields(`config/cloudconfig config/kubeenv config/scheduler config/settings kube kube/kubeconfig
 		metadata/cloud metadata/clouds pillar pki plan plan/step reconcile render render/master render/node state
-		text/pattern text/problem text/tree text/yamltext units`)
+		text/pattern text/problem text/proto text/tree text/yamltext units`)
 	for _, name := range clouds.Names() {
 		pure = append(pure, "metadata/"+name)
 	}

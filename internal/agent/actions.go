@@ -31,16 +31,18 @@ func onHost(need func(context.Context) (string, error), do func(context.Context)
 
 // preparations returns the stages that come before a target is written.
 func (j *job) preparations() []func() []action {
-	return []func() []action{j.awaitMasterDisk, j.provision, j.queue}
+	return []func() []action{j.awaitMasterDisk, j.provision, j.settleData, j.queue}
 }
 
 // application returns the actions that write a target and start it.
 func (j *job) application() []action {
 	actions := append(j.backUp(), action{step: j.writeStep(), do: j.write})
-	if j.target.Steps.Has(step.Services) {
-		actions = append(append(actions, j.enterEtcd()...), j.services())
+	if !j.target.Steps.Has(step.Services) {
+		return slices.Concat(actions, j.pruneReleases(), j.script())
 	}
-	return slices.Concat(actions, j.pruneReleases(), j.script())
+	s := j.newStarter()
+	return slices.Concat(actions, j.readyEtcd(), []action{s.services()}, j.pruneReleases(), j.script(),
+		[]action{onHost(nil, s.proveHealth)})
 }
 
 // writeStep is the step that a failure to write is put down to. The files of

@@ -6,6 +6,8 @@ package agent
 import (
 	"context"
 	"errors"
+	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -37,12 +39,16 @@ type Agent struct {
 	Status      *status.Recorder
 	// Daemon says that this is the daemon's agent.
 	Daemon bool
+	// Force makes Boot and Plan overrule the guards that the operator may.
+	Force bool
 
 	builds  host.Builds
 	watcher watcher
 	// warned and announced have been said already.
 	warned    map[string]bool
 	announced string
+	// awaited is the wait that the console was last told of.
+	awaited atomic.Value
 }
 
 // New returns an agent that has no metadata source. It acts on the running machine, unless root is a directory.
@@ -67,7 +73,7 @@ func (a *Agent) Gatherer() *gather.Gatherer {
 	if current == nil {
 		return g
 	}
-	g.Known = current.Snapshot.Values
+	g.Known, g.Held = current.Snapshot.Values, current.Snapshot.Values
 	// An image is written from its input alone, but a host keeps what has vanished.
 	if a.hosted() {
 		g.Previous = &current.Snapshot
@@ -87,30 +93,65 @@ func (a *Agent) Boot(ctx context.Context) outcome.Outcome {
 		a.Status.Begin()
 	}
 	a.Status.Mark("started")
-	ctx = await.Observe(ctx, a.Status.Await)
-	o := a.boot(ctx)
+	ctx = await.Observe(ctx, a.Observe)
+	o := a.Report(ctx, a.boot(ctx))
 	if o.Result == outcome.Done {
 		a.Log.Info("done")
 	}
 	return o
 }
 
+// boot does what the daemon would about two refusals that need not last.
 func (a *Agent) boot(ctx context.Context) outcome.Outcome {
+	o := a.applyInput(ctx)
+	switch {
+	case errors.Is(o.Err, reconcile.ErrNoTurn): // drift may be what keeps the API server down
+		a.Log.Warn(o.Err.Error())
+		if a.runLocked(ctx, a.newJob(reconcile.Request{Intent: reconcile.Repair})).Err == nil {
+			return a.applyInput(ctx)
+		}
+	case errors.Is(o.Err, reconcile.ErrNoData) && a.Live: // without the lock, which a restore needs
+		wait := await.Wait{Log: a.Log, What: "the cluster's data", Pace: await.Every(2 * time.Second)}
+		tries := 0
+		err := wait.Until(ctx, func(ctx context.Context) error {
+			if tries++; tries > 1 {
+				o = a.applyInput(ctx)
+			}
+			if errors.Is(o.Err, reconcile.ErrNoData) {
+				return await.NotYet("%w", o.Err)
+			}
+			return nil
+		})
+		if err != nil {
+			o.Result, o.Err = outcome.Of(err).Result, err
+		}
+	}
+	return o
+}
+
+func (a *Agent) applyInput(ctx context.Context) outcome.Outcome {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel() // it ends the watch of metadata
 	snap, err := a.Gatherer().Await(ctx)
 	if err != nil {
-		return a.Report(ctx, outcome.Of(err))
+		return outcome.Of(err)
 	}
-	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap})
+	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap, Force: a.Force})
 	if err := j.assess(ctx); err != nil {
-		return a.Report(ctx, j.outcome(err))
+		return j.outcome(err)
 	}
+	return a.runLocked(ctx, j)
+}
+
+// runLocked runs the job of a command that a person has given.
+func (a *Agent) runLocked(ctx context.Context, j *job) outcome.Outcome {
 	lock, err := store.Acquire(ctx, a.Root, a.Log)
 	if err != nil {
-		return a.Report(ctx, outcome.Of(err))
+		return outcome.Of(err)
 	}
 	defer lock.Release()
 	a.Status.Begin()
-	return a.Report(ctx, j.outcome(j.run(ctx)))
+	return j.outcome(j.run(ctx))
 }
 
 // Assess says whether a request is refused or must wait, as far as that shows
@@ -127,6 +168,12 @@ func (a *Agent) Outdated(ctx context.Context) bool {
 	return a.Steps.Has(step.Services) && j.target.Cause == reconcile.NewPlan
 }
 
+// Retries reports whether a change that was rolled back is to be tried again.
+func (a *Agent) Retries() bool {
+	st, err := a.peek()
+	return err == nil && st.Retries()
+}
+
 // Run carries out a request. The caller holds the lock.
 func (a *Agent) Run(ctx context.Context, r reconcile.Request) outcome.Outcome {
 	j := a.newJob(r)
@@ -136,7 +183,7 @@ func (a *Agent) Run(ctx context.Context, r reconcile.Request) outcome.Outcome {
 // Rollback goes back to the last good generation before the current one, and
 // holds it until the document changes. It returns that generation's number.
 func (a *Agent) Rollback(ctx context.Context) (int, outcome.Outcome) {
-	if st, err := a.peek(); err != nil || st.Current == 0 {
+	if st, _, err := a.foresee(ctx, cloud.Snapshot{}); err != nil || st.Current == 0 {
 		return 0, outcome.Of(errors.Join(err, reconcile.ErrNoGeneration))
 	}
 	lock, err := store.Acquire(ctx, a.Root, a.Log)

@@ -2,15 +2,11 @@ package agent
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 
-	"nodeagent/internal/pki"
-	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/reconcile"
-	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/text/problem"
@@ -26,19 +22,15 @@ type choice struct {
 	// rendered is the target's input as it renders now, and unrendered why it does not.
 	rendered   rendering
 	unrendered error
+	// caveats say what a rollback has had to make do with.
+	caveats []string
 	// from is the state that all this follows from.
 	from []byte
 }
 
-// content returns the state without whose it is, which no plan depends on.
-func content(st state.State) []byte {
-	st.Machine, st.Instance = "", ""
-	return st.File().Data
-}
-
 // choose finds the target, unless it has done so for the same state before.
 func (j *job) choose(ctx context.Context) error {
-	from := content(*j.state)
+	from := j.state.File().Data
 	if bytes.Equal(from, j.from) {
 		return nil
 	}
@@ -46,6 +38,12 @@ func (j *job) choose(ctx context.Context) error {
 	r := j.renderer()
 	r.foreign = j.foreign
 	unreadable := j.findCurrent(ctx, r)
+	goesBack := j.request.Intent == reconcile.Undo ||
+		(j.request.Intent != reconcile.Apply && reconcile.PhaseOf(j.state) == reconcile.RollingBack)
+	if unreadable != nil && goesBack { // to leave a generation takes only its number
+		j.current = &state.Generation{Number: j.state.Current, Steps: j.request.Steps}
+		j.caveats = append(j.caveats, unreadable.Error()+"; so its credentials are not kept, nor its document held")
+	}
 	t, err := reconcile.Choose(j.state, j.current, j.request)
 	if err != nil && unreadable != nil {
 		return fmt.Errorf("%w that can be read: %w", err, unreadable)
@@ -97,50 +95,6 @@ func (j *job) chooseLatest(ctx context.Context, r renderer) error {
 	c.Rendered = j.rendered.plan
 	j.target = reconcile.Select(j.target, j.request.Intent, c)
 	return nil
-}
-
-// chooseEarlier renders an earlier generation's input under the credentials of the one that is left.
-func (j *job) chooseEarlier(ctx context.Context, r renderer) error {
-	stored, err := store.Generation(j.Root, j.target.Number)
-	if err != nil {
-		return err
-	}
-	g, left := stored, j.current.Snapshot
-	g.Snapshot.Instance, g.Snapshot.Endpoint = left.Instance, left.Endpoint
-	unpinned, err := r.render(ctx, j.state, g)
-	if err != nil && stored.Plan == nil {
-		return err
-	}
-	j.rendered, j.unrendered = unpinned, err
-	newer := r.resolve(ctx, left, step.Set{step.Services})
-	g.Snapshot.Pinned = newer.Pin(unpinned.Result, j.allKeys(cmp.Or(unpinned.plan, stored.Plan)))
-	if !bytes.Equal(g.Snapshot.Pinned, stored.Snapshot.Pinned) {
-		j.rendered, j.unrendered = r.render(ctx, j.state, g)
-		if j.unrendered != nil { // the stored files would bring the older credentials back
-			return j.unrendered
-		}
-	}
-	j.target.Generation = g
-	j.target = reconcile.Back(j.target, j.state, reconcile.Rollback{
-		From: *j.current, Unpinned: unpinned.plan,
-		Candidates: reconcile.Candidates{
-			Stored: stored, Rendered: j.rendered.plan, Builds: r.buildsOf(stored.Plan), Now: j.Clock.Now(),
-		},
-	})
-	return nil
-}
-
-// allKeys returns an older plan's encryption configuration with the keys that
-// have been added since, or nil if there are none.
-func (j *job) allKeys(old *plan.Plan) []byte {
-	planned, _ := old.File(master.EncryptionFile)      // a node has none
-	inUse, _ := j.Root.ReadFile(master.EncryptionFile) // nor has one that cannot be read any key to keep
-	before, err := pki.ParseEncryption(planned.Data)
-	now, nowErr := pki.ParseEncryption(inUse)
-	if err != nil || nowErr != nil || bytes.Equal(before.Keeping(now).Text, planned.Data) {
-		return nil
-	}
-	return before.Keeping(now).Text
 }
 
 // warnings returns those about the target's input.

@@ -2,26 +2,18 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"time"
 
 	"nodeagent/internal/apply/disks"
 	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/reconcile"
-	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/health"
 )
-
-// warmUp is how long after its start a kubelet may still be on its way to Ready.
-const warmUp = 20 * time.Second
 
 // decide finds the target and its difference from the host, and has the rules
 // judge that. It returns their objection, if they have one. It changes nothing.
-func (j *job) decide(ctx context.Context) (err error) {
+func (j *job) decide(ctx context.Context) error {
 	if err := j.choose(ctx); err != nil {
 		return err
 	}
@@ -29,12 +21,14 @@ func (j *job) decide(ctx context.Context) (err error) {
 		j.step = step.Disks
 		return err
 	}
-	j.changes, err = hostfiles.Compare(j.Root, j.state, j.target.Steps, j.target.Plan.Files)
-	if err != nil {
+	if err := j.compare(); err != nil {
 		j.step = j.writeStep()
 		return err
 	}
 	j.asked = j.situation()
+	if j.state.Node.Shared && j.target.Cause == reconcile.NewInput && j.current != nil {
+		j.asked.Variables = j.rendered.ChangedFrom(j.renderer().resolve(ctx, j.current.Snapshot, j.current.Steps))
+	}
 	if err := j.lookAtUnits(ctx); err != nil {
 		return err
 	}
@@ -43,8 +37,24 @@ func (j *job) decide(ctx context.Context) (err error) {
 		if j.decision.Verb != reconcile.Ask {
 			return objection(j.decision)
 		}
-		j.ask(ctx, j.decision.Question)
+		if err := j.ask(ctx, j.decision.Question); err != nil {
+			return err
+		}
 	}
+}
+
+// compare finds the files that differ. The Salt files are no reason not to have a node, so they may be left out.
+func (j *job) compare() (err error) {
+	j.writable = j.target.Steps
+	j.changes, err = hostfiles.Compare(j.Root, j.state, j.target.Steps, j.target.Plan.Files)
+	ofParams := func(c hostfiles.Change) bool { return c.Step == step.Params }
+	i := slices.IndexFunc(j.changes, func(c hostfiles.Change) bool { return ofParams(c) && j.Root.ReadOnly(c.Path) })
+	if i >= 0 && j.target.Steps.Has(step.Services) {
+		j.warn("the Salt files are not written, since " + j.changes[i].Path + " is on a read-only file system")
+		j.writable = slices.DeleteFunc(slices.Clone(j.writable), func(s step.Step) bool { return s == step.Params })
+		j.changes = slices.DeleteFunc(j.changes, ofParams)
+	}
+	return err
 }
 
 func objection(d reconcile.Decision) error {
@@ -65,6 +75,7 @@ func (j *job) situation() reconcile.Situation {
 	if j.target.Cause == reconcile.NewPlan {
 		s.Agent = j.builds.Of(j.Root, j.rendered.Host.Agent)
 	}
+	j.findData(&s)
 	binds := slices.ContainsFunc(j.disks.Layout, func(v disks.Volume) bool { return len(v.Binds) > 0 })
 	s.NewBinds = binds && slices.ContainsFunc(j.changes, func(c hostfiles.Change) bool {
 		return c.Step == step.Disks && c.Kind == hostfiles.Create
@@ -112,57 +123,4 @@ func (j *job) lookAtUnits(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// ask puts a question to the cluster, as the host that this is before the change.
-func (j *job) ask(ctx context.Context, question reconcile.Question) {
-	cluster := j.Cluster(j.state.Node)
-	defer cluster.Close()
-	switch question {
-	case reconcile.AskServer:
-		j.asked.Server = new(cluster.VersionFor(ctx, j.target.Plan))
-	case reconcile.AskDrain:
-		j.asked.Drain = new(cluster.Drain(ctx))
-	case reconcile.AskLogin:
-		j.asked.Login = new(cluster.TryLogin(ctx, j.target.Plan))
-	case reconcile.AskTurns:
-		j.asked.Turns = &reconcile.TurnsAt{}
-		// Without an answer there is nothing to refuse. Taking the turn asks again, and has more patience.
-		_ = cluster.UpdateTurns(ctx, func(now reconcile.TurnsAt) (reconcile.Turns, error) {
-			j.asked.Turns = &now
-			return now.Turns, nil
-		})
-	default:
-		panic(question)
-	}
-}
-
-// askHealth completes a decision whose trial depends on how healthy the host is.
-func (j *job) askHealth(ctx context.Context) error {
-	if j.decision.Question != reconcile.AskHealth {
-		return nil
-	}
-	goal, err := j.baseline(ctx)
-	if err != nil {
-		return err
-	}
-	j.asked.Health = &goal
-	j.decision = reconcile.Decide(j.asked)
-	return objection(j.decision)
-}
-
-// baseline returns how healthy the host is. Just after a reboot it lets the units come up first.
-func (j *job) baseline(ctx context.Context) (state.Goal, error) {
-	source, healthy := j.Health(j.state.Node), j.state.Node.Healthy()
-	defer source.Close()
-	for begun := time.Now(); ; {
-		report, err := source.Check(ctx, healthy)
-		warming := slices.ContainsFunc(report.Units, func(u health.UnitReport) bool {
-			return u.Restarts == 0 && !u.Stopped && (!u.Running || time.Since(u.Started) < warmUp)
-		})
-		patient := warming && slices.Contains(j.state.Good, j.state.Current) && time.Since(begun) <= warmUp
-		if err != nil || report.Lacks(healthy) == nil || !patient || !await.Sleep(ctx, 200*time.Millisecond) {
-			return report.Attained(), errors.Join(err, ctx.Err())
-		}
-	}
 }

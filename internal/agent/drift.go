@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/rootfs"
 )
@@ -35,12 +37,32 @@ type watcher struct {
 	// host is the machine that was last rendered for, and sized when its size was last looked at.
 	host  plan.Host
 	sized time.Time
+	// sysctls are those that have been set.
+	sysctls map[string]string
+
+	// self is who the host is to its cluster, and node its Node, if there is news of that.
+	self state.Node
+	node *reconcile.Node
+	// claimed says that the Node has been given all that the plan has for it.
+	claimed bool
 }
 
-func (w *watcher) watch(st *state.State, p *plan.Plan, rendered rendering) {
+func (w *watcher) update(change func()) {
 	w.mu.Lock()
-	w.plan, w.intact, w.host = p, nil, rendered.Host
-	w.mu.Unlock()
+	defer w.mu.Unlock()
+	change()
+}
+
+// watch takes up a plan, of which the files of some steps have been written.
+func (w *watcher) watch(st *state.State, p *plan.Plan, written step.Set, rendered rendering) {
+	watched := *p
+	watched.Files = slices.DeleteFunc(slices.Clone(p.Files), func(f plan.File) bool { return !written.Has(f.Step) })
+	w.update(func() {
+		w.plan, w.intact, w.host, w.sysctls, w.claimed = &watched, nil, rendered.Host, nil, false
+		if written.Has(step.Services) {
+			w.self = st.Node
+		}
+	})
 	w.watchUnits(st)
 }
 
@@ -51,11 +73,7 @@ func (w *watcher) watchUnits(st *state.State) {
 	w.units = slices.DeleteFunc(w.plan.UnitNames(), func(name string) bool { return slices.Contains(st.Pending, name) })
 }
 
-func (w *watcher) setBusy(busy bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.busy = busy
-}
+func (w *watcher) setBusy(busy bool) { w.update(func() { w.busy = busy }) }
 
 // Busy reports whether a change is being written or is on trial.
 func (a *Agent) Busy() bool {
@@ -79,18 +97,49 @@ func (a *Agent) Drift(ctx context.Context) string {
 	if drift := w.changedFile(a.Root); drift != "" {
 		return drift
 	}
-	states, _ := a.Units.States(ctx, w.units...) // systemd is asked again at the next look
+	return cmp.Or(a.changedUnit(ctx), a.changedSysctl(), a.changedNode(), a.changedMaster(),
+		w.changedHost(a.Root, &a.builds))
+}
+
+func (a *Agent) changedUnit(ctx context.Context) string {
+	states, _ := a.Units.States(ctx, a.watcher.units...) // systemd is asked again at the next look
 	for _, unit := range states {
 		if unit.Stopped() {
 			return unit.Name + " is stopped"
 		}
-	}
-	if w.plan.Node.Master && a.Live {
-		if _, stamp := addons.List(a.Root); stamp != w.addons {
-			return addons.Dir + " has changed"
+		if unit.Name != plan.Kubelet || !unit.Running() { // its unit loads the rules
+			continue
+		}
+		if lacks, _ := a.lacksRules(a.watcher.plan); lacks { // so is the kernel
+			return "the firewall rules have changed"
 		}
 	}
-	return w.changedHost(a.Root, &a.builds)
+	return ""
+}
+
+func (a *Agent) changedSysctl() string {
+	for _, name := range slices.Sorted(maps.Keys(a.watcher.sysctls)) {
+		if a.Host.Sysctl(name) != a.watcher.sysctls[name] {
+			return "the sysctl " + name + " has changed"
+		}
+	}
+	return ""
+}
+
+func (a *Agent) changedMaster() string {
+	w := &a.watcher
+	if !w.plan.Node.Master || !a.Live {
+		return ""
+	}
+	if _, stamp := addons.List(a.Root); stamp != w.addons {
+		return addons.Dir + " has changed"
+	}
+	if files := a.storeOf(w.plan); files.Data != "" {
+		if _, staged := files.Restoring(); staged {
+			return "a restore has been staged"
+		}
+	}
+	return ""
 }
 
 func (w *watcher) changedFile(root rootfs.FS) string {

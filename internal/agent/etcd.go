@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"nodeagent/internal/apply/etcd"
@@ -11,45 +12,114 @@ import (
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 )
 
-// enterEtcd waits, on a blank master among several, until its etcd may start.
-// Like metadata, the other masters are awaited for ever.
-func (j *job) enterEtcd() []action {
-	d := j.target.Plan.Datastore
-	need := func(context.Context) (string, error) {
-		if d.Self == "" || j.Root.Exists(d.Log) {
-			return "", nil
-		}
-		return "found or join etcd with " + strings.Join(d.Members, ", "), nil
+// readyEtcd returns what must come before etcd may start: the rest of a restore, and
+// a blank member's wait for the other masters, which like metadata are awaited for ever.
+func (j *job) readyEtcd() []action {
+	d, steps := j.target.Plan.Datastore, j.decision.Data
+	switch {
+	case j.asked.Data.Restoring:
+		return []action{onHost(says("put the restored data in place"), j.finishRestore)}
+	case j.asked.Data.Moved && !j.asked.Blank && d.Self != "":
+		return []action{onHost(nil, j.rejoinIfOutlived)}
+	case !j.asked.Blank || steps.Restore:
+		return nil
+	case d.Self == "":
+		return []action{onHost(nil, func(context.Context) error { return j.Root.Remove(state.ServedPath) })}
 	}
-	return []action{onHost(need, func(ctx context.Context) error {
-		j.watcher.setBusy(false)
-		// An earlier permit may no longer be true.
-		err := errors.Join(
-			j.Root.Remove(master.EtcdPermit), j.Units.Stop(ctx, plan.APIServer), j.Units.Stop(ctx, plan.Etcd))
-		if err != nil || j.Root.Exists(d.Log) { // it may have been just starting
+	enter := func(ctx context.Context) error {
+		if err := j.stopBlank(ctx); err != nil || j.Root.Exists(d.Log) { // it may have been just starting
 			return err
 		}
-		return j.Etcd.Enter(ctx, d.Self, d.Members)
-	})}
+		_, err := j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Memory: steps.Memory})
+		return err
+	}
+	return []action{onHost(says("found or join etcd with "+strings.Join(d.Members, ", ")), enter)}
+}
+
+func (j *job) rejoinIfOutlived(ctx context.Context) error {
+	d := j.target.Plan.Datastore
+	if unit, err := j.unit(ctx, plan.Etcd); err != nil || unit.Running() {
+		return err
+	}
+	answers, err := j.Etcd.Ask(ctx, d.Members)
+	if err != nil || !etcd.GoesOnWithout(d.Self, answers) {
+		return err
+	}
+	if err := j.stepAside(ctx, "this disk is from another VM, and the other masters have gone on"); err != nil {
+		return err
+	}
+	_, err = j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Memory: "its disk has held this cluster"})
+	return err
+}
+
+// stepAside stops etcd, and renames any data that it has.
+func (j *job) stepAside(ctx context.Context, why string) error {
+	if err := j.stopBlank(ctx); err != nil {
+		return err
+	}
+	kept, err := j.store().StepAside(j.Clock.Now())
+	if kept != "" && err == nil {
+		j.Log.Warn(why + "; the data that was here is kept as " + kept)
+	}
+	return err
+}
+
+// stopBlank keeps etcd from starting, also on an earlier permit, which may no longer be true.
+func (j *job) stopBlank(ctx context.Context) error {
+	j.watcher.setBusy(false)
+	return errors.Join(j.Root.Remove(master.EtcdPermit), j.stopControlPlane(ctx))
+}
+
+// finishRestore may be cut short anywhere, and begun again.
+func (j *job) finishRestore(ctx context.Context) error {
+	files, d := j.store(), j.target.Plan.Datastore
+	ticket, _ := files.Restoring()
+	served := j.readLineage(j.lineagePath()).Serving(j.state, j.target.Plan.Terms)
+	err := store.Put(j.Root, served.File(state.ServedPath)) // from here on etcd's unit cannot start blank
+	if ticket.Request != "" {
+		err = errors.Join(err, files.Note(restoredNote+ticket.Request))
+	}
+	if err != nil {
+		return err
+	}
+	if err := j.stepAside(ctx, "restoring"); err != nil {
+		return err
+	}
+	course := etcd.Restore
+	if d.Self != "" {
+		course, err = j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Restore: &ticket})
+	}
+	if err == nil && course == etcd.Restore {
+		j.Log.Info("putting the snapshot's data in place")
+		err = files.Place()
+	}
+	if err != nil {
+		return err
+	}
+	return files.EndRestore()
 }
 
 func (j *job) backUp() []action {
-	if j.decision.Backup == reconcile.NoBackup {
+	if j.decision.Backup == reconcile.Needless {
 		return nil
 	}
-	node := state.NodeOf(j.target.Plan)
-	return []action{onHost(says("back up etcd to "+node.Backups.Dir), func(ctx context.Context) error {
+	files := j.store()
+	return []action{onHost(says("back up etcd to "+files.Backups), func(ctx context.Context) error {
 		unit, err := j.unit(ctx, plan.Etcd)
-		name := ""
+		write, name := files.CopyDatabase, ""
+		if unit.Running() {
+			write = func(to io.Writer) error { return j.Etcd.Download(ctx, to) }
+		}
 		if err == nil {
-			name, err = j.Etcd.BackUp(ctx, *node.Backups, node.Name, etcd.BeforeChange, unit.Running())
+			name, err = files.BackUp(j.target.Plan.Node.Name, etcd.BeforeChange, j.Clock.Now(), write)
 		}
 		switch {
 		case err == nil:
 			j.Log.Info("backed up etcd to " + name)
-		case j.decision.Backup == reconcile.RequireBackup:
+		case j.decision.Backup == reconcile.Required:
 			return fmt.Errorf("the change is not applied, since etcd cannot be backed up first: %w", err)
 		default:
 			j.warn("etcd is not backed up: " + err.Error())
@@ -64,8 +134,12 @@ func (a *Agent) BackUp(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if st.Node.Backups == nil {
-		return "", errNoEtcd()
+	b := st.Node.Backups
+	if b == nil || !a.Live {
+		return "", errNoEtcd("backup")
 	}
-	return a.Etcd.BackUp(ctx, *st.Node.Backups, st.Node.Name, etcd.Regular, true)
+	terms := plan.Terms(a.readLineage(state.ServedPath).Terms)
+	files := etcd.Store{Root: a.Root, Data: b.Data, Backups: b.Dir, Kept: b.Kept, Prefix: terms.EtcdPrefix()}
+	return files.BackUp(st.Node.Name, etcd.Regular, a.Clock.Now(),
+		func(to io.Writer) error { return a.Etcd.Download(ctx, to) })
 }

@@ -4,15 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	"nodeagent/internal/apply/addons"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
 )
 
 // addonTime is how long an add-on may wait for another that it needs.
@@ -20,30 +15,6 @@ const addonTime = time.Minute
 
 // errAddon marks a failure that leaves the master as it is.
 var errAddon = errors.New("an add-on is not applied, and the master runs on")
-
-// finishNode does what the kubelet does only when it registers, or may not do at all.
-func (s *starter) finishNode(ctx context.Context) error {
-	labels, taints := s.plan.Node.Labels, state.TaintsOf(s.plan)
-	first := s.state.Labels == nil
-	if !first && !slices.Equal(s.state.Taints, taints) {
-		s.Log.Warn("the changed taints were not applied, since a Node takes them only when it registers; " +
-			"use kubectl taint")
-	}
-	s.state.Taints = taints
-	if !first && maps.Equal(s.state.Labels, labels) {
-		return nil
-	}
-	return s.retry(ctx, "the Node to take its labels", func(ctx context.Context) error {
-		if err := reconcile.CheckSkew(s.plan.Node.Version, s.cluster.Version(ctx)); err != nil {
-			return await.Stop(err)
-		}
-		if err := s.cluster.Relabel(ctx, s.state.Labels, labels); err != nil {
-			return err
-		}
-		s.state.Labels = labels
-		return nil
-	})
-}
 
 // addons applies a master's manifests. It tells of them only when they have changed, and
 // applies them every time, which brings back an object that was deleted.

@@ -2,6 +2,9 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"io"
+	"runtime/debug"
 	"time"
 
 	"nodeagent/internal/apply/addons"
@@ -9,6 +12,7 @@ import (
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/reconcile"
@@ -64,24 +68,36 @@ func (noHost) SurveyDisks(_ context.Context, layout disks.Layout, _ bool) (disks
 }
 
 func (noHost) Version(context.Context, string) (kube.Version, error)              { return kube.Version{}, nil }
-func (noHost) HasFirewall(context.Context, string) bool                           { return true }
+func (noHost) FirewallRules() (int, error)                                        { return 0, errors.ErrUnsupported }
+func (noHost) Sysctl(string) string                                               { return "" }
+func (noHost) Renumber(context.Context, plan.Tools) error                         { return nil }
 func (noHost) LoadFirewall(context.Context, string) error                         { return nil }
 func (noHost) PrepareKernel(context.Context, []string, map[string]string) []error { return nil }
 func (noHost) ImportImage(context.Context, plan.Tools, string) error              { return nil }
 func (noHost) RemovePods(context.Context, string) error                           { return nil }
+func (noHost) FreeMemory()                                                        { debug.FreeOSMemory() }
 func (noHost) Console(string)                                                     {}
 
 type noEtcd struct{}
 
-func (noEtcd) Enter(context.Context, string, []string) error { return nil }
-
-func (noEtcd) BackUp(context.Context, state.Backups, string, etcd.Occasion, bool) (string, error) {
-	return "", errNoEtcd()
+func (noEtcd) Ask(context.Context, []string) ([]etcd.Answer, error) { return nil, nil }
+func (noEtcd) Statuses(context.Context, []string) ([]etcd.Status, error) {
+	return nil, errNoEtcd("defrag")
 }
+func (noEtcd) Samples(context.Context, plan.Terms, []string) (pki.Samples, error) {
+	return pki.Samples{}, nil
+}
+func (noEtcd) Download(context.Context, io.Writer) error                      { return errNoEtcd("backup") }
+func (noEtcd) Enter(context.Context, string, etcd.Blank) (etcd.Course, error) { return etcd.Found, nil }
+func (noEtcd) Unpack(context.Context, string, string, string, string) error {
+	return errNoEtcd("restore")
+}
+func (noEtcd) Defragment(context.Context, etcd.Status) error { return nil }
+func (noEtcd) Disarm(context.Context) error                  { return nil }
 
-func errNoEtcd() error {
+func errNoEtcd(command string) error {
 	return problem.New(problem.Place{},
-		"backup runs on a master that has booted and has its own etcd, and this host is none")
+		"%s runs on a master that has booted and has its own etcd, and this host is none", command)
 }
 
 type noHealth struct{}
@@ -89,20 +105,32 @@ type noHealth struct{}
 func (noHealth) Check(context.Context, state.Goal) (health.Report, error) {
 	return health.Report{}, nil
 }
+func (noHealth) Prove(context.Context, string, *plan.Plan) error { return nil }
+func (noHealth) Etcd(context.Context) (etcd.Status, error) {
+	return etcd.Status{}, errors.ErrUnsupported
+}
 func (noHealth) LastError(context.Context, string) string { return "" }
 func (noHealth) Close()                                   {}
 
 type noCluster struct{}
 
-func (noCluster) VersionFor(context.Context, *plan.Plan) kube.Version  { return kube.Version{} }
-func (noCluster) Version(context.Context) kube.Version                 { return kube.Version{} }
-func (noCluster) Drain(context.Context) reconcile.Drain                { return reconcile.Drain{Absent: true} }
-func (noCluster) TryLogin(context.Context, *plan.Plan) reconcile.Login { return reconcile.Login{} }
-func (noCluster) CanJoin(context.Context) error                        { return nil }
-func (noCluster) ControllersRun(context.Context) error                 { return nil }
-func (noCluster) Keep(context.Context, []plan.Object) error            { return nil }
-func (noCluster) ApplyAddons(context.Context, *addons.Queue) error     { return nil }
-func (noCluster) Close()                                               {}
+func (noCluster) VersionFor(context.Context, *plan.Plan) kube.Version   { return kube.Version{} }
+func (noCluster) Version(context.Context) kube.Version                  { return kube.Version{} }
+func (noCluster) Drain(context.Context) reconcile.Drain                 { return reconcile.Drain{Absent: true} }
+func (noCluster) TryLogin(context.Context, *plan.Plan) reconcile.Login  { return reconcile.Login{} }
+func (noCluster) Nodes(context.Context) reconcile.Nodes                 { return reconcile.Nodes{} }
+func (noCluster) WatchNode(context.Context, func(reconcile.Node)) error { return errors.ErrUnsupported }
+func (noCluster) Cordon(context.Context) error                          { return nil }
+func (noCluster) Declare(context.Context, plan.Reliance) error          { return nil }
+func (noCluster) CanJoin(context.Context) error                         { return nil }
+func (noCluster) ControllersRun(context.Context) error                  { return nil }
+func (noCluster) Keep(context.Context, []plan.Object) error             { return nil }
+func (noCluster) ApplyAddons(context.Context, *addons.Queue) error      { return nil }
+func (noCluster) Close()                                                {}
+
+func (noCluster) OwnNode(context.Context) (reconcile.Node, error) {
+	return reconcile.Node{}, errors.ErrUnsupported
+}
 
 func (noCluster) Relabel(context.Context, map[string]string, map[string]string) error { return nil }
 

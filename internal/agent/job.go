@@ -22,9 +22,13 @@ type job struct {
 	state   *state.State
 	// foreign says that the state on disk is another machine's, and has yet to be discarded.
 	foreign bool
+	// previewing says that nothing may be started, not even to find out how healthy the host is.
+	previewing bool
 
 	choice
-	disks    disks.Work
+	disks disks.Work
+	// writable are the target's steps whose files are written.
+	writable step.Set
 	changes  []hostfiles.Change
 	asked    reconcile.Situation
 	decision reconcile.Decision
@@ -39,6 +43,8 @@ type progress struct {
 	// turn says that the other masters wait for this one.
 	turn    bool
 	written bool
+	// handOver leaves a restore to the daemon once it is staged.
+	handOver bool
 }
 
 func (a *Agent) newJob(r reconcile.Request) *job {
@@ -87,7 +93,10 @@ func (j *job) run(ctx context.Context) (err error) {
 	defer func() { j.endTurn(ctx, err) }()
 	err = j.converge(ctx)
 	if failure, ok := errors.AsType[trialFailure](err); ok {
-		err = j.takeBack(ctx, failure.error)
+		err = j.takeBack(ctx, failure)
+	}
+	if errors.Is(err, reconcile.ErrNoData) {
+		j.noteBackups()
 	}
 	return j.verdict(err)
 }
@@ -121,6 +130,9 @@ func (j *job) warnOfInput() {
 	for _, p := range j.warnings() {
 		j.warn(p.String())
 	}
+	for _, caveat := range j.caveats {
+		j.warn(caveat)
+	}
 }
 
 // verdict adds to a run's error what the state says of a change that was rolled back.
@@ -136,16 +148,23 @@ func (j *job) verdict(err error) error {
 	case cause == reconcile.FailedTrial && !harmless:
 		return fmt.Errorf("%s; and generation %d is not healthy either: %w", held, j.state.Current, err)
 	case cause == reconcile.FailedTrial && intent != reconcile.Undo:
-		return fmt.Errorf("%s; %w", held, outcome.ErrHeld)
+		return j.heldError(held)
 	case err != nil:
 		return err
 	case intent == reconcile.Repair && j.unrendered != nil:
 		return fmt.Errorf("the host is kept to its stored plan, whose input is no longer valid: %w", j.unrendered)
 	case intent == reconcile.Repair || intent == reconcile.Undo || !j.target.Steps.Has(step.Services):
 	case failed:
-		return fmt.Errorf("%s; %w", held, outcome.ErrHeld)
+		return j.heldError(held)
 	case held != "":
 		j.warn(held)
 	}
 	return nil
+}
+
+func (j *job) heldError(held string) error {
+	if j.state.Retries() {
+		return fmt.Errorf("%s; %w", held, outcome.ErrSpoilt)
+	}
+	return fmt.Errorf("%s; %w", held, outcome.ErrHeld)
 }

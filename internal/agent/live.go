@@ -3,6 +3,8 @@ package agent
 import (
 	"context"
 	"errors"
+	"io"
+	"runtime/debug"
 
 	"go.uber.org/zap"
 
@@ -12,6 +14,7 @@ import (
 	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/systemd"
@@ -28,7 +31,7 @@ type live struct {
 func liveMachine(log *zap.Logger) Machine {
 	l := &live{log: log}
 	return Machine{
-		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l, Etcd: l,
+		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l, Etcd: liveEtcd{log},
 		Health:  func(n state.Node) health.Source { return &health.Checker{Node: n, Systemd: &l.systemd} },
 		Cluster: func(n state.Node) Cluster { return &cluster.Client{Node: n} },
 	}
@@ -47,7 +50,13 @@ func (l *live) SurveyDisks(ctx context.Context, layout disks.Layout, trustNonzer
 	return disks.Preparer{Log: l.log, Systemd: &l.systemd, TrustNonzero: trustNonzero}.Survey(ctx, layout)
 }
 
-func (*live) HasFirewall(ctx context.Context, nft string) bool { return machine.HasFirewall(ctx, nft) }
+func (*live) FirewallRules() (int, error) { return machine.FirewallRules() }
+
+func (*live) Sysctl(name string) string { return machine.Sysctl(name) }
+
+func (*live) Renumber(ctx context.Context, tools plan.Tools) error {
+	return machine.Renumber(ctx, tools.ContainerdSocket)
+}
 
 func (*live) LoadFirewall(ctx context.Context, nft string) error {
 	return machine.LoadFirewall(ctx, nft)
@@ -72,14 +81,36 @@ func (l *live) RemovePods(ctx context.Context, kubeProxy string) error {
 	return errors.Join(l.systemd.Stop(ctx, plan.Containerd), machine.ClearKubeletDir())
 }
 
+func (*live) FreeMemory() { debug.FreeOSMemory() }
+
 func (*live) Console(line string) { machine.Console(line) }
 
-func (l *live) Enter(ctx context.Context, self string, members []string) error {
-	return etcd.Enter(ctx, l.log, self, members)
+type liveEtcd struct{ log *zap.Logger }
+
+func (liveEtcd) Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error) {
+	return etcd.Ask(ctx, hosts)
 }
 
-func (*live) BackUp(
-	ctx context.Context, b state.Backups, host string, occasion etcd.Occasion, serving bool,
-) (string, error) {
-	return etcd.Backups(b).Take(ctx, host, occasion, serving)
+func (liveEtcd) Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error) {
+	return etcd.Statuses(ctx, hosts)
 }
+
+func (liveEtcd) Samples(ctx context.Context, terms plan.Terms, resources []string) (pki.Samples, error) {
+	return etcd.Samples(ctx, terms, resources)
+}
+
+func (liveEtcd) Download(ctx context.Context, to io.Writer) error { return etcd.Download(ctx, to) }
+
+func (l liveEtcd) Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error) {
+	return etcd.Enter(ctx, l.log, self, own)
+}
+
+func (liveEtcd) Unpack(ctx context.Context, tool, self, db, dir string) error {
+	return etcd.Unpack(ctx, tool, self, db, dir)
+}
+
+func (liveEtcd) Defragment(ctx context.Context, member etcd.Status) error {
+	return etcd.Defragment(ctx, member)
+}
+
+func (liveEtcd) Disarm(ctx context.Context) error { return etcd.Disarm(ctx) }

@@ -36,10 +36,12 @@ func (a *Agent) foresee(ctx context.Context, snap cloud.Snapshot) (st *state.Sta
 	if err != nil {
 		return nil, false, err
 	}
-	if a.isForeign(st, snap) {
-		return disowned(st), true, nil
+	foreign = a.isForeign(st, snap)
+	if foreign {
+		st = disowned(st)
 	}
-	return st, false, nil
+	a.claim(st, snap)
+	return st, foreign, nil
 }
 
 // load returns the state, whole and this machine's own. The caller holds the lock.
@@ -47,24 +49,35 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 	if err := a.recover(ctx); err != nil {
 		return nil, err
 	}
+	for _, fault := range store.Mend(a.Root) {
+		a.warn(fault.Error())
+	}
 	st, err := store.Load(a.Root)
 	if errors.Is(err, state.ErrCorrupt) {
 		err = a.replaceCorrupt(ctx, st)
 	}
-	if err == nil && a.isForeign(st, snap) {
+	switch {
+	case err != nil:
+	case a.isUndecided(st, snap):
+		err = fmt.Errorf("%w that is known to be this machine's", reconcile.ErrNoGeneration)
+	case a.isForeign(st, snap):
 		err = a.disown(ctx, st)
 	}
 	if err != nil {
 		return nil, err
 	}
-	st.Machine, st.Instance = cmp.Or(host.MachineID(a.Root), st.Machine), cmp.Or(snap.Instance.ID, st.Instance)
+	a.claim(st, snap)
 	return st, nil
+}
+
+func (a *Agent) claim(st *state.State, snap cloud.Snapshot) {
+	st.Machine, st.Instance = cmp.Or(host.MachineID(a.Root), st.Machine), cmp.Or(snap.Instance.ID, st.Instance)
 }
 
 // Current returns the generation in use, or nil if this machine has none.
 func (a *Agent) Current() *state.Generation {
 	st, err := a.peek()
-	if err != nil || a.isForeign(st, cloud.Snapshot{}) {
+	if err != nil || (a.isForeign(st, cloud.Snapshot{}) && !a.isUndecided(st, cloud.Snapshot{})) {
 		return nil
 	}
 	g, err := store.Generation(a.Root, st.Current)
@@ -89,22 +102,32 @@ func (a *Agent) recover(ctx context.Context) error {
 	return a.Units.Reload(ctx) // systemd may have read a mix
 }
 
-// Guard finishes an interrupted change, and fails if the state is another
-// machine's. Every unit requires it.
+// Guard finishes an interrupted change, and fails if the state may be another
+// machine's. Every unit requires it, so it runs once at each boot of the machine.
 func (a *Agent) Guard(ctx context.Context) error {
 	if err := a.recover(ctx); err != nil {
 		return err
 	}
 	if st, err := a.peek(); err == nil && a.isForeign(st, cloud.Snapshot{}) {
 		return errors.New("this configuration belongs to the machine that the image was made from; " +
-			"nothing starts until nodeagent boot has replaced it")
+			"nothing starts until nodeagent boot has replaced it, or has heard that this is the same instance")
+	}
+	// While the machine was off, its range may have gone to another. The kubelet will say which it has.
+	if a.Live && len(a.rangesInUse()) > 0 && !a.Root.Exists(plan.BridgeDevice) {
+		if err := a.Root.Remove(plan.AllocatedNetwork); err != nil {
+			a.Log.Warn(err.Error())
+		}
 	}
 	return nil
 }
 
 func (a *Agent) isForeign(st *state.State, snap cloud.Snapshot) bool {
-	differ := func(stored, own string) bool { return stored != "" && own != "" && stored != own }
-	return st.Current != 0 && (differ(st.Machine, host.MachineID(a.Root)) || differ(st.Instance, snap.Instance.ID))
+	return st.Current != 0 && st.Differs(state.Identity{Machine: host.MachineID(a.Root), Instance: snap.Instance.ID})
+}
+
+// isUndecided reports whether the firmware says that this is another machine, and the cloud has yet to be asked.
+func (a *Agent) isUndecided(st *state.State, snap cloud.Snapshot) bool {
+	return snap.Documents == nil && st.Instance != "" && a.isForeign(st, snap)
 }
 
 // disowned returns what is kept of another machine's state: which files are the agent's.
@@ -112,32 +135,38 @@ func disowned(st *state.State) *state.State {
 	return &state.State{Format: state.Format, Files: st.Files, Dirs: st.Dirs}
 }
 
-// disown removes another machine's identity from this one. Its etcd data is
-// set aside, with the keys, and the master disk is left alone.
+// disown removes another machine's identity from this one. etcd's data and keys stay,
+// since they belong to a cluster and not to a machine, and the rules say whether that is this one.
 func (a *Agent) disown(ctx context.Context, st *state.State) error {
 	a.Log.Warn("the state here belongs to another machine, as in a cloned image; it is not used")
 	if err := a.stopUnits(ctx, st); err != nil {
 		return err
 	}
-	home, suffix := master.HomeOn(false), ".foreign-"+a.Clock.Now().UTC().Format("20060102T150405")
-	if hasData(a.Root, home) {
-		a.Log.Warn(fmt.Sprintf("its etcd data is kept as %s, and the keys as %s", home.Data+suffix, home.Keys+suffix))
-		err := errors.Join(
-			a.keepKeys(home), a.Root.Rename(home.Keys, home.Keys+suffix), a.Root.Rename(home.Data, home.Data+suffix))
-		if err != nil {
-			return err
-		}
+	doomed := []string{
+		plan.KubeletPKIDir, plan.KubeletKubeconfig, state.RegistrationPath, state.PausedPath,
+		state.GenerationsDir, state.SparePath(state.GenerationsDir),
+		state.PartialPath, state.SparePath(state.PartialPath),
 	}
-	for _, path := range []string{
-		home.Keys, plan.KubeletPKIDir, plan.KubeletKubeconfig,
-		state.GenerationsDir, state.PartialPath, state.PausedPath,
-	} {
+	if home := master.HomeOn(false); !isInhabited(a.Root, home) {
+		doomed = append(doomed, home.Keys)
+	} else if err := a.leaveHome(st, home); err != nil {
+		return err
+	}
+	for _, path := range doomed {
 		if err := a.Root.RemoveAll(path); err != nil {
 			return err
 		}
 	}
 	*st = *disowned(st)
 	return a.withdraw(ctx, st, step.Set{step.Disks, step.Services, step.Script})
+}
+
+// leaveHome puts beside the data all that was known of it.
+func (a *Agent) leaveHome(st *state.State, home master.Home) error {
+	if err := a.keepKeys(home); err != nil || a.Root.Exists(home.LineageFile()) {
+		return err
+	}
+	return store.Put(a.Root, state.Lineage{Identity: st.Identity}.File(home.LineageFile()))
 }
 
 // withdraw removes the files of some steps, and puts back those that they replaced.

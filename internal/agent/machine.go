@@ -2,12 +2,14 @@ package agent
 
 import (
 	"context"
+	"io"
 	"time"
 
 	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/disks"
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
@@ -51,21 +53,33 @@ type Host interface {
 	// Version returns a kubelet's, or zero where none can be run. With no program it is a Guess.
 	Version(ctx context.Context, kubelet string) (kube.Version, error)
 	SurveyDisks(ctx context.Context, layout disks.Layout, trustNonzero bool) (disks.Work, error)
-	HasFirewall(ctx context.Context, nft string) bool
+	// FirewallRules counts those that the kernel has in the agent's table.
+	FirewallRules() (int, error)
+	Sysctl(name string) string
 
 	LoadFirewall(ctx context.Context, nft string) error
 	PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error
 	ImportImage(ctx context.Context, tools plan.Tools, archive string) error
+	// Renumber stops the pods that have an address, and removes the bridge and the leases.
+	Renumber(ctx context.Context, tools plan.Tools) error
 	// RemovePods takes away the pods and their network, and leaves containerd stopped.
 	RemovePods(ctx context.Context, kubeProxy string) error
 	Console(line string)
+	// FreeMemory gives the garbage back, which an idle daemon would never collect.
+	FreeMemory()
 }
 
-// Etcd is a master's own member.
+// Etcd is the running store, and the program that restores it. Package etcd documents the methods.
 type Etcd interface {
-	// Enter waits until a blank member may start.
-	Enter(ctx context.Context, self string, members []string) error
-	BackUp(ctx context.Context, b state.Backups, host string, occasion etcd.Occasion, serving bool) (string, error)
+	Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error)
+	Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error)
+	Samples(ctx context.Context, terms plan.Terms, resources []string) (pki.Samples, error)
+	Download(ctx context.Context, to io.Writer) error
+
+	Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error)
+	Unpack(ctx context.Context, tool, self, db, dir string) error
+	Defragment(ctx context.Context, member etcd.Status) error
+	Disarm(ctx context.Context) error
 }
 
 // Cluster is the API server. Package cluster documents the methods.
@@ -74,12 +88,17 @@ type Cluster interface {
 	Version(ctx context.Context) kube.Version
 	Drain(ctx context.Context) reconcile.Drain
 	TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login
+	OwnNode(ctx context.Context) (reconcile.Node, error)
+	WatchNode(ctx context.Context, see func(reconcile.Node)) error
+	Nodes(ctx context.Context) reconcile.Nodes
 	CanJoin(ctx context.Context) error
 	ControllersRun(ctx context.Context) error
 
 	UpdateTurns(ctx context.Context, change func(reconcile.TurnsAt) (reconcile.Turns, error)) error
 	Keep(ctx context.Context, objects []plan.Object) error
 	Relabel(ctx context.Context, old, labels map[string]string) error
+	Cordon(ctx context.Context) error
+	Declare(ctx context.Context, r plan.Reliance) error
 	ApplyAddons(ctx context.Context, queue *addons.Queue) error
 	Close()
 }

@@ -61,7 +61,7 @@ func (a *Agent) Plan(ctx context.Context) (*Preview, outcome.Outcome) {
 	if err != nil {
 		return nil, outcome.Of(err)
 	}
-	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap})
+	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap, Force: a.Force})
 	p, err := j.preview(ctx)
 	if err != nil {
 		return nil, j.outcome(err)
@@ -70,6 +70,7 @@ func (a *Agent) Plan(ctx context.Context) (*Preview, outcome.Outcome) {
 }
 
 func (j *job) preview(ctx context.Context) (*Preview, error) {
+	j.previewing = true
 	if err := j.assess(ctx); err != nil {
 		return nil, err
 	}

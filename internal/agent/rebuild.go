@@ -10,16 +10,17 @@ import (
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
+	"nodeagent/internal/sys/rootfs"
 )
 
-// replaceCorrupt sets a corrupt state aside, and stores the one that rebuild makes.
+// replaceCorrupt sets a corrupt state aside, and stores its spare copy or the one that rebuild makes.
 func (a *Agent) replaceCorrupt(ctx context.Context, st *state.State) error {
 	aside := state.Path + ".corrupt"
-	a.Log.Warn(fmt.Sprintf("%v; it is kept as %s, and rebuilt", state.ErrCorrupt, aside))
+	a.Log.Warn(fmt.Sprintf("%v; what there is of it is kept as %s, and it is rebuilt", state.ErrCorrupt, aside))
 	if err := a.rebuild(ctx, st); err != nil {
 		return err
 	}
-	if err := a.Root.Rename(state.Path, aside); err != nil {
+	if err := a.Root.Rename(state.Path, aside); err != nil && !rootfs.Absent(err) {
 		return err
 	}
 	return store.Save(a.Root, st)
@@ -28,6 +29,9 @@ func (a *Agent) replaceCorrupt(ctx context.Context, st *state.State) error {
 // rebuild fills in a blank state from the stored generation that is nearest to
 // the files on disk. Without that, the next document could change anything, and at once.
 func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
+	if st.Current != 0 || !st.Rebuilt { // it is the spare copy
+		return nil
+	}
 	numbers, err := store.Generations(a.Root)
 	if err != nil {
 		return err
@@ -47,7 +51,7 @@ func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
 		}
 	}
 	if nearest != nil {
-		reconcile.Rebuild(st, *nearest, *newest)
+		reconcile.Rebuild(st, *nearest, *newest, numbers)
 	}
 	return nil
 }

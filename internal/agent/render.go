@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"path"
 	"slices"
@@ -14,10 +15,11 @@ import (
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/render"
-	"nodeagent/internal/render/master"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -30,7 +32,7 @@ type renderer struct {
 	Machine
 	root   rootfs.FS
 	builds *host.Builds
-	// foreign says that the keys and data on the boot disk are another machine's, and will be set aside.
+	// foreign says that the state on disk is another machine's, and will be discarded.
 	foreign bool
 }
 
@@ -45,11 +47,12 @@ type rendering struct {
 	plan     *plan.Plan
 	releases []release.Release
 	layout   disks.Layout
+	data     reconcile.Data
 }
 
 // resolve reads the settings for the version that this host will run.
 func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.Set) settings.Result {
-	in := settings.Input{Snapshot: snap, Steps: steps, Now: r.Clock.Now()}
+	in := settings.Input{Snapshot: snap, Steps: steps, Now: r.Clock.Now(), JoinedWith: r.joinedWith()}
 	result := settings.Resolve(in)
 	if !steps.Has(step.Services) || result.Raw == nil || len(result.Unread) > 0 {
 		return result
@@ -72,6 +75,16 @@ func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.S
 			"%s is too old; the agent writes for %s and later", version, kube.Oldest)
 	}
 	return result
+}
+
+// joinedWith returns the KUBELET_CERT that this host has no more need of, or nil.
+func (r renderer) joinedWith() *x509.Certificate {
+	data, _ := r.root.ReadFile(node.JoiningCert) // most have none
+	certs := pki.CertsIn(data)
+	if len(certs) == 0 || r.foreign || (r.Live && !r.root.Exists(plan.KubeletClientCert)) {
+		return nil
+	}
+	return certs[0]
 }
 
 // kubeDirs returns where the Kubernetes programs may be.
@@ -133,61 +146,33 @@ func (r renderer) findDisks(ctx context.Context, out *rendering) (err error) {
 	return err
 }
 
+// binDirs returns where the programs that are not Kubernetes' may be.
+func (r rendering) binDirs() []string {
+	if r.Settings == nil || r.Software.BinDir == "" {
+		return host.BinDirs()
+	}
+	return slices.Insert(host.BinDirs(), 0, r.Software.BinDir)
+}
+
 func (r renderer) findHost(st *state.State, out *rendering) error {
 	if !out.Steps.Has(step.Services) {
 		return nil
 	}
 	out.Host = r.Host.Facts()
-	image, err := store.ImageFile(r.root, st, plan.ContainerdConfig)
+	image, lost, err := store.ImageFile(r.root, st, plan.ContainerdConfig)
 	if err == nil {
-		out.Host.Containerd, err = node.ImageConfig(image)
+		out.Host.ContainerdLost = lost
+		out.Host.Containerd, err = node.ImageConfig(image, lost)
 	}
 	if err != nil {
 		return err
 	}
-	dirs := host.BinDirs()
-	if out.Software.BinDir != "" {
-		dirs = slices.Insert(dirs, 0, out.Software.BinDir)
-	}
+	dirs := out.binDirs()
 	r.findPrograms(out, dirs)
 	out.Host.CNIBinDir = r.cniDir(out)
 	out.Host.CredentialProviders = host.CredentialProviders(r.root, dirs...)
-	if !out.Master {
-		return nil
-	}
-	return r.findStored(out)
+	return r.findStored(st, out)
 }
-
-// findStored reads a master's keys, and whether it has data.
-func (r renderer) findStored(out *rendering) error {
-	home, bootDisk := master.HomeOn(disks.MasterDevice(r.root, out.Settings) != ""), master.HomeOn(false)
-	out.Stored = master.Stored{Home: home, Files: map[string][]byte{}}
-	dirs := []string{home.Keys, plan.PKIDir}
-	switch {
-	case r.foreign && home == bootDisk:
-		return nil
-	case r.foreign:
-		dirs = dirs[:1]
-	case home != bootDisk && hasData(r.root, bootDisk):
-		out.Problems.Errorf(out.Place("MASTER_DISK"),
-			"etcd's data is on the boot disk, in %s, and would be left behind; "+
-				"stop etcd and move it to %s on the master disk, with %s to %s",
-			bootDisk.Data, home.Data, bootDisk.Keys, home.Keys)
-	}
-	out.Stored.HasData = hasData(r.root, home)
-	for _, dir := range dirs {
-		paths, err := r.root.List(dir, "[^.]*")
-		if err != nil {
-			return err
-		}
-		for _, name := range paths {
-			out.Stored.Files[name], _ = r.root.ReadFile(name) // one that cannot be read counts as absent
-		}
-	}
-	return nil
-}
-
-func hasData(root rootfs.FS, home master.Home) bool { return root.Exists(home.Data + "/member") }
 
 func (r renderer) findPrograms(out *rendering, dirs []string) {
 	out.Host.Programs, out.Host.Builds = map[string]string{}, map[string]string{}

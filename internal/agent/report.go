@@ -13,6 +13,7 @@ import (
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
+	"nodeagent/internal/sys/await"
 	"nodeagent/internal/verify/outcome"
 	"nodeagent/internal/verify/status"
 )
@@ -86,9 +87,8 @@ func (a *Agent) motdIsOutdated(o outcome.Outcome, worked bool) bool {
 // announce writes one line where it can be read without logging in.
 func (a *Agent) announce(ctx context.Context, line string, err error) {
 	if err != nil {
-		line += ": " + strings.Join(strings.Fields(err.Error()), " ")
+		line = oneLine(line + ": " + err.Error())
 	}
-	line = strings.ToValidUTF8(line[:min(len(line), 1000)], "")
 	if line == a.announced || (!a.Live && !a.Daemon) {
 		return
 	}
@@ -99,6 +99,25 @@ func (a *Agent) announce(ctx context.Context, line string, err error) {
 		defer cancel()
 		_ = a.Source.Publish(ctx, line) // it is refused where guest attributes are off
 	}
+}
+
+// consoleDelay keeps the waits of an ordinary boot off the console.
+const consoleDelay = 4 * time.Second
+
+// Observe tells the status of a wait, and the console of one that lasts, once for each reason.
+func (a *Agent) Observe(p await.Progress) {
+	a.Status.Await(p)
+	if p.Reason == "" || time.Since(p.Since) < consoleDelay {
+		return
+	}
+	if line := oneLine("waiting for " + p.What + ": " + p.Reason); a.awaited.Swap(line) != line {
+		a.Host.Console("nodeagent: " + line)
+	}
+}
+
+func oneLine(text string) string {
+	line := strings.Join(strings.Fields(text), " ")
+	return strings.ToValidUTF8(line[:min(len(line), 1000)], "")
 }
 
 // View returns the state of the host now.

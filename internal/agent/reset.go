@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/apply/motd"
 	"nodeagent/internal/apply/release"
 	"nodeagent/internal/gather/host"
@@ -38,7 +39,7 @@ func (a *Agent) Reset(ctx context.Context, deleteData bool) (kept []string, err 
 		return nil, err
 	}
 	st, err := store.Load(a.Root)
-	if err != nil {
+	if err != nil && (!errors.Is(err, state.ErrCorrupt) || st.Rebuilt) { // else it is the spare copy
 		return nil, fmt.Errorf("%w, so it is not known what to remove; run nodeagent boot first", err)
 	}
 	if err := a.stopEverything(ctx, st); err != nil {
@@ -93,16 +94,36 @@ func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err 
 		_, ours := st.Files[home.VersionFile()]
 		switch {
 		case !ours && !a.Root.Exists(home.VersionFile()): // it is not the agent's
-		case hasData(a.Root, home) && !deleteData:
+		case !deleteData && (hasData(a.Root, home) || (isInhabited(a.Root, home) && st.Node.Backups != nil)):
 			kept = append(kept, home.Data, home.Keys)
 			if onDisk == (home.Mount != "") {
 				err = errors.Join(err, a.keepKeys(home))
 			}
 		default:
-			err = errors.Join(err, a.Root.RemoveAll(home.Data+"/member"), a.Root.RemoveAll(home.Keys))
+			err = errors.Join(err, etcd.Store{Root: a.Root, Data: home.Data}.Delete(), a.Root.RemoveAll(home.Keys))
+		}
+		if deleteData {
+			err = errors.Join(err, a.dismissCopies(st, home))
 		}
 	}
 	return kept, err
+}
+
+// dismissCopies lets the next boot found a cluster, whatever snapshots there are now.
+func (a *Agent) dismissCopies(st *state.State, home master.Home) (err error) {
+	noted, _ := a.Root.ReadFile(a.backupsNote()) // only a master that waits has one
+	dirs := []string{home.Backups, string(noted)}
+	if st.Node.Backups != nil {
+		dirs = append(dirs, st.Node.Backups.Dir)
+	}
+	for _, dir := range dirs {
+		files := etcd.Store{Root: a.Root, Data: home.Data, Backups: dir}
+		if dir != "" && files.Dismiss() != nil { // the snapshots are on a mount that is read-only
+			files.Keys = home.Keys
+			err = errors.Join(err, files.Dismiss())
+		}
+	}
+	return err
 }
 
 func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {

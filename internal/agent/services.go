@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -29,13 +30,21 @@ type starter struct {
 	// stale says that other masters may have put newer objects in the cluster than
 	// the stored input has, which it must not undo: that could bring back a token.
 	stale bool
+	// proven are the proofs that have passed.
+	proven []string
+}
+
+func (j *job) newStarter() *starter {
+	s := &starter{job: j, plan: j.target.Plan}
+	fromStore := j.request.Intent != reconcile.Apply && !j.target.Cause.GoesBack()
+	applied := slices.Contains(j.state.Good, j.state.Current) && j.state.Labels != nil
+	s.stale = fromStore && j.state.Node.Shared && applied
+	return s
 }
 
 // services returns the action that starts what is stopped, restarts what has changed, and waits for health.
-func (j *job) services() action {
-	s := &starter{job: j, plan: j.target.Plan}
-	fromStore := j.request.Intent != reconcile.Apply && !j.target.Cause.GoesBack()
-	s.stale = fromStore && j.state.Node.Shared && slices.Contains(j.state.Good, j.state.Current)
+func (s *starter) services() action {
+	j := s.job
 	parts := slices.Concat(
 		[]action{onHost(nil, s.prepareKernel), onHost(nil, s.try), onHost(nil, s.requireHealth)},
 		s.bringUp(),
@@ -62,6 +71,9 @@ func (s *starter) prepareKernel(ctx context.Context) error {
 	for _, fault := range s.Host.PrepareKernel(ctx, s.plan.Modules, s.plan.Sysctls) {
 		s.warn(fault.Error())
 	}
+	set := maps.Clone(s.plan.Sysctls)
+	maps.DeleteFunc(set, func(name, value string) bool { return s.Host.Sysctl(name) != value })
+	s.watcher.update(func() { s.watcher.sysctls = set })
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 )
 
@@ -19,8 +20,9 @@ func (s *starter) bringUp() []action {
 		s.startStage(plan.Base), []action{onHost(nil, s.awaitAPIServer)},
 		s.startStage(plan.Control),
 		[]action{onHost(s.newImages, s.importImages), onHost(s.newFirewall, s.loadFirewall)},
-		[]action{onHost(nil, s.awaitAdmission)},
-		s.startStage(plan.Join), []action{onHost(nil, s.admitNodes), onHost(nil, s.awaitRegistration)},
+		[]action{onHost(nil, s.awaitAdmission), s.tendNode()},
+		s.startStage(plan.Join),
+		[]action{onHost(nil, s.keepCordon), onHost(nil, s.admitNodes), onHost(nil, s.awaitRegistration)},
 		s.startStage(plan.Registered),
 	)
 }
@@ -111,7 +113,10 @@ func (s *starter) awaitAPIServer(ctx context.Context) error {
 		return err
 	}
 	s.Status.Mark("API server ready")
-	return nil
+	if !slices.Contains(s.goal.Well, plan.APIServer) {
+		return nil
+	}
+	return s.noteServing()
 }
 
 func (s *starter) newImages(context.Context) (string, error) {
@@ -139,12 +144,22 @@ func (s *starter) importImages(ctx context.Context) error {
 	return nil
 }
 
-func (s *starter) newFirewall(ctx context.Context) (string, error) {
+// lacksRules reports whether the kernel's table is known not to have a plan's rules.
+func (m Machine) lacksRules(p *plan.Plan) (bool, error) {
+	file, planned := p.File(plan.Firewall)
+	if !planned {
+		return false, nil
+	}
+	rules, err := m.Host.FirewallRules()
+	return err == nil && rules != node.FirewallRules(file.Data), err
+}
+
+func (s *starter) newFirewall(context.Context) (string, error) {
 	if _, planned := s.plan.File(plan.Firewall); !planned {
 		return "", nil
 	}
 	changed := slices.Contains(hostfiles.Changed(s.changes), plan.Firewall) && s.pending(plan.Kubelet)
-	if !changed && s.Host.HasFirewall(ctx, s.plan.Tools.Nft) {
+	if lacks, err := s.lacksRules(s.plan); !changed && !lacks && (err == nil || !s.Live) {
 		return "", nil
 	}
 	return "load the firewall rules in " + plan.Firewall, nil

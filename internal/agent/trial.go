@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -19,13 +21,17 @@ const (
 	// resumedTrial is a node's when an earlier run was cut short. The machine may
 	// only now be booting, with its network and its runtime still to come.
 	resumedTrial = 2 * time.Minute
-	// cutOff ends a node's trial early if it loses the API server for so long,
+	// cutOffTime ends a trial early if the host loses its Node, or a node the API server, for so long,
 	// so that it is back before the cluster gives it up.
-	cutOff = 15 * time.Second
+	cutOffTime = 15 * time.Second
 )
 
 // trialFailure is a change that made the host less healthy.
-type trialFailure struct{ error }
+type trialFailure struct {
+	error
+	// spoilt says that an outage may be the cause instead.
+	spoilt bool
+}
 
 // try brings up a generation that is on trial, and ends the trial if it passes.
 func (s *starter) try(ctx context.Context) error {
@@ -33,44 +39,94 @@ func (s *starter) try(ctx context.Context) error {
 		return nil
 	}
 	limit := nodeTrial
-	s.goal, s.observe = s.state.Trial.Goal, nil
+	s.goal = s.state.Trial.Goal
+	lost := func(r health.Report) bool { return errors.Is(r.NodeFault, health.ErrNoNode) }
 	switch {
 	case s.plan.Node.Master:
 		limit = masterTrial
 	case s.target.Cause == reconcile.Drift:
 		limit = resumedTrial
 	default:
-		s.observe = failWhenCutOff()
+		lost = func(r health.Report) bool { return errors.Is(r.NodeFault, health.ErrNoNode) || s.showsOutage(r) }
+	}
+	sawOutage, cutOff := false, failWhen(lost)
+	s.observe = func(r health.Report) error {
+		sawOutage = sawOutage || s.showsOutage(r)
+		return cutOff(r)
 	}
 	// The verdict is reached even if the caller's time runs out, or a bad change would stay.
-	trial, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			cancel()
 		}
 	})()
-	_, err := s.perform(trial, s.bringUp())
+	err := s.regainHealth(patient, limit)
+	spoilt := err != nil && s.isSpoilt(patient, err, sawOutage)
 	if err == nil {
-		err = health.Await(trial, s.health, health.Wait{
-			Log: s.Log, What: "the node to be as healthy as before", Goal: s.goal, Settle: true, Each: s.observe,
-		})
+		err = s.proveTrial(patient)
 	}
 	switch {
 	case err == nil:
 		s.state.Trial = nil
 	case !errors.Is(ctx.Err(), context.Canceled): // else the next run takes the trial up
-		err = trialFailure{errors.New(err.Error())} // no longer a time-out of the caller's
+		err = trialFailure{errors.New(err.Error()), spoilt} // no longer a time-out of the caller's
 	}
 	return err
 }
 
-func failWhenCutOff() func(health.Report) error {
-	reached := time.Now()
+func (s *starter) regainHealth(ctx context.Context, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	if _, err := s.perform(ctx, s.bringUp()); err != nil {
+		return err
+	}
+	return health.Await(ctx, s.health, health.Wait{
+		Log: s.Log, What: "the node to be as healthy as before", Goal: s.goal, Settle: true, Each: s.observe,
+	})
+}
+
+// showsOutage reports whether a node lacks its API server, or a master among several its quorum.
+func (s *starter) showsOutage(r health.Report) bool {
+	if !s.plan.Node.Master {
+		return r.NodeFault != nil && r.Node == state.Unreachable
+	}
+	// Its own etcd is bound to be away for a moment if it is restarted.
+	return s.state.Node.Shared && slices.ContainsFunc(r.Units, func(u health.UnitReport) bool {
+		return u.Name == plan.Etcd && u.Fault != nil && !u.Stopped && u.Restarts == 0 &&
+			time.Since(u.Started) > cutOffTime
+	})
+}
+
+// isSpoilt reports whether a trial's failure may be the cluster's fault, and not the change's.
+func (s *starter) isSpoilt(ctx context.Context, failure error, sawOutage bool) bool {
+	crash, crashed := errors.AsType[health.Crash](failure)
+	switch {
+	case s.goal.Node == state.Unreachable:
+		return false
+	case errors.Is(failure, health.ErrNoNode):
+		return true
+	case s.plan.Node.Master:
+		return sawOutage && crash.Unit != plan.Etcd
+	case crashed:
+		return false
+	}
+	before, err := store.Generation(s.Root, s.state.Trial.Previous)
+	answers := err == nil && before.Plan != nil && s.cluster.VersionFor(ctx, before.Plan).Minor != 0
+	if _, err := s.cluster.OwnNode(ctx); err != nil {
+		return !answers // else it is the change that has cut the node off
+	}
+	return sawOutage
+}
+
+// failWhen ends a wait once something has been lost for cutOffTime.
+func failWhen(lost func(health.Report) bool) func(health.Report) error {
+	had := time.Now()
 	return func(r health.Report) error {
-		if r.NodeFault == nil || r.Node > state.Unreachable {
-			reached = time.Now()
-		} else if time.Since(reached) > cutOff {
+		if !lost(r) {
+			had = time.Now()
+		} else if time.Since(had) > cutOffTime {
 			return r.NodeFault
 		}
 		return nil
@@ -78,9 +134,12 @@ func failWhenCutOff() func(health.Report) error {
 }
 
 // takeBack notes that the trial has failed, from which the rules then choose the generation before it.
-func (j *job) takeBack(ctx context.Context, cause error) error {
+func (j *job) takeBack(ctx context.Context, cause trialFailure) error {
 	trial := *j.state.Trial
-	trial.Failed = cause.Error()
+	trial.Failed, trial.Outages = cause.Error(), 0
+	if cause.spoilt {
+		trial.Outages = j.state.Trial.Outages + 1
+	}
 	j.state.Trial = &trial
 	j.Log.Warn(fmt.Sprintf("generation %d failed, so generation %d comes back: %v",
 		j.state.Current, trial.Previous, cause))

@@ -15,19 +15,29 @@ import (
 // apiPatience outlasts the elections that another master's restart causes.
 const apiPatience = 30 * time.Second
 
+var errServerStopped = errors.New("its API server is stopped")
+
 func (j *job) queue() []action {
-	if !j.decision.Turn {
+	if j.decision.Turn == reconcile.Needless {
 		return nil
 	}
 	return []action{onHost(nil, j.takeTurn)}
 }
 
-// takeTurn waits until no other master is restarting. One whose own API server
-// is down has nothing to lose, and the change may be what mends it.
+func (j *job) readTurns(ctx context.Context) (at reconcile.TurnsAt) {
+	at.Err = j.updateTurns(ctx, "the API server, to say whose turn it is",
+		func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+			at = now
+			return now.Turns, nil
+		})
+	return at
+}
+
+// takeTurn waits until no other master is restarting.
 func (j *job) takeTurn(ctx context.Context) error {
 	j.Status.Update(func(r *status.Record) { r.Change = reconcile.Queued })
 	defer j.Status.Update(func(r *status.Record) { r.Change = "" })
-	take := func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+	err := j.updateTurns(ctx, "this master's turn to restart", func(now reconcile.TurnsAt) (reconcile.Turns, error) {
 		next, err := now.Take(j.state.Node.Name, j.decision.Rollout, now.Now)
 		switch {
 		case errors.Is(err, reconcile.ErrTaken):
@@ -36,23 +46,16 @@ func (j *job) takeTurn(ctx context.Context) error {
 			return next, await.Stop(err)
 		}
 		return next, nil
-	}
-	answered := time.Now()
-	err := j.withTurns(ctx, "this master's turn to restart", func(ctx context.Context, api Cluster) error {
-		if server, err := j.unit(ctx, plan.APIServer); err != nil || server.Stopped() {
-			return err
-		}
-		err := api.UpdateTurns(ctx, take)
-		if await.IsVerdict(err) {
-			answered = time.Now()
-		} else if err != nil && time.Since(answered) > apiPatience {
-			j.Log.Warn("going on without a turn, since this master's API server is down: " + err.Error())
-			return nil
-		}
-		return err
 	})
-	j.turn = j.turn || err == nil
-	return err
+	switch {
+	case err == nil || ctx.Err() != nil || errors.Is(err, reconcile.ErrHalted):
+		j.turn = j.turn || err == nil
+		return err
+	case j.decision.Turn == reconcile.Required:
+		return reconcile.NoTurn(err)
+	}
+	j.Log.Warn("going on without a turn, which a repair does not need: " + err.Error())
+	return nil
 }
 
 // endTurn also ends one that an interrupted run took.
@@ -65,26 +68,35 @@ func (j *job) endTurn(ctx context.Context, failure error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apiPatience)
 	defer cancel()
 	_, failed := st.Held()
-	end := func(now reconcile.TurnsAt) (reconcile.Turns, error) { return now.End(st.Node.Name, failed), nil }
-	err = j.withTurns(ctx, "the API server, to end this master's turn", func(ctx context.Context, api Cluster) error {
-		return api.UpdateTurns(ctx, end)
-	})
+	err = j.updateTurns(ctx, "the API server, to end this master's turn",
+		func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+			return now.End(st.Node.Name, failed && !st.Retries()), nil
+		})
 	if err != nil {
-		j.Log.Warn(err.Error())
+		j.Log.Warn("this master's turn is not ended yet: " + err.Error())
 	}
 }
 
-// withTurns retries something on a master's own API server.
-func (j *job) withTurns(ctx context.Context, what string, do func(context.Context, Cluster) error) error {
+// updateTurns alters the masters' record, and gives up once this master's API server is plainly down.
+func (j *job) updateTurns(
+	ctx context.Context, what string, change func(reconcile.TurnsAt) (reconcile.Turns, error),
+) error {
 	api := j.Cluster(j.state.Node)
 	defer api.Close()
+	answered := time.Now()
 	wait := await.Wait{Log: j.Log, What: what, Pace: await.Every(time.Second)}
 	return wait.Until(ctx, func(ctx context.Context) error {
-		err := do(ctx, api)
-		if errors.Is(err, cluster.ErrNoLogin) { // it has drifted, and waiting would keep it from being repaired
-			j.warn("not waiting for " + what + ": " + err.Error())
-			return nil
+		if server, err := j.unit(ctx, plan.APIServer); err == nil && server.Stopped() {
+			return await.Stop(errServerStopped)
 		}
-		return err
+		switch err := api.UpdateTurns(ctx, change); {
+		case err == nil || await.IsVerdict(err):
+			answered = time.Now()
+			return err
+		case errors.Is(err, cluster.ErrNoLogin), time.Since(answered) > apiPatience:
+			return await.Stop(err)
+		default:
+			return err
+		}
 	})
 }

@@ -25,7 +25,7 @@ func (j *job) write(ctx context.Context) error {
 		return err
 	}
 	next := *j.state
-	batch := hostfiles.Batch{Files: j.target.Plan.Files, Steps: j.target.Steps, Changes: j.changes}
+	batch := hostfiles.Batch{Files: j.target.Plan.Files, Steps: j.writable, Changes: j.changes}
 	if j.target.Steps.Has(step.Services) {
 		entry, err := j.record(&batch)
 		if err != nil {
@@ -48,7 +48,7 @@ func (j *job) write(ctx context.Context) error {
 	*j.state, j.written = next, true
 	j.Status.Mark("files written")
 	j.logChanges()
-	j.watcher.watch(j.state, j.target.Plan, j.rendered)
+	j.watcher.watch(j.state, j.target.Plan, j.writable, j.rendered)
 	return nil
 }
 

@@ -27,6 +27,7 @@ type daemon struct {
 	*agent.Agent
 	gatherer *gather.Gatherer
 	inputs   chan input
+	nodeNews chan struct{}
 	hangUp   <-chan os.Signal
 	watchdog *watchdog
 
@@ -53,14 +54,21 @@ func Run(ctx context.Context, a *agent.Agent, hangUp <-chan os.Signal) error {
 	defer lock.Release()
 	a.Daemon = true
 	d := &daemon{Agent: a, gatherer: a.Gatherer(), inputs: make(chan input), hangUp: hangUp}
+	d.nodeNews = make(chan struct{}, 1)
 	d.repairNow()
 	d.watchdog = notifyReady(a.Status)
 	defer d.watchdog.stop()
 	a.Status.Mark("started")
 	a.Status.Begin()
-	ctx = await.Observe(ctx, a.Status.Await)
+	ctx = await.Observe(ctx, a.Observe)
 	d.stored = d.readState()
 	go d.follow(ctx)
+	go a.WatchNode(ctx, func() {
+		select {
+		case d.nodeNews <- struct{}{}:
+		default:
+		}
+	})
 	for ctx.Err() == nil {
 		d.work(ctx)
 		d.rest(ctx)
@@ -95,6 +103,7 @@ func (d *daemon) rest(ctx context.Context) {
 	case <-ctx.Done():
 	case in := <-d.inputs:
 		d.receive(ctx, in)
+	case <-d.nodeNews:
 	case <-d.hangUp:
 		d.Log.Info("looking again now")
 		d.repairNow()

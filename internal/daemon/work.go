@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"runtime/debug"
 	"time"
 
 	"nodeagent/internal/reconcile"
@@ -32,7 +31,7 @@ func (d *daemon) work(ctx context.Context) {
 	if time.Since(d.metricsAt) > metricsInterval {
 		d.metricsAt = time.Now()
 		d.WriteMetrics(ctx)
-		debug.FreeOSMemory() // its health check makes most of an idle daemon's garbage
+		d.Host.FreeMemory() // its health check makes most of an idle daemon's garbage
 	}
 	for ctx.Err() == nil && !d.Root.Exists(state.PausedPath) && d.findWork(ctx) {
 		lock, err := store.TryAcquire(d.Root)
@@ -46,7 +45,7 @@ func (d *daemon) work(ctx context.Context) {
 		d.runTask(ctx)
 		d.stored, d.drift = d.readState(), d.Drift(ctx)
 		lock.Release()
-		debug.FreeOSMemory() // an idle daemon collects no garbage, and would keep the job's
+		d.Host.FreeMemory()
 	}
 }
 
@@ -107,6 +106,11 @@ func (d *daemon) runTask(ctx context.Context) {
 	d.followUp(ctx, t, o)
 	if next != nil {
 		d.receive(ctx, *next)
+	}
+	if !d.change.wanted && d.latest.err == nil && d.latest.snap.Documents != nil && d.Retries() {
+		d.change.request = reconcile.Request{Intent: reconcile.Apply, Snapshot: d.latest.snap}
+		d.change.pause = maxRetry
+		d.change.retry()
 	}
 }
 

@@ -41,6 +41,8 @@ type Gatherer struct {
 	Previous *cloud.Snapshot
 	// Known holds what clusters have said before, when their tokens were still good.
 	Known map[cloud.Item][]byte
+	// Held are the values of the generation in use.
+	Held map[cloud.Item][]byte
 
 	// joining is the input that calls for discovery, and unjoined why that has failed.
 	joining  settings.Result
@@ -206,18 +208,11 @@ func readFile(root rootfs.FS, path, name string, optional bool) ([]byte, error) 
 }
 
 func (g *Gatherer) request(ctx context.Context, item cloud.Item, last fetch.Small) (fetch.Small, error) {
-	if item.Kind != cloud.URL {
-		data, err := g.Source.Get(ctx, item)
-		return fetch.Small{Data: data}, err
+	if item.Kind == cloud.URL {
+		return g.requestURL(ctx, item, last)
 	}
-	u, err := url.Parse(item.Name)
-	if err == nil {
-		last, err = g.client.ReadSmall(ctx, u, kubeenv.MaxInput+1, last)
-	}
-	if errors.Is(err, fetch.ErrNotFound) {
-		return fetch.Small{}, nil
-	}
-	return last, err
+	data, err := g.Source.Get(ctx, item)
+	return fetch.Small{Data: data}, err
 }
 
 func (g *Gatherer) useProxy(proxy settings.Proxy) {

@@ -30,15 +30,10 @@ func final(err error) error {
 
 // Await returns the input once all of it is there. Bad input is a problem.List,
 // which comes with the snapshot that has it.
-func (g *Gatherer) Await(ctx context.Context) (snap cloud.Snapshot, err error) {
+func (g *Gatherer) Await(ctx context.Context) (cloud.Snapshot, error) {
 	g.init()
 	for {
-		var missing *cloud.Item
-		wait := await.Wait{Log: g.Log, What: g.describe(document), Wake: g.wake}
-		err = wait.Until(ctx, func(ctx context.Context) (err error) {
-			snap, missing, err = g.look(ctx, retryAge)
-			return final(err)
-		})
+		snap, missing, err := g.awaitLook(ctx)
 		if err != nil || missing == nil {
 			maps.DeleteFunc(g.cache, func(item cloud.Item, _ cached) bool {
 				_, used := snap.Values[item]
@@ -48,6 +43,25 @@ func (g *Gatherer) Await(ctx context.Context) (snap cloud.Snapshot, err error) {
 		}
 		if err := g.awaitItem(ctx, snap, *missing); err != nil {
 			return snap, err
+		}
+	}
+}
+
+// awaitLook waits until everything answers, under the name of that which does not.
+func (g *Gatherer) awaitLook(ctx context.Context) (snap cloud.Snapshot, missing *cloud.Item, err error) {
+	for silent := document; ; {
+		named := silent
+		wait := await.Wait{Log: g.Log, What: g.describe(named), Wake: g.wake}
+		err = wait.Until(ctx, func(ctx context.Context) (err error) {
+			snap, missing, err = g.look(ctx, retryAge)
+			if outage, ok := errors.AsType[urlError](err); ok && outage.item != named {
+				silent = outage.item
+				return nil
+			}
+			return final(err)
+		})
+		if silent == named {
+			return snap, missing, err
 		}
 	}
 }

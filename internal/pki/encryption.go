@@ -1,11 +1,13 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/text/tree"
@@ -84,58 +86,131 @@ func (e *Encryption) checkKeys() error {
 	return nil
 }
 
-// keysOf identifies what a provider can decrypt.
-func keysOf(provider tree.Tree) []string {
-	var ids []string
-	for kind := range keySizes {
+// cipher is one way in which a value may be stored. Its zero value is plain text.
+type cipher struct{ provider, name, secret string }
+
+func (c cipher) String() string {
+	if c == (cipher{}) {
+		return "the provider identity"
+	}
+	return fmt.Sprintf("the %s key %q", c.provider, c.name)
+}
+
+func ciphersOf(provider tree.Tree) []cipher {
+	var all []cipher
+	for kind := range keySizes { // a provider is of one kind
 		for _, key := range tree.Items(provider, kind, "keys") {
-			ids = append(ids, fmt.Sprint(kind, key))
+			all = append(all, cipher{kind, fmt.Sprint(key["name"]), tree.Get[string](key, "secret")})
 		}
 	}
 	if name := tree.Get[string](provider, "kms", "name"); name != "" {
-		ids = append(ids, "kms "+name)
+		all = append(all, cipher{provider: "kms", name: name})
 	}
-	return ids
+	if _, plain := provider["identity"]; plain {
+		all = append(all, cipher{})
+	}
+	return all
 }
 
-func (e *Encryption) keys() map[string]bool {
-	set := map[string]bool{}
-	for _, provider := range e.providers() {
-		for _, id := range keysOf(provider) {
-			set[id] = true
+func resourcesOf(entry tree.Tree) []string {
+	var names []string
+	for _, name := range tree.Get[[]any](entry, "resources") {
+		names = append(names, fmt.Sprint(name))
+	}
+	return names
+}
+
+// Resources returns those that are listed, some perhaps with a wildcard.
+func (e *Encryption) Resources() []string {
+	var names []string
+	for _, entry := range tree.Items(e.doc, "resources") {
+		names = append(names, resourcesOf(entry)...)
+	}
+	return names
+}
+
+// covers reports whether a listed name stands for a resource. One whose group
+// is not known, as in most of etcd's keys, is matched by its name alone.
+func covers(listed, resource string) bool {
+	name, group, _ := strings.Cut(listed, ".")
+	theirName, theirGroup, _ := strings.Cut(resource, ".")
+	if name == "*" {
+		return group == "*" || group == theirGroup
+	}
+	return name == theirName && (group == theirGroup || theirGroup == "")
+}
+
+// providersFor returns those that read a resource. The first also writes it.
+func (e *Encryption) providersFor(resource string) []tree.Tree {
+	var all []tree.Tree
+	for _, entry := range tree.Items(e.doc, "resources") {
+		names := resourcesOf(entry)
+		covered := slices.ContainsFunc(names, func(listed string) bool { return covers(listed, resource) })
+		if covered && (all == nil || slices.Contains(names, resource)) { // a later wildcard does not add to it
+			all = append(all, tree.Items(entry, "providers")...)
 		}
 	}
-	return set
+	if all == nil {
+		return []tree.Tree{{"identity": tree.Tree{}}}
+	}
+	return all
 }
 
-// Strands reports whether e holds none of the keys that old had, so that
-// nothing which old encrypted can be read.
-func (e *Encryption) Strands(old *Encryption) bool {
-	have, had := e.keys(), old.keys()
-	for id := range had {
-		if have[id] {
-			return false
+func (e *Encryption) ciphersFor(resource string) []cipher {
+	var all []cipher
+	for _, provider := range e.providersFor(resource) {
+		all = append(all, ciphersOf(provider)...)
+	}
+	return all
+}
+
+// CannotRead names a resource that writer stores in a way which e cannot read, and that way.
+func (e *Encryption) CannotRead(writer *Encryption) (resource, how string) {
+	for _, resource := range slices.Concat(writer.Resources(), e.Resources()) {
+		written := writer.ciphersFor(resource)
+		if len(written) > 0 && !slices.Contains(e.ciphersFor(resource), written[0]) {
+			return resource, written[0].String()
 		}
 	}
-	return len(had) > 0
+	return "", ""
 }
 
-// Keeping returns e with the keys of other that it lacks, for reading only.
-func (e *Encryption) Keeping(other *Encryption) *Encryption {
-	have := e.keys()
+// Narrows returns the resources for which e lacks a way of reading that old has.
+func (e *Encryption) Narrows(old *Encryption) []string {
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.Resources(), e.Resources()))))
+	return slices.DeleteFunc(all, func(resource string) bool { return len(e.lacking(old, resource)) == 0 })
+}
+
+// lacking returns the providers of other's that read a resource in a way that e does not.
+func (e *Encryption) lacking(other *Encryption, resource string) []any {
+	have := e.ciphersFor(resource)
 	var extra []any
-	for _, provider := range other.providers() {
-		if slices.ContainsFunc(keysOf(provider), func(id string) bool { return !have[id] }) {
+	for _, provider := range other.providersFor(resource) {
+		if slices.ContainsFunc(ciphersOf(provider), func(c cipher) bool { return !slices.Contains(have, c) }) {
 			extra = append(extra, provider)
 		}
 	}
-	if len(extra) == 0 {
+	return extra
+}
+
+// Keeping returns one that writes as e does, and also reads all that other does.
+func (e *Encryption) Keeping(other *Encryption) *Encryption {
+	if len(e.Narrows(other)) == 0 {
 		return e
 	}
-	var resources []any
-	for _, r := range tree.Items(e.doc, "resources") {
-		providers := slices.Concat(tree.Get[[]any](r, "providers"), extra)
-		resources = append(resources, tree.Tree{"resources": r["resources"], "providers": providers})
+	// The API server refuses a name that comes after a wildcard which covers it.
+	names := slices.Concat(e.Resources(), other.Resources())
+	slices.SortFunc(names, func(a, b string) int {
+		return cmp.Or(cmp.Compare(strings.Count(a, "*"), strings.Count(b, "*")), cmp.Compare(a, b))
+	})
+	var entries []any
+	for _, name := range slices.Compact(names) {
+		var providers []any
+		for _, provider := range e.providersFor(name) {
+			providers = append(providers, provider)
+		}
+		entries = append(entries,
+			tree.Tree{"resources": []any{name}, "providers": append(providers, e.lacking(other, name)...)})
 	}
-	return encryptionFrom(tree.Tree{"resources": resources})
+	return encryptionFrom(tree.Tree{"resources": entries})
 }

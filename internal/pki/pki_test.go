@@ -49,8 +49,10 @@ func FuzzParse(f *testing.F) {
 		if key, err := ParseKey(data); err == nil && key.Public() == nil {
 			t.Error("a key has no public half")
 		}
-		if e, err := ParseEncryption(data); err == nil && e.Strands(e) {
-			t.Error("a configuration lacks its own keys")
+		if e, err := ParseEncryption(data); err == nil {
+			if resource, _ := e.CannotRead(e); resource != "" || len(e.Narrows(e)) > 0 {
+				t.Error("a configuration lacks its own keys")
+			}
 		}
 	})
 }

@@ -24,6 +24,8 @@ type Host struct {
 	Builds map[string]string
 	// Containerd is the image's own configuration, from before the agent changed it.
 	Containerd tree.Tree
+	// ContainerdLost says that the record of that is damaged, so that the file in use stands in.
+	ContainerdLost bool
 	// CredentialProviders are the paths of the image's credential plugins.
 	CredentialProviders []string
 }

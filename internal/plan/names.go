@@ -22,6 +22,8 @@ const (
 const (
 	FirewallTable = "inet nodeagent"
 	Bridge        = "cni0"
+	// BridgeDevice exists once a pod has had an address since the machine booted.
+	BridgeDevice = "/sys/class/net/" + Bridge
 )
 
 // Loopback is where a host's components reach each other.

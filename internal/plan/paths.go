@@ -26,6 +26,12 @@ const (
 	ContainerdConfig = "/etc/containerd/config.toml"
 	ContainerdDir    = "/var/lib/containerd"
 
+	CNIDir = "/etc/cni/net.d"
+	// AllocatedNetwork is what containerd makes of the agent's template, once, from the Node's pod ranges.
+	AllocatedNetwork = CNIDir + "/10-containerd-net.conflist"
+	// LeaseDir is under /run, so that the pods' addresses are free once a reboot has ended the pods.
+	LeaseDir = "/run/cni-leases"
+
 	UnitDir     = "/etc/systemd/system"
 	StateDir    = "/var/lib/nodeagent"
 	RunDir      = "/run/nodeagent"

@@ -28,6 +28,8 @@ type Plan struct {
 	Node      Node
 	Datastore Datastore
 	Tools     Tools
+	// Terms are a master's.
+	Terms Terms
 	// ScriptLimit is the time that the user's script has, or 0 if there is none.
 	ScriptLimit time.Duration
 }
@@ -44,6 +46,7 @@ type Node struct {
 	Taints    []Taint
 	// Expected is NUM_NODES.
 	Expected int
+	Reliance Reliance
 }
 
 // Taint keeps pods off the Node.
@@ -64,10 +67,14 @@ type Datastore struct {
 	Members []string
 }
 
-// Tools say how the agent reaches containerd and the firewall.
+// Tools say how the agent reaches containerd, the kubelet and the firewall.
 type Tools struct {
 	Ctr, Nft                         string
 	ContainerdSocket, ContainerdRoot string
+	// CgroupParent suits containerd's cgroup driver.
+	CgroupParent string
+	// KubeletAddress is where the kubelet serves logs and exec, or "" if it does not.
+	KubeletAddress string
 }
 
 // Stage orders the starting of units, each when it can succeed.

@@ -33,9 +33,9 @@ func Back(t Target, st *state.State, r Rollback) Target {
 	}
 	t.Runs, t.Replaced = t.Plan.Node.Version, r.replaced()
 
-	reason := ""
+	reason, outages := "", 0
 	if t.Cause == FailedTrial {
-		reason = st.Trial.Failed
+		reason, outages = st.Trial.Failed, st.Trial.Outages
 		if len(t.Replaced) > 0 {
 			reason += "; " + t.ReplacedText()
 		}
@@ -44,10 +44,10 @@ func Back(t Target, st *state.State, r Rollback) Target {
 	sameInput := left == t.Snapshot.Fingerprint()
 	t.Rejected = st.Rejected // then metadata still has the document that was rejected before
 	if t.Rejected == nil && (!sameInput || t.Snapshot.Pinned != nil) {
-		t.Rejected = &state.Rejection{Fingerprint: left, Reason: reason}
+		t.Rejected = &state.Rejection{Fingerprint: left, Reason: reason, Outages: outages}
 	}
 	if r.Rendered != nil && (sameInput || fingerprint(r.Rendered) != fingerprint(t.Plan)) {
-		t.RejectedPlan = &state.Rejection{Fingerprint: fingerprint(r.Rendered), Reason: reason}
+		t.RejectedPlan = &state.Rejection{Fingerprint: fingerprint(r.Rendered), Reason: reason, Outages: outages}
 	}
 	return t
 }
@@ -73,7 +73,7 @@ func (r Rollback) replaced() []string {
 // merged returns the stored plan, with whatever the newer credentials alter, and the programs as they are now.
 func (r Rollback) merged(t Target) *plan.Plan {
 	p := r.storedInUse(t.Steps)
-	p.Basis = r.Rendered.Basis
+	p.Basis, p.Terms, p.Node.Reliance = r.Rendered.Basis, r.Rendered.Terms, r.Rendered.Node.Reliance
 	if !reflect.DeepEqual(r.Unpinned.Objects, r.Rendered.Objects) {
 		p.Objects = r.Rendered.Objects
 	}

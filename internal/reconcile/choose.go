@@ -35,6 +35,10 @@ type Request struct {
 	// Seen is when the daemon came upon the change, and its share of the spread
 	// began. It is zero for a command that a person runs, which does not wait.
 	Seen time.Time
+	// Force applies the input even if it is held, and waits for no other host.
+	Force bool
+	// Restore is the path of a snapshot that a person has given.
+	Restore string
 }
 
 // Cause is why a run's plan is not simply what the host has.
@@ -85,12 +89,17 @@ func IsNew(st *state.State, current *state.Generation, snap cloud.Snapshot) bool
 }
 
 func isRejected(st *state.State, snap cloud.Snapshot) bool {
-	return st.Rejected != nil && st.Rejected.Fingerprint == snap.Fingerprint()
+	return st.Rejected != nil && !st.Rejected.Open() && st.Rejected.Fingerprint == snap.Fingerprint()
 }
 
 // Choose returns the generation whose input a request calls for. Select then gives it a
 // plan. Of one to go back to it returns only the number, and Back does the rest.
 func Choose(st *state.State, current *state.Generation, r Request) (Target, error) {
+	if r.Force {
+		lifted := *st
+		lifted.Rejected, lifted.RejectedPlan = nil, nil
+		st = &lifted
+	}
 	switch {
 	case r.Intent == Apply && (!r.Steps.Has(step.Services) || IsNew(st, current, r.Snapshot)):
 		return Target{Cause: NewInput, Generation: state.Generation{Snapshot: r.Snapshot, Steps: r.Steps}}, nil
@@ -117,9 +126,16 @@ func Choose(st *state.State, current *state.Generation, r Request) (Target, erro
 }
 
 func lastGood(st *state.State) (Target, error) {
-	earlier := slices.DeleteFunc(slices.Clone(st.Good), func(n int) bool { return n >= st.Current })
+	earlier := GoodBefore(st, st.Current)
 	if len(earlier) == 0 {
 		return Target{}, fmt.Errorf("generation %d has no good one before it to go back to", st.Current)
 	}
-	return Target{Cause: ByHand, Generation: state.Generation{Number: slices.Max(earlier)}}, nil
+	return Target{Cause: ByHand, Generation: state.Generation{Number: earlier[0]}}, nil
+}
+
+// GoodBefore returns the good generations before one, the newest first.
+func GoodBefore(st *state.State, number int) []int {
+	earlier := slices.DeleteFunc(slices.Sorted(slices.Values(st.Good)), func(n int) bool { return n >= number })
+	slices.Reverse(earlier)
+	return earlier
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/internal/config/settings"
@@ -29,6 +30,11 @@ type Situation struct {
 	Input *settings.Result
 	// Stored is a master's data and keys.
 	Stored master.Stored
+	Data   Data
+	// Unmounted says that the master disk has yet to be mounted, and Blank that etcd has no data.
+	Unmounted, Blank bool
+	// Variables are those in which a new document differs from the current one.
+	Variables []string
 	// Hosted says that the host runs, or that a daemon keeps it as if it did.
 	Hosted bool
 	// Agent is this program's build.
@@ -59,15 +65,15 @@ const (
 	RollBack
 )
 
-// Backup says whether etcd is backed up first.
-type Backup int
+// Need says how much a precaution is needed.
+type Need int
 
-// The needs for a backup.
+// The needs.
 const (
-	NoBackup Backup = iota
-	// TryBackup goes on without one, where refusing would only keep a master down.
-	TryBackup
-	RequireBackup
+	Needless Need = iota
+	// IfAble goes on without it, where refusing would only keep a master down.
+	IfAble
+	Required
 )
 
 // Decision is what to do.
@@ -84,10 +90,13 @@ type Decision struct {
 	// Restarts are the units to restart, or to stop if they have left the plan. Some may be owed from an earlier run.
 	Restarts []string
 	// Turn says that no other master may be restarting meanwhile.
-	Turn bool
+	Turn Need
 	// Rollout names the change among the masters. It is empty for a restart that is no change.
 	Rollout string
-	Backup  Backup
+	Backup  Need
+	Data    DataSteps
+	// Forced is the FORCE_CHANGE that has acted once the target is written.
+	Forced string
 	// Trial is the one that the host is on once the target is written, if any.
 	Trial *state.Trial
 }
@@ -107,26 +116,52 @@ func Decide(s Situation) Decision {
 	if due := s.due(); s.Now.Before(due) {
 		return Decision{Verb: Wait, Until: due}
 	}
-	d := Decision{Verb: s.verb(), Restarts: s.State.Pending, Trial: s.State.Trial}
+	d := Decision{Verb: s.verb(), Restarts: s.State.Pending, Trial: s.State.Trial, Forced: s.State.Forced}
 	if !s.Target.Steps.Has(step.Services) {
 		return d
 	}
 	restarts := s.restarts()
 	d.Restarts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.State.Pending, restarts))))
-	forced := s.Target.Cause == FailedTrial
-	d.Turn = len(restarts) > 0 && s.State.Node.Shared && len(s.State.Good) > 0 && !forced
-	d.Rollout = s.rollout()
-	if !forced {
-		err := s.checkCluster(d)
-		if question, ok := errors.AsType[Question](err); ok {
-			return Decision{Verb: Ask, Question: question}
-		} else if err != nil {
-			return refuse(err)
-		}
-		d.Backup = s.backup()
+	d.Turn, d.Rollout = s.turn(restarts), s.rollout()
+	var err error
+	d.Data, err = s.dataSteps()
+	if err == nil && s.Target.Cause != FailedTrial {
+		err, d.Backup = s.checkCluster(d), s.backup()
+	}
+	if question, ok := errors.AsType[Question](err); ok {
+		return Decision{Verb: Ask, Question: question}
+	} else if err != nil {
+		return refuse(err)
+	}
+	if s.Target.Cause == NewInput && s.Input.Force != "" {
+		d.Forced = s.Input.Force
 	}
 	d.Trial, d.Question = s.trial(restarts)
 	return d
+}
+
+// Forced reports whether the operator has overruled all that waits for the cluster, or asks it.
+func (s Situation) Forced() bool {
+	if s.Request.Force || s.Target.Cause != NewInput {
+		return s.Request.Force
+	}
+	return !slices.Contains([]string{"", s.State.Forced, s.Stored.Lineage().Forced}, s.Input.Force)
+}
+
+// urgent reports whether the target is forced, or comes with a restore or a fresh start, and so waits for nothing.
+func (s Situation) urgent() bool {
+	return s.Forced() || s.restoring() || (s.Blank && s.asked(s.Data.Afresh))
+}
+
+// rejection returns the target's own, if it is being tried again.
+func (s Situation) rejection() *state.Rejection {
+	switch r := s.State.Rejected; {
+	case s.Target.Cause == NewInput && r.Open() && r.Fingerprint == s.Target.Snapshot.Fingerprint():
+		return r
+	case s.Target.Cause == NewPlan && s.State.RejectedPlan.Open():
+		return s.State.RejectedPlan
+	}
+	return nil
 }
 
 func (s Situation) verb() Verb {
@@ -148,6 +183,9 @@ func (s Situation) due() time.Time {
 		return time.Time{}
 	}
 	if !s.Current.Steps.HasAll(s.Request.Steps) { // a person has begun this change, with --only
+		return time.Time{}
+	}
+	if s.urgent() {
 		return time.Time{}
 	}
 	return s.Request.Seen.Add(share(s.Input.Name, s.Input.RolloutSpread))
@@ -177,57 +215,71 @@ func (s Situation) otherBuild(unit string) bool {
 	return was != "" && now != "" && was != now
 }
 
-// rollout is the same on masters that have the same change.
+// turn is required for a change. A repair or a renewal may be what brings the API server back.
+func (s Situation) turn(restarts []string) Need {
+	switch {
+	case len(restarts) == 0 || !s.State.Node.Shared || len(s.State.Good) == 0:
+		return Needless
+	case s.Target.Cause == FailedTrial || s.urgent():
+		return Needless
+	case s.optional():
+		return Required
+	}
+	return IfAble
+}
+
+// rollout has a word in common on masters that have the same change, whatever else their documents differ in.
 func (s Situation) rollout() string {
 	switch {
-	case !s.State.Node.Shared:
-	case s.Target.Cause == NewInput:
-		return s.Input.Digest()
-	case s.Target.Cause == NewPlan:
-		sum := sha256.New()
-		fmt.Fprintln(sum, s.Input.Digest(), s.Agent)
-		for _, u := range s.Target.Plan.Units {
-			fmt.Fprintln(sum, u.Build)
-		}
-		return fmt.Sprintf("%.16x", sum.Sum(nil))
+	case !s.State.Node.Shared || !s.optional():
+		return ""
+	case len(s.Variables) > 0:
+		return strings.Join(s.Variables, " ")
 	}
-	return ""
+	sum := sha256.New()
+	fmt.Fprintln(sum, s.Agent)
+	for _, u := range s.Target.Plan.Units {
+		fmt.Fprintln(sum, u.Build)
+	}
+	return fmt.Sprintf("%.16x", sum.Sum(nil))
 }
 
 // backup wants one before existing data gets another etcd or another API server.
-func (s Situation) backup() Backup {
+func (s Situation) backup() Need {
 	store := s.Target.Plan.Datastore
-	if store.Data == "" || !s.Stored.HasData {
-		return NoBackup
+	if store.Data == "" || !s.Stored.HasData || s.restoring() { // a restore keeps what was there
+		return Needless
 	}
 	otherEtcd := slices.Contains(s.Changed, units.Path(plan.Etcd)) || s.otherBuild(plan.Etcd)
 	switch {
+	case s.Forced() && (otherEtcd || slices.Contains(s.Changed, store.VersionFile)):
+		return IfAble
 	case slices.Contains(s.Changed, store.VersionFile):
-		return RequireBackup
+		return Required
 	case otherEtcd && s.optional() && slices.Contains(s.Running, plan.Etcd):
-		return RequireBackup
+		return Required
 	case otherEtcd:
-		return TryBackup
+		return IfAble
 	}
-	return NoBackup
+	return Needless
 }
 
 // trial puts a change that restarts something on trial against the health that there was before it.
 func (s Situation) trial(restarts []string) (*state.Trial, Question) {
 	node := state.NodeOf(s.Target.Plan)
 	switch was := s.State.Trial; {
-	case s.Target.Cause.GoesBack():
+	case s.Target.Cause.GoesBack() || s.restoring(): // the health that there was is another cluster's
 		return nil, NoQuestion
 	case was != nil: // nothing has proved itself since that one began
 		goal := was.Goal
 		goal.Node = min(goal.Node, node.Want)
-		return &state.Trial{Previous: was.Previous, Goal: goal}, NoQuestion
-	case !s.optional() || len(restarts) == 0 || s.Current == nil:
+		return &state.Trial{Previous: was.Previous, Goal: goal, Outages: was.Outages}, NoQuestion
+	case !s.optional() || len(restarts) == 0 || s.State.Current == 0:
 		return nil, NoQuestion
 	case s.Health == nil:
 		return nil, AskHealth
 	}
-	goal := state.Goal{Running: slices.Clone(s.Health.Running), Well: s.Health.Well}
+	goal := state.Goal{Running: slices.Clone(s.Health.Running), Well: s.Health.Well, Checks: s.Health.Checks}
 	goal.Node = min(s.Health.Node, node.Want)
 	for _, name := range node.Names() { // a unit that is new must at least not crash
 		if !slices.Contains(s.State.Node.Names(), name) && len(goal.Well) > 0 {
@@ -237,5 +289,9 @@ func (s Situation) trial(restarts []string) (*state.Trial, Question) {
 	if len(goal.Running)+len(goal.Well) == 0 {
 		return nil, NoQuestion
 	}
-	return &state.Trial{Previous: s.State.Current, Goal: goal}, NoQuestion
+	trial := &state.Trial{Previous: s.State.Current, Goal: goal}
+	if r := s.rejection(); r != nil {
+		trial.Outages = r.Outages
+	}
+	return trial, NoQuestion
 }

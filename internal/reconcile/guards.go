@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"nodeagent/internal/kube"
-	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
@@ -22,12 +21,14 @@ func (s Situation) checkHost() error {
 	if !s.Target.Steps.Has(step.Services) {
 		return s.checkBinds()
 	}
-	return cmp.Or(s.checkIdentity(), s.checkBinds(), s.checkRuntime(), s.checkControlPlane(), s.checkSigner())
+	return cmp.Or(s.checkIdentity(), s.checkBinds(), s.checkRuntime(), s.checkOwner(), s.checkControlPlane(),
+		s.checkEncryption(), s.checkSigner(), s.checkTerms())
 }
 
 // checkCluster holds the guards that need the cluster. Its error may be a Question.
 func (s Situation) checkCluster(d Decision) error {
-	return cmp.Or(s.checkServer(), s.checkDrained(), s.checkLogin(), s.checkHalted(d))
+	return cmp.Or(s.checkOutage(), s.checkServer(), s.checkDrained(), s.checkLogin(), s.checkTurn(d),
+		s.checkStored(), s.checkNodes())
 }
 
 func (s Situation) place(variable string) problem.Place {
@@ -95,7 +96,7 @@ func parseVersion(text string) kube.Version {
 func (s Situation) checkControlPlane() error {
 	was, now := parseVersion(string(s.Stored.Files[s.Stored.VersionFile()])), s.version(s.Target.Runs)
 	switch {
-	case was.Minor == 0 || now.Minor == 0 || !s.Stored.HasData:
+	case was.Minor == 0 || now.Minor == 0 || !s.Stored.HasData || s.restoring():
 	case now.Minor < was.Minor:
 		return fmt.Errorf("the control plane has run as %s, and cannot go back to the older minor version %s", was, now)
 	case now.Minor > was.Minor+1:
@@ -113,15 +114,26 @@ func (s Situation) newCredentials() bool {
 
 // checkSigner refuses a master's bundle that shuts out every node.
 func (s Situation) checkSigner() error {
-	if !s.newCredentials() || !s.Stored.HasData {
+	if s.Target.Cause != NewInput || len(s.State.Good) == 0 || !s.Stored.HasData {
 		return nil
 	}
-	signer, _ := pki.ParseCerts(s.Stored.Files[plan.PKIDir+"/ca.crt"]) // without one there is nobody to shut out
-	if len(signer) == 0 || slices.ContainsFunc(s.Input.Credentials.Bundle, signer[0].Equal) {
+	if signer := s.Stored.Signer(); signer == "" || slices.Contains(s.Target.Plan.Terms.Trusted, signer) {
 		return nil
 	}
 	return errors.New("the new CA_CERT is not applied, as it would shut out every certificate issued so far; " +
 		"during a rotation keep the old authority in CA_CERT_BUNDLE")
+}
+
+// checkOutage keeps a change whose trial an outage spoilt until that is over, or it would have no health to lose.
+func (s Situation) checkOutage() error {
+	switch {
+	case s.rejection() == nil || s.Forced():
+	case s.Health == nil:
+		return AskHealth
+	case s.Health.Node < s.State.Node.Want:
+		return errors.New("an outage spoilt the change's trial, and it is tried again once the host is healthy")
+	}
+	return nil
 }
 
 // checkServer passes if the master is not up yet. The agent asks again once the node has joined.
@@ -148,7 +160,7 @@ func CheckSkew(kubelet string, server kube.Version) error {
 // checkDrained lets the kubelet's minor version change only on a drained node.
 func (s Situation) checkDrained() error {
 	was, now := parseVersion(s.State.Node.Version), s.version(s.Target.Plan.Node.Version)
-	if len(s.State.Good) == 0 || was.Minor == 0 || now.Minor == 0 || was.Minor == now.Minor {
+	if len(s.State.Good) == 0 || was.Minor == 0 || now.Minor == 0 || was.Minor == now.Minor || s.restoring() {
 		return nil
 	}
 	stays := fmt.Sprintf("the kubelet stays at %s and does not go to %s", was, now)
@@ -158,8 +170,9 @@ func (s Situation) checkDrained() error {
 	case node == nil:
 		return AskDrain
 	case node.Absent, node.Kubelet.Minor == now.Minor: // the latter after a package's upgrade and a reboot
+	case node.Err != nil && s.Forced():
 	case node.Err != nil:
-		return fmt.Errorf("%s: cannot tell whether the node is drained: %w", stays, node.Err)
+		return fmt.Errorf("%s: cannot tell whether the node is drained: %w; %s", stays, node.Err, ToForce)
 	case len(node.Pods) > 0:
 		return fmt.Errorf("%s: %d pods are on it, such as %s; %s", stays, len(node.Pods), node.Pods[0], advice)
 	case !node.Cordoned:
@@ -172,7 +185,7 @@ func (s Situation) checkDrained() error {
 // rollback keeps the newer credentials, so it could not undo wrong ones.
 func (s Situation) checkLogin() error {
 	switch {
-	case !s.newCredentials() || s.Target.Plan.Node.Master:
+	case !s.newCredentials() || s.Target.Plan.Node.Master || s.Forced():
 	case s.Login == nil:
 		return AskLogin
 	case s.Login.Unverified != nil:
@@ -180,17 +193,22 @@ func (s Situation) checkLogin() error {
 			"during a rotation keep both authorities, in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
 	case s.Login.Refused != nil && !s.Input.Node.NoProxy:
 		return fmt.Errorf("the change is not applied yet: %w", s.Login.Refused)
+	case s.Login.Err != nil:
+		return fmt.Errorf("the change is not applied yet, since its credentials cannot be tried: %w; %s",
+			s.Login.Err, ToForce)
 	}
 	return nil
 }
 
-// checkHalted refuses a change that has failed on another master.
-func (s Situation) checkHalted(d Decision) error {
-	if !d.Turn || d.Rollout == "" {
+// checkTurn refuses a change that has failed on another master, or of which that cannot be told.
+func (s Situation) checkTurn(d Decision) error {
+	switch {
+	case d.Turn != Required:
 		return nil
-	}
-	if s.Turns == nil {
+	case s.Turns == nil:
 		return AskTurns
+	case s.Turns.Err != nil:
+		return NoTurn(s.Turns.Err)
 	}
 	if _, err := s.Turns.Take(s.State.Node.Name, d.Rollout, s.Turns.Now); errors.Is(err, ErrHalted) {
 		return err

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"nodeagent/internal/kube"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 )
 
@@ -19,6 +21,10 @@ const (
 	AskLogin
 	AskTurns
 	AskHealth
+	AskNodes
+	AskValues
+	AskMemory
+	AskSnapshot
 )
 
 // Error lets a guard return a question in place of its verdict.
@@ -33,6 +39,33 @@ type Answers struct {
 	Turns  *TurnsAt
 	// Health is how healthy the host is before the change.
 	Health *state.Goal
+	Nodes  *Nodes
+	Values *Values
+	// Memory is what shows a blank master that its cluster has existed, or "".
+	Memory   *string
+	Snapshot *Snapshot
+}
+
+// Nodes is what those that are not masters rely on, by name. It is zero for one that does not say.
+type Nodes struct {
+	Reliances map[string]plan.Reliance
+	Err       error
+}
+
+// Values are those that etcd has of the resources that are Narrowed.
+type Values struct {
+	Samples pki.Samples
+	Err     error
+}
+
+// Snapshot is the one that is to be restored.
+type Snapshot struct {
+	Contents Contents
+	// Err is why it cannot be read, and Absent says that there is no such file.
+	Err    error
+	Absent bool
+	// Offered says that another master has it, and Restored that this master is a member of the result.
+	Offered, Restored bool
 }
 
 // Drain is what the cluster says of this host's Node.
@@ -52,10 +85,14 @@ type Login struct {
 	Server string
 	// Unverified is why the CA does not verify the server, and Refused why that does not take the token.
 	Unverified, Refused error
+	// Err is why neither that server nor the plan's says.
+	Err error
 }
 
 // TurnsAt is the masters' record, and the API server's time when it was read.
 type TurnsAt struct {
 	Turns
 	Now time.Time
+	// Err is why it cannot be read.
+	Err error
 }

@@ -27,7 +27,7 @@ func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) 
 		stored = append(slices.Clip(stored), g.Number)
 	}
 	next.Current, next.Node, next.Pending, next.Trial = g.Number, state.NodeOf(g.Plan), d.Restarts, d.Trial
-	next.Rejected, next.RejectedPlan = t.Rejected, t.RejectedPlan
+	next.Rejected, next.RejectedPlan, next.Forced = t.Rejected, t.RejectedPlan, d.Forced
 	if next.Born.IsZero() {
 		next.Born = g.Time
 	}
@@ -49,9 +49,10 @@ func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) 
 	return Entry{next, g, forget}
 }
 
-// Rebuild fills in a state that was lost, from the generation that is on disk. A newer one was rolled back.
-func Rebuild(st *state.State, onDisk, newest state.Generation) {
-	st.Current, st.Good = onDisk.Number, []int{onDisk.Number}
+// Rebuild fills in a state of which both copies were lost, from the generation that is on disk. A newer one was
+// rolled back. Which of the earlier ones were good is not known, so a person may go back to any.
+func Rebuild(st *state.State, onDisk, newest state.Generation, stored []int) {
+	st.Current, st.Good = onDisk.Number, stored[:slices.Index(stored, onDisk.Number)+1]
 	st.Node, st.Instance = state.NodeOf(onDisk.Plan), onDisk.Snapshot.Instance.ID
 	const reason = "the reason was lost with the state"
 	switch {

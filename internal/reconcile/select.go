@@ -34,7 +34,7 @@ func Select(t Target, intent Intent, c Candidates) Target {
 		}
 	case !c.stillWorks(c.Rendered):
 		t.Cause, t.Number, t.RejectedPlan = NewHost, 0, nil
-	case intent == Repair || rejects(t.RejectedPlan, c.Rendered):
+	case intent == Repair || (rejects(t.RejectedPlan, c.Rendered) && !t.RejectedPlan.Open()):
 		t.Plan = c.storedInUse(t.Steps)
 	default:
 		t.Cause, t.Number, t.RejectedPlan = NewPlan, 0, nil

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -18,7 +19,12 @@ var (
 	ErrTaken = errors.New("it is the turn")
 	// ErrHalted says that the change has failed on another master.
 	ErrHalted = errors.New("the change is not applied")
+	// ErrNoTurn says that this master's API server does not tell whose turn it is.
+	ErrNoTurn = errors.New("the change is not applied yet, since this master cannot take its turn")
 )
+
+// NoTurn is the refusal of a master whose API server does not answer, as when etcd has no quorum.
+func NoTurn(cause error) error { return Refusal{fmt.Errorf("%w: %w; %s", ErrNoTurn, cause, ToForce)} }
 
 // Turns is the ConfigMap's data, which masters with different agents share.
 type Turns struct {
@@ -40,7 +46,7 @@ func (t Turns) Take(self, change string, now time.Time) (Turns, error) {
 		}
 		t = t.End(t.Holder, true) // the change may be why it no longer answers
 	}
-	if change != "" && change == t.Failed && t.FailedOn != self {
+	if overlap(strings.Fields(change), strings.Fields(t.Failed)) && t.FailedOn != self {
 		return t, fmt.Errorf("%w, since it failed on %s; see nodeagent status there. "+
 			"To try it here all the same, delete the ConfigMap kube-system/%s", ErrHalted, t.FailedOn, TurnsName)
 	}

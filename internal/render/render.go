@@ -64,18 +64,16 @@ func services(p *plan.Plan, in Input) (problems problem.List) {
 	for i, u := range p.Units {
 		p.Units[i].Build = in.Host.Builds[u.Program]
 	}
-	p.Node, p.Basis = asNode(in.Result), basis(p, in)
-	p.Tools = plan.Tools{
-		Ctr: in.Host.Programs["ctr"], Nft: in.Host.Programs["nft"],
-		ContainerdSocket: node.ContainerdSocket(in.Settings, in.Host),
-		ContainerdRoot:   node.ContainerdRoot(in.Settings, in.Host),
-	}
+	p.Node, p.Basis = asNode(in.Result, p.Node.Reliance), basis(p, in)
+	p.Tools.Ctr, p.Tools.Nft = in.Host.Programs["ctr"], in.Host.Programs["nft"]
+	p.Tools.ContainerdSocket = node.ContainerdSocket(in.Settings, in.Host)
+	p.Tools.ContainerdRoot = node.ContainerdRoot(in.Settings, in.Host)
 	return problems
 }
 
-func asNode(s settings.Result) plan.Node {
+func asNode(s settings.Result, reliance plan.Reliance) plan.Node {
 	n := plan.Node{
-		Name: s.Name, Master: s.Master, Version: s.Version.Text, Expected: s.Control.NumNodes,
+		Name: s.Name, Master: s.Master, Version: s.Version.Text, Expected: s.Control.NumNodes, Reliance: reliance,
 		Networked: node.HasNetwork(s.Settings), PodRange: s.Network.Pods.Strings(), Labels: node.Labels(s.Settings),
 	}
 	if s.Master {

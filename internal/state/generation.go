@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -77,6 +78,9 @@ func ParseGeneration(data []byte) (Generation, error) {
 	var g storedGeneration
 	if err := json.Unmarshal(data, &g); err != nil {
 		return Generation{}, err
+	}
+	if len(g.Steps) == 0 {
+		return Generation{}, errors.New("it holds no generation")
 	}
 	return Generation{
 		Number: g.Number, Time: g.Time, Snapshot: g.Snapshot.load(), Plan: g.Plan.load(),

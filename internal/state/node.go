@@ -105,6 +105,8 @@ type Goal struct {
 	Running []string `json:"running,omitempty"`
 	Well    []string `json:"well,omitempty"`
 	Node    Level    `json:"node"`
+	// Checks are those of package health that must pass.
+	Checks []string `json:"checks,omitempty"`
 }
 
 // Has reports whether the goal asks anything of a unit.

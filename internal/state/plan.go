@@ -19,6 +19,7 @@ type storedPlan struct {
 	Node        storedNode        `json:"node,omitzero"`
 	Datastore   storedDatastore   `json:"datastore,omitzero"`
 	Tools       storedTools       `json:"tools,omitzero"`
+	Terms       Terms             `json:"terms,omitzero"`
 	ScriptLimit time.Duration     `json:"scriptLimit,omitempty"`
 }
 
@@ -56,6 +57,15 @@ type storedNode struct {
 	Labels    map[string]string `json:"labels"`
 	Taints    []Taint           `json:"taints,omitempty"`
 	Expected  int               `json:"expected,omitempty"`
+	Reliance  storedReliance    `json:"reliance,omitzero"`
+}
+
+type storedReliance struct {
+	Server     string   `json:"server,omitempty"`
+	ProxyToken string   `json:"proxyToken,omitempty"`
+	Trusted    []string `json:"trusted,omitempty"`
+	Issuer     string   `json:"issuer,omitempty"`
+	PodRange   []string `json:"podRange,omitempty"`
 }
 
 type storedDatastore struct {
@@ -74,6 +84,8 @@ type storedTools struct {
 	Nft              string `json:"nft"`
 	ContainerdSocket string `json:"containerdSocket"`
 	ContainerdRoot   string `json:"containerdRoot"`
+	CgroupParent     string `json:"cgroupParent,omitempty"`
+	KubeletAddress   string `json:"kubeletAddress,omitempty"`
 }
 
 func storePlan(p *plan.Plan) *storedPlan {
@@ -90,8 +102,11 @@ func storePlan(p *plan.Plan) *storedPlan {
 		}),
 		Objects: convert(p.Objects, func(o plan.Object) storedObject { return storedObject(o) }),
 		Modules: p.Modules, Sysctls: p.Sysctls, Renew: p.Renew, Basis: p.Basis, ScriptLimit: p.ScriptLimit,
-		Node:      storedNode{n.Name, n.Master, n.Version, n.Networked, n.PodRange, n.Labels, TaintsOf(p), n.Expected},
-		Datastore: storedDatastore(p.Datastore), Tools: storedTools(p.Tools),
+		Node: storedNode{
+			n.Name, n.Master, n.Version, n.Networked, n.PodRange, n.Labels, TaintsOf(p), n.Expected,
+			storedReliance(n.Reliance),
+		},
+		Datastore: storedDatastore(p.Datastore), Tools: storedTools(p.Tools), Terms: Terms(p.Terms),
 	}
 }
 
@@ -104,6 +119,7 @@ func (p *storedPlan) load() *plan.Plan {
 		Objects: convert(p.Objects, func(o storedObject) plan.Object { return plan.Object(o) }),
 		Modules: p.Modules, Sysctls: p.Sysctls, Renew: p.Renew, Basis: p.Basis, ScriptLimit: p.ScriptLimit,
 		Node: p.Node.load(), Datastore: plan.Datastore(p.Datastore), Tools: plan.Tools(p.Tools),
+		Terms: plan.Terms(p.Terms),
 	}
 }
 
@@ -123,7 +139,7 @@ func (u storedUnit) load() plan.Unit {
 func (n storedNode) load() plan.Node {
 	return plan.Node{
 		Name: n.Name, Master: n.Master, Version: n.Version, Networked: n.Networked, PodRange: n.PodRange,
-		Labels: n.Labels, Expected: n.Expected,
+		Labels: n.Labels, Expected: n.Expected, Reliance: plan.Reliance(n.Reliance),
 		Taints: convert(n.Taints, func(t Taint) plan.Taint { return plan.Taint(t) }),
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/internal/plan"
@@ -28,14 +29,15 @@ const (
 	PartialPath = plan.StateDir + "/partial.json"
 	// PausedPath exists while the daemon is paused.
 	PausedPath = plan.StateDir + "/paused"
+	// SpareDir has a second copy of the state, the generations and the originals.
+	SpareDir = plan.StateDir + "/spare"
 )
 
 // State is what the agent remembers of one machine.
 type State struct {
 	Format int `json:"format"`
-	// Machine and Instance say whose state this is.
-	Machine  string `json:"machine,omitempty"`
-	Instance string `json:"instance,omitempty"`
+	// Identity says whose state this is.
+	Identity
 
 	// Born is when the first generation was written.
 	Born time.Time `json:"born,omitzero"`
@@ -59,10 +61,27 @@ type State struct {
 	Taints []Taint           `json:"taints,omitempty"`
 	// Addons stamps the manifests that were last applied.
 	Addons string `json:"addons,omitempty"`
+	// Forced is the FORCE_CHANGE that has acted.
+	Forced string `json:"forced,omitempty"`
 
 	// Rebuilt says that the record of ownership was lost, so that a file in the
 	// way is probably the agent's own and not an original to preserve.
 	Rebuilt bool `json:"rebuilt,omitempty"`
+}
+
+// Identity is a VM, as its firmware and its cloud know it. Either may be unknown.
+type Identity struct {
+	Machine  string `json:"machine,omitempty"`
+	Instance string `json:"instance,omitempty"`
+}
+
+// Differs reports whether two are known to be different VMs. The cloud has the
+// last word, as a VM may get new firmware when it is moved or resized.
+func (i Identity) Differs(other Identity) bool {
+	if i.Instance != "" && other.Instance != "" {
+		return i.Instance != other.Instance
+	}
+	return i.Machine != "" && other.Machine != "" && i.Machine != other.Machine
 }
 
 // Owned is a file that the agent wrote.
@@ -79,6 +98,8 @@ type Trial struct {
 	Goal     Goal `json:"goal"`
 	// Failed says why it did not, for as long as the previous one is not back.
 	Failed string `json:"failed,omitempty"`
+	// Outages counts the trials of this change in a row that an outage has spoilt.
+	Outages int `json:"outages,omitempty"`
 }
 
 // Rejection is a document or a plan that is not applied again until it changes.
@@ -86,7 +107,18 @@ type Rejection struct {
 	Fingerprint string `json:"fingerprint"`
 	// Reason is empty if it was rolled back by hand.
 	Reason string `json:"reason,omitempty"`
+	// Outages is the trial's. It is 0 if the last one reached a verdict.
+	Outages int `json:"outages,omitempty"`
 }
+
+// maxOutages ends the trials of a change that may itself be what cuts the host off.
+const maxOutages = 5
+
+// Open reports whether there is a rejection that no verdict stands behind, so that the change is tried again.
+func (r *Rejection) Open() bool { return r != nil && r.Outages > 0 && r.Outages < maxOutages }
+
+// Retries reports whether what was rolled back is to be tried again.
+func (s *State) Retries() bool { return s.Rejected.Open() || s.RejectedPlan.Open() }
 
 // Held says what was rolled back and is not applied again, or is "". failed is false if a person did that.
 func (s *State) Held() (text string, failed bool) {
@@ -115,8 +147,8 @@ func (s *State) MarkGood() {
 // Blank returns the state of a host to which nothing has been applied.
 func Blank() *State { return &State{Format: Format, Files: map[string]Owned{}} }
 
-// ErrCorrupt comes with a blank state that is marked as rebuilt.
-var ErrCorrupt = errors.New(Path + " is corrupt")
+// ErrCorrupt comes with the spare state, or else with a blank one that is marked as rebuilt.
+var ErrCorrupt = errors.New(Path + " is corrupt or missing")
 
 // Parse reads a stored state.
 func Parse(data []byte) (*State, error) {
@@ -141,6 +173,9 @@ func encode(path string, value any) plan.File {
 	data, _ := json.MarshalIndent(value, "", " ") // these types always encode
 	return plan.Secret(path, append(data, '\n'))
 }
+
+// SparePath returns where the second copy of a file in the directory is.
+func SparePath(path string) string { return SpareDir + strings.TrimPrefix(path, plan.StateDir) }
 
 // Original is a file or link that the agent replaced.
 type Original struct {

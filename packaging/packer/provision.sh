@@ -23,7 +23,7 @@ trap 'rm -rf "$work" $own_policy' EXIT
 install_packages() {
 	missing=
 	for package in ca-certificates curl containerd runc containernetworking-plugins \
-		iproute2 iptables nftables conntrack e2fsprogs etcd-server $EXTRA_PACKAGES; do
+		iproute2 iptables nftables conntrack e2fsprogs etcd-server etcd-client $EXTRA_PACKAGES; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
 	done
 	if [ -n "$missing" ]; then

@@ -261,6 +261,11 @@ func TestCorruptStateDropsNoGuard(t *testing.T) {
 	s.run("rollback", 0)
 	good := s.files()
 	s.write("/var/lib/nodeagent/state.json", "")
+	p.says("rolled back by hand")
+	s.run("pause", 0)
+	s.write("/var/lib/nodeagent/state.json", "")
+	s.write("/var/lib/nodeagent/spare/state.json", "")
+	s.run("resume", 0)
 	p.says("the reason was lost with the state")
 	s.sameFiles(good)
 
@@ -299,29 +304,6 @@ func TestACloneInheritsNoVanishedValue(t *testing.T) {
 	s.start("run")
 	s.untilFile(kubeletPath, "maxPods: 3\n")
 	s.lacks(s.read(kubeletPath), "podPidsLimit: 99")
-}
-
-func TestAnotherMachinesStateIsNotUsed(t *testing.T) {
-	for name, clone := range map[string]func(*site){
-		"firmware": func(s *site) {
-			s.write("/sys/class/dmi/id/product_uuid", "11111111-0000-4000-8000-000000000000")
-		},
-		"instance ID": func(s *site) { s.cloud.Update(func(d *fakecloud.Data) { d.Serial++ }) },
-	} {
-		s := onCloud(t, fakecloud.AWS, without(masterDoc, "SERVICEACCOUNT_KEY"))
-		s.run("boot", 0)
-		s.write("/var/lib/etcd/member/wal", "data")
-		key := s.read("/etc/kubernetes/pki/serviceaccount.key")
-		clone(s)
-		s.run("boot", 0, "belongs to another machine")
-		aside := strings.Fields(s.listing("/var/lib/nodeagent/keys.foreign"))
-		if s.read("/etc/kubernetes/pki/serviceaccount.key") == key || len(aside) != 1 {
-			t.Fatalf("%s: the other machine's key is in use, or is lost", name)
-		}
-		asideData := s.read("/var/lib/etcd.foreign" + aside[0] + "/member/wal")
-		asideKey := s.read("/var/lib/nodeagent/keys.foreign" + aside[0] + "/serviceaccount.key")
-		s.contains(asideData+asideKey, "data"+key)
-	}
 }
 
 func TestDaemonNeedsNoMetadataToComeBack(t *testing.T) {

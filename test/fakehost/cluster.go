@@ -1,24 +1,32 @@
 package fakehost
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"nodeagent/internal/apply/addons"
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
+	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
+	"nodeagent/internal/verify/health"
 )
 
 // Nowhere is a name that no API server has.
 const Nowhere = "nowhere.test"
+
+var errRefused, errNoNode = errors.New("connection refused"), fmt.Errorf("the Node %w", health.ErrNoNode)
 
 // Cluster is some hosts, what their API servers hold, and the date.
 type Cluster struct {
@@ -26,6 +34,12 @@ type Cluster struct {
 	hosts  []*Host
 	offset time.Duration
 	API
+
+	// stores are all the etcds that there have been. The first is that of a cluster with no master among its hosts.
+	stores    []*Data
+	lastRange int
+	// news is closed when a watch may have something to see.
+	news chan struct{}
 }
 
 // API is what the API servers hold, and how they are.
@@ -41,13 +55,15 @@ type API struct {
 	Drained map[string]bool
 	// MostAway is the most masters whose API servers have been away together.
 	MostAway int
+	// Etcd is how every member is doing.
+	Etcd etcd.Status
 }
 
 // NewCluster returns one without hosts, whose clock starts at date.
 func NewCluster(date time.Time) *Cluster {
 	return &Cluster{
-		offset: time.Until(date),
-		API:    API{Labels: map[string]map[string]string{}, Drained: map[string]bool{}},
+		offset: time.Until(date), stores: []*Data{newData()}, news: make(chan struct{}),
+		API: API{Labels: map[string]map[string]string{}, Drained: map[string]bool{}},
 	}
 }
 
@@ -73,7 +89,52 @@ func (c *Cluster) Advance(d time.Duration) {
 // With lets a test read or alter the API.
 func (c *Cluster) With(do func(*API)) {
 	defer c.lock()()
+	was := c.Down
 	do(&c.API)
+	if c.Down != was {
+		c.announce()
+	}
+}
+
+// WithData lets a test read or alter what is being served, as an administrator. It reports false if nothing is.
+// keys are those of the API server that answers, of which the first writes.
+func (c *Cluster) WithData(do func(d *Data, keys []Key)) bool {
+	defer c.lock()()
+	for _, h := range c.hosts {
+		h.register()
+	}
+	d, keys := c.stores[0], []Key(nil)
+	if masters := c.masters(); len(masters) > 0 {
+		i := slices.IndexFunc(masters, (*Host).serves)
+		if i < 0 {
+			return false
+		}
+		d, keys = masters[i].data, keysIn(masters[i].unit(plan.APIServer).files[master.EncryptionFile])
+	}
+	before := fmt.Sprint(d)
+	do(d, keys)
+	if fmt.Sprint(d) != before {
+		c.commit(d)
+	}
+	return true
+}
+
+// Served is what a master's API server is serving, and with which files.
+type Served struct {
+	Data
+	Keys  []Key
+	Files map[string]string
+}
+
+// Serving returns what a master serves, or nil.
+func (h *Host) Serving() *Served {
+	defer h.lock()()
+	if !h.isMaster() || !h.serves() {
+		return nil
+	}
+	d, files := *h.data, h.unit(plan.APIServer).files
+	d.Secrets, d.Nodes = maps.Clone(d.Secrets), maps.Clone(d.Nodes)
+	return &Served{d, keysIn(files[master.EncryptionFile]), files}
 }
 
 func (c *Cluster) masters() []*Host {
@@ -89,66 +150,91 @@ func (h *Host) isMaster() bool { return h.units[plan.APIServer] != nil }
 
 // serves reports whether a master's API server is ready, for which it needs a quorum and certificates that are good.
 func (h *Host) serves() bool {
-	masters := h.cluster.masters()
-	voters := slices.DeleteFunc(slices.Clone(masters), func(m *Host) bool { return !m.unit(plan.Etcd).well() })
 	server := h.unit(plan.APIServer)
-	if !server.well() || !h.unit(plan.Etcd).well() || 2*len(voters) <= len(masters) {
+	if !server.well() || !h.hasQuorum() {
 		return false
 	}
 	if server.expires.IsZero() {
-		server.expires, _ = pki.FirstExpiry([]byte(server.inputs))
+		server.expires, _ = pki.FirstExpiry([]byte(server.files[plan.PKIDir+"/apiserver.crt"]))
+	}
+	if bundle := server.files[plan.CABundle]; !strings.Contains(h.data.Authorities, bundle) {
+		h.data.Authorities += bundle
+		h.cluster.commit(h.data)
 	}
 	return h.cluster.date().Before(server.expires)
 }
 
-// connect returns why the host cannot reach an API server, or nil. A master asks only its own.
-func (h *Host) connect() error {
+// connect returns the data behind the API server that the host reaches. A master asks only its own.
+func (h *Host) connect() (*Data, error) {
+	return h.dial(h.unit(plan.Kubelet).files[plan.BootstrapKubeconfig])
+}
+
+func (h *Host) dial(kubeconfig string) (*Data, error) {
 	masters := h.cluster.masters()
 	switch {
 	case h.isMaster() && h.serves():
-		return nil
-	case strings.Contains(h.read(plan.BootstrapKubeconfig), Nowhere):
-		return errors.New("lookup " + Nowhere + ": no such host")
-	case h.isMaster(), h.cluster.Down, len(masters) > 0 && !slices.ContainsFunc(masters, (*Host).serves):
-		return errors.New("connection refused")
+		return h.data, nil
+	case strings.Contains(kubeconfig, Nowhere):
+		return nil, errors.New("lookup " + Nowhere + ": no such host")
+	case h.isMaster(), h.cluster.Down:
+		return nil, errRefused
+	case len(masters) == 0:
+		return h.cluster.stores[0], nil
 	}
-	return nil
+	if i := slices.IndexFunc(masters, (*Host).serves); i >= 0 {
+		return masters[i].data, nil
+	}
+	return nil, errRefused
 }
 
-// client is one host's connection.
+// client is one agent's connection.
 type client struct {
-	*Host
+	process
 	node state.Node
 }
 
 // request does something on the API server, if that can be reached.
-func (c client) request(ctx context.Context, do func(*API) error) error {
+func (c client) request(ctx context.Context, do func(*Data) error) error {
 	defer c.lock()()
-	if err := errors.Join(ctx.Err(), c.connect()); err != nil {
+	c.register()
+	d, err := c.connect()
+	if err := errors.Join(c.ended(ctx), err); err != nil {
 		return err
 	}
-	return do(&c.cluster.API)
+	return do(d)
 }
 
 func (c client) Version(ctx context.Context) (version kube.Version) {
-	_ = c.request(ctx, func(api *API) (err error) {
-		program := api.Version
-		if masters := c.cluster.masters(); c.isMaster() {
-			program = c.unit(plan.APIServer).program
-		} else if len(masters) > 0 {
-			program = masters[0].unit(plan.APIServer).program
-		}
-		version, err = parseVersion(program)
-		return err
+	_ = c.request(ctx, func(*Data) error {
+		version = c.serverVersion()
+		return nil
 	})
 	return version
 }
 
-func (c client) VersionFor(ctx context.Context, _ *plan.Plan) kube.Version { return c.Version(ctx) }
+func (c client) VersionFor(_ context.Context, p *plan.Plan) kube.Version {
+	defer c.lock()()
+	login, _ := p.File(plan.BootstrapKubeconfig)
+	if _, err := c.dial(string(login.Data)); err != nil {
+		return kube.Version{}
+	}
+	return c.serverVersion()
+}
+
+func (h *Host) serverVersion() kube.Version {
+	program := h.cluster.Version
+	if masters := h.cluster.masters(); h.isMaster() {
+		program = h.unit(plan.APIServer).program
+	} else if i := slices.IndexFunc(masters, (*Host).serves); i >= 0 {
+		program = masters[i].unit(plan.APIServer).program
+	}
+	version, _ := parseVersion(program)
+	return version
+}
 
 func (c client) Drain(ctx context.Context) (d reconcile.Drain) {
-	d.Err = c.request(ctx, func(api *API) (err error) {
-		d.Cordoned = api.Drained[c.node.Name]
+	d.Err = c.request(ctx, func(*Data) (err error) {
+		d.Cordoned = c.cluster.Drained[c.node.Name]
 		if !d.Cordoned {
 			d.Pods = []string{"default/web"}
 		}
@@ -158,9 +244,18 @@ func (c client) Drain(ctx context.Context) (d reconcile.Drain) {
 	return d
 }
 
+var tokenLine = regexp.MustCompile(`token: \W?(\w+)`)
+
 func (c client) TryLogin(ctx context.Context, p *plan.Plan) (login reconcile.Login) {
-	_ = c.request(ctx, func(api *API) error {
-		if f, _ := p.File(plan.ProxyKubeconfig); !strings.Contains(string(f.Data), api.ProxyToken) {
+	login.Err = c.request(ctx, func(*Data) error {
+		f, _ := p.File(plan.ProxyKubeconfig)
+		token := tokenLine.FindSubmatch(f.Data)
+		known := token != nil && bytes.Contains(token[1], []byte(c.cluster.ProxyToken))
+		if masters := c.cluster.masters(); token != nil && len(masters) > 0 {
+			server := masters[slices.IndexFunc(masters, (*Host).serves)].unit(plan.APIServer)
+			known = strings.Contains(server.inputs, string(token[1]))
+		}
+		if !known {
 			login.Refused = errors.New("401 Unauthorized")
 		}
 		return nil
@@ -169,31 +264,31 @@ func (c client) TryLogin(ctx context.Context, p *plan.Plan) (login reconcile.Log
 }
 
 func (c client) CanJoin(ctx context.Context) error {
-	return c.request(ctx, func(*API) error { return nil })
+	return c.request(ctx, func(*Data) error { return nil })
 }
 
 func (c client) ControllersRun(ctx context.Context) error { return c.CanJoin(ctx) }
 
 func (c client) UpdateTurns(ctx context.Context, change func(reconcile.TurnsAt) (reconcile.Turns, error)) error {
-	return c.request(ctx, func(api *API) error {
-		next, err := change(reconcile.TurnsAt{Turns: api.Turns, Now: c.cluster.date()})
+	return c.request(ctx, func(*Data) error {
+		next, err := change(reconcile.TurnsAt{Turns: c.cluster.Turns, Now: c.cluster.date()})
 		if err == nil {
-			api.Turns = next
+			c.cluster.Turns = next
 		}
 		return err
 	})
 }
 
 func (c client) Keep(ctx context.Context, objects []plan.Object) error {
-	return c.request(ctx, func(api *API) error {
-		api.Objects = objects
+	return c.request(ctx, func(*Data) error {
+		c.cluster.Objects = objects
 		return nil
 	})
 }
 
 func (c client) Relabel(ctx context.Context, _, labels map[string]string) error {
-	return c.request(ctx, func(api *API) error {
-		api.Labels[c.node.Name] = maps.Clone(labels)
+	return c.request(ctx, func(*Data) error {
+		c.cluster.Labels[c.node.Name] = maps.Clone(labels)
 		return nil
 	})
 }

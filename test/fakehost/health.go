@@ -4,19 +4,21 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/verify/health"
 )
 
 type checker struct {
-	*Host
+	process
 	node state.Node
 }
 
 func (c checker) Check(ctx context.Context, goal state.Goal) (health.Report, error) {
-	states, err := systemd{c.Host}.States(ctx, c.node.Names()...)
+	states, err := systemd{c.process}.States(ctx, c.node.Names()...)
 	defer c.lock()()
 	var report health.Report
 	if goal.Node > state.Unreachable {
@@ -35,7 +37,7 @@ func (c checker) Check(ctx context.Context, goal state.Goal) (health.Report, err
 		case !r.Running:
 			r.Fault = errors.New("it is " + r.State)
 		case !slices.Contains(goal.Well, s.Name):
-		case !u.well() || (s.Name == plan.APIServer && !c.serves()):
+		case !u.well() || (s.Name == plan.APIServer && !c.serves()) || (s.Name == plan.Etcd && !c.hasQuorum()):
 			r.Fault = errors.New("its probe fails")
 		}
 		report.Units = append(report.Units, r)
@@ -44,15 +46,38 @@ func (c checker) Check(ctx context.Context, goal state.Goal) (health.Report, err
 }
 
 func (c checker) level() (state.Level, error) {
-	switch err := c.connect(); {
+	c.register()
+	switch d, err := c.connect(); {
 	case err != nil:
 		return state.Unreachable, err
+	case d.Nodes[c.Name].UID == "":
+		return state.Reached, errNoNode
 	case !c.unit(plan.Kubelet).well():
 		return state.Reached, errors.New("the kubelet has not reported")
 	case !c.unit(plan.Containerd).running():
 		return state.Registered, errors.New("the runtime is down")
 	}
 	return state.Ready, nil
+}
+
+// NoSuchImage keeps a runtime that has it in its configuration from starting pods.
+const NoSuchImage = "misspelt"
+
+func (c checker) Prove(_ context.Context, proof string, _ *plan.Plan) error {
+	defer c.lock()()
+	runtime, kubelet := c.unit(plan.Containerd), c.unit(plan.Kubelet)
+	switch {
+	case proof == health.PodStarts && (!runtime.running() || strings.Contains(runtime.inputs, NoSuchImage)):
+		return errors.New("no new pod can start")
+	case proof == health.LogsServed && (!kubelet.running() || strings.Contains(kubelet.inputs, "TLSBootstrap: true")):
+		return errors.New("the kubelet has no certificate")
+	}
+	return nil
+}
+
+func (c checker) Etcd(ctx context.Context) (etcd.Status, error) {
+	all, err := store{c.process}.Statuses(ctx, []string{plan.Loopback})
+	return append(all, etcd.Status{})[0], err
 }
 
 func (checker) LastError(context.Context, string) string { return Fatal + " is not valid" }

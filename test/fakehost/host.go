@@ -6,18 +6,18 @@ package fakehost
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/verify/health"
@@ -28,12 +28,45 @@ type Host struct {
 	Name string
 	Root rootfs.FS
 
-	cluster     *Cluster
-	address     netip.Addr
-	units       map[string]*unit
-	events      []string
-	firewall    bool
+	cluster *Cluster
+	address netip.Addr
+	units   map[string]*unit
+	events  []string
+	console string
+	// rules counts the firewall's.
+	rules       int
+	sysctls     map[string]string
 	backupFault error
+	member
+	// kills counts the times that its agents have been killed.
+	kills int
+}
+
+// process is one agent's hold on a host.
+type process struct {
+	*Host
+	born int
+}
+
+// ended returns why the agent can no longer act, or nil.
+func (p process) ended(ctx context.Context) error {
+	if p.born != p.kills {
+		return context.Canceled
+	}
+	return ctx.Err()
+}
+
+// Kill keeps the agents that run from acting on systemd or the cluster again, even to tidy up.
+func (h *Host) Kill() {
+	defer h.lock()()
+	h.kills++
+}
+
+// must is for the fake's own files, without which a test means nothing.
+func (*Host) must(err error) {
+	if err != nil {
+		panic(err)
+	}
 }
 
 // NewHost adds a machine whose files are in dir.
@@ -49,10 +82,12 @@ func (h *Host) lock() func() { return h.cluster.lock() }
 
 // Machine returns the host as an agent sees it.
 func (h *Host) Machine() agent.Machine {
+	defer h.lock()()
+	p := process{h, h.kills}
 	return agent.Machine{
-		Live: true, Clock: h.cluster, Units: systemd{h}, Host: hardware{h}, Etcd: member{h},
-		Health:  func(n state.Node) health.Source { return checker{h, n} },
-		Cluster: func(n state.Node) agent.Cluster { return client{h, n} },
+		Live: true, Clock: h.cluster, Units: systemd{p}, Host: hardware{p}, Etcd: store{p},
+		Health:  func(n state.Node) health.Source { return checker{p, n} },
+		Cluster: func(n state.Node) agent.Cluster { return client{p, n} },
 	}
 }
 
@@ -74,7 +109,7 @@ func (h *Host) SetAddress(address netip.Addr) {
 	h.address = address
 }
 
-// FailBackups makes every backup fail, until it is called with nil.
+// FailBackups makes every backup and restore fail, until it is called with nil.
 func (h *Host) FailBackups(fault error) {
 	defer h.lock()()
 	h.backupFault = fault
@@ -90,7 +125,7 @@ func parseVersion(program string) (kube.Version, error) {
 	return kube.ParseVersion(word)
 }
 
-type hardware struct{ *Host }
+type hardware struct{ process }
 
 func (h hardware) Facts() plan.Host {
 	defer h.lock()()
@@ -111,19 +146,48 @@ func (hardware) SurveyDisks(_ context.Context, layout disks.Layout, _ bool) (dis
 	return disks.Work{Layout: layout}, nil
 }
 
-func (h hardware) HasFirewall(context.Context, string) bool {
+func (h hardware) FirewallRules() (int, error) {
 	defer h.lock()()
-	return h.firewall
+	return h.rules, nil
 }
+
+func (h *Host) loadRules() { h.rules = node.FirewallRules([]byte(h.read(plan.Firewall))) }
 
 func (h hardware) LoadFirewall(context.Context, string) error {
 	defer h.lock()()
-	h.firewall = true
+	h.loadRules()
 	h.note("load the firewall rules")
 	return nil
 }
 
-func (hardware) PrepareKernel(context.Context, []string, map[string]string) []error { return nil }
+func (h hardware) Sysctl(name string) string {
+	defer h.lock()()
+	return h.sysctls[name]
+}
+
+func (h hardware) PrepareKernel(_ context.Context, _ []string, sysctls map[string]string) []error {
+	defer h.lock()()
+	h.sysctls = maps.Clone(sysctls)
+	return nil
+}
+
+// ResetKernel flushes the firewall's rules, and gives the sysctls their defaults.
+func (h *Host) ResetKernel() {
+	defer h.lock()()
+	h.rules, h.sysctls = 0, nil
+}
+
+// KernelIsSet reports whether the host forwards packets, and has firewall rules.
+func (h *Host) KernelIsSet() bool {
+	defer h.lock()()
+	return h.rules > 0 && h.sysctls["net.ipv4.ip_forward"] == "1"
+}
+
+func (h hardware) Renumber(context.Context, plan.Tools) error {
+	defer h.lock()()
+	h.note("stop the pods")
+	return h.Root.Remove(plan.BridgeDevice)
+}
 
 func (hardware) ImportImage(_ context.Context, _ plan.Tools, archive string) error {
 	return fmt.Errorf("%s cannot be imported into a fake", archive)
@@ -133,41 +197,35 @@ func (h hardware) RemovePods(ctx context.Context, _ string) error {
 	return systemd(h).Stop(ctx, plan.Containerd)
 }
 
-func (hardware) Console(string) {}
+func (hardware) FreeMemory() {}
 
-type member struct{ *Host }
-
-// Enter waits for the other members' machines, as the real one does.
-func (m member) Enter(ctx context.Context, _ string, members []string) error {
-	for {
-		unlock := m.lock()
-		m.unit(plan.APIServer) // it is a master from now on
-		present := len(m.cluster.masters())
-		unlock()
-		if present >= len(members) {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Second):
-		}
-	}
-}
-
-func (m member) BackUp(_ context.Context, b state.Backups, _ string, _ etcd.Occasion, _ bool) (string, error) {
-	defer m.lock()()
-	if m.backupFault != nil {
-		return "", m.backupFault
-	}
-	m.note("back up etcd")
-	return b.Dir + "/snapshot.db", nil
-}
-
-// Reboot cuts the power, and has systemd start the units that are enabled. No agent may be running.
-func (h *Host) Reboot() {
+func (h hardware) Console(line string) {
 	defer h.lock()()
-	h.units, h.firewall = map[string]*unit{}, false
+	h.console += line + "\n"
+}
+
+// Console returns what has been written there.
+func (h *Host) Console() string {
+	defer h.lock()()
+	return h.console
+}
+
+// PowerOff cuts the power. No agent may be running.
+func (h *Host) PowerOff() {
+	defer h.lock()()
+	wasMaster := h.isMaster()
+	h.units, h.rules, h.sysctls, h.member = map[string]*unit{}, 0, nil, member{}
+	if wasMaster {
+		h.unit(plan.APIServer)
+	}
+	h.must(h.Root.Remove(plan.BridgeDevice))
+	h.cluster.announce()
+}
+
+// Reboot cuts the power, and has systemd start the units that are enabled.
+func (h *Host) Reboot() {
+	h.PowerOff()
+	defer h.lock()()
 	links, _ := h.Root.List(plan.UnitDir+"/multi-user.target.wants", "*.service") // a new host has none
 	for _, link := range slices.Concat(links, []string{plan.Containerd}) {
 		h.start(path.Base(link))

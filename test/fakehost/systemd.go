@@ -30,7 +30,10 @@ type unit struct {
 	since  time.Time
 	// inputs is all that its process read as it started, and program what it runs.
 	inputs, program string
+	files           map[string]string
 	restarts        int
+	// registered says that this kubelet has done what it does only once.
+	registered bool
 	// expires is when the first certificate among its inputs does, once that has been looked up.
 	expires time.Time
 }
@@ -74,15 +77,19 @@ func (u *unit) well() bool { return u.running() && time.Since(u.since) >= startT
 // execute starts a process, which reads the files that its unit names, and those that they name.
 func (h *Host) execute(u *unit, at time.Time) {
 	u.active, u.since, u.inputs, u.program, u.expires = true, at, u.text, "", time.Time{}
+	u.files, u.registered = map[string]string{}, false
 	if command := execStart.FindStringSubmatch(u.text); command != nil {
 		u.program = h.read(command[1])
 	}
 	paths := namedPath.FindAllString(u.text, -1)
 	for i := 0; i < len(paths); i++ {
-		if !slices.Contains(paths[:i], paths[i]) {
+		if _, seen := u.files[paths[i]]; !seen {
 			text := h.read(paths[i])
+			u.files[paths[i]] = text
 			u.inputs += text
-			paths = append(paths, namedPath.FindAllString(text, -1)...)
+			if !strings.HasPrefix(text, "-----BEGIN") {
+				paths = append(paths, namedPath.FindAllString(text, -1)...)
+			}
 		}
 	}
 }
@@ -93,11 +100,11 @@ func (h *Host) start(name string) {
 	h.execute(u, time.Now())
 	switch {
 	case name == plan.Kubelet:
-		h.firewall = true
+		h.loadRules()
 	case name == plan.Etcd && u.running():
-		// The test sees that it is missing.
-		_ = h.Root.MkdirAll(dataDir.FindStringSubmatch(u.text)[1]+"/member/wal", 0o700)
+		u.active = h.openData(u.text)
 	}
+	h.cluster.announce()
 	h.cluster.countAway()
 }
 
@@ -116,7 +123,7 @@ func (h *Host) StopUnit(name string) {
 	h.unit(name).active = false
 }
 
-type systemd struct{ *Host }
+type systemd struct{ process }
 
 func (s systemd) States(ctx context.Context, names ...string) ([]sd.State, error) {
 	defer s.lock()()
@@ -157,8 +164,8 @@ func (s systemd) Restart(ctx context.Context, name string) error {
 func (s systemd) queue(ctx context.Context, verb, name string) error {
 	defer s.lock()()
 	switch u := s.unit(name); {
-	case ctx.Err() != nil:
-		return ctx.Err()
+	case s.ended(ctx) != nil:
+		return s.ended(ctx)
 	case u.text == "":
 		return fmt.Errorf("there is no unit %s", name)
 	case verb == "restart" || !u.active:
@@ -173,6 +180,7 @@ func (s systemd) Stop(_ context.Context, name string) error {
 	if u := s.unit(name); u.active {
 		s.note("stop %s", name)
 		u.active = false
+		s.cluster.announce()
 		s.cluster.countAway()
 	}
 	return nil

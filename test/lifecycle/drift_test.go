@@ -72,7 +72,7 @@ func TestOnlyRepairsWhatItLastWrote(t *testing.T) {
 	})
 }
 
-func TestDriftIsRepairedOnceTheStoredInputHasExpired(t *testing.T) {
+func TestANodeOutlivesTheCertificateThatItJoinedWith(t *testing.T) {
 	inWorld(t, func(w *world) {
 		value := func(name string) []byte {
 			return []byte(regexp.MustCompile(`(?m)^` + name + `: .([\w+/=]+)`).FindStringSubmatch(w.masterDoc)[1])
@@ -85,7 +85,13 @@ func TestDriftIsRepairedOnceTheStoredInputHasExpired(t *testing.T) {
 		h := w.launch("node", w.nodeDoc+"BOOTSTRAP_TOKEN: ''\n"+
 			"KUBELET_CERT: "+encode(login.CertPEM())+"\nKUBELET_KEY: "+encode(login.Key.PEM)+"\n")
 		h.booted().startDaemon()
+		h.setDoc(pods(50))
+		h.restsIn(2, reconcile.Settled)
 		w.Advance(2 * time.Hour)
+		h.repairs(plan.KubeletConfig)
+		h.rollback(1)
+
+		w.must(h.root.Remove(plan.KubeletClientCert)) // now it would need it again
 		h.repairs(plan.KubeletConfig)
 		w.contains(h.status().LastError, "KUBELET_CERT", "expired")
 	})

@@ -45,7 +45,9 @@ func (h *host) secrets() (all string) {
 		paths, err := h.root.List(dir, "*")
 		h.must(err)
 		for _, path := range paths {
-			all += path + h.read(path)
+			if !strings.HasSuffix(path, "/lineage.json") { // the first release wrote none
+				all += path + h.read(path)
+			}
 		}
 	}
 	h.contains(all, "srv/kubernetes/encryption.yaml", "pki/apiserver.key")

@@ -3,31 +3,16 @@
 package lifecycle_test
 
 import (
-	"context"
 	"fmt"
-	"net/netip"
 	"os"
 	"regexp"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
-
-	"nodeagent/internal/agent"
-	"nodeagent/internal/daemon"
-	"nodeagent/internal/metadata"
 	"nodeagent/internal/offline/cluster"
-	"nodeagent/internal/plan"
-	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/verify/outcome"
-	"nodeagent/internal/verify/status"
 	"nodeagent/test/fakehost"
 )
 
@@ -57,22 +42,24 @@ type world struct {
 	*testing.T
 	*fakehost.Cluster
 	masterDoc, nodeDoc string
-	hosts              int
+	hosts, serials     int
 }
 
 // inWorld runs a test on a fake clock. masters are the members of etcd, if there are several.
 func inWorld(t *testing.T, test func(*world), masters ...string) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, Cluster: fakehost.NewCluster(today)}
-		docs, _, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test", Masters: masters}, today)
-		w.must(err)
-		const atOnce = "ROLLOUT_SPREAD: 0s\n"
-		w.masterDoc, w.nodeDoc = string(docs[0].Data)+atOnce, string(docs[1].Data)+atOnce
-		token := regexp.MustCompile(`KUBE_PROXY_TOKEN: .(\w+)`).FindStringSubmatch(w.nodeDoc)[1]
-		w.With(func(api *fakehost.API) { api.Version, api.ProxyToken = version, token })
-		test(w)
-	})
+	synctest.Test(t, func(t *testing.T) { test(newWorld(t, masters)) })
+}
+
+func newWorld(t *testing.T, masters []string) *world {
+	w := &world{T: t, Cluster: fakehost.NewCluster(today)}
+	docs, _, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test", Masters: masters}, today)
+	w.must(err)
+	const atOnce = "ROLLOUT_SPREAD: 0s\n"
+	w.masterDoc, w.nodeDoc = string(docs[0].Data)+atOnce, string(docs[1].Data)+atOnce
+	token := regexp.MustCompile(`KUBE_PROXY_TOKEN: .(\w+)`).FindStringSubmatch(w.nodeDoc)[1]
+	w.With(func(api *fakehost.API) { api.Version, api.ProxyToken = version, token })
+	return w
 }
 
 func (w *world) must(err error) {
@@ -110,196 +97,3 @@ func (w *world) until(what string, holds func() bool) time.Duration {
 	}
 	return time.Since(began)
 }
-
-// host is a machine, its metadata, and the agents that run on it.
-type host struct {
-	*world
-	machine  *fakehost.Host
-	root     rootfs.FS
-	metadata rootfs.FS
-	doc      string
-	steps    step.Set
-	log      *zap.Logger
-	logs     *observer.ObservedLogs
-	// stopDaemon returns once the daemon has ended.
-	stopDaemon func()
-}
-
-// launch makes a machine from an image, with two cores and all the programs.
-func (w *world) launch(name, doc string) *host {
-	w.hosts++
-	core, logs := observer.New(zap.InfoLevel)
-	h := &host{world: w, doc: doc, steps: step.All(), log: zap.New(core), logs: logs, stopDaemon: func() {}}
-	h.machine = w.NewHost(name, w.TempDir(), netip.AddrFrom4([4]byte{10, 77, 0, byte(9 + w.hosts)}))
-	h.root, h.metadata = h.machine.Root, rootfs.FS(w.TempDir())
-	w.must(h.metadata.WriteFile("/hostname", []byte(name), 0o644))
-	h.setDoc("")
-	h.setCores(2)
-	h.write("/proc/meminfo", "MemTotal: 24681188 kB\n")
-	h.installKubernetes(version)
-	for _, program := range []string{"bin/etcd", "bin/containerd", "bin/nodeagent", "sbin/nft", "lib/cni/loopback"} {
-		h.write("/usr/"+program, "v1 of "+program)
-	}
-	w.Cleanup(func() {
-		h.stopDaemon()
-		if w.Failed() {
-			w.Logf("the log of %s:\n%s", name, h.logged())
-		}
-	})
-	return h
-}
-
-// node returns a node that has booted, in a cluster that needs no master.
-func (w *world) node() *host { return w.launch("node", w.nodeDoc).booted() }
-
-func (w *world) master() *host { return w.launch("master", w.masterDoc).booted() }
-
-func (h *host) booted() *host {
-	h.Helper()
-	h.boot(outcome.Done)
-	time.Sleep(time.Minute)
-	h.machine.Events()
-	return h
-}
-
-func (h *host) write(path, text string) {
-	h.Helper()
-	h.must(h.root.WriteFile(path, []byte(text), 0o644))
-}
-
-func (h *host) read(path string) string {
-	data, _ := h.root.ReadFile(path)
-	return string(data)
-}
-
-// setDoc serves the host's first document with some lines added.
-func (h *host) setDoc(lines string) {
-	h.must(h.metadata.WriteFile("/kube-env", []byte(h.doc+lines), 0o600))
-}
-
-func (h *host) setCores(n int) { h.write("/proc/cpuinfo", strings.Repeat("processor : 0\n", n)) }
-
-func (h *host) installKubernetes(version string) {
-	for name := range strings.FieldsSeq("kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler") {
-		h.write(plan.BinDir+"/"+name, version+" of "+name)
-	}
-}
-
-// rootAgent returns the agent of a new process with --root.
-func (h *host) rootAgent() *agent.Agent {
-	a := agent.New(h.log, h.root)
-	source, err := metadata.Open(metadata.Options{Cloud: "none", Dir: string(h.metadata), Root: h.root})
-	h.must(err)
-	a.Source, a.Steps, a.Clock = source, h.steps, h.Cluster
-	return a
-}
-
-// agent returns that of a new process on the machine.
-func (h *host) agent() *agent.Agent {
-	a := h.rootAgent()
-	a.Machine = h.machine.Machine()
-	return a
-}
-
-func (h *host) ends(what string, o outcome.Outcome, want outcome.Result, words ...string) {
-	h.Helper()
-	if o.Result != want {
-		h.Fatalf("%s ended with result %d, not %d: %v", what, o.Result, want, o.Err)
-	}
-	h.contains(fmt.Sprint(o.Err), words...)
-}
-
-func (h *host) boot(want outcome.Result, words ...string) {
-	h.Helper()
-	h.ends("boot", h.agent().Boot(h.Context()), want, words...)
-}
-
-// plan returns what a plan that succeeds prints.
-func (h *host) plan() string {
-	h.Helper()
-	preview, o := h.agent().Plan(h.Context())
-	h.ends("plan", o, outcome.Done)
-	return preview.Text()
-}
-
-func (h *host) rollback(to int) {
-	h.Helper()
-	generation, o := h.agent().Rollback(h.Context())
-	h.ends("rollback", o, outcome.Done)
-	h.equal("the generation after the rollback", generation, to)
-}
-
-func (h *host) startDaemon() *host {
-	ctx, cancel := context.WithCancel(context.Background())
-	a, ended := h.agent(), make(chan struct{})
-	go func() {
-		defer close(ended)
-		if err := daemon.Run(ctx, a, make(chan os.Signal)); err != nil {
-			h.Error(err)
-		}
-	}()
-	h.stopDaemon = func() {
-		cancel()
-		<-ended
-	}
-	synctest.Wait()
-	return h
-}
-
-func (h *host) status() status.View {
-	h.Helper()
-	view, err := h.agent().View(h.Context())
-	h.must(err)
-	return view
-}
-
-// is checks the generation and the phase of its change.
-func (h *host) is(generation int, phase reconcile.Phase) {
-	h.Helper()
-	view := h.status()
-	h.equal("the generation and phase of "+h.machine.Name, []any{view.Generation, view.Change},
-		[]any{generation, phase})
-}
-
-// enters waits for a phase, and returns how long that took.
-func (h *host) enters(generation int, phase reconcile.Phase) time.Duration {
-	h.Helper()
-	return h.until(fmt.Sprintf("%s is %s on generation %d", h.machine.Name, phase, generation), func() bool {
-		view := h.status()
-		return view.Generation == generation && view.Change == phase
-	})
-}
-
-// restsIn waits until the host is healthy in a phase, and the agent has finished.
-func (h *host) restsIn(generation int, phase reconcile.Phase) status.View {
-	h.Helper()
-	var view status.View
-	h.until(fmt.Sprintf("%s rests %s on generation %d", h.machine.Name, phase, generation), func() bool {
-		view = h.status()
-		return view.Generation == generation && view.Change == phase && view.Healthy && view.State != status.Applying
-	})
-	return view
-}
-
-// did checks all that was done to the machine since it was last asked.
-func (h *host) did(want ...string) {
-	h.Helper()
-	got := strings.ReplaceAll(strings.Join(h.machine.Events(), ", "), ".service", "")
-	h.equal("what was done to "+h.machine.Name, got, strings.Join(want, ", "))
-}
-
-// runs checks that a unit's process has read something.
-func (h *host) runs(unit string, wants ...string) {
-	h.Helper()
-	h.contains(h.machine.Inputs(unit), wants...)
-}
-
-func (h *host) logged() string {
-	var lines []string
-	for _, entry := range h.logs.All() {
-		lines = append(lines, fmt.Sprint(entry.Time.Format("15:04:05 "), entry.Message, " ", entry.ContextMap()))
-	}
-	return strings.Join(slices.Compact(lines), "\n")
-}
-
-func pods(n int) string { return fmt.Sprintf("MAX_PODS: %d\n", n) }

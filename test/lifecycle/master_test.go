@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/verify/outcome"
@@ -215,14 +217,108 @@ func TestAnInterruptedTrialKeepsTheTurn(t *testing.T) {
 	}, members...)
 }
 
-func TestAMasterWhoseServerIsStoppedTakesNoTurn(t *testing.T) {
+func TestAMasterWhoseServerIsStoppedIsRepairedBeforeItsTurn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.trio()[0]
 		h.stopDaemon()
-		w.With(func(api *fakehost.API) { api.Turns = reconcile.Turns{Holder: "m2", Since: today.Add(time.Hour)} })
 		h.machine.StopUnit(plan.APIServer)
 		h.setDoc(timeout)
 		h.boot(outcome.Done)
-		h.did("start kube-apiserver")
+		h.did("start kube-apiserver", "restart kube-apiserver")
+	}, members...)
+}
+
+// powerOff cuts the power of all, with their daemons.
+func (masters trio) powerOff() {
+	for _, h := range masters {
+		h.powerOff()
+	}
+}
+
+func TestAMasterWithoutAQuorumTakesNoTurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		masters.powerOff()
+		first := masters[0]
+		for _, h := range masters {
+			h.setDoc(killsServer)
+		}
+		first.powerOn()
+		w.until("the refusal",
+			func() bool { return strings.Contains(first.status().LastError, "cannot take its turn") })
+		w.contains(first.status().LastError, "FORCE_CHANGE")
+		w.equal("the generation", first.status().Generation, 1)
+
+		masters[1].powerOn()
+		masters[2].powerOn()
+		w.until("one has tried it", func() bool {
+			return len(masters.in(reconcile.Held)) == 1 && len(masters.in(reconcile.Refused)) == 2
+		})
+	}, members...)
+}
+
+func TestAForcedChangeActsOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		masters[1:].powerOff()
+		h := masters[0]
+		const force = "FORCE_CHANGE: monday\n"
+		h.setDoc(timeout + force)
+		h.enters(2, reconcile.Starting)
+		h.runs(plan.APIServer, "--request-timeout=70s")
+
+		h.setDoc(pods(50) + force)
+		h.enters(2, reconcile.Refused)
+		h.stopDaemon()
+		a := h.agent()
+		a.Force = true
+		h.ends("boot --force", a.Boot(w.Context()), outcome.TimedOut)
+		h.runs(plan.Kubelet, "maxPods: 50")
+	}, members...)
+}
+
+func TestExpiredCertificatesNeedNoTurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		masters.powerOff()
+		w.Advance(2 * renewal)
+		for _, h := range masters {
+			h.powerOn()
+		}
+		masters.restIn(1, reconcile.Settled)
+	}, members...)
+}
+
+func TestMastersWhoseDocumentsDifferAreHaltedToo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		masters[1].doc += pods(50)
+		masters[1].setDoc("")
+		masters[1].restsIn(2, reconcile.Settled)
+		masters[0].setDoc(killsServer)
+		masters[0].restsIn(1, reconcile.Held)
+		masters[1].setDoc(killsServer)
+		w.contains(masters[1].restsIn(2, reconcile.Refused).LastError, "since it failed on m1")
+	}, members...)
+}
+
+func TestMastersDefragmentOneAtATime(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		w.With(func(api *fakehost.API) { api.Etcd = etcd.Status{Size: 7 << 29, InUse: 1 << 29, Quota: 4 << 30} })
+		w.contains(masters[0].status().Text(w.Now()), "etcd is near its quota")
+		var all sync.WaitGroup
+		for _, h := range masters {
+			all.Go(func() {
+				if _, err := h.agent().Defragment(w.Context()); err != nil {
+					w.Error(err)
+				}
+			})
+		}
+		all.Wait()
+		for _, h := range masters {
+			h.did("defragment")
+		}
+		w.tookTurns()
 	}, members...)
 }

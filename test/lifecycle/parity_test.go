@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"nodeagent/internal/offline/cluster"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/verify/outcome"
@@ -21,17 +20,7 @@ func release(version string) func(*host) {
 	}
 }
 
-func anotherAuthority(h *host) {
-	docs, _, err := cluster.New(cluster.Options{Name: "other", Master: "master.test"}, today)
-	h.must(err)
-	var lines string
-	for line := range strings.Lines(string(docs[0].Data)) {
-		if strings.HasPrefix(line, "CA_") {
-			lines += line
-		}
-	}
-	h.setDoc(lines)
-}
+func anotherAuthority(h *host) { h.setDoc(only(h.otherCluster(), "CA_")) }
 
 func TestPlanBootAndRootRefuseAlike(t *testing.T) {
 	node, master := (*world).node, (*world).master

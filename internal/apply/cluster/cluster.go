@@ -3,14 +3,12 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"os"
 
 	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/text/tree"
 )
 
 // Client acts as one host. It logs in when it first needs to, and keeps its connections until Close.
@@ -64,24 +62,6 @@ func (c *Client) ControllersRun(ctx context.Context) error {
 // Keep makes the agent's objects in the cluster be exactly these.
 func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
 	return c.with(func(api *kubeapi.Client) error { return api.Keep(ctx, objects) })
-}
-
-// Relabel gives the Node new labels in place of those that it was last given.
-func (c *Client) Relabel(ctx context.Context, old, labels map[string]string) error {
-	patch := tree.Tree{}
-	for key := range old {
-		patch[key] = nil
-	}
-	for key, value := range labels {
-		patch[key] = value
-	}
-	return c.with(func(api *kubeapi.Client) error {
-		err := api.Patch(ctx, kubeapi.NodePath(c.Node.Name), tree.Tree{"metadata": tree.Tree{"labels": patch}})
-		if err != nil {
-			return fmt.Errorf("labelling the Node: %w", err)
-		}
-		return nil
-	})
 }
 
 // ApplyAddons tries once each manifest that is left. Its error is one for await.Wait.

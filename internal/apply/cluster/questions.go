@@ -64,16 +64,22 @@ func (c *Client) Drain(ctx context.Context) (d reconcile.Drain) {
 	return d
 }
 
-// TryLogin tries the CA and the kube-proxy token of a node's plan on the API server in use.
+// TryLogin tries the CA and the kube-proxy token of a node's plan on the API server in use, or else on the plan's.
 func (*Client) TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login {
 	inUse, err := kubeapi.Load(os.ReadFile, plan.BootstrapKubeconfig)
-	if err != nil {
-		return reconcile.Login{}
+	wanted, _ := kubeapi.Load(planned(p), plan.BootstrapKubeconfig) // every node's plan has it
+	if err == nil && inUse.Server != wanted.Server {
+		if answer := tryLogin(ctx, p, inUse.Server); answer.Err == nil {
+			return answer
+		}
 	}
-	answer := reconcile.Login{Server: inUse.Server}
+	return tryLogin(ctx, p, wanted.Server)
+}
+
+func tryLogin(ctx context.Context, p *plan.Plan, server string) reconcile.Login {
+	answer := reconcile.Login{Server: server}
 	proxy, _ := kubeapi.Load(planned(p), plan.ProxyKubeconfig) // without kube-proxy there is no token
-	api, err := kubeapi.New(planned(p),
-		kubeconfig.Config{Server: inUse.Server, CAFile: plan.CABundle, Token: proxy.Token})
+	api, err := kubeapi.New(planned(p), kubeconfig.Config{Server: server, CAFile: plan.CABundle, Token: proxy.Token})
 	if err != nil {
 		answer.Unverified = err
 		return answer
@@ -85,6 +91,8 @@ func (*Client) TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login {
 		answer.Unverified = err
 	case kubeapi.IsDenied(err):
 		answer.Refused = err
+	default:
+		answer.Err = err
 	}
 	return answer
 }

@@ -1,24 +1,20 @@
 package etcd
 
 import (
-	"bytes"
-	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
 
-	"nodeagent/internal/plan"
-	"nodeagent/internal/render/master"
+	"nodeagent/internal/apply/etcd/database"
 	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/text/tree"
 )
 
 // Occasion is why a snapshot is taken. Each has its own count, so that a few
@@ -31,115 +27,114 @@ const (
 	BeforeChange Occasion = "before-change"
 )
 
-// Backups says what is backed up, and where to.
-type Backups struct {
-	Data, Dir string
-	Kept      int
+// Store is a master's data and its backups, as files.
+type Store struct {
+	Root rootfs.FS
+	// Data is etcd's directory, Keys that of its keys, and Backups that of its snapshots.
+	Data, Keys, Backups string
+	// Kept is the number of snapshots of each occasion, and Prefix the API server's.
+	Kept   int
+	Prefix string
 }
 
-const live = rootfs.FS("")
+const stamp = "20060102T150405Z"
 
-// Take writes a snapshot, removes the oldest, and returns the new one's path.
-// Of an etcd that is not serving it copies the database.
-func (b Backups) Take(ctx context.Context, host string, occasion Occasion, serving bool) (string, error) {
-	unfinished := "." + host + "-*.db?*" // what a power cut left
-	if err := errors.Join(live.MkdirAll(b.Dir, 0o700), b.prune(unfinished, 0)); err != nil {
+func (s Store) member() string { return s.Data + "/member" }
+
+// BackUp has write make a snapshot, removes the oldest of the same cluster, and returns the new one's path.
+func (s Store) BackUp(host string, occasion Occasion, now time.Time, write func(io.Writer) error) (string, error) {
+	unfinished, err := s.Root.List(s.Backups, "."+host+"-*.db?*") // what a power cut left
+	if err := errors.Join(err, s.remove(unfinished), s.Root.MkdirAll(s.Backups, 0o700)); err != nil {
 		return "", err
 	}
-	if err := b.checkRoom(); err != nil {
+	dir, err := s.Root.Path(s.Backups)
+	if err == nil {
+		err = s.checkRoom(dir)
+	}
+	if err != nil {
 		return "", err
 	}
 	prefix := fmt.Sprintf("%s-%s-", host, occasion)
-	name := path.Join(b.Dir, prefix+time.Now().UTC().Format("20060102T150405Z")+".db")
-	file, err := renameio.NewPendingFile(name, renameio.WithTempDir(b.Dir), renameio.WithStaticPermissions(0o600))
+	name := prefix + now.UTC().Format(stamp) + ".db"
+	file, err := renameio.NewPendingFile(dir+"/"+name, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return "", err
 	}
 	defer file.Cleanup() //nolint:errcheck // it only tidies up after another error
-	if serving {
-		err = download(ctx, file)
-	} else {
-		err = b.copyDatabase(file)
-	}
-	if err == nil {
-		err = errors.Join(file.CloseAtomicallyReplace(), rootfs.Sync(b.Dir))
-	}
-	if err != nil {
+	if err := write(file); err != nil {
 		return "", err
 	}
-	return name, b.prune(prefix+"2*Z.db", b.Kept)
+	if err := errors.Join(file.CloseAtomicallyReplace(), rootfs.Sync(dir)); err != nil {
+		return "", err
+	}
+	name = path.Join(s.Backups, name)
+	return name, s.prune(prefix+"2*Z.db", name)
 }
 
-func (b Backups) database() string { return b.Data + "/member/snap/db" }
-
 // checkRoom leaves etcd room to grow, as the two often share a disk.
-func (b Backups) checkRoom() error {
+func (s Store) checkRoom(dir string) error {
 	var disk syscall.Statfs_t
-	info, err := os.Stat(b.database())
-	if err := errors.Join(err, syscall.Statfs(b.Dir, &disk)); err != nil {
+	info, err := s.Root.Stat(s.member() + database.File)
+	if err := errors.Join(err, syscall.Statfs(dir, &disk)); err != nil {
 		return err
 	}
 	if free, needed := int64(disk.Bavail)*disk.Bsize, 2*info.Size(); free < needed {
-		return fmt.Errorf("%s has %d KiB free, and a snapshot needs %d; make room, or set ETCD_BACKUP_DIR", b.Dir,
+		return fmt.Errorf("%s has %d KiB free, and a snapshot needs %d; make room, or set ETCD_BACKUP_DIR", s.Backups,
 			free>>10, needed>>10)
 	}
 	return nil
 }
 
-func (b Backups) prune(pattern string, keep int) error {
-	names, err := live.List(b.Dir, pattern)
-	for _, name := range names[:max(len(names)-keep, 0)] {
-		err = errors.Join(err, live.Remove(name))
+// prune keeps the newest, and every snapshot of another cluster. Those that
+// cannot be read go first, and then those that a wrong clock dated after the newest.
+func (s Store) prune(pattern, newest string) error {
+	names, err := s.Root.List(s.Backups, pattern)
+	if err != nil || len(names) <= s.Kept {
+		return err
+	}
+	own, err := s.Read(newest)
+	if err != nil {
+		return err
+	}
+	var unreadable, future, past []string
+	for _, name := range names {
+		switch contents, err := s.Read(name); {
+		case name == newest:
+		case err != nil:
+			unreadable = append(unreadable, name)
+		case contents.Cluster != own.Cluster:
+		case name > newest:
+			future = append(future, name)
+		default:
+			past = append(past, name)
+		}
+	}
+	others := slices.Concat(unreadable, future, past)
+	return s.remove(others[:max(len(others)+1-s.Kept, 0)])
+}
+
+func (s Store) remove(names []string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, s.Root.Remove(name))
 	}
 	return err
 }
 
-// copyDatabase adds the checksum that a restore expects.
-func (b Backups) copyDatabase(to io.Writer) error {
-	db, err := os.Open(b.database())
+// CopyDatabase makes a snapshot of an etcd that is not serving.
+func (s Store) CopyDatabase(to io.Writer) error {
+	db, err := s.Root.Path(s.member() + database.File)
 	if err != nil {
 		return err
 	}
-	defer db.Close()
 	sum := sha256.New()
-	if _, err := io.Copy(io.MultiWriter(to, sum), db); err != nil {
+	if err := database.Copy(io.MultiWriter(to, sum), db); err != nil {
 		return err
 	}
 	_, err = to.Write(sum.Sum(nil))
 	return err
 }
 
-func download(ctx context.Context, to io.Writer) error {
-	client, err := open()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	body, err := client.Stream(ctx, master.ClientURL(plan.Loopback)+"/v3/maintenance/snapshot", tree.Tree{})
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	return decodeSnapshot(to, body)
-}
-
-// decodeSnapshot reads the gateway's messages, of which the last is the checksum of the others.
-func decodeSnapshot(to io.Writer, from io.Reader) error {
-	sum, whole := sha256.New(), false
-	for decoder := json.NewDecoder(from); ; {
-		var message struct{ Result struct{ Blob []byte } }
-		switch err := decoder.Decode(&message); {
-		case errors.Is(err, io.EOF) && whole:
-			return nil
-		case errors.Is(err, io.EOF):
-			return errors.New("etcd's snapshot does not end in its checksum")
-		case err != nil:
-			return err
-		}
-		blob := message.Result.Blob
-		whole = bytes.Equal(blob, sum.Sum(nil))
-		if _, err := io.MultiWriter(to, sum).Write(blob); err != nil {
-			return err
-		}
-	}
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

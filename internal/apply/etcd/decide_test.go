@@ -14,53 +14,92 @@ import (
 
 // view reads members as HOST for a founder that has not started, HOST+ for one
 // that has, and HOST? for one that was added later.
-func view(text string) answer {
-	var a answer
+func view(text string) Answer {
+	var a Answer
 	for word := range strings.FieldsSeq(text) {
-		m := member{Name: master.MemberName(word[:1]), PeerURLs: []string{master.PeerURL(word[:1])}}
+		m := Member{Name: master.MemberName(word[:1]), PeerURLs: []string{master.PeerURL(word[:1])}}
 		switch word[1:] {
 		case "+":
 			m.ClientURLs = []string{master.ClientURL(word[:1])}
 		case "?":
 			m.Name = ""
 		}
-		a.view = append(a.view, m)
+		a.View = append(a.View, m)
 	}
 	return a
 }
 
 func TestDecide(t *testing.T) {
-	own := blank{"mine", []string{"a", "b", "c"}}
-	me, empty := answer{blank: &own}, answer{blank: &blank{"other", own.Members}}
-	silent := answer{err: errors.New("refused")}
+	own := Blank{Nonce: "mine", Members: []string{"a", "b", "c"}}
+	me, empty := Answer{Blank: &own}, Answer{Blank: &Blank{Nonce: "other", Members: own.Members}}
+	silent := Answer{Err: errors.New("refused")}
 	for name, c := range map[string]struct {
-		answers [3]answer
-		want    course
+		answers [3]Answer
+		want    Course
 		why     string
 	}{
-		"all are blank":                         {[3]answer{me, empty, empty}, found, ""},
-		"one has just founded":                  {[3]answer{me, view("a b c"), empty}, found, ""},
-		"the others are running":                {[3]answer{me, view("a b+ c+"), view("a b+ c+")}, found, ""},
-		"a blank majority":                      {[3]answer{me, empty, silent}, 0, "c does not answer"},
-		"the silent one may know more":          {[3]answer{me, view("a b c"), silent}, 0, "c does not answer"},
-		"it has lost its disk":                  {[3]answer{me, view("a+ b+ c+"), silent}, rejoin, ""},
-		"one view is stale":                     {[3]answer{me, view("a b c"), view("a+ b c+")}, rejoin, ""},
-		"the other blank one has lost its disk": {[3]answer{me, empty, view("a b+ c+")}, rejoin, ""},
-		"it was removed":                        {[3]answer{me, view("b+ c+"), view("b+ c+")}, rejoin, ""},
-		"it was added and did not start":        {[3]answer{me, view("a? b+ c+"), view("a? b+ c+")}, rejoin, ""},
-		"it replaces another name":              {[3]answer{me, view("d b+ c+"), view("d b+ c+")}, rejoin, ""},
-		"its twin lives": {[3]answer{view("a+ b+ c+"), view("a+ b+ c+"), silent}, 0,
+		"all are blank":                         {[3]Answer{me, empty, empty}, Found, ""},
+		"one has just founded":                  {[3]Answer{me, view("a b c"), empty}, Found, ""},
+		"the others are running":                {[3]Answer{me, view("a b+ c+"), view("a b+ c+")}, Found, ""},
+		"a blank majority":                      {[3]Answer{me, empty, silent}, 0, "c does not answer"},
+		"the silent one may know more":          {[3]Answer{me, view("a b c"), silent}, 0, "c does not answer"},
+		"it has lost its disk":                  {[3]Answer{me, view("a+ b+ c+"), silent}, Rejoin, ""},
+		"one view is stale":                     {[3]Answer{me, view("a b c"), view("a+ b c+")}, Rejoin, ""},
+		"the other blank one has lost its disk": {[3]Answer{me, empty, view("a b+ c+")}, Rejoin, ""},
+		"it was removed":                        {[3]Answer{me, view("b+ c+"), view("b+ c+")}, Rejoin, ""},
+		"it was added and did not start":        {[3]Answer{me, view("a? b+ c+"), view("a? b+ c+")}, Rejoin, ""},
+		"it replaces another name":              {[3]Answer{me, view("d b+ c+"), view("d b+ c+")}, Rejoin, ""},
+		"its twin lives": {[3]Answer{view("a+ b+ c+"), view("a+ b+ c+"), silent}, 0,
 			"another host answers as a"},
-		"its twin is blank": {[3]answer{empty, empty, empty}, 0, "another host answers as a"},
-		"its name leads nowhere": {[3]answer{silent, view("a+ b+ c+"), view("a+ b+ c+")}, 0,
+		"its twin is blank": {[3]Answer{empty, empty, empty}, 0, "another host answers as a"},
+		"its name leads nowhere": {[3]Answer{silent, view("a+ b+ c+"), view("a+ b+ c+")}, 0,
 			"does not lead to this master"},
-		"the lists differ": {[3]answer{me, empty, {blank: &blank{"other", []string{"a", "c"}}}}, 0,
+		"the lists differ": {[3]Answer{me, empty, {Blank: &Blank{Members: []string{"a", "c"}}}}, 0,
 			"c has another INITIAL_ETCD_CLUSTER"},
 	} {
 		for i, host := range own.Members {
-			c.answers[i].host = host
+			c.answers[i].Host = host
 		}
-		got, err := decide("a", own, c.answers[:])
+		got, err := Decide("a", own, c.answers[:])
+		if (err == nil) != (c.why == "") || !strings.Contains(fmt.Sprint(err), c.why) || (err == nil && got != c.want) {
+			t.Errorf("%s: got %d, %v", name, got, err)
+		}
+	}
+}
+
+func TestDecideOnARestore(t *testing.T) {
+	hosts := []string{"a", "b", "c"}
+	blank := func(memory string, restore *Ticket) Answer {
+		return Answer{Blank: &Blank{Members: hosts, Memory: memory, Restore: restore}}
+	}
+	empty, remembers := blank("", nil), blank("it has snapshots", nil)
+	holds, other := blank("", &Ticket{Snapshot: "1"}), blank("", &Ticket{Snapshot: "2"})
+	asked, old, done := blank("", &Ticket{Request: "/x"}), view("a+ b+ c+"), view("a+ b+ c+")
+	done.Restored = "/x"
+	// This master is b.
+	for name, c := range map[string]struct {
+		answers [3]Answer
+		want    Course
+		why     string
+	}{
+		"one remembers":                {[3]Answer{empty, empty, remembers}, 0, "since on c it has snapshots"},
+		"it remembers, and others run": {[3]Answer{view("a+ b c+"), remembers, view("a+ b c+")}, Rejoin, ""},
+		"it has the snapshot":          {[3]Answer{remembers, holds, holds}, Restore, ""},
+		"the first goes first":         {[3]Answer{holds, holds, empty}, 0, "a is restoring"},
+		"a blank one waits for that":   {[3]Answer{empty, empty, holds}, 0, "c is restoring"},
+		"the snapshots differ":         {[3]Answer{empty, holds, other}, 0, "different snapshots"},
+		"none has it":                  {[3]Answer{asked, asked, empty}, 0, "no master has the snapshot"},
+		"one is silent":                {[3]Answer{empty, holds, {Err: errors.New("refused")}}, 0, "c does not answer"},
+		"one has the old data":         {[3]Answer{empty, holds, old}, 0, "c still has the data"},
+		"the first has restored":       {[3]Answer{view("a+"), holds, holds}, Rejoin, ""},
+		"it was added to that":         {[3]Answer{view("a+ b?"), asked, asked}, Rejoin, ""},
+		"the request is an old one":    {[3]Answer{done, asked, done}, Rejoin, ""},
+		"the request is a new one":     {[3]Answer{old, asked, old}, 0, "a still has the data"},
+	} {
+		for i, host := range hosts {
+			c.answers[i].Host = host
+		}
+		got, err := Decide("b", *c.answers[1].Blank, c.answers[:])
 		if (err == nil) != (c.why == "") || !strings.Contains(fmt.Sprint(err), c.why) || (err == nil && got != c.want) {
 			t.Errorf("%s: got %d, %v", name, got, err)
 		}

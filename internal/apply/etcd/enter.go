@@ -19,6 +19,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/apply/etcd/database"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
@@ -35,25 +36,51 @@ type entrant struct {
 	log    *zap.Logger
 	client *kubeapi.Client
 	self   string
-	own    blank
+	own    Blank
+	// since is when it began to answer the others.
+	since  time.Time
+	course Course
 }
 
-// Enter waits until a blank master may start its etcd, as a founder or as a new
-// member, and writes the permit for that. Meanwhile it answers the other
-// masters on etcd's peer port, so they need no further one.
-func Enter(ctx context.Context, logger *zap.Logger, self string, members []string) error {
+// Enter waits until a blank master may start its etcd, and writes the permit
+// for that, unless it is to Restore. Meanwhile it answers the other masters
+// on etcd's peer port, so they need no further one.
+func Enter(ctx context.Context, logger *zap.Logger, self string, own Blank) (Course, error) {
 	client, err := open()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer client.Close()
-	e := &entrant{logger, client, self, blank{rand.Text(), slices.Sorted(slices.Values(members))}}
+	own.Nonce, own.Members = rand.Text(), slices.Sorted(slices.Values(own.Members))
+	e := &entrant{log: logger, client: client, self: self, own: own}
 	server, err := e.serve(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer server.Close()
-	return await.Wait{Log: logger, What: "the other masters, to found or join etcd"}.Until(ctx, e.try)
+	e.since = time.Now()
+	err = await.Wait{Log: logger, What: "the other masters, to found or join etcd"}.Until(ctx, e.try)
+	return e.course, err
+}
+
+// Ask returns what some masters say of their data.
+func Ask(ctx context.Context, hosts []string) ([]Answer, error) {
+	client, err := open()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	return askAll(ctx, client, hosts), nil
+}
+
+func askAll(ctx context.Context, client *kubeapi.Client, hosts []string) []Answer {
+	answers := make([]Answer, len(hosts))
+	var group sync.WaitGroup
+	for i, host := range hosts {
+		group.Go(func() { answers[i] = ask(ctx, client, host) })
+	}
+	group.Wait()
+	return answers
 }
 
 func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
@@ -77,17 +104,19 @@ func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
 }
 
 func (e *entrant) try(ctx context.Context) error {
-	answers := make([]answer, len(e.own.Members))
-	var group sync.WaitGroup
-	for i, host := range e.own.Members {
-		group.Go(func() { answers[i] = e.ask(ctx, host) })
-	}
-	group.Wait()
-	course, err := decide(e.self, e.own, answers)
-	if err != nil {
+	// Another master may be about to restore, on the strength of what this one said before it had a snapshot.
+	settled := time.Since(e.since) > askTimeout+time.Second
+	answers := askAll(ctx, e.client, e.own.Members)
+	course, err := Decide(e.self, e.own, answers)
+	e.course = course
+	switch {
+	case err != nil:
 		return await.NotYet("%w", err)
-	}
-	if course == found {
+	case course == Restore && !settled:
+		return await.NotYet("another master may have begun to restore")
+	case course == Restore:
+		return nil
+	case course == Found:
 		e.log.Info("every master answers, and none has lost data; founding etcd")
 		var peers []string
 		for _, host := range e.own.Members {
@@ -96,36 +125,42 @@ func (e *entrant) try(ctx context.Context) error {
 		return permit("new", peers)
 	}
 	for _, a := range answers {
-		if a.view == nil {
+		if a.View == nil {
 			continue
 		}
-		err = e.rejoin(ctx, a.host)
+		err = e.rejoin(ctx, a.Host)
 		if err == nil {
 			return nil
 		}
 		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member "+
-			"without a majority of the masters: %w", a.host, err)
+			"without a majority of the masters: %w", a.Host, err)
 	}
 	return err
 }
 
 // ask reads a member list from etcd's peer port, which works without a quorum.
-func (e *entrant) ask(ctx context.Context, host string) answer {
+func ask(ctx context.Context, client *kubeapi.Client, host string) Answer {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	a := answer{host: host}
+	a := Answer{Host: host}
 	var body json.RawMessage
-	a.err = e.client.Get(ctx, master.PeerURL(host)+"/members", &body)
-	if a.err != nil {
+	a.Err = client.Get(ctx, master.PeerURL(host)+"/members", &body)
+	if a.Err != nil {
 		return a
 	}
 	if strings.HasPrefix(string(body), "{") {
-		a.err = json.Unmarshal(body, &a.blank)
+		a.Err = json.Unmarshal(body, &a.Blank)
 		return a
 	}
-	a.err = json.Unmarshal(body, &a.view)
-	if len(a.view) == 0 {
-		a.view, a.err = nil, cmp.Or(a.err, errors.New("its etcd is starting"))
+	a.Err = json.Unmarshal(body, &a.View)
+	if len(a.View) == 0 {
+		a.View, a.Err = nil, cmp.Or(a.Err, errors.New("its etcd is starting"))
+		return a
+	}
+	var reply keyValues
+	request := tree.Tree{"key": []byte(database.RestoredKey), "serializable": true}
+	if client.Post(ctx, master.ClientURL(host)+"/v3/kv/range", request, &reply) == nil && len(reply.Kvs) > 0 {
+		a.Restored = string(reply.Kvs[0].Value)
 	}
 	return a
 }
@@ -133,12 +168,12 @@ func (e *entrant) ask(ctx context.Context, host string) answer {
 // rejoin replaces this master's old member with a new one. The old one has
 // voted and acknowledged writes that it no longer remembers, so it must not return.
 func (e *entrant) rejoin(ctx context.Context, via string) error {
-	call := func(verb string, request tree.Tree) ([]member, error) {
-		var reply struct{ Members []member }
+	call := func(verb string, request tree.Tree) ([]Member, error) {
+		var reply struct{ Members []Member }
 		err := e.client.Post(ctx, master.ClientURL(via)+"/v3/cluster/member/"+verb, request, &reply)
 		return reply.Members, err
 	}
-	isSelf := func(m member) bool { return m.is(e.self) }
+	isSelf := func(m Member) bool { return m.is(e.self) }
 	members, err := call("list", tree.Tree{})
 	if i := slices.IndexFunc(members, isSelf); i >= 0 && members[i].Name != "" {
 		members, err = call("remove", tree.Tree{"ID": members[i].ID.String()})

@@ -1,4 +1,4 @@
-// Package etcd founds or joins the masters' store, and takes snapshots of it.
+// Package etcd founds or joins the masters' store, and backs it up, restores and defragments it.
 // It speaks to etcd's JSON gateway, which spares the binary a gRPC client.
 package etcd
 
@@ -7,8 +7,11 @@ import (
 
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
 )
+
+const loopback = plan.Loopback
 
 // open returns a client with this member's own identity.
 func open() (*kubeapi.Client, error) {

@@ -26,7 +26,8 @@ type Batch struct {
 // Commit makes the changes and stores the state, with its record of ownership
 // brought up to date. Either all of that happens or none.
 func Commit(root rootfs.FS, st *state.State, b Batch) error {
-	t := transaction{root: root, writes: b.Records, removals: b.Forget}
+	t := transaction{root: root, writes: store.WithSpares(b.Records...)}
+	t.forget(b.Forget...)
 	next := *st
 	next.Files = maps.Clone(st.Files)
 	for _, c := range b.Changes {
@@ -49,7 +50,7 @@ func Commit(root rootfs.FS, st *state.State, b Batch) error {
 		*st = next
 		return store.Save(root, st)
 	}
-	t.writes = append(t.writes, next.File())
+	t.writes = append(t.writes, store.WithSpares(next.File())...)
 	if err := t.run(); err != nil {
 		return err
 	}
@@ -57,16 +58,24 @@ func Commit(root rootfs.FS, st *state.State, b Batch) error {
 	return nil
 }
 
+func (t *transaction) forget(records ...string) {
+	for _, name := range records {
+		t.removals = append(t.removals, name, state.SparePath(name))
+	}
+}
+
 func (t *transaction) add(c Change, st *state.State) {
 	_, owned := st.Files[c.Path]
 	if c.Old != nil && !owned && !st.Rebuilt && !t.root.Exists(state.OriginalPath(c.Path)) && !c.Keep {
-		t.writes = append(t.writes, c.Old.File(c.Path))
+		t.writes = append(t.writes, store.WithSpares(c.Old.File(c.Path))...)
 	}
 	switch c.Kind {
 	case Remove:
 		t.removals = append(t.removals, c.Path)
+		t.forget(state.OriginalPath(c.Path)) // one that is damaged
 	case Restore:
-		t.writes, t.removals = append(t.writes, c.File), append(t.removals, state.OriginalPath(c.Path))
+		t.writes = append(t.writes, c.File)
+		t.forget(state.OriginalPath(c.Path))
 	default:
 		t.writes = append(t.writes, c.File)
 	}

@@ -4,6 +4,7 @@ package hostfiles
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -88,8 +89,10 @@ func withdraw(root rootfs.FS, path string, owned state.Owned) ([]Change, error) 
 	case found:
 		f.Mode, f.Data, f.Link = original.Mode, original.Data, original.Link
 		return []Change{{Restore, f, old}}, nil
-	case err != nil || old == nil:
+	case err != nil && !errors.Is(err, store.ErrDamaged):
 		return nil, err
+	case old == nil:
+		return nil, nil
 	}
 	return []Change{{Remove, f, old}}, nil
 }

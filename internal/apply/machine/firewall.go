@@ -2,16 +2,25 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/command"
 )
 
-// HasFirewall reports whether the kernel has the agent's table.
-func HasFirewall(ctx context.Context, nft string) bool {
-	_, err := command.Run(ctx, nft, append([]string{"list", "table"}, strings.Fields(plan.FirewallTable)...)...)
-	return err == nil
+// FirewallRules counts the rules that the kernel has in the agent's table. It asks
+// over netlink, since running nft every few seconds would cost more than all else that an idle daemon does.
+func FirewallRules() (int, error) {
+	table := attribute(unix.NFTA_RULE_TABLE, strings.Fields(plan.FirewallTable)[1])
+	rules, err := askKernel(unix.NETLINK_NETFILTER, unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP,
+		append([]byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}, table...))
+	if errors.Is(err, unix.ENOENT) { // so newer kernels say that there is no such table
+		return 0, nil
+	}
+	return rules, err
 }
 
 // LoadFirewall loads the agent's rules.

@@ -34,13 +34,17 @@ func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]str
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
-		path := "/proc/sys/" + strings.ReplaceAll(name, ".", "/")
-		if text(path) == sysctls[name] {
+		if Sysctl(name) == sysctls[name] {
 			continue
 		}
-		if err := os.WriteFile(path, []byte(sysctls[name]), 0o644); err != nil {
+		if err := os.WriteFile(sysctlPath(name), []byte(sysctls[name]), 0o644); err != nil {
 			faults = append(faults, fmt.Errorf("the sysctl %s is not set: %w", name, err))
 		}
 	}
 	return faults
 }
+
+func sysctlPath(name string) string { return "/proc/sys/" + strings.ReplaceAll(name, ".", "/") }
+
+// Sysctl returns the running kernel's value, or "".
+func Sysctl(name string) string { return text(sysctlPath(name)) }

@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/command"
+	"nodeagent/internal/sys/cri"
 	"nodeagent/internal/sys/rootfs"
 )
 
@@ -37,8 +39,8 @@ func RemovePods(ctx context.Context, log *zap.Logger, kubeProxy string) []error 
 	const live = rootfs.FS("")
 	if live.Exists(plan.Firewall) {
 		run("nft", "add table "+plan.FirewallTable+"; delete table "+plan.FirewallTable)
-		if live.Exists("/sys/class/net/" + plan.Bridge) {
-			run("ip", "link", "delete", plan.Bridge)
+		if err := removeBridge(); err != nil {
+			faults = append(faults, err)
 		}
 	}
 	return append(faults, unmountUnder("/run/netns/cni-")...)
@@ -117,6 +119,23 @@ func ClearKubeletDir() error {
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// Renumber stops the pods that have an address, and removes the bridge and the leases of their range.
+func Renumber(ctx context.Context, socket string) error {
+	if err := cri.Runtime(socket).StopAddressed(ctx); err != nil {
+		return fmt.Errorf("stopping the pods of the old range: %w", err)
+	}
+	return errors.Join(removeBridge(), os.RemoveAll(plan.LeaseDir))
+}
+
+func removeBridge() error {
+	_, err := askKernel(unix.NETLINK_ROUTE, unix.RTM_DELLINK, unix.NLM_F_ACK,
+		append(make([]byte, unix.SizeofIfInfomsg), attribute(unix.IFLA_IFNAME, plan.Bridge)...))
+	if err != nil && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("removing the bridge %s: %w", plan.Bridge, err)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/internal/config/kubeenv"
@@ -35,6 +36,26 @@ func token(s string) (string, error) {
 	return s, nil
 }
 
+func (r *resolver) readProxyTokens(v kubeenv.Var) error {
+	tokens := &r.Credentials.ProxyTokens
+	err := list(tokens, token).read(v)
+	// A node of the first release takes a list for one token.
+	if whole, wrong := token(v.Text()); r.role == Masters && wrong == nil && !slices.Contains(*tokens, whole) {
+		*tokens = append(*tokens, whole)
+	}
+	if err == nil && len(*tokens) == 0 {
+		return errors.New("the list holds no token")
+	}
+	return err
+}
+
+func publicKeys(s string) ([]string, error) {
+	if strings.EqualFold(s, "none") {
+		return []string{}, nil
+	}
+	return pki.ParsePublicKeys([]byte(s))
+}
+
 func privateKey(s string) (*pki.Key, error) { return pki.ParseKey([]byte(s)) }
 
 func signingKey(s string) (*pki.Key, error) {
@@ -60,6 +81,8 @@ func (r *resolver) certs(into *pki.Certs) kind {
 			expired := fmt.Sprintf("the certificate %.80q expired on %s",
 				cert.Subject.CommonName, cert.NotAfter.Format(time.DateOnly))
 			switch {
+			case !usable && cert.Equal(r.in.JoinedWith):
+				r.Problems.Warnf(v.Place, "%s; this node has joined, but a new one cannot with it", expired)
 			case !usable:
 				return errors.New(expired + "; issue a new one, or check the clock")
 			case !r.in.Now.Before(cert.NotAfter):
@@ -180,11 +203,16 @@ func (r *resolver) finishMasterCredentials() {
 	}
 	owners := map[string]string{}
 	for _, name := range []string{"KUBELET_TOKEN", "KUBE_PROXY_TOKEN", "KUBE_BEARER_TOKEN"} {
-		value := r.vars[name].Text()
-		if other := owners[value]; other != "" && value != "" {
-			r.Problems.Errorf(r.at(name), "the same as %s; each user needs a token of its own", other)
+		values := []string{r.vars[name].Text()}
+		if name == "KUBE_PROXY_TOKEN" {
+			values = r.Credentials.ProxyTokens
 		}
-		owners[value] = name
+		for _, value := range values {
+			if other := owners[value]; other != "" && other != name && value != "" {
+				r.Problems.Errorf(r.at(name), "the same as %s; each user needs a token of its own", other)
+			}
+			owners[value] = name
+		}
 	}
 	for _, t := range r.Credentials.BootstrapTokens {
 		id := "bootstrap " + t[:6]
@@ -193,29 +221,4 @@ func (r *resolver) finishMasterCredentials() {
 		}
 		owners[id] = t
 	}
-}
-
-// Pin returns a kube-env that gives an older document r's credentials, and
-// blanks for those that r lacks, so that a rollback brings back no token or
-// authority that was removed. encryption replaces the older configuration if it
-// is not nil. The result is nil if there is nothing to change.
-func (r Result) Pin(older Result, encryption []byte) []byte {
-	pinned := map[string]string{}
-	for _, group := range Table() {
-		for _, row := range group.Rows {
-			value, old := r.vars[row.Name].Text(), older.vars[row.Name]
-			if row.Credential && (value != old.Text() || old.Source == pinnedSource) {
-				pinned[row.Name] = value
-			}
-		}
-	}
-	if old := older.vars["ENCRYPTION_PROVIDER_CONFIG"]; encryption != nil {
-		pinned["ENCRYPTION_PROVIDER_CONFIG"] = string(encryption)
-	} else if old.Source == pinnedSource {
-		pinned[old.Name] = old.Value
-	}
-	if len(pinned) == 0 {
-		return nil
-	}
-	return yamltext.Marshal(pinned)
 }

@@ -25,6 +25,15 @@ type Etcd struct {
 
 	BackupDir   string
 	BackupsKept int
+
+	// Restore and Afresh are requests that act once.
+	Restore, Afresh string
+}
+
+// Snapshot returns the path that Restore names.
+func (e Etcd) Snapshot() string {
+	name, _, _ := strings.Cut(e.Restore, "#")
+	return name
 }
 
 // Shared reports whether other masters may serve the same data.
@@ -49,6 +58,10 @@ func (r *resolver) etcdRows() []Row {
 			Doc: "Where snapshots go. By default `var/etcd/backups` on the master disk, or else `/var/backups/etcd`."},
 		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1),
 			Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
+		{Name: "ETCD_RESTORE", kind: one(&e.Restore, absolutePath),
+			Doc: "The path of a snapshot to restore, once. To restore the same again, add `#` and a new word."},
+		{Name: "ETCD_START_AFRESH", kind: one(&e.Afresh, request),
+			Doc: "Any new word lets a master that has lost its data found an empty cluster, once. It deletes nothing."},
 	})
 }
 
@@ -121,7 +134,7 @@ func (r *resolver) finishEtcd() {
 	if len(e.Members) < 2 {
 		e.Members, e.Self = nil, ""
 	}
-	shared := []string{"SERVICEACCOUNT_KEY", "ENCRYPTION_PROVIDER_CONFIG", "REQUESTHEADER_CA_KEY"}
+	shared := []string{"SERVICEACCOUNT_KEY", EncryptionVariable, "REQUESTHEADER_CA_KEY"}
 	if len(e.Members) > 0 {
 		shared = append(shared, "ETCD_CA_KEY")
 	}
@@ -162,6 +175,12 @@ func (r *resolver) findSelf() {
 
 func (r *resolver) finishExternalEtcd() {
 	e := &r.Control.Etcd
+	for _, name := range []string{"ETCD_RESTORE", "ETCD_START_AFRESH"} {
+		if r.given(name) {
+			r.Problems.Warnf(r.at(name), "ignored, since the data of ETCD_SERVERS is not the agent's")
+		}
+	}
+	e.Restore, e.Afresh = "", ""
 	if slices.ContainsFunc(e.Servers, func(u *url.URL) bool { return u.Scheme != e.Servers[0].Scheme }) {
 		r.Problems.Errorf(r.at("ETCD_SERVERS"), "some are https and some http; the API server needs them alike")
 	}

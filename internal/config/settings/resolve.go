@@ -1,10 +1,8 @@
 package settings
 
 import (
-	"crypto/sha256"
+	"crypto/x509"
 	"errors"
-	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -18,7 +16,6 @@ import (
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
-	"nodeagent/internal/text/yamltext"
 )
 
 // Input is what Resolve works from.
@@ -30,6 +27,8 @@ type Input struct {
 	Now     time.Time
 	// Offline says that there is no machine, so only the documents are checked.
 	Offline bool
+	// JoinedWith is the KUBELET_CERT that this node has been given before, and no longer needs to be valid.
+	JoinedWith *x509.Certificate
 }
 
 // Result is what Resolve found. The settings are whole only if there is no
@@ -95,15 +94,19 @@ func newResolver(in Input) *resolver {
 	}
 }
 
-// Resolve reads every setting that the steps use, and finds every problem.
-func Resolve(in Input) Result {
-	r := newResolver(in)
-	table := r.table()
+func (r *resolver) index(table []Group) {
 	for _, g := range table {
 		for _, row := range g.Rows {
 			r.rows[row.Name] = row
 		}
 	}
+}
+
+// Resolve reads every setting that the steps use, and finds every problem.
+func Resolve(in Input) Result {
+	r := newResolver(in)
+	table := r.table()
+	r.index(table)
 	if r.loadDocuments() {
 		r.loadCluster()
 		r.findRole()
@@ -264,27 +267,6 @@ func (r Result) Secrets() []string {
 		}
 	}
 	return slices.DeleteFunc(values, func(s string) bool { return s == "" })
-}
-
-// perHost are the variables in which the masters of one cluster may differ.
-var perHost = []string{
-	"ETCD_HOSTNAME", "HOSTNAME_OVERRIDE", "NODE_IP", "NODE_LABELS", "MASTER_IP_RANGE",
-	"MASTER_ADVERTISE_ADDRESS", "MASTER_DISK", "KUBE_ENV_URL",
-}
-
-// Digest is the same on masters that have been given the same change.
-func (r Result) Digest() string {
-	sum := sha256.New()
-	for _, name := range slices.Sorted(maps.Keys(r.vars)) {
-		v := r.vars[name]
-		if v.Nested() {
-			v.Value = string(yamltext.Marshal(yamltext.Value(v.Node)))
-		}
-		if !slices.Contains(perHost, name) {
-			fmt.Fprintf(sum, "%q %q\n", name, v.Value)
-		}
-	}
-	return fmt.Sprintf("%.16x", sum.Sum(nil))
 }
 
 // FromFile reports whether a secret was given as NAME_FILE.

@@ -33,6 +33,8 @@ type Settings struct {
 	DocumentURL   *url.URL
 	RolloutSpread time.Duration
 	Proxy         Proxy
+	// Force is the word of FORCE_CHANGE.
+	Force string
 
 	Name        string
 	API         Endpoint
@@ -82,7 +84,8 @@ type Credentials struct {
 	KubeletToken    string
 	KubeletCert     pki.Certs
 	KubeletKey      *pki.Key
-	ProxyToken      string
+	// ProxyTokens are all that a master accepts. A node uses the first.
+	ProxyTokens []string
 }
 
 // Network is the cluster's addressing.
@@ -123,7 +126,9 @@ type Control struct {
 	ServiceAccountKey    *pki.Key
 	Encryption           *pki.Encryption
 
-	Issuer     string
+	// VerifyKeys is nil if the master is to go on accepting the keys that it has had.
+	VerifyKeys []string
+	Issuers    []string
 	AdminToken string
 	Lifetime   time.Duration
 	ExtraNames []string

@@ -18,6 +18,9 @@ const (
 	Nodes   Role = "node"
 )
 
+// EncryptionVariable holds the keys of the stored Secrets.
+const EncryptionVariable = "ENCRYPTION_PROVIDER_CONFIG"
+
 // Row is one setting.
 type Row struct {
 	Name string
@@ -77,6 +80,8 @@ func (r *resolver) sourceRows() []Row {
 			Doc: "Hosts to reach directly. The cluster's ranges, the master and metadata are added."},
 		{Name: "ROLLOUT_SPREAD", Steps: step.All(), Default: "0s", kind: one(&r.RolloutSpread, durationFrom(0)),
 			Doc: "The daemon delays a live change by a stable share of this time."},
+		{Name: "FORCE_CHANGE", kind: one(&r.Force, request),
+			Doc: "Any new word applies the document at once, and once, as `boot --force` does."},
 	}
 }
 
@@ -119,8 +124,9 @@ func (r *resolver) credentialRows() []Row {
 		{Name: "KUBE_TOKEN", Attribute: "kube-token", awaited: true, Role: Nodes, Secret: true,
 			kind: one(&r.lateToken, token),
 			Doc:  "A token to join with. The attribute is awaited if the node has nothing else."},
-		{Name: "KUBE_PROXY_TOKEN", Secret: true, kind: one(&c.ProxyToken, token),
-			Doc: "kube-proxy's token. Required on a node that runs kube-proxy."},
+		{Name: "KUBE_PROXY_TOKEN", Secret: true, kind: custom(List, r.readProxyTokens),
+			Doc: "kube-proxy's token. Required on a node that runs kube-proxy. " +
+				"A master accepts each of a list, and a node uses the first."},
 		{Name: "KUBE_BEARER_TOKEN", Role: Masters, Secret: true, kind: one(&r.Control.AdminToken, token),
 			Doc: "A static token for the user `admin`."},
 		{Name: "ETCD_CA_CERT", Role: Masters, kind: r.certs(&r.etcdCA),
@@ -133,6 +139,9 @@ func (r *resolver) credentialRows() []Row {
 			kind: r.keyOf("REQUESTHEADER_CA_CERT", &r.frontProxyCA, &r.Control.FrontProxyCA), Doc: "Its key."},
 		{Name: "SERVICEACCOUNT_KEY", Role: Masters, Secret: true, kind: one(&r.Control.ServiceAccountKey, signingKey),
 			Doc: "Signs service-account tokens. A lone master makes one if it is absent."},
+		{Name: "SERVICEACCOUNT_VERIFY_KEYS", Role: Masters, Secret: true, kind: one(&r.Control.VerifyKeys, publicKeys),
+			Doc: "Further keys whose tokens are accepted, or `none`. " +
+				"By default, every key that has signed or verified on this master."},
 	}
 	for i := range rows {
 		rows[i].Credential = true
@@ -141,7 +150,7 @@ func (r *resolver) credentialRows() []Row {
 		Row{Name: "CA_CERT_HASH", kind: list(&c.Pins, pki.ParsePin),
 			Doc: "Joins a node to a cluster that kubeadm made, in place of `CA_CERT`. " +
 				"The defaults become a node, `NETWORK_PROVIDER: cni` and `KUBE_PROXY_DAEMONSET: true`."},
-		Row{Name: "ENCRYPTION_PROVIDER_CONFIG", Role: Masters, Secret: true, kind: custom(Document, r.readEncryption),
+		Row{Name: EncryptionVariable, Role: Masters, Secret: true, kind: custom(Document, r.readEncryption),
 			Doc: "An EncryptionConfiguration, or base64 of one. A lone master makes one for Secrets if it is absent."},
 		Row{Name: "CERTIFICATE_LIFETIME", Role: Masters, Default: "8760h",
 			kind: one(&r.Control.Lifetime, durationFrom(minLifetime)),
@@ -223,8 +232,9 @@ func (r *resolver) controlRows() []Row {
 			Doc: "Further names and addresses for the API server's certificate."},
 		{Name: "MASTER_ADVERTISE_ADDRESS", kind: one(&c.Advertise, hostAddress),
 			Doc: "The address at which pods reach this API server. By default, the Node's."},
-		{Name: "SERVICEACCOUNT_ISSUER", kind: one(&c.Issuer, word),
-			Doc: "By default `https://kubernetes.default.svc.` and the domain."},
+		{Name: "SERVICEACCOUNT_ISSUER", Credential: true, kind: list(&c.Issuers, word),
+			Doc: "By default `https://kubernetes.default.svc.` and the domain. " +
+				"Of a list the first signs, and all are accepted."},
 		{Name: "ADMISSION_CONTROL", kind: each(r.addPlugin),
 			Doc: "Admission plugins, beside the default ones and NodeRestriction."},
 		{Name: "ENABLE_POD_SECURITY_POLICY", kind: custom(Boolean, r.refusePodSecurityPolicy),

@@ -38,6 +38,14 @@ func word(s string) (string, error) {
 	return s, nil
 }
 
+// request reads the word of a variable that acts once. Whoever writes false does not ask for it.
+func request(s string) (string, error) {
+	if on, err := parseBool(s); err == nil && !on {
+		return "", nil
+	}
+	return word(s)
+}
+
 func dnsName(s string) (string, error) {
 	name := strings.TrimSuffix(strings.ToLower(s), ".")
 	if !kube.IsDNSName(name) {

@@ -20,6 +20,7 @@ import (
 	"nodeagent/internal/config/settings"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/sys/await"
+	"nodeagent/internal/text/pattern"
 )
 
 // Identity is the instance's own, from the metadata service.
@@ -79,17 +80,30 @@ func (c *Client) Get(ctx context.Context, u *url.URL, header http.Header) (*http
 	case http.StatusNotFound:
 		err = ErrNotFound
 	default:
-		err = errors.New(resp.Status)
+		err = errors.New(resp.Status + reasonIn(resp.Body))
 	}
 	resp.Body.Close()
 	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
 	return nil, await.RetryAfter(fmt.Errorf("%s: %w", Name(u), err), time.Duration(seconds)*time.Second)
 }
 
+var reason = pattern.Lazy(`<(?:Code|Message|Details)>([^<\n]{1,300})|"message": *"([^"\n]{1,300})`)
+
+// reasonIn returns what a bucket's refusal says. The rest of such a body may quote the request's signature.
+func reasonIn(body io.Reader) (text string) {
+	data, _ := io.ReadAll(io.LimitReader(body, 4<<10)) // the status alone will do
+	for _, m := range reason().FindAllSubmatch(data, 2) {
+		text += ": " + string(m[1]) + string(m[2])
+	}
+	return text
+}
+
 // Small is a short document.
 type Small struct {
 	Data []byte
 	ETag string
+	// Unframed says that only the end of the connection marked its end.
+	Unframed bool
 }
 
 // ReadSmall reads at most limit bytes. It returns last if that is still current.
@@ -112,7 +126,8 @@ func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Smal
 	if err != nil {
 		return Small{}, fmt.Errorf("%s: %w", Name(u), err)
 	}
-	return Small{data, resp.Header.Get("Etag")}, nil
+	unframed := resp.ContentLength < 0 && len(resp.TransferEncoding) == 0 && resp.ProtoMajor == 1
+	return Small{data, resp.Header.Get("Etag"), unframed}, nil
 }
 
 func (c *Client) send(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {

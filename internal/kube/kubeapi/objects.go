@@ -3,7 +3,11 @@ package kubeapi
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -15,10 +19,10 @@ import (
 
 // Meta is an object's metadata.
 type Meta struct {
-	Name, Namespace   string
-	CreationTimestamp time.Time
-	Annotations       map[string]string
-	OwnerReferences   []struct{ Kind string }
+	Name, Namespace, UID string
+	CreationTimestamp    time.Time
+	Annotations          map[string]string
+	OwnerReferences      []struct{ Kind string }
 }
 
 // Condition is one line of an object's status.
@@ -34,9 +38,11 @@ type Node struct {
 		ProviderID    string
 		Unschedulable bool
 		Taints        []kube.Taint
+		PodCIDRs      []string
 	}
 	Status struct {
 		Conditions []Condition
+		Addresses  []struct{ Type, Address string }
 		NodeInfo   struct{ KubeletVersion, MachineID string }
 	}
 }
@@ -47,6 +53,52 @@ func (n Node) Ready() Condition {
 		return n.Status.Conditions[i]
 	}
 	return Condition{Message: "it has reported no status"}
+}
+
+// Reliance returns what the Node's agent says that it relies on. It is zero if that says nothing.
+func (n Node) Reliance() (r plan.Reliance) {
+	if json.Unmarshal([]byte(n.Metadata.Annotations[plan.RelianceAnnotation]), &r) != nil {
+		return plan.Reliance{}
+	}
+	return r
+}
+
+// WatchNode tells of a Node now and whenever it changes, for some minutes. One that is not there is zero.
+func (c *Client) WatchNode(ctx context.Context, name string, see func(Node)) error {
+	const seconds = 600
+	ctx, cancel := context.WithTimeout(ctx, (seconds+30)*time.Second)
+	defer cancel()
+	path := "/api/v1/nodes?fieldSelector=" + url.QueryEscape("metadata.name="+name)
+	var list struct {
+		Metadata struct{ ResourceVersion string }
+		Items    []Node
+	}
+	if err := c.Get(ctx, path, &list); err != nil {
+		return err
+	}
+	see(append(list.Items, Node{})[0])
+	path += fmt.Sprintf("&watch=1&timeoutSeconds=%d&resourceVersion=%s", seconds, list.Metadata.ResourceVersion)
+	events, err := c.send(ctx, http.MethodGet, path, "", nil)
+	if err != nil {
+		return err
+	}
+	defer events.Close()
+	for decoder := json.NewDecoder(events); ; {
+		var event struct {
+			Type   string
+			Object Node
+		}
+		switch err := decoder.Decode(&event); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil: // so is an event of the type ERROR, whose status is a string
+			return err
+		case event.Type == "DELETED":
+			see(Node{})
+		default:
+			see(event.Object)
+		}
+	}
 }
 
 // NodePath returns the path of a Node.

@@ -2,7 +2,6 @@ package master
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/csv"
 	"maps"
 	"slices"
@@ -25,17 +24,16 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	serving := b.issue(b.Control.CA, "apiserver", pki.Spec{Name: "kube-apiserver", Hosts: b.serverNames()})
 	toKubelet := b.issue(b.Control.CA, "apiserver-kubelet-client", pki.Spec{Name: kubeletClient, Client: true})
 	maps.Copy(flags, map[string]string{
-		"secure-port":                 b.port(),
-		"tls-cert-file":               serving.cert,
-		"tls-private-key-file":        serving.key,
-		"client-ca-file":              plan.CABundle,
-		"authorization-mode":          "Node,RBAC",
-		"enable-admission-plugins":    b.admission(),
-		"enable-bootstrap-token-auth": "true",
-		"token-auth-file":             b.tokenFile(),
-		"encryption-provider-config":  b.encryption(),
-		"service-account-issuer": cmp.Or(b.Control.Issuer,
-			"https://kubernetes.default.svc."+b.Network.Domain),
+		"secure-port":                      b.port(),
+		"tls-cert-file":                    serving.cert,
+		"tls-private-key-file":             serving.key,
+		"client-ca-file":                   plan.CABundle,
+		"authorization-mode":               "Node,RBAC",
+		"enable-admission-plugins":         b.admission(),
+		"enable-bootstrap-token-auth":      "true",
+		"token-auth-file":                  b.tokenFile(),
+		"encryption-provider-config":       b.encryption(),
+		issuerFlag:                         b.issuers()[0],
 		"service-account-key-file":         accountKey,
 		"service-account-signing-key-file": accountKey,
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
@@ -66,7 +64,7 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	units.Service{
 		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true,
 		Probe:   b.ownEndpoint(loopback) + "/readyz",
-		Command: b.command(kube.APIServer, flags),
+		Command: append(b.command(kube.APIServer, flags), b.furtherIssuers()...),
 		Unit:    []string{"After=" + plan.Etcd},
 		Service: []string{"OOMScoreAdjust=-998"},
 	}.AddTo(b.plan)
@@ -111,8 +109,10 @@ func (b *builder) tokenFile() string {
 	rows := slices.DeleteFunc([][]string{
 		{b.Control.AdminToken, "admin", "admin", AdminGroup},
 		{b.Credentials.KubeletToken, joiningUser, joiningUser},
-		{b.Credentials.ProxyToken, "system:kube-proxy", "system:kube-proxy"},
 	}, func(row []string) bool { return row[0] == "" })
+	for _, token := range b.Credentials.ProxyTokens {
+		rows = append(rows, []string{token, "system:kube-proxy", "system:kube-proxy"})
+	}
 	if len(rows) == 0 {
 		return ""
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net"
+	"strconv"
 	"strings"
 
 	"nodeagent/internal/config/settings"
@@ -11,6 +12,7 @@ import (
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
+	"nodeagent/internal/state"
 	"nodeagent/internal/units"
 )
 
@@ -22,10 +24,16 @@ const (
 	EtcdCA   = plan.PKIDir + "/etcd-ca.crt"
 	EtcdCert = plan.PKIDir + "/etcd.crt"
 	EtcdKey  = plan.PKIDir + "/etcd.key"
+	// EtcdClientCert and EtcdClientKey are the API server's.
+	EtcdClientCert = plan.PKIDir + "/etcd-client.crt"
+	EtcdClientKey  = plan.PKIDir + "/etcd-client.key"
 	// EtcdPermit holds the variables with which a blank member may start. It
 	// lasts only until the member has started.
 	EtcdPermit = plan.RunDir + "/etcd-permit"
 )
+
+// EtcdQuota is the size of its database at which etcd stops taking writes.
+const EtcdQuota = 4 << 30
 
 // MemberName returns etcd's name for a master.
 func MemberName(host string) string { return "etcd-" + host }
@@ -57,8 +65,11 @@ func (b *builder) etcd() map[string]string {
 	if b.stored.Mount != "" {
 		service.Unit = append(service.Unit, "AssertPathIsMountPoint="+b.stored.Mount)
 	}
-	flags, names := b.loneMember(), []string{"localhost", loopback}
-	if e.Self != "" {
+	var flags map[string]string
+	names := []string{"localhost", loopback}
+	if e.Self == "" {
+		flags = b.loneMember(&service)
+	} else {
 		flags = b.member(&service)
 		// A member refuses a peer whose certificate does not lead to the address that it calls from.
 		names = append(append(names, e.Self), settings.Strings(node.Addresses(b.Settings, b.host))...)
@@ -70,7 +81,7 @@ func (b *builder) etcd() map[string]string {
 		"cert-file": server.cert, "key-file": server.key, "trusted-ca-file": EtcdCA, "client-cert-auth": "true",
 		"peer-cert-file": server.cert, "peer-key-file": server.key,
 		"peer-trusted-ca-file": EtcdCA, "peer-client-cert-auth": "true",
-		"snapshot-count": "10000", "quota-backend-bytes": "4294967296", "logger": "zap",
+		"snapshot-count": "10000", "quota-backend-bytes": strconv.Itoa(EtcdQuota), "logger": "zap",
 	})
 	service.Command = append([]string{b.host.Programs["etcd"]}, kube.Flags{}.Over(flags)...)
 	service.AddTo(b.plan)
@@ -88,10 +99,16 @@ func etcdLogin(servers string, client leaf) map[string]string {
 	}
 }
 
-// loneMember says nothing of this VM, so that the data can move to another.
-func (b *builder) loneMember() map[string]string {
+// LoneMember is etcd's name for a master that has no peers.
+const LoneMember = "master"
+
+// loneMember says nothing of this VM, so that the data can move to another. Once
+// it has served, its unit cannot start blank, as it would before the agent after a reboot.
+func (b *builder) loneMember(service *units.Service) map[string]string {
+	service.Service = append(service.Service,
+		units.Exec("ExecCondition", "test", "-e", b.stored.Log(), "-o", "!", "-e", state.ServedPath))
 	return map[string]string{
-		"name": "master", "initial-cluster": "master=" + PeerURL(loopback),
+		"name": LoneMember, "initial-cluster": LoneMember + "=" + PeerURL(loopback),
 		"listen-client-urls": ClientURL(loopback), "advertise-client-urls": ClientURL(loopback),
 		"listen-peer-urls": PeerURL(loopback), "initial-advertise-peer-urls": PeerURL(loopback),
 	}
@@ -133,7 +150,7 @@ const external = "an external etcd"
 // recordMember refuses to serve data under another member's name, or to leave
 // it for a store that may be empty. Either could lose the cluster's objects.
 func (b *builder) recordMember(name string) {
-	file := plan.Secret(b.stored.Keys+"/etcd-member", []byte(name+"\n"))
+	file := plan.Secret(b.stored.memberFile(), []byte(name+"\n"))
 	file.Keep = true
 	b.plan.Add(file)
 	was := cmp.Or(strings.TrimSpace(string(b.stored.Files[file.Path])), name)
@@ -146,6 +163,14 @@ func (b *builder) recordMember(name string) {
 	}
 	b.problems.Errorf(b.Place(variable), "this master's store is %q, and cannot become %q in place; "+
 		"take a snapshot, run nodeagent reset --delete-data, and restore it into the new one", was, name)
+}
+
+func (h Home) memberFile() string { return h.Keys + "/etcd-member" }
+
+// IsOtherMember reports whether the data is that of another of several masters, as in an image of that one's disk.
+func (s Stored) IsOtherMember(e settings.Etcd) bool {
+	was := strings.TrimSpace(string(s.Files[s.memberFile()]))
+	return s.HasData && e.Self != "" && strings.HasPrefix(was, MemberName("")) && was != MemberName(e.Self)
 }
 
 const backupTimer = "etcd-backup.timer"
@@ -161,6 +186,7 @@ func (b *builder) backups() {
 			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd",
 				"ConditionFileIsExecutable=" + units.Literal(b.host.Agent)}},
 			units.Section{Name: "Service", Lines: []string{"Type=oneshot", "Nice=10",
-				units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m")}}),
+				units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m"),
+				units.Exec("ExecStart", b.host.Agent, "defrag", "--timeout=20m")}}),
 	)
 }

@@ -4,53 +4,14 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/problem"
 )
-
-// Home is where a master keeps what must outlive its VM.
-type Home struct {
-	// Data is etcd's directory, and Keys that of the keys which the master made itself.
-	Data, Keys string
-	// Backups is where snapshots go unless the user says otherwise.
-	Backups string
-	// Mount is the disk that holds them all, if one does.
-	Mount string
-}
-
-// HomeOn returns the home on the master disk or on the boot disk.
-func HomeOn(disk bool) Home {
-	if disk {
-		const disk = plan.MasterMount
-		return Home{disk + "/var/etcd/data", disk + "/srv/kubernetes", disk + "/var/etcd/backups", disk}
-	}
-	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys", Backups: "/var/backups/etcd"}
-}
-
-// Log is etcd's write-ahead log, without which a member is blank.
-func (h Home) Log() string { return h.Data + "/member/wal" }
-
-// VersionFile records which release last served the data.
-func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
-
-// LastingKeys names the files without which etcd's data cannot be served.
-func LastingKeys() []string {
-	return []string{
-		encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key",
-	}
-}
-
-// Stored is what the host already has.
-type Stored struct {
-	Home
-	// HasData says that etcd has run here.
-	HasData bool
-	// Files holds the contents of Keys and of the PKI directory, by path.
-	Files map[string][]byte
-}
 
 // lasting returns a key that the user did not give: the master's own, or the
 // one that is in use, or a new one. names are its files.
@@ -116,10 +77,27 @@ func (b *builder) serviceAccountKey() string {
 			func(f [][]byte) (*pki.Key, error) { return pki.ParseKey(f[0]) }, pki.NewKey,
 			func(k *pki.Key) [][]byte { return [][]byte{k.PEM} })
 	}
-	if key != nil {
-		b.plan.Add(plan.Secret(plan.PKIDir+"/"+name, key.PEM))
+	if key != nil { // the API server signs with the private key in the file, and verifies with all
+		own := key.PublicPEM()
+		others := slices.Compact(slices.Sorted(slices.Values(b.verifyKeys(name))))
+		others = slices.DeleteFunc(others, func(other string) bool { return other == own })
+		b.plan.Terms.AccountKeys = append([]string{own}, others...)
+		b.plan.Add(plan.Secret(plan.PKIDir+"/"+name, slices.Concat(key.PEM, []byte(strings.Join(others, "")))))
 	}
 	return plan.PKIDir + "/" + name
+}
+
+// verifyKeys returns the user's, or else those that pods may still hold tokens of.
+func (b *builder) verifyKeys(name string) []string {
+	recorded := b.stored.Lineage().Terms.AccountKeys
+	switch {
+	case b.Control.VerifyKeys != nil:
+		return b.Control.VerifyKeys
+	case recorded != nil || !b.stored.HasData:
+		return recorded
+	}
+	inUse, _ := pki.ParsePublicKeys(b.stored.lastUsed(name)) // then there are none to keep
+	return inUse
 }
 
 const encryptionName = "encryption.yaml"
@@ -131,19 +109,9 @@ func (b *builder) encryption() string {
 	parse := func(f [][]byte) (*pki.Encryption, error) { return pki.ParseEncryption(f[0]) }
 	config := b.Control.Encryption
 	if config == nil {
-		config = lasting(b, "ENCRYPTION_PROVIDER_CONFIG", []string{encryptionName}, parse,
+		config = lasting(b, settings.EncryptionVariable, []string{encryptionName}, parse,
 			func() (*pki.Encryption, error) { return pki.NewEncryption(), nil },
 			func(e *pki.Encryption) [][]byte { return [][]byte{e.Text} })
-	}
-
-	inUse, err := pki.ParseEncryption(b.stored.Files[EncryptionFile])
-	if err != nil {
-		inUse, err = stored(b, []string{encryptionName}, parse)
-	}
-	if err == nil && b.stored.HasData && config.Strands(inUse) {
-		b.problems.Errorf(b.Place("ENCRYPTION_PROVIDER_CONFIG"),
-			"holds none of the keys that the stored Secrets were encrypted with, so they would be lost; "+
-				"keep the key from %s as a second one until they have been rewritten", EncryptionFile)
 	}
 	b.plan.Add(plan.Secret(EncryptionFile, config.Text))
 	return EncryptionFile

@@ -48,6 +48,7 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 	version := plan.Secret(stored.VersionFile(), []byte(s.Version.Text+"\n"))
 	version.Keep = true
 	p.Add(version)
+	p.Terms = b.terms()
 
 	accounts := b.serviceAccountKey()
 	b.apiServer(b.etcd(), accounts)

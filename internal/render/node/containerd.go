@@ -32,9 +32,10 @@ const (
 // secretKeys matches the keys under which containerd's file holds credentials.
 var secretKeys = pattern.Lazy(`(?i)auth|password|token|header|secret`)
 
-// ImageConfig reads the image's own configuration of containerd.
-func ImageConfig(data []byte) (tree.Tree, error) {
-	if bytes.HasPrefix(data, []byte(containerdHeader)) { // the record of the original was lost
+// ImageConfig reads the image's own configuration of containerd. If the record of that is
+// lost, data is the agent's file, which has the image's settings beneath its own.
+func ImageConfig(data []byte, lost bool) (tree.Tree, error) {
+	if bytes.HasPrefix(data, []byte(containerdHeader)) && !lost { // the image had none, or the state was lost
 		data = nil
 	}
 	return ParseContainerd(data)
@@ -164,7 +165,7 @@ func (b *builder) cniSettings(cni tree.Tree) {
 		cni["bin_dirs"] = append([]any{b.host.CNIBinDir}, dirs...)
 	}
 	if HasNetwork(b.Settings) {
-		cni["conf_dir"] = cniDir
+		cni["conf_dir"] = plan.CNIDir
 	}
 	if _, ok := b.plan.File(cniTemplate); ok {
 		cni["conf_template"] = cniTemplate
@@ -182,7 +183,8 @@ func (b *builder) addContainerd(config tree.Tree) {
 		file = plan.Secret(file.Path, file.Data)
 	}
 	// An image that already says it all keeps its file, which spares a restart.
-	if image, _ := toml.Marshal(b.host.Containerd); !bytes.Equal(image, text) || plan.IsSecret(file.Mode) {
+	image, _ := toml.Marshal(b.host.Containerd)
+	if !bytes.Equal(image, text) || plan.IsSecret(file.Mode) || b.host.ContainerdLost {
 		b.plan.Add(file)
 	}
 	b.plan.Add(units.File(ContainerdOrder,

@@ -33,6 +33,10 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 	}
 	b.plan.Add(file, plan.Public(manifestDir+"/.keep", nil), units.File(KubeadmDropIn))
 
+	if serves, given := tree.Lookup[bool](config, "enableServer"); serves || !given {
+		host := tree.Get[string](config, "address")
+		b.plan.Tools.KubeletAddress = localAddress(host, port(config, "port", plan.KubeletPort))
+	}
 	flags, service := b.kubeletFlags(), b.environmentFile()
 	if b.Master {
 		flags["kubeconfig"] = plan.MasterKubeletKubeconfig
@@ -63,22 +67,31 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 	}.AddTo(b.plan)
 }
 
-func kubeletProbe(config tree.Tree) string {
-	port := plan.KubeletHealthPort
-	if given, ok := tree.Lookup[int64](config, "healthzPort"); ok {
-		port = strconv.FormatInt(given, 10)
+func port(config tree.Tree, field, usual string) string {
+	if given, ok := tree.Lookup[int64](config, field); ok {
+		return strconv.FormatInt(given, 10)
 	}
-	return probe(tree.Get[string](config, "healthzBindAddress"), port, "/healthz")
+	return usual
+}
+
+func kubeletProbe(config tree.Tree) string {
+	host := tree.Get[string](config, "healthzBindAddress")
+	return probe(host, port(config, "healthzPort", plan.KubeletHealthPort), "/healthz")
 }
 
 func probe(host, port, path string) string {
 	if port == "0" {
 		return ""
 	}
+	return "http://" + localAddress(host, port) + path
+}
+
+// localAddress returns where this host reaches what listens at an address.
+func localAddress(host, port string) string {
 	if host == "" || host == "0.0.0.0" || host == "::" {
 		host = plan.Loopback
 	}
-	return "http://" + net.JoinHostPort(host, port) + path
+	return net.JoinHostPort(host, port)
 }
 
 // Labels returns the labels that the kubelet gives its Node.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -16,7 +17,6 @@ import (
 )
 
 const (
-	cniDir      = "/etc/cni/net.d"
 	cniTemplate = "/etc/containerd/cni-template.conflist"
 	// allocatedRanges is filled in by containerd, from the Node's pod ranges.
 	allocatedRanges = `[{{range $i, $r := .PodCIDRRanges}}{{if $i}}, {{end}}[{"subnet": "{{$r}}"}]{{end}}]`
@@ -32,7 +32,7 @@ func (b *builder) podNetwork() {
 	if len(b.Network.Pods) == 0 {
 		text := strings.Replace(string(b.conflist("RANGES")), `"RANGES"`, allocatedRanges, 1)
 		file := plan.Public(cniTemplate, []byte(text))
-		file.Stale = []string{cniDir + "/10-containerd-net.conflist"}
+		file.Stale = []string{plan.AllocatedNetwork}
 		b.plan.Add(file)
 		return
 	}
@@ -40,7 +40,7 @@ func (b *builder) podNetwork() {
 	for _, p := range b.Network.Pods {
 		ranges = append(ranges, []tree.Tree{{"subnet": p}})
 	}
-	b.plan.Add(plan.Public(cniDir+"/10-nodeagent.conflist", b.conflist(ranges)))
+	b.plan.Add(plan.Public(plan.CNIDir+"/10-nodeagent.conflist", b.conflist(ranges)))
 }
 
 func (b *builder) conflist(ranges any) []byte {
@@ -50,14 +50,40 @@ func (b *builder) conflist(ranges any) []byte {
 		"plugins": []tree.Tree{
 			{
 				"type": "bridge", "bridge": plan.Bridge, "isDefaultGateway": true, "hairpinMode": true,
-				"mtu": cmp.Or(b.host.MTU, b.Instance.MTU, 1460),
-				// Leases under /run die with the pods that held them.
-				"ipam": tree.Tree{"type": "host-local", "ranges": ranges, "dataDir": "/run/cni-leases"},
+				"mtu":  cmp.Or(b.host.MTU, b.Instance.MTU, 1460),
+				"ipam": tree.Tree{"type": "host-local", "ranges": ranges, "dataDir": plan.LeaseDir},
 			},
 			{"type": "portmap", "capabilities": tree.Tree{"portMappings": true}},
 		},
 	}, "", "  ")
 	return append(text, '\n')
+}
+
+// RangesIn returns the pod ranges of a network that was made from the agent's template.
+func RangesIn(conflist []byte) []string {
+	var network struct {
+		Plugins []struct {
+			IPAM struct {
+				Ranges  [][]struct{ Subnet string }
+				DataDir string
+			}
+		}
+	}
+	if json.Unmarshal(conflist, &network) != nil || len(network.Plugins) == 0 {
+		return nil
+	}
+	var subnets []string
+	if ipam := network.Plugins[0].IPAM; ipam.DataDir == plan.LeaseDir {
+		for _, r := range slices.Concat(ipam.Ranges...) {
+			subnets = append(subnets, r.Subnet)
+		}
+	}
+	return subnets
+}
+
+// FirewallRules counts the rules in the firewall's file.
+func FirewallRules(file []byte) int {
+	return bytes.Count(file, []byte("\n    ")) - bytes.Count(file, []byte("\n    type "))
 }
 
 // firewall adds the rules, if there are any. The file replaces its table in

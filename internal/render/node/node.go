@@ -13,6 +13,9 @@ import (
 	"nodeagent/internal/units"
 )
 
+// JoiningCert is where KUBELET_CERT goes.
+const JoiningCert = plan.PKIDir + "/kubelet.crt"
+
 // Logins say how the kubelet and kube-proxy reach the API server.
 type Logins struct {
 	Kubelet, Proxy kubeconfig.Config
@@ -37,6 +40,9 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, logins *Logins) prob
 	b.proxyEnvironment()
 	b.podNetwork()
 	driver := b.containerd()
+	if driver == "systemd" {
+		p.Tools.CgroupParent = "system.slice"
+	}
 	b.kubelet(logins.Kubelet, driver)
 	if !s.Node.NoProxy {
 		b.kubeProxy(logins.Proxy)
@@ -48,13 +54,17 @@ func (b *builder) joinLogins() *Logins {
 	c := b.Credentials
 	kubelet := kubeconfig.Config{Server: b.API.URL(), CAFile: plan.CABundle}
 	proxy := kubelet
-	proxy.Token = c.ProxyToken
+	b.plan.Node.Reliance = plan.Reliance{Server: b.API.String(), Trusted: c.Bundle.IDs()}
+	if len(c.ProxyTokens) > 0 && !b.Node.NoProxy {
+		proxy.Token = c.ProxyTokens[0]
+		b.plan.Node.Reliance.ProxyToken = plan.TokenID(proxy.Token)
+	}
 	switch {
 	case len(c.BootstrapTokens) > 0:
 		kubelet.Token = c.BootstrapTokens[0]
 	case c.KubeletKey != nil:
 		// Old kube-envs carry a token too, which their own kubelets did not use.
-		kubelet.CertFile, kubelet.KeyFile = plan.PKIDir+"/kubelet.crt", plan.PKIDir+"/kubelet.key"
+		kubelet.CertFile, kubelet.KeyFile = JoiningCert, plan.PKIDir+"/kubelet.key"
 		b.plan.Add(plan.Public(kubelet.CertFile, c.KubeletCert.PEM()), plan.Secret(kubelet.KeyFile, c.KubeletKey.PEM))
 	default:
 		kubelet.Token = c.KubeletToken

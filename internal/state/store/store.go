@@ -3,44 +3,57 @@ package store
 
 import (
 	"bytes"
-	"fmt"
+	"errors"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/units"
 )
 
 // Load reads the state. A host that has none gets a blank one.
 func Load(root rootfs.FS) (*state.State, error) {
 	data, err := root.ReadOptional(state.Path)
-	if data == nil {
+	if err != nil {
 		return state.Blank(), err
 	}
-	return state.Parse(data)
+	st, err := state.Parse(data)
+	if !errors.Is(err, state.ErrCorrupt) {
+		return st, err
+	}
+	spareData, _ := root.ReadFile(state.SparePath(state.Path)) // then there is none
+	switch spare, spareErr := state.Parse(spareData); {
+	case spareErr == nil:
+		return spare, err
+	case data == nil && !root.Exists(units.Path(plan.Guard)): // every generation has that unit
+		return state.Blank(), nil
+	}
+	return st, err
 }
 
 // Save writes the state, if it has changed.
 func Save(root rootfs.FS, st *state.State) error {
-	f := st.File()
+	for _, f := range WithSpares(st.File()) {
+		if err := Put(root, f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Put writes a record, if it has changed.
+func Put(root rootfs.FS, f plan.File) error {
 	if old, _ := root.ReadFile(f.Path); bytes.Equal(old, f.Data) { // what cannot be read is rewritten
 		return nil
 	}
+	if err := root.MkdirAll(path.Dir(f.Path), 0o700); err != nil {
+		return err
+	}
 	return root.WriteFile(f.Path, f.Data, f.Mode)
-}
-
-func read[T any](root rootfs.FS, path string, parse func([]byte) (T, error)) (value T, err error) {
-	data, err := root.ReadFile(path)
-	if err != nil {
-		return value, err
-	}
-	value, err = parse(data)
-	if err != nil {
-		return value, fmt.Errorf("%s is corrupt: %w", path, err)
-	}
-	return value, nil
 }
 
 // Generation reads a generation.
@@ -55,7 +68,7 @@ func Partial(root rootfs.FS) (state.Generation, error) {
 
 // Generations returns the numbers of the stored generations, oldest first.
 func Generations(root rootfs.FS) ([]int, error) {
-	paths, err := root.List(state.GenerationsDir, "[0-9]*.json")
+	paths, err := list(root, state.GenerationsDir, "[0-9]*.json")
 	var numbers []int
 	for _, p := range paths {
 		if n, err := strconv.Atoi(strings.TrimSuffix(path.Base(p), ".json")); err == nil {
@@ -66,7 +79,7 @@ func Generations(root rootfs.FS) ([]int, error) {
 	return numbers, err
 }
 
-// Original returns what a file replaced, if it replaced anything.
+// Original returns what a file replaced, if it replaced anything. Its error may be ErrDamaged.
 func Original(root rootfs.FS, name string) (original state.Original, found bool, err error) {
 	original, err = read(root, state.OriginalPath(name), state.ParseOriginal)
 	if rootfs.Absent(err) {
@@ -75,20 +88,29 @@ func Original(root rootfs.FS, name string) (original state.Original, found bool,
 	return original, err == nil, err
 }
 
-// ImageFile returns what the image had at a path, whether or not the agent has
-// since replaced it. It is nil if the image had nothing.
-func ImageFile(root rootfs.FS, st *state.State, name string) ([]byte, error) {
+// ImageFile returns what the image had at a path, whether or not the agent has since replaced
+// it, or nil. If the record of that is damaged, it returns the agent's own file, and lost.
+func ImageFile(root rootfs.FS, st *state.State, name string) (data []byte, lost bool, err error) {
 	original, found, err := Original(root, name)
 	_, owned := st.Files[name]
+	lost = errors.Is(err, ErrDamaged)
 	switch {
-	case err != nil && !st.Rebuilt:
-		return nil, err
+	case lost:
+	case err != nil:
+		return nil, false, err
 	case original.Link != "" && path.IsAbs(original.Link):
-		return root.ReadOptional(original.Link)
+		name = original.Link
 	case original.Link != "":
-		return root.ReadOptional(path.Join(path.Dir(name), original.Link))
+		name = path.Join(path.Dir(name), original.Link)
 	case found || owned:
-		return original.Data, nil
+		return original.Data, false, nil
 	}
-	return root.ReadOptional(name)
+	data, err = root.ReadOptional(name)
+	return data, lost, err
+}
+
+// Registration returns what is remembered of the Node.
+func Registration(root rootfs.FS) state.Registration {
+	data, _ := root.ReadFile(state.RegistrationPath) // then nothing is
+	return state.ParseRegistration(data)
 }

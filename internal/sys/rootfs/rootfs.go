@@ -13,6 +13,7 @@ import (
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 )
 
 // FS is the directory that stands for "/". Empty means the running host.
@@ -207,4 +208,14 @@ func Sync(path string) error {
 	}
 	defer dir.Close()
 	return dir.Sync()
+}
+
+// ReadOnly reports whether a file could not be made, because its file system is mounted read-only.
+func (f FS) ReadOnly(name string) bool {
+	dir := filepath.Dir(name)
+	for dir != "/" && !f.Exists(dir) {
+		dir = filepath.Dir(dir)
+	}
+	path, err := f.Path(dir)
+	return err == nil && errors.Is(unix.Access(path, unix.W_OK), unix.EROFS)
 }

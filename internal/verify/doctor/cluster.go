@@ -13,6 +13,7 @@ import (
 
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/reconcile"
 )
 
 const (
@@ -126,21 +127,32 @@ func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration
 		e.problem("certificate", "run nodeagent reset, and boot again",
 			"the API server refuses this host's certificate: it has expired, or is another cluster's")
 	}
+	// Restarting the kubelet alone would leave its pods on a range that may go to another node.
+	const rejoin = "the daemon registers it again, and without the daemon nodeagent boot does"
+	if kubeapi.Code(err) == http.StatusNotFound && e.st.Labels != nil {
+		e.problem("node-deleted", rejoin, "the Node %s has been deleted", name)
+	}
 	if err != nil {
 		return
 	}
+	own := reconcile.Node{UID: node.Metadata.UID, Ranges: node.Spec.PodCIDRs}
+	if care := reconcile.CareFor(own, e.rangesInUse()); care.Why != "" {
+		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
+	}
+	e.routes(ctx, api, node)
 	if slices.ContainsFunc(node.Spec.Taints, func(t kube.Taint) bool { return t.Key == cloudTaint }) {
 		e.problem("cloud-controller",
 			"deploy the cloud controller manager; or remove CLOUD_PROVIDER_FLAG, and the taint with kubectl",
 			"no cloud controller has cleared the taint %s, so no ordinary pod is scheduled here", cloudTaint)
 	}
-	fix := "kubectl delete node " + name + ", and systemctl restart kubelet here"
-	own := e.kubeletConfig().ProviderID
+	fix := "kubectl drain " + name + " --ignore-daemonsets, and kubectl delete node " + name + "; " + rejoin +
+		"; then kubectl uncordon " + name
+	id := e.kubeletConfig().ProviderID
 	switch {
-	case own != "" && node.Spec.ProviderID != "" && node.Spec.ProviderID != own:
+	case id != "" && node.Spec.ProviderID != "" && node.Spec.ProviderID != id:
 		e.problem("stale-node", fix,
 			"the Node object is left over from an earlier VM of the same name: "+
-				"its providerID is %s, and this VM's is %s", node.Spec.ProviderID, own)
+				"its providerID is %s, and this VM's is %s", node.Spec.ProviderID, id)
 	case node.Metadata.CreationTimestamp.Add(skew + 2*time.Second).Before(e.st.Born): // both times are cut to seconds
 		report := e.warning
 		if node.Spec.Unschedulable {

@@ -12,6 +12,7 @@ import (
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/rootfs"
@@ -95,9 +96,12 @@ func Examine(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 		e.checker = &health.Checker{Node: st.Node, Systemd: &systemd.Manager{}}
 		defer e.checker.Close()
 		e.dropIns(ctx)
-		e.cluster(ctx)
-		err = e.units(ctx)
+		if !e.etcd(ctx) {
+			e.cluster(ctx)
+			err = e.units(ctx)
+		}
 	}
+	e.lastRun()
 	return e.diagnosis(), err
 }
 
@@ -113,19 +117,54 @@ func (e *exam) agent() {
 	switch finding, known := cloudFinding(reason); {
 	case known:
 		e.problem(finding.Check, finding.Fix, "%s", reason)
+	case strings.Contains(reason, reconcile.WaysOut):
+		e.problem("no-data", reconcile.WaysOut, "%s", strings.Replace(reason, "; "+reconcile.WaysOut, "", 1))
+	case e.st.Current == 0 && record.LastError != "" && record.Awaiting == nil && record.Change != reconcile.Refused:
+		e.problem("last-run", mendAndBoot, "the last run ended with: %s", reason)
 	case e.st.Current == 0 && reason != "":
 		e.problem("input", "supply or mend that; nodeagent validate checks a kube-env", "%s", reason)
 	case e.st.Current == 0:
 		e.problem("not-booted", "run nodeagent boot, or start "+plan.Daemon, "nothing has been applied to this host")
+	case e.st.Retries():
+		e.warning("held", "none: an outage spoilt its trial, and the daemon tries it again", "%s", held)
 	case held != "":
 		e.warning("held", "change the document", "%s", held)
-	case record.LastError != "":
-		e.warning("last-run", "mend that, and run nodeagent boot if the daemon does not run",
-			"the last run ended with: %s", record.LastError)
 	}
 	if e.root.Exists(state.PausedPath) {
 		e.warning("paused", "run nodeagent resume", "the daemon is paused, so it applies and repairs nothing")
 	}
+}
+
+const mendAndBoot = "mend that, and run nodeagent boot if the daemon does not run"
+
+// lastRun tells how the last run ended, unless another finding has the cause of that.
+func (e *exam) lastRun() {
+	record := status.Read(e.root)
+	held, _ := e.st.Held()
+	explained := !e.diagnosis().OK || held != ""
+	if record.LastError != "" && (!explained || record.Change == reconcile.Refused) && !e.found("no-data") {
+		e.warning("last-run", mendAndBoot, "the last run ended with: %s", record.LastError)
+	}
+}
+
+func (e *exam) found(checks ...string) bool {
+	return slices.ContainsFunc(e.findings, func(f Finding) bool { return slices.Contains(checks, f.Check) })
+}
+
+// etcd reports whether the store is so badly off that all else follows from it.
+func (e *exam) etcd(ctx context.Context) bool {
+	if e.st.Node.Backups == nil || e.found("no-data") {
+		return e.found("no-data")
+	}
+	member, err := e.checker.Etcd(ctx)
+	switch cause, fix := member.Trouble(); {
+	case err != nil || cause == "": // one that does not answer is reported with the units
+	case len(member.Alarms) > 0:
+		e.problem("etcd-alarm", fix, "%s", cause)
+	default:
+		e.warning("etcd-quota", fix, "%s", cause)
+	}
+	return len(member.Alarms) > 0
 }
 
 func cloudFinding(reason string) (cloud.Finding, bool) {

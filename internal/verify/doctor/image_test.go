@@ -42,7 +42,7 @@ func wholeImage() files {
 			`[{"RepoTags": ["example.com/pause:1"]}]`),
 	}
 	for dir, names := range map[string]string{
-		"/usr/bin/":     "nodeagent systemctl containerd containerd-shim-runc-v2 ctr runc etcd",
+		"/usr/bin/":     "nodeagent systemctl containerd containerd-shim-runc-v2 ctr runc etcd etcdctl",
 		"/usr/sbin/":    "nft iptables modprobe blkid mkfs.ext4 mdadm",
 		"/usr/lib/cni/": "bridge host-local loopback portmap",
 		kubeBin:         "kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler",
@@ -150,6 +150,7 @@ func TestImagesWithOneFault(t *testing.T) {
 		"problem (images): /opt/kubernetes/images/app.tar cannot be imported": {
 			"/opt/kubernetes/images/app.tar": archiveOf("index.json", "{}")[:513],
 		},
+		"problem (restore): the image has etcd, and nodeagent restore needs": {"/usr/bin/etcdctl": absent},
 		"warning (unit): nodeagent.service is not enabled": {
 			"/etc/systemd/system/multi-user.target.wants/nodeagent.service": absent,
 		},

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/apply/release"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
@@ -63,6 +64,9 @@ func (e *imageExam) systemPrograms() {
 	}
 	if e.missing([]string{"etcd"}, dirs...) != "" {
 		e.warning("control-plane", "install it, unless the image is only for nodes", "a master needs etcd")
+	} else if tools := etcd.RestoreTools(); e.missing(tools, dirs...) == strings.Join(tools, ", ") {
+		e.problem("restore", "install one; on Debian it is in the package etcd-client",
+			"the image has etcd, and nodeagent restore needs %s", strings.Join(tools, " or "))
 	}
 }
 

@@ -17,6 +17,8 @@ import (
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/tree"
+	"nodeagent/internal/verify/health"
+	"nodeagent/internal/verify/status"
 )
 
 // kubeletConfig is what the checks need of the kubelet's file.
@@ -94,12 +96,14 @@ func (e *exam) units(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	cutOff := e.found("token", "csr", "wrong-ca", "master-name", "master-port", "master-certificate")
 	for _, u := range report.Units {
 		fix := "run nodeagent boot to start it; journalctl -u " + u.Name + " has the rest"
 		switch {
 		case !u.Running && u.Name == plan.Containerd:
 			e.problem("containerd", fix,
 				"containerd is down (%s), so no pod can start: %s", u.State, systemd.LastError(ctx, u.Name))
+		case cutOff && (u.Name == plan.Kubelet || u.Name == plan.Proxy): // they are waiting for what has been named
 		case !u.Running || (u.Fault != nil && u.Restarts > 0):
 			e.problem("unit", fix,
 				"%s is %s, after %d restarts: %s", u.Name, u.State, u.Restarts, systemd.LastError(ctx, u.Name))
@@ -107,6 +111,16 @@ func (e *exam) units(ctx context.Context) error {
 	}
 	if lack := report.Lacks(e.checker.Healthy()); lack != nil && e.diagnosis().OK {
 		e.problem("health", "see journalctl -u kubelet, and nodeagent status", "%v", lack)
+	}
+	proofs := status.ReadProofs(e.root)
+	if fault := proofs[health.PodStarts]; fault != "" && e.diagnosis().OK {
+		e.problem("pod", "check PAUSE_IMAGE and CNI_BIN_DIR; journalctl -u containerd has the rest", "%s", fault)
+	}
+	if fault := proofs[health.NamesServed]; fault != "" {
+		e.problem("master-certificate", "remove the flags that give the API server another certificate", "%s", fault)
+	}
+	if fault := proofs[health.LogsServed]; fault != "" {
+		e.warning("logs", "approve the kubelet's request for one, or remove serverTLSBootstrap", "%s", fault)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/plan"
@@ -23,6 +24,9 @@ const (
 	// firstStatus is how long a restarted kubelet gets to take back a stale Ready.
 	firstStatus = 3 * time.Second
 )
+
+// ErrNoNode says that the API server has no Node of this host's name.
+var ErrNoNode = errors.New("is not registered")
 
 // Checker looks at one host. It keeps its connections between looks.
 type Checker struct {
@@ -44,6 +48,9 @@ func (c *Checker) Close() {
 func (*Checker) LastError(ctx context.Context, unit string) string {
 	return systemd.LastError(ctx, unit)
 }
+
+// Etcd says how a master's own member is doing.
+func (*Checker) Etcd(ctx context.Context) (etcd.Status, error) { return etcd.OwnStatus(ctx) }
 
 // API returns a client with the host's own identity.
 func (c *Checker) API() (client *kubeapi.Client, err error) {
@@ -168,7 +175,7 @@ func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (state.
 	}
 	node, err := api.Node(ctx, c.Name)
 	if kubeapi.Code(err) == http.StatusNotFound {
-		return state.Reached, fmt.Errorf("the Node %s is not registered", c.Name)
+		return state.Reached, fmt.Errorf("the Node %s %w", c.Name, ErrNoNode)
 	} else if err != nil {
 		c.own.Close()
 		c.own = nil // the certificate may be replaced by the next look

@@ -1,5 +1,5 @@
 // Package health judges a host by what systemd, the components and the API
-// server say of it now. It changes nothing.
+// server say of it now. It changes nothing, though one proof starts a pod and removes it.
 package health
 
 import (

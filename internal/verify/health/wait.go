@@ -7,6 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/await"
 )
@@ -22,11 +24,20 @@ const (
 type Source interface {
 	// Check looks at what a goal names.
 	Check(ctx context.Context, goal state.Goal) (Report, error)
+	// Prove puts the host, which runs a plan, to one of its proofs.
+	Prove(ctx context.Context, proof string, p *plan.Plan) error
+	// Etcd says how a master's own member is doing.
+	Etcd(ctx context.Context) (etcd.Status, error)
 	// LastError returns the line that best says why a unit stopped.
 	LastError(ctx context.Context, unit string) string
 	// Close drops any connections.
 	Close()
 }
+
+// Crash is a unit that will not come up by itself.
+type Crash struct{ Unit, How string }
+
+func (c Crash) Error() string { return c.Unit + " " + c.How }
 
 // Wait describes health to wait for.
 type Wait struct {
@@ -60,9 +71,9 @@ func Await(ctx context.Context, c Source, w Wait) error {
 			}
 			switch {
 			case u.Restarts-before >= crashLoop:
-				return await.Stop(fmt.Errorf("%s keeps crashing: %s", u.Name, c.LastError(ctx, u.Name)))
+				return await.Stop(Crash{u.Name, "keeps crashing: " + c.LastError(ctx, u.Name)})
 			case u.Stopped:
-				return await.Stop(fmt.Errorf("%s is %s: %s", u.Name, u.State, c.LastError(ctx, u.Name)))
+				return await.Stop(Crash{u.Name, "is " + u.State + ": " + c.LastError(ctx, u.Name)})
 			case lack == nil && (w.Settle || u.Restarts > before) && time.Since(u.Started) < settleTime:
 				lack = fmt.Errorf("%s has only just started", u.Name)
 			}

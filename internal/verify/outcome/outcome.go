@@ -81,6 +81,7 @@ var table = map[Result]struct {
 // Errors that mark a result.
 var (
 	ErrHeld   = errors.New("the node stays on its last good generation until the document changes")
+	ErrSpoilt = errors.New("an outage spoilt its trial, so it is tried again once the host is healthy")
 	ErrScript = errors.New("k8s-user-startup-script")
 )
 
@@ -103,7 +104,7 @@ func resultOf(err error) Result {
 	switch {
 	case err == nil:
 		return Done
-	case errors.Is(err, ErrHeld):
+	case errors.Is(err, ErrHeld), errors.Is(err, ErrSpoilt):
 		return Held
 	case errors.Is(err, reconcile.ErrHalted):
 		return Halted

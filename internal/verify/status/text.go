@@ -1,10 +1,15 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"nodeagent/internal/verify/health"
 )
 
 // Text returns the view for a person.
@@ -17,14 +22,14 @@ func (v View) Text(now time.Time) string {
 			label = ""
 		}
 	}
-	health, activity := "healthy", string(v.State)
+	verdict, activity := "healthy", string(v.State)
 	if !v.Healthy {
-		health = "not healthy: " + v.Fault
+		verdict = "not healthy: " + v.Fault
 	}
 	if v.Paused {
 		activity += ", paused (nodeagent resume ends that)"
 	}
-	line("Health:", health)
+	line("Health:", verdict)
 	line("State:", activity)
 	if v.Generation > 0 {
 		line("Role:", fmt.Sprintf("%s %s, Kubernetes %s", v.Role, v.Name, v.Kubernetes))
@@ -33,6 +38,11 @@ func (v View) Text(now time.Time) string {
 	}
 	line("Node:", v.Node)
 	line("Held:", v.Held)
+	line("Warning:", v.Proofs[health.LogsServed])
+	if v.Etcd != nil {
+		cause, _ := v.Etcd.Trouble()
+		line("etcd:", cmp.Or(cause, fmt.Sprintf("%d of %d MiB, no alarm", v.Etcd.Size>>20, v.Etcd.Quota>>20)))
+	}
 	if a := v.Awaiting; a != nil {
 		line("Waiting for:", fmt.Sprintf("%s, for %s\n%s", a.What, now.Sub(a.Since).Round(time.Second), a.Reason))
 	}
@@ -83,12 +93,13 @@ func (v View) Metrics() []byte {
 			out = fmt.Appendf(out, "%s %v\n", strings.TrimSuffix(name+"{"+strings.Join(pairs, ",")+"}", "{}"), value)
 		}
 	}
-	gauge("healthy", "Whether the units and the Node are healthy.")(v.Healthy)
+	gauge("healthy", "Whether the units and the Node are healthy, and a new pod can start.")(v.Healthy)
 	gauge("info", "What the host is and is doing.")(1, "role", v.Role, "state", string(v.State), "kubernetes",
 		v.Kubernetes)
 	gauge("generation", "The generation in use.")(v.Generation)
 	gauge("paused", "Whether the daemon is paused.")(v.Paused)
 	gauge("held", "Whether the document in metadata was rolled back.")(v.Held != "")
+	gauge("change", "The phase of the newest change.")(1, "phase", string(v.Change))
 	gauge("error", "Whether the last run ended in an error.")(v.LastError != "")
 	if waiting := gauge("waiting_since_seconds", "When the present wait began."); v.Awaiting != nil {
 		waiting(v.Awaiting.Since.Unix(), "what", v.Awaiting.What)
@@ -96,6 +107,19 @@ func (v View) Metrics() []byte {
 	unit := gauge("unit_healthy", "Whether a unit runs and passes its probe.")
 	for _, u := range v.Units {
 		unit(u.Healthy, "unit", u.Name)
+	}
+	check := gauge("check_passed", "Whether a check passed when it was last made.")
+	for _, name := range slices.Sorted(maps.Keys(v.Proofs)) {
+		check(v.Proofs[name] == "", "check", name)
+	}
+	if size := gauge("etcd_size_bytes", "The size of this master's database."); v.Etcd != nil {
+		size(v.Etcd.Size)
+	}
+	if quota := gauge("etcd_quota_bytes", "The size at which etcd stops taking writes."); v.Etcd != nil {
+		quota(v.Etcd.Quota)
+	}
+	if alarms := gauge("etcd_alarms", "The number of etcd's alarms that are raised."); v.Etcd != nil {
+		alarms(len(v.Etcd.Alarms))
 	}
 	expiry := gauge("certificate_expiry_seconds", "When a certificate expires.")
 	for _, c := range v.Certificates {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"time"
 
+	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
@@ -31,6 +32,9 @@ type View struct {
 	Node         string        `json:"node,omitempty"`
 	Units        []Unit        `json:"units"`
 	Certificates []Certificate `json:"certificates"`
+	Proofs       Proofs        `json:"checks,omitempty"`
+	// Etcd is nil unless the host runs one that answers.
+	Etcd *etcd.Status `json:"etcd,omitempty"`
 }
 
 // Unit is how one unit is doing.
@@ -74,7 +78,8 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 		if st.Node.Master {
 			v.Role = "master"
 		}
-		err = v.check(ctx, open(st.Node), st.Node.Healthy())
+		v.Proofs = ReadProofs(root)
+		err = v.check(ctx, open(st.Node), st.Node)
 	}
 	v.Healthy = err == nil
 	if err != nil {
@@ -85,8 +90,9 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 	return v, nil
 }
 
-func (v *View) check(ctx context.Context, source health.Source, goal state.Goal) error {
+func (v *View) check(ctx context.Context, source health.Source, node state.Node) error {
 	defer source.Close()
+	goal := node.Healthy()
 	report, err := source.Check(ctx, goal)
 	if err != nil || len(report.Units) == 0 {
 		return err
@@ -95,7 +101,19 @@ func (v *View) check(ctx context.Context, source health.Source, goal state.Goal)
 	for _, u := range report.Units {
 		v.Units = append(v.Units, Unit{u.Name, u.State, u.Fault == nil, u.Restarts})
 	}
-	return report.Lacks(goal)
+	if node.Backups != nil {
+		if member, err := source.Etcd(ctx); err == nil { // else its unit is not healthy
+			v.Etcd = &member
+		}
+	}
+	if v.Etcd != nil && len(v.Etcd.Alarms) > 0 {
+		cause, _ := v.Etcd.Trouble()
+		return errors.New(cause)
+	}
+	if lack := report.Lacks(goal); lack != nil || v.Proofs.Fault() == "" {
+		return lack
+	}
+	return errors.New(v.Proofs.Fault())
 }
 
 func certificates(root rootfs.FS) []Certificate {

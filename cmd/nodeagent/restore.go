@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"nodeagent/internal/agent"
+)
+
+func restoreCommand(o *options) *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:     "restore SNAPSHOT",
+		Short:   "On a master: check a snapshot and put it in place of etcd's data, which is kept",
+		Example: "  nodeagent restore /var/backups/etcd/master-regular-20270101T120000Z.db",
+		Args:    cobra.ExactArgs(1),
+		RunE: o.withMetadata(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
+			snapshot, err := filepath.Abs(cmd.Flags().Arg(0))
+			if err != nil {
+				return err
+			}
+			handedOver, err := a.Restore(ctx, snapshot, func() error {
+				return confirm(ctx, cmd, yes, "This takes the cluster back to "+snapshot+", and keeps the present data")
+			})
+			if err != nil {
+				return err
+			}
+			said := "Restored."
+			if handedOver {
+				said = "Staged. Run the same on the other masters. " +
+					"The daemon finishes the restore once all have; nodeagent status shows that."
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), said)
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	return cmd
+}

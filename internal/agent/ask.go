@@ -1,0 +1,81 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/verify/health"
+)
+
+// warmUp is how long after its start a kubelet may still be on its way to Ready.
+const warmUp = 20 * time.Second
+
+// ask finds the answer to a question, as the host that this is before the change.
+func (j *job) ask(ctx context.Context, question reconcile.Question) error {
+	cluster := j.Cluster(j.state.Node)
+	defer cluster.Close()
+	switch question {
+	case reconcile.AskServer:
+		j.asked.Server = new(cluster.VersionFor(ctx, j.target.Plan))
+	case reconcile.AskDrain:
+		j.asked.Drain = new(cluster.Drain(ctx))
+	case reconcile.AskLogin:
+		j.asked.Login = new(cluster.TryLogin(ctx, j.target.Plan))
+	case reconcile.AskTurns:
+		j.asked.Turns = new(j.readTurns(ctx))
+	case reconcile.AskHealth:
+		goal, err := j.baseline(ctx)
+		j.asked.Health = &goal
+		return err
+	case reconcile.AskNodes:
+		j.asked.Nodes = new(cluster.Nodes(ctx))
+	case reconcile.AskValues:
+		samples, err := j.Etcd.Samples(ctx, j.target.Plan.Terms, j.asked.Narrowed())
+		j.asked.Values = &reconcile.Values{Samples: samples, Err: err}
+	case reconcile.AskMemory:
+		j.asked.Memory = new(j.memory())
+	case reconcile.AskSnapshot:
+		j.asked.Snapshot = new(j.inspectSnapshot(ctx))
+	default:
+		panic(question)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) { // then the answer says nothing
+		return ctx.Err()
+	}
+	return nil
+}
+
+// askHealth completes a decision whose trial depends on how healthy the host is.
+func (j *job) askHealth(ctx context.Context) error {
+	if j.decision.Question != reconcile.AskHealth {
+		return nil
+	}
+	if err := j.ask(ctx, reconcile.AskHealth); err != nil {
+		return err
+	}
+	j.decision = reconcile.Decide(j.asked)
+	return objection(j.decision)
+}
+
+// baseline returns how healthy the host is. Just after a reboot it lets the units come up first.
+func (j *job) baseline(ctx context.Context) (state.Goal, error) {
+	source, healthy := j.Health(j.state.Node), j.state.Node.Healthy()
+	defer source.Close()
+	for begun := time.Now(); ; {
+		report, err := source.Check(ctx, healthy)
+		warming := slices.ContainsFunc(report.Units, func(u health.UnitReport) bool {
+			return u.Restarts == 0 && !u.Stopped && (!u.Running || time.Since(u.Started) < warmUp)
+		})
+		patient := warming && slices.Contains(j.state.Good, j.state.Current) && time.Since(begun) <= warmUp
+		if err != nil || report.Lacks(healthy) == nil || !patient || !await.Sleep(ctx, 200*time.Millisecond) {
+			goal := report.Attained()
+			goal.Checks = j.provenBefore(ctx, source, goal)
+			return goal, errors.Join(err, ctx.Err())
+		}
+	}
+}

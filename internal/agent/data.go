@@ -1,0 +1,190 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+)
+
+// storeOf returns the files of a master's data. Its Data is empty where the host runs no etcd.
+func (a *Agent) storeOf(p *plan.Plan) etcd.Store {
+	d := p.Datastore
+	return etcd.Store{
+		Root: a.Root, Data: d.Data, Keys: path.Dir(d.VersionFile), Backups: d.BackupDir,
+		Kept: d.BackupsKept, Prefix: p.Terms.EtcdPrefix(),
+	}
+}
+
+func (j *job) store() etcd.Store { return j.storeOf(j.target.Plan) }
+
+// lineagePath is where a master's plan has its lineage.
+func (j *job) lineagePath() string { return master.Home{Keys: j.store().Keys}.LineageFile() }
+
+func (a *Agent) readLineage(path string) state.Lineage {
+	data, _ := a.Root.ReadFile(path) // then it says nothing
+	return state.ParseLineage(data)
+}
+
+// What the notes of a document's requests begin with.
+const (
+	restoredNote = "ETCD_RESTORE "
+	afreshNote   = "ETCD_START_AFRESH "
+)
+
+// findData adds what the rules need to know of a master's data.
+func (j *job) findData(s *reconcile.Situation) {
+	s.Data = j.rendered.data
+	files, home := j.store(), j.rendered.Stored.Home
+	if files.Data == "" {
+		return
+	}
+	s.Blank = !j.Root.Exists(j.target.Plan.Datastore.Log)
+	toMount := j.Live && j.target.Steps.Has(step.Disks) && (j.disks.Layout == nil || len(j.disks.Mount) > 0)
+	s.Unmounted = home.Mount != "" && toMount && !j.Root.Exists(home.Keys)
+	_, s.Data.Restoring = files.Restoring()
+	if s.Input == nil || !j.Live { // under --root a request can neither act nor be used up
+		return
+	}
+	if e := s.Input.Control.Etcd; e.Restore != "" && !files.Noted(restoredNote+e.Restore) {
+		s.Data.Restore = e.Restore
+	}
+	if e := s.Input.Control.Etcd; e.Afresh != "" && !files.Noted(afreshNote+e.Afresh) {
+		s.Data.Afresh = e.Afresh
+	}
+}
+
+// memory returns what shows a blank master that its cluster has existed, or "".
+func (j *job) memory() string {
+	files, keys := j.store(), j.asked.Keys()
+	copies, err := files.Copies()
+	if err != nil {
+		return "it cannot tell whether it has a snapshot: " + err.Error()
+	}
+	doubtful := ""
+	for _, name := range copies {
+		contents, err := files.Read(name)
+		if err == nil && contents.Cluster != "" && keys.Own(contents) {
+			return "it has this cluster's " + name
+		} else if err != nil && path.Ext(name) == ".db" {
+			doubtful = cmp.Or(doubtful, "it has "+name+", which cannot be read and may be this cluster's")
+		}
+	}
+	served := slices.Concat(j.readLineage(j.lineagePath()).Authorities, j.readLineage(state.ServedPath).Authorities)
+	known := slices.ContainsFunc(served, func(id string) bool { return slices.Contains(keys.Authorities, id) })
+	// The first release left no lineage, but a state that has the Node's labels has seen a cluster.
+	if known || (len(served) == 0 && j.state.Node.Backups != nil && j.state.Labels != nil) {
+		return "it has served this cluster before"
+	}
+	return doubtful
+}
+
+// backupsNote tells reset where the snapshots are, on a master that waits and may have no generation to say so.
+func (a *Agent) backupsNote() string { return store.RunDir(a.Root) + "/backups" }
+
+func (j *job) noteBackups() {
+	if err := j.Root.WriteFile(j.backupsNote(), []byte(j.store().Backups), 0o600); err != nil {
+		j.warn(err.Error())
+	}
+}
+
+// settleData returns the steps that come before a plan can be rendered for a master's data.
+func (j *job) settleData() []action {
+	steps := j.decision.Data
+	var actions []action
+	for _, home := range steps.SetAside {
+		actions = append(actions, action{
+			step: step.Services, need: says("set aside the data of another cluster or machine in " + home.Data),
+			do: func(ctx context.Context) error { return j.setAside(ctx, home) },
+		})
+	}
+	if steps.Afresh {
+		actions = append(actions, onHost(says("start afresh, with an empty cluster"), j.startAfresh))
+	}
+	if steps.Restore {
+		actions = append(actions,
+			onHost(says("restore "+cmp.Or(steps.Snapshot, "the snapshot that another master has")), j.stageRestore))
+	}
+	if len(steps.Done) > 0 {
+		actions = append(actions, onHost(nil, j.noteDone))
+	}
+	return actions
+}
+
+func (j *job) noteDone(context.Context) error {
+	j.request.Seen = time.Time{} // what came with the request does not wait for the spread either
+	note := afreshNote
+	if j.asked.Data.Restore != "" {
+		note = restoredNote
+	}
+	return j.store().Note(note + j.decision.Data.Done[0])
+}
+
+func (j *job) setAside(ctx context.Context, home master.Home) error {
+	if err := j.stopControlPlane(ctx); err != nil {
+		return err
+	}
+	names, err := etcd.Store{Root: j.Root, Data: home.Data, Keys: home.Keys}.SetAside(j.Clock.Now())
+	if len(names) > 0 {
+		j.Log.Warn("this disk came with etcd data that is not this master's; it is kept as " +
+			strings.Join(names, ", with its keys in "))
+	}
+	return err
+}
+
+// stopControlPlane stops the API server before etcd, without which its stop takes a minute.
+func (j *job) stopControlPlane(ctx context.Context) error {
+	for _, name := range []string{plan.Scheduler, plan.ControllerManager, plan.APIServer, plan.Etcd} {
+		if slices.Contains(j.state.Node.Names(), name) {
+			if err := j.Units.Stop(ctx, name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// startAfresh forgets the cluster that this blank master has known. It deletes no data.
+func (j *job) startAfresh(ctx context.Context) error {
+	j.Log.Warn("starting afresh, as ETCD_START_AFRESH asks")
+	j.request.Force = true // there is no cluster to ask, or to take a turn in
+	if err := j.stopControlPlane(ctx); err != nil {
+		return err
+	}
+	return errors.Join(
+		j.store().Dismiss(), j.Root.Remove(j.lineagePath()), j.Root.Remove(state.ServedPath), j.forgetObjects())
+}
+
+// forgetObjects has all that the agent keeps in the cluster put there anew.
+func (j *job) forgetObjects() error {
+	j.state.Labels, j.state.Addons, j.state.Trial = nil, "", nil
+	return store.Save(j.Root, j.state)
+}
+
+// noteServing records beside the data, and on the boot disk, that this cluster has been served here.
+func (s *starter) noteServing() error {
+	if s.plan.Terms.Authority == "" {
+		return nil
+	}
+	lineage := s.readLineage(s.lineagePath()).Serving(s.state, s.plan.Terms)
+	err := store.Put(s.Root, lineage.File(s.lineagePath()))
+	if s.plan.Datastore.Data != "" {
+		err = errors.Join(err, store.Put(s.Root, lineage.File(state.ServedPath)))
+	}
+	if err != nil { // a full disk must not keep the rest of the control plane down
+		s.warn(fmt.Sprintf("which cluster this master serves is not recorded yet: %v", err))
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/verify/health"
+	"nodeagent/internal/verify/status"
+)
+
+const (
+	// proofTime allows for the pull of a pause image.
+	proofTime = time.Minute
+	// proofPatience is how long one that fails is made again, as when a certificate awaits its approval.
+	proofPatience = 15 * time.Second
+)
+
+// provenBefore returns the proofs that the current generation passes, and that a change must then pass too.
+func (j *job) provenBefore(ctx context.Context, source health.Source, attained state.Goal) []string {
+	if j.current == nil || j.current.Plan == nil || !attained.Has(plan.Containerd) || j.previewing {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, proofPatience)
+	defer cancel()
+	return slices.DeleteFunc(health.ProofsOf(j.current.Plan),
+		func(proof string) bool { return source.Prove(ctx, proof, j.current.Plan) != nil })
+}
+
+// prove makes a proof until it passes, or has kept failing for as long as it has patience.
+func (s *starter) prove(ctx context.Context, proof string, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, proofTime)
+	defer cancel()
+	began := time.Now()
+	wait := await.Wait{Log: s.Log, What: "the check of " + proof + " to pass", Pace: await.Every(2 * time.Second)}
+	return wait.Until(ctx, func(ctx context.Context) error {
+		switch err := s.health.Prove(ctx, proof, s.plan); {
+		case err == nil:
+			s.proven = append(s.proven, proof)
+			return nil
+		case time.Since(began) >= patience:
+			return await.Stop(err)
+		default:
+			return await.NotYet("%w", err)
+		}
+	})
+}
+
+// proveTrial makes the proofs that passed before the change.
+func (s *starter) proveTrial(ctx context.Context) error {
+	for _, proof := range health.ProofsOf(s.plan) {
+		if slices.Contains(s.goal.Checks, proof) {
+			if err := s.prove(ctx, proof, proofPatience); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// proveHealth makes the proofs whose results may be out of date, and records them.
+// It comes last, so that add-ons and the user's script never wait on it.
+func (s *starter) proveHealth(ctx context.Context) error {
+	s.health = s.Health(s.state.Node)
+	defer s.health.Close()
+	before, results := status.ReadProofs(s.Root), status.Proofs{}
+	for _, proof := range health.ProofsOf(s.plan) {
+		fault, made := before[proof]
+		results[proof] = ""
+		if slices.Contains(s.proven, proof) || (made && fault == "" && len(s.decision.Restarts) == 0) {
+			continue
+		}
+		patience := proofPatience
+		if proof == health.LogsServed { // it is only a warning
+			patience = 0
+		}
+		if err := s.prove(ctx, proof, patience); ctx.Err() != nil {
+			return err
+		} else if err != nil {
+			results[proof] = err.Error()
+		}
+	}
+	results.Write(s.Root)
+	if fault := results[health.LogsServed]; fault != "" {
+		s.warn(fault)
+	}
+	if results.Fault() != "" {
+		return errors.New(results.Fault())
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/gather/host"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+	"nodeagent/internal/sys/await"
+	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/verify/outcome"
+)
+
+// errHandedOver ends a job whose restore the daemon is to finish.
+var errHandedOver = errors.New("the restore is staged")
+
+// Restore puts a snapshot in place of etcd's data, once it has passed the checks and confirm has
+// no objection. handedOver says that the daemon finishes it, when the other masters have got as far.
+func (a *Agent) Restore(ctx context.Context, snapshot string, confirm func() error) (handedOver bool, err error) {
+	ctx = await.Observe(ctx, a.Observe)
+	a.Steps = step.All()
+	r, err := a.restoreRequest(ctx, snapshot)
+	if err != nil {
+		return false, err
+	}
+	check := a.newJob(r)
+	if err := check.assess(ctx); err != nil {
+		return false, err
+	}
+	if err := check.decide(ctx); err != nil {
+		return false, err
+	}
+	if !a.Live {
+		return false, errors.New("the snapshot has passed the checks, but under --root nothing is restored")
+	}
+	if _, err := check.restoreTool(); err != nil {
+		return false, err
+	}
+	if err := confirm(); err != nil {
+		return false, err
+	}
+	j := a.newJob(r)
+	j.handOver = check.target.Plan.Datastore.Self != "" && store.Daemon(a.Root) != 0 && !a.Root.Exists(state.PausedPath)
+	o := a.runLocked(ctx, j)
+	if errors.Is(o.Err, errHandedOver) {
+		return true, nil
+	}
+	if o.Result == outcome.Held { // a document that is held says nothing of the restore
+		return false, nil
+	}
+	return false, a.Report(ctx, o).Err
+}
+
+// restoreRequest keeps to the generation in use. A master without data applies no
+// document, so it takes the newest, which may have the keys that the snapshot needs.
+func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r reconcile.Request, err error) {
+	r = reconcile.Request{Intent: reconcile.Repair, Restore: snapshot}
+	if a.Current() != nil {
+		j := a.newJob(r)
+		_ = j.assess(ctx) // the caller does that again
+		blank := j.target.Plan == nil || j.situation().Blank
+		if !blank || (a.Source.Empty() && a.KubeEnv == "") {
+			return r, nil
+		}
+	}
+	r.Intent = reconcile.Apply
+	r.Snapshot, err = a.Gatherer().Await(ctx)
+	return r, err
+}
+
+// snapshotFile returns where the snapshot that is asked for is on this machine.
+func (j *job) snapshotFile() (string, error) {
+	if j.request.Restore != "" {
+		return j.request.Restore, nil
+	}
+	return j.Root.Path(j.asked.SnapshotPath())
+}
+
+func (j *job) inspectSnapshot(ctx context.Context) (snap reconcile.Snapshot) {
+	file, err := j.snapshotFile()
+	if err == nil {
+		snap.Contents, _, err = j.store().Inspect(file)
+	}
+	snap.Err, snap.Absent = err, rootfs.Absent(err)
+	if members := j.target.Plan.Datastore.Members; j.request.Restore == "" && len(members) > 0 {
+		answers, _ := j.Etcd.Ask(ctx, members) // a new master has no certificate to ask with, and no data to lose
+		for _, a := range answers {
+			request := j.asked.Data.Restore
+			restored := a.Restored == request
+			offers := a.Blank != nil && a.Blank.Restore != nil && a.Blank.Restore.Snapshot != ""
+			snap.Offered = snap.Offered || restored || (offers && a.Blank.Restore.Request == request)
+			snap.Restored = snap.Restored || (restored && a.Host == j.target.Plan.Datastore.Self)
+		}
+	}
+	return snap
+}
+
+func (j *job) restoreTool() (string, error) {
+	for _, name := range etcd.RestoreTools() {
+		if tool := host.Find(j.Root, name, j.rendered.binDirs()...); tool != "" {
+			return tool, nil
+		}
+	}
+	return "", fmt.Errorf("nothing is restored, since this host has neither %s; bake one into the image",
+		strings.Join(etcd.RestoreTools(), " nor "))
+}
+
+// stageRestore builds the new data beside the old, which it leaves as it is.
+func (j *job) stageRestore(ctx context.Context) (err error) {
+	var ticket etcd.Ticket
+	if j.request.Restore == "" {
+		ticket.Request = j.asked.Data.Restore
+	}
+	var file, tool string
+	if j.decision.Data.Snapshot != "" {
+		j.Log.Info("unpacking " + j.decision.Data.Snapshot)
+		file, _ = j.snapshotFile() // it has been read
+		_, id, inspectErr := j.store().Inspect(file)
+		tool, err = j.restoreTool()
+		if err := errors.Join(inspectErr, err); err != nil {
+			return err
+		}
+		ticket.Snapshot = id
+	}
+	j.watcher.setBusy(true)
+	defer j.watcher.setBusy(false)
+	err = j.store().Stage(ticket, file, j.Clock.Now(), func(db, dir string) error {
+		return j.Etcd.Unpack(ctx, tool, j.target.Plan.Datastore.Self, db, dir)
+	})
+	if err != nil {
+		return fmt.Errorf("nothing is restored, and the data is as it was: %w", err)
+	}
+	j.request.Restore = ""
+	if request := j.asked.Data.Restore; request != "" { // a restore by hand also answers the document's request
+		err = j.store().Note(restoredNote + request)
+	}
+	if err := errors.Join(err, j.forgetObjects()); err != nil || !j.handOver {
+		return err
+	}
+	return errHandedOver
+}

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+
+	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/apply/etcd/database"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/rootfs"
+)
+
+func hasData(root rootfs.FS, home master.Home) bool { return root.Exists(home.Data + "/member") }
+
+// isInhabited reports whether a cluster has been served from a home, even if its data has been lost since.
+func isInhabited(root rootfs.FS, home master.Home) bool {
+	return hasData(root, home) || root.Exists(home.LineageFile())
+}
+
+// holding is what one home has.
+type holding struct {
+	master.Stored
+	contents   *reconcile.Contents
+	unreadable error
+	// moved says that another VM has served it last, and own that it is the document's cluster's.
+	moved, own bool
+}
+
+// findStored reads a master's keys, and finds whose the data on the host's disks is.
+func (r renderer) findStored(st *state.State, out *rendering) error {
+	home, bootDisk := master.HomeOn(disks.MasterDevice(r.root, out.Settings) != ""), master.HomeOn(false)
+	if (!out.Master || home != bootDisk) && hasData(r.root, bootDisk) {
+		switch left, err := r.examine(st, out, bootDisk); {
+		case err != nil:
+			return err
+		case left.moved && (!out.Master || !left.own):
+			out.data.Aside = append(out.data.Aside, bootDisk)
+		case out.Master:
+			out.Problems.Errorf(out.Place("MASTER_DISK"),
+				"etcd's data is on the boot disk, in %s, and would be left behind; "+
+					"stop etcd and move it to %s on the master disk, with %s to %s",
+				bootDisk.Data, home.Data, bootDisk.Keys, home.Keys)
+		}
+	}
+	if !out.Master {
+		return nil
+	}
+	h, err := r.examine(st, out, home)
+	switch {
+	case h.moved && (!h.own || h.IsOtherMember(out.Control.Etcd)):
+		out.data.Aside = append(out.data.Aside, home)
+		h.HasData = false
+		maps.DeleteFunc(h.Files, func(name string, _ []byte) bool { return r.foreign || path.Dir(name) == home.Keys })
+	case h.own:
+		out.data.Moved, out.data.Contents, out.data.Unreadable = h.moved, h.contents, h.unreadable
+	default:
+		out.data.Stranger = true
+	}
+	out.Stored = h.Stored
+	return err
+}
+
+func (r renderer) examine(st *state.State, out *rendering, home master.Home) (h holding, err error) {
+	h.Stored, err = r.readHome(home)
+	lineage := h.Lineage()
+	served := st.Current != 0 || st.Rebuilt
+	if err != nil || !isInhabited(r.root, home) || (served && len(lineage.Authorities) == 0) {
+		h.own = true // the first release marked nothing, and the guards on a change hold for its data
+		return h, err
+	}
+	h.moved = lineage.Differs(st.Identity) || (r.foreign && lineage.Identity == state.Identity{})
+	if home.Mount != "" && !r.root.Exists(home.LineageFile()) { // no generation has served it here
+		h.moved = true
+	}
+	var contents reconcile.Contents
+	if h.HasData && !served {
+		contents, err = etcd.Store{Root: r.root, Prefix: master.EtcdPrefix(out.Settings)}.Read(home.Data)
+		if err == nil {
+			h.contents = &contents
+		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, database.ErrInUse) {
+			h.unreadable = err
+		}
+	}
+	keys := reconcile.Keys{Authorities: out.Credentials.Bundle.IDs(), Encryption: out.Control.Encryption}
+	h.own = keys.Claim(h.Stored, contents)
+	return h, nil
+}
+
+// readHome reads the keys. Of another machine's it takes only those that disown will leave.
+func (r renderer) readHome(home master.Home) (master.Stored, error) {
+	stored := master.Stored{Home: home, HasData: hasData(r.root, home), Files: map[string][]byte{}}
+	own, ownErr := r.root.List(home.Keys, "[^.]*")
+	inUse, inUseErr := r.root.List(plan.PKIDir, "[^.]*")
+	switch {
+	case !r.foreign:
+	case home.Mount != "":
+		inUse = nil
+	case !isInhabited(r.root, home):
+		own, inUse = nil, nil
+	default:
+		inUse = slices.DeleteFunc(inUse,
+			func(name string) bool { return !slices.Contains(master.LastingKeys(), path.Base(name)) })
+	}
+	for _, name := range slices.Concat(own, inUse) {
+		stored.Files[name], _ = r.root.ReadFile(name) // one that cannot be read counts as absent
+	}
+	return stored, errors.Join(ownErr, inUseErr)
+}

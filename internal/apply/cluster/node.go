@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
+	"nodeagent/internal/text/tree"
+)
+
+func nodeOf(n kubeapi.Node) reconcile.Node {
+	return reconcile.Node{
+		UID: n.Metadata.UID, Cordoned: n.Spec.Unschedulable, Ranges: n.Spec.PodCIDRs, Reliance: n.Reliance(),
+	}
+}
+
+// OwnNode returns this host's Node, which is zero if there is none.
+func (c *Client) OwnNode(ctx context.Context) (own reconcile.Node, err error) {
+	err = c.with(func(api *kubeapi.Client) error {
+		node, err := api.Node(ctx, c.Node.Name)
+		own = nodeOf(node)
+		return err
+	})
+	if kubeapi.Code(err) == http.StatusNotFound {
+		return reconcile.Node{}, nil
+	}
+	return own, err
+}
+
+// WatchNode tells of this host's Node now and whenever it changes, for some minutes.
+func (c *Client) WatchNode(ctx context.Context, see func(reconcile.Node)) error {
+	return c.with(func(api *kubeapi.Client) error {
+		return api.WatchNode(ctx, c.Node.Name, func(n kubeapi.Node) { see(nodeOf(n)) })
+	})
+}
+
+func (c *Client) patchNode(ctx context.Context, doing string, patch tree.Tree) error {
+	err := c.with(func(api *kubeapi.Client) error { return api.Patch(ctx, kubeapi.NodePath(c.Node.Name), patch) })
+	if err != nil {
+		return fmt.Errorf("%s the Node: %w", doing, err)
+	}
+	return nil
+}
+
+// Relabel gives the Node new labels in place of those that it was last given.
+func (c *Client) Relabel(ctx context.Context, old, labels map[string]string) error {
+	patch := tree.Tree{}
+	for key := range old {
+		patch[key] = nil
+	}
+	for key, value := range labels {
+		patch[key] = value
+	}
+	return c.patchNode(ctx, "labelling", tree.Tree{"metadata": tree.Tree{"labels": patch}})
+}
+
+// Cordon keeps new pods off the Node.
+func (c *Client) Cordon(ctx context.Context) error {
+	return c.patchNode(ctx, "cordoning", tree.Tree{"spec": tree.Tree{"unschedulable": true}})
+}
+
+// Declare says on the Node what this host relies on.
+func (c *Client) Declare(ctx context.Context, r plan.Reliance) error {
+	text, _ := json.Marshal(r) // strings always encode
+	annotations := tree.Tree{plan.RelianceAnnotation: string(text)}
+	return c.patchNode(ctx, "annotating", tree.Tree{"metadata": tree.Tree{"annotations": annotations}})
+}
+
+// Nodes returns what those that are not masters have declared.
+func (c *Client) Nodes(ctx context.Context) reconcile.Nodes {
+	all := reconcile.Nodes{Reliances: map[string]plan.Reliance{}}
+	all.Err = c.with(func(api *kubeapi.Client) error {
+		for next := ""; ; {
+			var page struct {
+				Metadata struct{ Continue string }
+				Items    []kubeapi.Node
+			}
+			query := url.Values{"labelSelector": {"!" + kube.ControlPlane}, "limit": {"250"}, "continue": {next}}
+			err := api.Get(ctx, "/api/v1/nodes?"+query.Encode(), &page)
+			for _, n := range page.Items {
+				all.Reliances[n.Metadata.Name] = n.Reliance()
+			}
+			next = page.Metadata.Continue
+			if err != nil || next == "" {
+				return err
+			}
+		}
+	})
+	return all
+}

@@ -1,0 +1,79 @@
+package settings
+
+import (
+	"maps"
+	"slices"
+
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/yamltext"
+)
+
+// ChangedFrom returns the names of the variables in which r differs from older.
+func (r Result) ChangedFrom(older Result) []string {
+	text := func(v kubeenv.Var) string {
+		if v.Nested() {
+			return string(yamltext.Marshal(yamltext.Value(v.Node)))
+		}
+		return v.Text()
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(r.vars)), maps.Keys(older.vars))
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names),
+		func(name string) bool { return text(r.vars[name]) == text(older.vars[name]) })
+}
+
+// Pins are variables that a rollback lays over an older document.
+type Pins map[string]string
+
+// Document returns them as a kube-env, or nil if there are none.
+func (p Pins) Document() []byte {
+	if len(p) == 0 {
+		return nil
+	}
+	return yamltext.Marshal(map[string]string(p))
+}
+
+// Pin returns what gives an older document r's credentials, and blanks for
+// those that r lacks, so that a rollback brings back no token or authority that
+// was removed. encryption replaces the older configuration if it is not nil.
+func (r Result) Pin(older Result, encryption []byte) Pins {
+	pinned := Pins{}
+	for _, group := range Table() {
+		for _, row := range group.Rows {
+			value, old := r.vars[row.Name].Text(), older.vars[row.Name]
+			if row.Credential && (value != old.Text() || old.Source == pinnedSource) {
+				pinned[row.Name] = value
+			}
+		}
+	}
+	if old := older.vars[EncryptionVariable]; encryption != nil {
+		pinned[EncryptionVariable] = string(encryption)
+	} else if old.Source == pinnedSource {
+		pinned[old.Name] = old.Value
+	}
+	return pinned
+}
+
+var assignment = pattern.Lazy(`(?m)^\W*(?:export )?([A-Z][A-Z0-9_]+)\W?\s*[:=]`)
+
+// IsDocument reports whether data is meant as a kube-env, valid or not: it gives a variable that is known.
+func IsDocument(data []byte) bool {
+	r := newResolver(Input{})
+	r.index(r.table())
+	layers, err := kubeenv.Parse("", data)
+	var names []string
+	for _, layer := range layers {
+		names = slices.AppendSeq(names, maps.Keys(layer))
+	}
+	if err != nil {
+		for _, m := range assignment().FindAllSubmatch(data, -1) {
+			names = append(names, string(m[1]))
+		}
+	}
+	known := r.knownNames()
+	return slices.ContainsFunc(names, func(name string) bool {
+		_, found := slices.BinarySearch(known, name)
+		return found
+	})
+}

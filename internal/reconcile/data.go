@@ -1,0 +1,168 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/text/problem"
+)
+
+// Data is what a host finds of clusters on its disks.
+type Data struct {
+	// Aside hold another cluster's, which came with a disk from another VM. Stored takes them for gone.
+	Aside []master.Home
+	// Stranger says that this VM has served another cluster from Stored.
+	Stranger bool
+	// Moved says that another VM has served Stored last.
+	Moved bool
+	// Contents are Stored's. They are read only if no generation has served it here, and may be Unreadable.
+	Contents   *Contents
+	Unreadable error
+	// Restore and Afresh are the document's requests that have yet to act.
+	Restore, Afresh string
+	// Restoring says that an earlier run has begun a restore.
+	Restoring bool
+}
+
+// DataSteps are what is to be done about a master's data.
+type DataSteps struct {
+	SetAside []master.Home
+	// Restore begins one. Without a Snapshot, another master has that.
+	Restore  bool
+	Snapshot string
+	// Afresh forgets the cluster that this blank master has known.
+	Afresh bool
+	// Done are the document's requests that have acted once these steps have.
+	Done []string
+	// Found lets a blank master found a cluster.
+	Found bool
+	// Memory is why it may not, and only join the other masters.
+	Memory string
+}
+
+// ErrNoData says that a master waits for its cluster's data.
+var ErrNoData = errors.New("this master has no data")
+
+// WaysOut are those of a master that has lost its cluster's data.
+const WaysOut = "to restore it, run nodeagent restore SNAPSHOT or set ETCD_RESTORE; " +
+	"to start afresh on purpose, run nodeagent reset --delete-data or set ETCD_START_AFRESH"
+
+// Keys returns what the target knows its cluster's data by.
+func (s Situation) Keys() Keys {
+	return Keys{slices.Concat(s.Target.Plan.Terms.Trusted, s.Stored.Lineage().Authorities), encryptionOf(s.Target.Plan)}
+}
+
+func encryptionOf(p *plan.Plan) *pki.Encryption {
+	if p == nil {
+		return nil
+	}
+	f, _ := p.File(master.EncryptionFile)
+	config, err := pki.ParseEncryption(f.Data)
+	if err != nil { // a node has none
+		return nil
+	}
+	return config
+}
+
+// asked reports whether the document's requests count. One that is rolled back to, or only rendered again, makes none.
+func (s Situation) asked(request string) bool { return request != "" && s.Target.Cause == NewInput }
+
+// restoring reports whether the data is to be replaced, so that nothing in it needs guarding.
+func (s Situation) restoring() bool {
+	return s.Request.Restore != "" || s.asked(s.Data.Restore) || s.Data.Restoring
+}
+
+// SnapshotPath returns the snapshot that is asked for, as the user wrote it.
+func (s Situation) SnapshotPath() string {
+	if s.Request.Restore != "" {
+		return s.Request.Restore
+	}
+	return s.Input.Control.Etcd.Snapshot()
+}
+
+// checkOwner refuses to serve data that is not the document's cluster's.
+func (s Situation) checkOwner() error {
+	_, lost := s.lostKey()
+	switch {
+	case s.Data.Stranger && (lost || s.checkSigner() == nil):
+		return problem.New(s.place("CA_CERT"), "this is another cluster's than the one whose data is in %s, "+
+			"so it would be lost; give that cluster's document, or keep its authority in CA_CERT_BUNDLE, "+
+			"or run nodeagent reset --delete-data", s.Stored.Data)
+	case s.restoring():
+	case s.Data.Unreadable != nil:
+		return fmt.Errorf("cannot tell which cluster's data is in %s: %w; %s",
+			s.Stored.Data, s.Data.Unreadable, WaysOut)
+	case s.Data.Contents != nil && !s.Data.Stranger:
+		if sample, found := s.Keys().unopened(*s.Data.Contents); found {
+			return problem.New(s.place(settings.EncryptionVariable),
+				"cannot read %s in %s; add the key that the cluster last had", sample, s.Stored.Data)
+		}
+	}
+	return nil
+}
+
+// dataSteps never has a master serve an empty cluster in place of one that has existed. Its error may be a Question.
+func (s Situation) dataSteps() (d DataSteps, err error) {
+	store := s.Target.Plan.Datastore
+	switch {
+	case store.Data == "" && s.Request.Restore != "":
+		return d, problem.New(problem.Place{}, "restore runs on a master that has its own etcd, and this host is none")
+	case s.Unmounted:
+		return d, nil
+	case len(s.Data.Aside) > 0 || store.Data == "":
+		d.SetAside = s.Data.Aside
+		return d, nil
+	case s.Request.Restore != "" || s.asked(s.Data.Restore):
+		return s.restoreSteps()
+	case s.asked(s.Data.Afresh):
+		d.Done = []string{s.Data.Afresh}
+		d.Afresh = s.Blank && !s.Data.Restoring
+		return d, nil
+	case !s.Blank || s.Data.Restoring:
+		return d, nil
+	case s.Memory == nil:
+		return d, AskMemory
+	case *s.Memory != "" && store.Self == "":
+		return d, fmt.Errorf("%w, and does not found an empty cluster, since %s; %s", ErrNoData, *s.Memory, WaysOut)
+	}
+	d.Found, d.Memory = *s.Memory == "", *s.Memory
+	return d, nil
+}
+
+func (s Situation) restoreSteps() (d DataSteps, err error) {
+	at, byHand := problem.Place{Source: s.SnapshotPath()}, s.Request.Restore != ""
+	if !byHand {
+		at, d.Done = s.place("ETCD_RESTORE"), []string{s.Data.Restore}
+	}
+	snap := s.Snapshot
+	switch {
+	case !byHand && s.asked(s.Data.Afresh):
+		return d, problem.New(at, "ETCD_START_AFRESH is asked for too; keep one of the two")
+	case snap == nil:
+		return d, AskSnapshot
+	case !byHand && snap.Restored:
+		return d, nil
+	case !byHand && snap.Absent && s.Target.Plan.Datastore.Self != "":
+		if !snap.Offered && !s.Blank {
+			return d, fmt.Errorf("ETCD_RESTORE has not begun: %w, and no other master offers it", snap.Err)
+		}
+		d.Restore = true
+		return d, nil
+	case snap.Err != nil:
+		return d, problem.New(at, "%v", snap.Err)
+	case !s.Keys().Own(snap.Contents):
+		return d, problem.New(at, "this is a snapshot of another cluster; "+
+			"if the cluster has had another authority, add that to CA_CERT_BUNDLE")
+	}
+	if sample, found := s.Keys().unopened(snap.Contents); found {
+		return d, problem.New(at, "this master's keys do not open %s; add the key that the cluster then had to %s",
+			sample, settings.EncryptionVariable)
+	}
+	d.Restore, d.Snapshot = true, s.SnapshotPath()
+	return d, nil
+}

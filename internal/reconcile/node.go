@@ -1,0 +1,38 @@
+package reconcile
+
+import (
+	"slices"
+	"strings"
+
+	"nodeagent/internal/plan"
+)
+
+// Node is what the cluster has of this host's Node.
+type Node struct {
+	// UID is empty if there is none.
+	UID      string
+	Cordoned bool
+	// Ranges are those that the master has given it.
+	Ranges   []string
+	Reliance plan.Reliance
+}
+
+// Care is what a host that has joined must do about its Node.
+type Care struct {
+	// Why is empty if there is nothing to do. Else the kubelet is restarted, as it
+	// registers only when it starts, and takes a range only once.
+	Why string
+	// Renumber first stops the pods that have an address, since their range may be another node's by now.
+	Renumber bool
+}
+
+// CareFor compares a Node with the allocated ranges that the host's pods are on, if they are on any.
+func CareFor(node Node, inUse []string) Care {
+	switch {
+	case node.UID == "":
+		return Care{"the Node has been deleted", len(inUse) > 0}
+	case len(inUse) > 0 && !slices.Equal(inUse, node.Ranges):
+		return Care{"the pod range " + strings.Join(inUse, ",") + " is no longer the Node's", true}
+	}
+	return Care{}
+}

@@ -1,0 +1,82 @@
+package master
+
+import (
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
+)
+
+// Home is where a master keeps what must outlive its VM.
+type Home struct {
+	// Data is etcd's directory, and Keys that of the keys which the master made itself.
+	Data, Keys string
+	// Backups is where snapshots go unless the user says otherwise.
+	Backups string
+	// Mount is the disk that holds them all, if one does.
+	Mount string
+}
+
+// HomeOn returns the home on the master disk or on the boot disk.
+func HomeOn(disk bool) Home {
+	if disk {
+		const disk = plan.MasterMount
+		return Home{disk + "/var/etcd/data", disk + "/srv/kubernetes", disk + "/var/etcd/backups", disk}
+	}
+	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys", Backups: "/var/backups/etcd"}
+}
+
+// Log is etcd's write-ahead log, without which a member is blank.
+func (h Home) Log() string { return h.Data + "/member/wal" }
+
+// VersionFile records which release last served the data.
+func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
+
+// LineageFile records which cluster the data belongs to.
+func (h Home) LineageFile() string { return h.Keys + "/lineage.json" }
+
+// LastingKeys names the files without which etcd's data cannot be served, or told from another cluster's.
+func LastingKeys() []string {
+	return []string{
+		encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key",
+		signerName,
+	}
+}
+
+// Stored is what the host already has.
+type Stored struct {
+	Home
+	// HasData says that etcd has run here.
+	HasData bool
+	// Files holds the contents of Keys and of the PKI directory, by path.
+	Files map[string][]byte
+}
+
+const signerName = "ca.crt"
+
+// Lineage returns the data's. It is zero if there is none.
+func (s Stored) Lineage() state.Lineage { return state.ParseLineage(s.Files[s.LineageFile()]) }
+
+// Signer returns the ID of the authority that was last in use here, or "".
+func (s Stored) Signer() string {
+	signer, err := pki.ParseCerts(s.lastUsed(signerName))
+	if err != nil {
+		return ""
+	}
+	return pki.ID(signer[0])
+}
+
+// Encryption returns the configuration that was last in use here, or nil.
+func (s Stored) Encryption() *pki.Encryption {
+	config, err := pki.ParseEncryption(s.lastUsed(encryptionName))
+	if err != nil {
+		return nil
+	}
+	return config
+}
+
+func (s Stored) lastUsed(name string) []byte {
+	if data := s.Files[plan.PKIDir+"/"+name]; data != nil {
+		return data
+	}
+	return s.Files[s.Keys+"/"+name]
+}

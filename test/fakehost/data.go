@@ -1,0 +1,135 @@
+package fakehost
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.etcd.io/bbolt"
+	"golang.org/x/crypto/nacl/secretbox"
+
+	"nodeagent/internal/apply/etcd/database"
+	"nodeagent/internal/reconcile"
+)
+
+// Data is what one etcd holds. It is written to each member's disk as a real database, which the agent reads.
+type Data struct {
+	// ID tells a cluster from one that was founded anew.
+	ID string
+	// Secrets has the key that each is stored with, by name.
+	Secrets map[string]Key
+	Nodes   map[string]reconcile.Node
+	// Authorities is the PEM that it was last served under.
+	Authorities string
+
+	restored string
+	members  map[string]membership
+}
+
+// membership is how far a member has come: it is named when it founds or first starts.
+type membership struct{ named, ran bool }
+
+// Key is one of secretbox's.
+type Key struct{ Name, Secret string }
+
+var keyLines = regexp.MustCompile(`name\W+([\w-]+)\W+secret\W+?([\w+/]{43}=)`)
+
+func keysIn(config string) (keys []Key) {
+	for _, m := range keyLines.FindAllStringSubmatch(config, -1) {
+		keys = append(keys, Key{m[1], m[2]})
+	}
+	return keys
+}
+
+func newData() *Data {
+	var id [16]byte
+	rand.Read(id[:])
+	return &Data{
+		ID:      fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
+		Secrets: map[string]Key{}, Nodes: map[string]reconcile.Node{}, members: map[string]membership{},
+	}
+}
+
+// wholeKey holds all of the Data, for the fake's own use.
+const wholeKey = "/fake"
+
+// stored returns the keys and values, as an API server would have written them.
+func (d *Data) stored() map[string][]byte {
+	whole, _ := json.Marshal(d)
+	values := map[string][]byte{
+		wholeKey: whole, database.RestoredKey: []byte(d.restored),
+		"/registry/namespaces/kube-system":                  []byte("k8s\x00" + d.ID),
+		"/registry/configmaps/kube-system/kube-root-ca.crt": []byte(d.Authorities),
+	}
+	for name, key := range d.Secrets {
+		secret, _ := base64.StdEncoding.DecodeString(key.Secret)
+		var nonce [24]byte
+		head := append([]byte("k8s:enc:secretbox:v1:"+key.Name+":"), nonce[:]...)
+		values["/registry/secrets/default/"+name] = secretbox.Seal(head, []byte("k8s\x00"+name+strings.Repeat(" ", 32)),
+			&nonce, (*[32]byte)(secret))
+	}
+	return values
+}
+
+func (d *Data) write(file string) error {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.RemoveAll(file)); err != nil {
+		return err
+	}
+	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoSync: true})
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.Update(func(tx *bbolt.Tx) (err error) {
+		values := d.stored()
+		for i, key := range slices.Sorted(maps.Keys(values)) {
+			err = errors.Join(err, database.Put(tx, uint64(i+1), key, values[key]))
+		}
+		return err
+	})
+}
+
+func readData(file string) (*Data, error) {
+	db, err := bbolt.Open(file, 0o600, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	d := newData()
+	return d, db.View(func(tx *bbolt.Tx) (err error) {
+		walked := database.Each(tx, func(key string, value []byte) {
+			switch key {
+			case wholeKey:
+				err = json.Unmarshal(value, d)
+			case database.RestoredKey:
+				d.restored = string(value)
+			}
+		})
+		return errors.Join(walked, err)
+	})
+}
+
+func (d *Data) snapshot(to io.Writer) error {
+	dir, err := os.MkdirTemp("", "snapshot")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := d.write(dir + "/db"); err != nil {
+		return err
+	}
+	file, err := os.ReadFile(dir + "/db")
+	sum := sha256.Sum256(file)
+	_, writeErr := to.Write(append(file, sum[:]...))
+	return errors.Join(err, writeErr)
+}

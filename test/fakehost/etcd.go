@@ -1,0 +1,273 @@
+package fakehost
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/apply/etcd/database"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/await"
+)
+
+// A member's write-ahead log is one file, which holds the number of its cluster's Data.
+const logFile = "/wal/log"
+
+// member is what a host has of etcd. Its name among several is the host's, and a domain.
+type member struct {
+	// data is what its etcd has opened, in dir.
+	data *Data
+	dir  string
+	// blank is what its agent answers the others, and permit what that has let it start blank in.
+	blank  *etcd.Blank
+	permit *Data
+}
+
+const domain = ".test"
+
+func (c *Cluster) number(d *Data) []byte {
+	if !slices.Contains(c.stores, d) {
+		c.stores = append(c.stores, d)
+	}
+	return []byte(strconv.Itoa(slices.Index(c.stores, d)))
+}
+
+// openData is etcd's start. It reports whether the unit's condition lets it.
+func (h *Host) openData(unit string) bool {
+	h.dir = dataDir.FindStringSubmatch(unit)[1] + "/member"
+	n, err := strconv.Atoi(h.read(h.dir + logFile))
+	switch {
+	case err == nil:
+		h.data = h.cluster.stores[n]
+	case h.Root.Exists(h.dir + "/wal"): // a frozen host's
+		h.data = newData()
+	case strings.Contains(unit, master.EtcdPermit):
+		h.data, h.permit = h.permit, nil
+	case strings.Contains(unit, state.ServedPath) && h.Root.Exists(state.ServedPath):
+		h.data = nil
+	default:
+		h.data = newData()
+	}
+	if h.data == nil {
+		return false
+	}
+	h.data.members[h.Name] = membership{named: true, ran: true}
+	h.must(h.Root.WriteFile(h.dir+logFile, h.cluster.number(h.data), 0o600))
+	h.persist()
+	return true
+}
+
+func (h *Host) persist() {
+	if h.Root.Exists(h.dir + logFile) { // else it has been deleted under a running etcd
+		h.must(h.data.write(string(h.Root) + h.dir + database.File))
+	}
+}
+
+// commit writes a change to the disks of the members that run.
+func (c *Cluster) commit(d *Data) {
+	for _, h := range c.hosts {
+		if h.data == d && h.unit(plan.Etcd).running() {
+			h.persist()
+		}
+	}
+	c.announce()
+}
+
+func (h *Host) hasQuorum() bool {
+	if h.data == nil || !h.unit(plan.Etcd).well() {
+		return false
+	}
+	voters := 0
+	for _, other := range h.cluster.hosts {
+		if other.data == h.data && other.unit(plan.Etcd).well() {
+			voters++
+		}
+	}
+	return 2*voters > len(h.data.members)
+}
+
+func (c *Cluster) byName(name string) *Host {
+	for _, h := range slices.Backward(c.hosts) {
+		if h.Name+domain == name {
+			return h
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) ask(names []string) (answers []etcd.Answer) {
+	for _, name := range names {
+		a := etcd.Answer{Host: name}
+		switch h := c.byName(name); {
+		case h != nil && h.blank != nil:
+			a.Blank = h.blank
+		case h == nil || h.data == nil || !h.unit(plan.Etcd).running():
+			a.Err = errRefused
+		default:
+			a.View, a.Restored = h.data.view(), h.data.restored
+		}
+		answers = append(answers, a)
+	}
+	return answers
+}
+
+func (d *Data) view() (view []etcd.Member) {
+	for name, is := range d.members {
+		m := etcd.Member{PeerURLs: []string{master.PeerURL(name + domain)}}
+		if is.named {
+			m.Name = master.MemberName(name + domain)
+		}
+		if is.ran {
+			m.ClientURLs = []string{master.ClientURL(name + domain)}
+		}
+		view = append(view, m)
+	}
+	return view
+}
+
+// store is etcd as one agent reaches it.
+type store struct{ process }
+
+func (s store) Ask(_ context.Context, hosts []string) ([]etcd.Answer, error) {
+	defer s.lock()()
+	return s.cluster.ask(hosts), nil
+}
+
+// Enter goes by the real decision.
+func (s store) Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error) {
+	own.Nonce, own.Members = self, slices.Sorted(slices.Values(own.Members))
+	answer := func(blank *etcd.Blank) {
+		defer s.lock()()
+		s.unit(plan.APIServer) // it is a master from now on
+		s.blank, s.permit = blank, nil
+	}
+	answer(&own)
+	for {
+		course, err := s.tryToEnter(self, own)
+		if err == nil {
+			return course, nil
+		}
+		if !await.Sleep(ctx, time.Second) {
+			answer(nil)
+			return 0, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+func (s store) tryToEnter(self string, own etcd.Blank) (etcd.Course, error) {
+	defer s.lock()()
+	answers := s.cluster.ask(own.Members)
+	course, err := etcd.Decide(self, own, answers)
+	if err != nil {
+		return 0, err
+	}
+	var running []*Host
+	for _, a := range answers {
+		if a.View != nil {
+			running = append(running, s.cluster.byName(a.Host))
+		}
+	}
+	switch via := slices.IndexFunc(running, (*Host).hasQuorum); {
+	case course == etcd.Restore:
+	case course == etcd.Found && len(running) > 0:
+		s.permit = running[0].data
+	case course == etcd.Found:
+		s.permit = newData()
+		for _, name := range own.Members {
+			s.permit.members[strings.TrimSuffix(name, domain)] = membership{named: true}
+		}
+	case via < 0 && !slices.ContainsFunc(running, s.isAddedTo):
+		return 0, errors.New("etcd cannot take in a new member without a majority")
+	default:
+		s.permit = running[max(via, 0)].data
+		s.permit.members[s.Name] = membership{}
+	}
+	s.blank = nil
+	return course, nil
+}
+
+func (h *Host) isAddedTo(other *Host) bool {
+	is, listed := other.data.members[h.Name]
+	return listed && !is.named
+}
+
+func (s store) Download(_ context.Context, to io.Writer) error {
+	defer s.lock()()
+	switch {
+	case s.backupFault != nil:
+		return s.backupFault
+	case s.data == nil || !s.unit(plan.Etcd).running():
+		return errRefused
+	}
+	s.note("back up etcd")
+	return s.data.snapshot(to)
+}
+
+func (s store) Unpack(_ context.Context, _, _, db, dir string) error {
+	defer s.lock()()
+	d, err := readData(db)
+	if err := errors.Join(err, s.backupFault); err != nil {
+		return err
+	}
+	return errors.Join(d.write(dir+"/member"+database.File), os.Mkdir(dir+"/member/wal", 0o700),
+		os.WriteFile(dir+"/member"+logFile, s.cluster.number(d), 0o600))
+}
+
+func (s store) Samples(_ context.Context, terms plan.Terms, _ []string) (pki.Samples, error) {
+	defer s.lock()()
+	if !s.hasQuorum() {
+		return nil, errRefused
+	}
+	samples := pki.Samples{}
+	for key, value := range s.data.stored() {
+		samples.Add(terms.EtcdPrefix(), key, value)
+	}
+	return samples, nil
+}
+
+func (s store) Statuses(_ context.Context, hosts []string) (all []etcd.Status, _ error) {
+	defer s.lock()()
+	for _, name := range hosts {
+		h := s.Host
+		if name != plan.Loopback {
+			h = s.cluster.byName(name)
+		}
+		if !h.unit(plan.Etcd).running() {
+			return nil, errRefused
+		}
+		status := s.cluster.Etcd
+		status.URL, status.Leader = h.Name+domain, h == s.cluster.masters()[0]
+		all = append(all, status)
+	}
+	return all, nil
+}
+
+// defragmentTime is how long a member stands still.
+const defragmentTime = 10 * time.Second
+
+func (s store) Defragment(ctx context.Context, member etcd.Status) error {
+	unlock := s.lock()
+	h := s.cluster.byName(member.URL)
+	h.note("defragment")
+	h.unit(plan.Etcd).since = time.Now().Add(defragmentTime - startTime)
+	s.cluster.countAway()
+	unlock()
+	await.Sleep(ctx, defragmentTime)
+	return ctx.Err()
+}
+
+func (s store) Disarm(context.Context) error {
+	defer s.lock()()
+	s.cluster.Etcd.Alarms = nil
+	return nil
+}
