@@ -17,8 +17,8 @@ import (
 // The program's own pages are left out, since the kernel can drop them whenever it needs the room.
 func footprint(h *lab.Host, pid string) (mebibytes, cpu float64) {
 	out := sh(h, "cd /proc/"+pid+`
-		busybox awk '/RssAnon/ {print $2/1024}' status
-		cat task/*/schedstat | busybox awk '{n += $1} END {print n/1e9}'`)
+		awk '/RssAnon/ {print $2/1024}' status
+		cat task/*/schedstat | awk '{n += $1} END {print n/1e9}'`)
 	must(fmt.Sscan(out, &mebibytes, &cpu))
 	return mebibytes, cpu
 }

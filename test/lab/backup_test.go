@@ -1,6 +1,7 @@
 package lab_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -24,24 +25,174 @@ func TestBackUpAndRestore(t *testing.T) {
 	w.must(w.master.Boot())
 	w.equal("the snapshots", w.sh(w.master, "cd /srv/backups; stat -c '%a %n' * | sed 's/-2.*//'"),
 		"600 master-before-change\n600 master-regular\n600 master-regular")
-	snapshots := strings.Fields(w.sh(w.master, "ls /srv/backups/*"))[:2]
+	// The first was copied from the file, and the second served by etcd.
+	for _, snapshot := range strings.Fields(w.sh(w.master, "ls /srv/backups/*"))[:2] {
+		w.kubectl("delete", "secret", "diary")
+		w.agent(w.master, "restore --yes "+snapshot, 0, "kept as /var/lib/etcd/member.before-restore-", "Restored.")
+		w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
+	}
+}
+
+// takeAway returns a host's files, to launch another with.
+func (w *world) takeAway(h *lab.Host, names ...string) map[string]string {
 	files := map[string]string{}
-	for _, name := range snapshots {
-		data, err := os.ReadFile(w.master.Path(name))
+	for _, name := range names {
+		data, err := os.ReadFile(h.Path(name))
 		w.must(err)
 		files[name] = string(data)
 	}
-	w.must(w.master.Kill())
+	return files
+}
 
+// manual returns the first script under a heading of docs/backups.md.
+func (w *world) manual(heading string) string {
 	page, err := os.ReadFile("../../docs/backups.md")
 	w.must(err)
-	_, procedure, _ := strings.Cut(string(page), "```sh\n")
-	procedure, _, _ = strings.Cut(procedure, "```")
-	w.master = w.up(lab.Spec{
-		Name: "successor", Address: 10, Daemon: true, UserData: w.docs.Master + settings, Files: files,
-	})
-	w.sh(w.master, "! kubectl get secret diary && etcdctl snapshot restore --data-dir /tmp/trial "+snapshots[0])
-	w.sh(w.master, "SNAPSHOT="+snapshots[1]+"\n"+procedure)
+	_, script, _ := strings.Cut(string(page), heading+"\n")
+	_, script, _ = strings.Cut(script, "```sh\n")
+	script, _, _ = strings.Cut(script, "```")
+	return script
+}
+
+func TestALostMasterIsRestored(t *testing.T) {
+	w := newWorld(t)
+	w.upMaster("")
+	node := w.up(lab.Spec{Name: "node", Daemon: true, UserData: w.docs.Node})
+	noneFailed := w.steadyRequests("node")
+	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=kept")
+	snapshot := w.sh(w.master, "nodeagent backup")
+	w.kubectl("create", "service", "clusterip", "later", "--tcp=80")
+	seen := w.field("service/later", ".metadata.resourceVersion")
+	w.eventually(node, "iptables-save", "default/later")
+	files := w.takeAway(w.master, snapshot)
+	files["/root/cut.db"] = files[snapshot][:len(files[snapshot])/2]
+	w.must(w.master.Kill())
+
+	w.master = w.launch(lab.Spec{Name: "master", Address: 10, Daemon: true, UserData: w.docs.Master, Files: files})
+	w.diagnosis(w.master, "no-data", snapshot, "nodeagent restore SNAPSHOT", "ETCD_START_AFRESH")
+	w.consoleSays(w.master, "does not found an empty cluster")
+	w.agent(w.master, "boot --timeout=3s", 3, "does not found an empty cluster")
+	w.agent(w.master, "restore --yes /root/cut.db", 2, "cut short")
+	w.agent(w.master, "restore "+snapshot, 2, "Go on?", "nothing was changed")
+	w.sh(w.master, "test ! -e /var/lib/etcd/member")
+
+	w.contains(w.sh(w.master, "SNAPSHOT="+snapshot+"\nyes | {\n"+w.manual("## Restoring")+"}"), "Restored.")
 	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
+	watch := "/api/v1/services?watch=1&timeoutSeconds=5&resourceVersion=" + seen
+	w.contains(w.kubectl("get", "--raw", watch), `"code":410`)
+	w.eventually(node, "! iptables-save | grep default/later") // kube-proxy has listed anew, by itself
 	w.healthy(w.master)
+	w.healthy(node)
+	noneFailed()
+
+	// The data alone is lost, and the machine reboots.
+	w.sh(w.master, "systemctl stop nodeagent kube-apiserver etcd; rm -r /var/lib/etcd/member")
+	w.must(w.master.Reboot())
+	w.diagnosis(w.master, "no-data")
+	w.sh(w.master, "test ! -e /var/lib/etcd/member")
+	w.master.Metadata.SetUserData(w.docs.Master + "ETCD_RESTORE: " + snapshot + "\n")
+	w.eventually(w.master, "nodeagent status; kubectl get secret diary")
+	w.healthy(w.master, generation(2))
+	w.kubectl("create", "configmap", "since")
+	w.must(w.master.Reboot())
+	w.healthy(w.master)
+	w.kubectl("get", "configmap", "since") // the request has acted once
+	noneFailed()
+}
+
+func TestTheDataFollowsItsCA(t *testing.T) {
+	w := newWorld(t)
+	w.master = w.up(lab.Spec{Name: "master", Daemon: true, UserData: w.docs.Master})
+	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=kept")
+	snapshot := w.sh(w.master, "nodeagent backup")
+	other, err := w.NewCluster()
+	w.must(err)
+	other.Master += "ENABLE_CLUSTER_DNS: false\n"
+	w.master.Metadata.SetUserData(other.Master)
+	w.agent(w.master, "boot", 2, "another cluster's")
+
+	clone := func(serial int, doc string) {
+		w.must(w.master.Kill())
+		w.master.Reimage("master", serial)
+		w.master.Metadata.SetUserData(doc)
+		w.must(w.master.Start())
+		w.healthy(w.master, generation(1))
+	}
+	clone(50, w.docs.Master)
+	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
+
+	clone(51, other.Master)
+	w.sh(w.master, "! kubectl get secret diary; test -e /var/lib/etcd.foreign-*/member")
+	w.agent(w.master, "restore --yes "+snapshot, 2, "a snapshot of another cluster")
+	w.sh(w.master, "for i in 1 2 3 4 5 6; do sleep 1; nodeagent backup; done; test -e "+snapshot)
+	w.equal("the snapshots of both clusters", w.sh(w.master, "ls /var/backups/etcd/*regular* | wc -l"), "6")
+}
+
+// fill raises the alarm that etcd does when it reaches its quota.
+const fill = `cd /etc/kubernetes/pki; id=$(` + etcdctl + `endpoint status -w fields | sed -n 's/"MemberID" : //p')
+	curl -fsS --cacert etcd-ca.crt --cert etcd.crt --key etcd.key https://127.0.0.1:2379/v3/maintenance/alarm \
+		-d '{"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": "'$id'"}'`
+
+func TestAFullEtcd(t *testing.T) {
+	w := newWorld(t)
+	w.upMaster("")
+	w.agent(w.master, "defrag", 0, "Nothing to do")
+	w.sh(w.master, fill)
+	w.agent(w.master, "status", 1, "alarm NOSPACE")
+	w.diagnosis(w.master, "etcd-alarm", "NOSPACE", "nodeagent defrag")
+	w.sh(w.master, "! kubectl create configmap refused; systemctl start etcd-backup")
+	w.kubectl("create", "configmap", "taken")
+	w.eventually(w.master, "nodeagent status", "no alarm")
+}
+
+func TestSoakThreeMastersAreRestored(t *testing.T) {
+	soakOnly(t)
+	w := newTrio(t).found()
+	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=kept")
+	snapshot := w.sh(w.master, "nodeagent backup")
+	files := w.takeAway(w.master, snapshot)
+	restored := func() {
+		for _, h := range w.masters {
+			w.eventually(h, "kubectl get secret diary -o yaml", "a2VwdA==")
+		}
+		w.allHealthy()
+		w.equal("the members", w.sh(w.master, etcdctl+"member list | grep -c started"), "3")
+		w.kubectl("delete", "secret", "diary")
+	}
+	w.kubectl("delete", "secret", "diary")
+	for _, h := range w.masters {
+		w.must(h.Write("/root/snapshot.db", files[snapshot]))
+		w.agent(h, "restore --yes /root/snapshot.db", 0, "Staged.")
+	}
+	restored()
+
+	// Two are lost for good, and nobody can log in to the one that has the snapshot.
+	w.doc += "ETCD_RESTORE: " + snapshot + "\n"
+	for _, i := range []int{1, 2} {
+		w.must(w.masters[i].Kill())
+		w.launchMaster(i)
+	}
+	w.master.Metadata.SetUserData(w.doc)
+	restored()
+
+	// One is launched from a snapshot of its disk, which lacks writes that it has acknowledged since.
+	stale := w.masters[2]
+	w.sh(stale, "cp -a /var/lib/etcd /var/lib/etcd.snapshot")
+	w.kubectl("create", "configmap", "since")
+	w.sh(stale, `systemctl stop nodeagent kube-apiserver etcd
+		rm -r /var/lib/etcd; mv /var/lib/etcd.snapshot /var/lib/etcd`)
+	w.must(stale.Kill())
+	stale.Reimage("m3", 50)
+	w.must(stale.Start())
+	w.eventually(stale, "kubectl get configmap since")
+	w.allHealthy()
+
+	w.sh(w.master, fill)
+	said := ""
+	for _, h := range w.masters {
+		out, _ := h.Agent("defrag")
+		said += out
+	}
+	w.equal("the members that were defragmented", fmt.Sprint(strings.Count(said, "defragmenting https://")), "3")
+	w.eventually(w.master, "kubectl create configmap taken")
 }

@@ -238,9 +238,9 @@ func TestGuardFinishesAChange(t *testing.T) {
 	w.equal("the kubelet's starts", w.sh(w.master, "journalctl -b -u kubelet | grep -c 'Started kubelet.service'"), "1")
 
 	for name, script := range map[string]string{
-		"No space left on device": `cp -a /etc/kubernetes /tmp/k; mount -t tmpfs -o size=1m tmpfs /etc/kubernetes
-			cp -a /tmp/k/. /etc/kubernetes; ! cat /dev/zero > /etc/kubernetes/filler`,
-		"Read-only file system": "mount --bind -o ro /srv /srv",
+		"No space left on device": `mkdir /tmp/k; mount -t tmpfs -o size=1m tmpfs /tmp/k
+			cp -a /etc/kubernetes/. /tmp/k; ! cat /dev/zero > /tmp/k/filler; mount --bind /tmp/k /etc/kubernetes`,
+		"Read-only file system": "mount --bind -o ro /etc/kubernetes /etc/kubernetes",
 	} {
 		w.must(w.master.Boot())
 		w.sh(w.master, script)
@@ -249,7 +249,12 @@ func TestGuardFinishesAChange(t *testing.T) {
 		w.agent(w.master, "boot", 1, "nothing was changed", strings.ToLower(name))
 		w.equal(name, w.sh(w.master, stamps+" | cut -d' ' -f1,2 | grep -v motd"), files)
 		w.restarted(w.master, pids)
-		w.sh(w.master, "umount -l /etc/kubernetes /srv || true")
+		w.sh(w.master, "umount -l /etc/kubernetes")
 		w.master.Metadata.SetUserData(w.docs.Master)
 	}
+
+	w.sh(w.master, "mount --bind -o ro /srv /srv")
+	w.master.Metadata.SetUserData(w.docs.Master + "MAX_PODS: 20\nKUBE_UID: other\n")
+	w.agent(w.master, "boot", 0, "the Salt files are not written")
+	w.sh(w.master, "grep 'maxPods: 20' /etc/kubernetes/kubelet-config.yaml")
 }

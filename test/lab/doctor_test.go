@@ -72,10 +72,15 @@ func TestDoctorOnTheWayIn(t *testing.T) {
 		w.agent(node, "reset --yes", 0)
 		w.sh(node, "systemctl start nodeagent")
 		w.diagnosis(node, c.check, c.want)
+		if c.check == "token" {
+			w.consoleSays(node, "waiting for the master to let nodes join", "401 Unauthorized")
+			w.equal("the findings", w.sh(node, "nodeagent doctor | grep -c fix:"), "1")
+		}
 	}
 	w.must(w.master.Boot())
 	w.sh(w.master, "kubectl certificate approve $(kubectl get csr -o name)")
 	w.healthy(node)
+	w.must(w.master.RouteAllocated(w.master, node))
 	w.agent(node, "doctor", 0, "No problems found.")
 }
 
@@ -85,6 +90,10 @@ func TestDoctorOnTheHost(t *testing.T) {
 	w.upMaster("OS_AUTH_URL: https://keystone.lab/v3\nOS_APPLICATION_CREDENTIAL_ID: clerk\n" +
 		"OS_APPLICATION_CREDENTIAL_SECRET: " + password + "\n")
 	node := w.up(lab.Spec{Name: "node", Cloud: fakecloud.AWS, UserData: w.docs.Node})
+	w.diagnosis(node, "routes", "cannot reach those on master (")
+	w.must(w.master.RouteAllocated(w.master))
+	w.diagnosis(w.master, "routes", "cannot reach those on node (")
+	w.must(w.master.RouteAllocated(node))
 	for _, c := range []struct{ harm, mend, check, want string }{
 		{"systemctl stop containerd", "systemctl start containerd", "containerd", "containerd is down"},
 		{"mv /usr/lib/cni/bridge /", "mv /bridge /usr/lib/cni", "cni-plugins", "bridge are missing from /usr/lib/cni"},
@@ -102,6 +111,13 @@ func TestDoctorOnTheHost(t *testing.T) {
 	w.must(node.Kill())
 	heir := w.launch(lab.Spec{Name: "node", Cloud: fakecloud.AWS, Daemon: true, UserData: w.docs.Node})
 	w.diagnosis(heir, "stale-node", "kubectl delete node node")
+	w.kubectl("drain", "node", "--ignore-daemonsets")
+	w.kubectl("delete", "node", "node")
+	w.eventually(w.master, "kubectl get node node", "Ready,SchedulingDisabled")
+	w.kubectl("uncordon", "node")
+	w.healthy(heir)
+	w.must(w.master.RouteAllocated(heir))
+	w.eventually(heir, "nodeagent doctor", "No problems found.")
 	w.must(heir.Kill())
 
 	external := w.up(lab.Spec{Name: "external", UserData: w.docs.Node + "CLOUD_PROVIDER_FLAG: gce\n"})

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -34,6 +35,8 @@ type Spec struct {
 	Disks map[string]string
 	// Daemon leaves nodeagent.service enabled.
 	Daemon bool
+	// LabPrograms gives it haproxy and busybox, which the image does not have.
+	LabPrograms bool
 
 	// plain leaves out what the provisioning script adds.
 	plain bool
@@ -101,9 +104,16 @@ func (h *Host) makeDisk(spec Spec) error {
 	for path, text := range files {
 		errs = append(errs, writeFile(h.onDisk(path), text))
 	}
-	if !spec.Daemon { // a whiteout hides the image's link
-		link := h.onDisk("/etc/systemd/system/multi-user.target.wants/nodeagent.service")
-		errs = append(errs, os.MkdirAll(filepath.Dir(link), 0o755), syscall.Mknod(link, syscall.S_IFCHR, 0))
+	var hidden []string
+	if !spec.Daemon {
+		hidden = append(hidden, "/etc/systemd/system/multi-user.target.wants/nodeagent.service")
+	}
+	if !spec.LabPrograms && !spec.plain { // a builder's disk becomes a layer of the others'
+		hidden = slices.AppendSeq(hidden, maps.Values(labPrograms))
+	}
+	for _, path := range hidden {
+		whiteout := h.onDisk(path)
+		errs = append(errs, os.MkdirAll(filepath.Dir(whiteout), 0o755), syscall.Mknod(whiteout, syscall.S_IFCHR, 0))
 	}
 	return errors.Join(errs...)
 }
@@ -214,6 +224,12 @@ func (h *Host) Reboot() error {
 		return err
 	}
 	return h.Start()
+}
+
+// Console returns what has been written to the serial console.
+func (h *Host) Console() string {
+	text, _ := os.ReadFile(h.machine.Dir + "/console") // it was made with the disk
+	return string(text)
 }
 
 // Running reports whether the host is on.

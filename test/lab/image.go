@@ -6,7 +6,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 
 	"nodeagent/test/tools"
@@ -18,9 +21,33 @@ const (
 	BusyboxImage = "lab.test/busybox:1"
 )
 
-const packages = "systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,mount,e2fsprogs,fdisk," +
-	"curl,ca-certificates,containerd,runc,containernetworking-plugins,etcd-server,etcd-client,busybox-static," +
-	"haproxy,cloud-init"
+// distribution is what a cloud's Debian has before it is provisioned.
+const distribution = "systemd,systemd-sysv,dbus,procps,mount,fdisk,cloud-init"
+
+// labPrograms come with packages that only the lab needs. A host does not have them unless it asks.
+var labPrograms = map[string]string{"busybox-static": "/usr/bin/busybox", "haproxy": "/usr/sbin/haproxy"}
+
+var provisioned = regexp.MustCompile(`(?s)for package in (.*?) \$EXTRA_PACKAGES`)
+
+// packages returns those of the lab's root. A host has no link out, so it gets the provisioning script's in advance.
+func packages(ctx context.Context) (string, error) {
+	script, err := provisionScript(ctx)
+	list := provisioned.FindStringSubmatch(script)
+	if list == nil {
+		return "", errors.Join(err, errors.New("the provisioning script names no packages"))
+	}
+	names := slices.AppendSeq(strings.Fields(strings.ReplaceAll(list[1], `\`, "")), maps.Keys(labPrograms))
+	return distribution + "," + strings.Join(slices.Sorted(slices.Values(names)), ","), nil
+}
+
+func provisionScript(ctx context.Context) (string, error) {
+	module, err := tools.Module(ctx)
+	if err != nil {
+		return "", err
+	}
+	script, err := os.ReadFile(module + "/packaging/packer/provision.sh")
+	return string(script), err
+}
 
 // Sandbox is what only a host in the lab needs: it has no registry, may not
 // lower OOM scores or size the conntrack table, and shares a disk that may be full.
@@ -39,7 +66,11 @@ type Image struct{ base, layer string }
 // Bake does what an image builder does: it boots a plain Debian, runs the
 // provisioning script there, which installs the .deb, and keeps the disk.
 func Bake(ctx context.Context) (*Image, error) {
-	base, err := DebianRoot(ctx, packages, func(dir string) error { return confine(ctx, dir) })
+	names, err := packages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	base, err := DebianRoot(ctx, names, func(dir string) error { return confine(ctx, dir) })
 	if err != nil {
 		return nil, err
 	}
@@ -82,16 +113,12 @@ func (i *Image) fill(l *Lab) error {
 // Stage fills a directory with the provisioning script and what it takes: the
 // .deb, and the lab's container images.
 func (i *Image) Stage(ctx context.Context, dir string) error {
-	module, err := tools.Module(ctx)
-	if err != nil {
-		return err
-	}
-	script, scriptErr := os.ReadFile(module + "/packaging/packer/provision.sh")
+	script, scriptErr := provisionScript(ctx)
 	busybox, busyboxErr := os.ReadFile(i.base + "/usr/bin/busybox")
 	applets, appletsErr := tools.Run(ctx, i.base+"/usr/bin/busybox", "--list")
 	_, debErr := tools.BuildPackage(ctx, "deb", dir)
 	return errors.Join(scriptErr, busyboxErr, appletsErr, debErr,
-		writeFile(dir+"/provision.sh", string(script)),
+		writeFile(dir+"/provision.sh", script),
 		writeFile(dir+"/images/lab.tar", string(containerImages(busybox, strings.Fields(applets)))),
 	)
 }

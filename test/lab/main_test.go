@@ -185,6 +185,11 @@ func (w *world) healthy(h *lab.Host, wants ...string) {
 	w.eventually(h, "nodeagent status --json", append(wants, `"state": "ready"`)...)
 }
 
+func (w *world) consoleSays(h *lab.Host, wants ...string) {
+	w.t.Helper()
+	w.until("the console of "+h.Name, func() error { return has(h.Console(), wants...) })
+}
+
 // pids returns the main process of each unit that runs.
 func (w *world) pids(h *lab.Host) map[string]string {
 	w.t.Helper()

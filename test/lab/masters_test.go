@@ -48,7 +48,9 @@ func newTrio(t *testing.T) *trio {
 	w := &trio{world: newWorld(t, "--masters=m1.lab,m2.lab,m3.lab")}
 	// The state is what a template that founded the cluster still says.
 	w.doc = w.docs.Master + noSpread + "INITIAL_ETCD_CLUSTER_STATE: new\nMASTER_EXTRA_SANS: api.lab\n"
-	h := w.launch(lab.Spec{Name: "balancer", Files: map[string]string{"/etc/haproxy/haproxy.cfg": balancer}})
+	h := w.launch(lab.Spec{
+		Name: "balancer", LabPrograms: true, Files: map[string]string{"/etc/haproxy/haproxy.cfg": balancer},
+	})
 	w.sh(h, "systemctl start haproxy")
 	return w
 }
@@ -301,7 +303,9 @@ func TestSoakExternalEtcd(t *testing.T) {
 	// A lone master of another cluster stands in, with the address that its certificate has.
 	other, err := w.NewCluster()
 	w.must(err)
-	store := w.launch(lab.Spec{Name: "store", Address: 30, UserData: other.Master + "ENABLE_CLUSTER_DNS: false\n"})
+	store := w.launch(lab.Spec{
+		Name: "store", Address: 30, LabPrograms: true, UserData: other.Master + "ENABLE_CLUSTER_DNS: false\n",
+	})
 	w.must(store.Boot())
 	w.sh(store, "systemctl stop kube-apiserver kube-scheduler kube-controller-manager kubelet kube-proxy")
 	w.sh(store, etcdctl+"del --prefix /")
@@ -317,10 +321,11 @@ func TestSoakExternalEtcd(t *testing.T) {
 		doc += "ETCD_APISERVER_" + name + ": " + w.sh(store, "base64 -w0 /etc/kubernetes/pki/"+file) + "\n"
 	}
 	w.master = w.launch(lab.Spec{
-		Name:     "master",
-		Address:  10,
-		UserData: doc,
-		Files:    map[string]string{"/etc/haproxy/haproxy.cfg": fmt.Sprintf(forward, "127.0.0.1", store.IP)},
+		Name:        "master",
+		Address:     10,
+		UserData:    doc,
+		LabPrograms: true,
+		Files:       map[string]string{"/etc/haproxy/haproxy.cfg": fmt.Sprintf(forward, "127.0.0.1", store.IP)},
 	})
 	w.sh(w.master, "systemctl start haproxy; ip addr add 10.77.0.99/24 dev eth0")
 	w.must(w.master.Boot())
