@@ -53,7 +53,7 @@ func (j *job) ask(ctx context.Context, question reconcile.Question) error {
 // askHealth completes a decision whose trial depends on how healthy the host is.
 func (j *job) askHealth(ctx context.Context) error {
 	if j.decision.Question != reconcile.AskHealth {
-		return nil
+		return nil //nolint:nilerr // a question is no failure
 	}
 	if err := j.ask(ctx, reconcile.AskHealth); err != nil {
 		return err

@@ -164,7 +164,7 @@ func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {
 			}
 		}
 	}
-	dirs := append(st.Dirs, plan.StateDir, store.RunDir(a.Root))
+	dirs := append([]string{plan.StateDir, store.RunDir(a.Root)}, st.Dirs...)
 	for _, dir := range slices.Backward(slices.Sorted(slices.Values(dirs))) {
 		if name, err := a.Root.Entry(dir); err == nil {
 			_ = syscall.Rmdir(name) // one that holds something else stays

@@ -120,7 +120,7 @@ func (d *daemon) supervise(ctx context.Context, t *task) (next *input, _ outcome
 	jobCtx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	done, request, drifted := make(chan outcome.Outcome, 1), t.request, d.Drift(ctx) != ""
-	go func() { done <- d.Agent.Run(jobCtx, request) }()
+	go func() { done <- d.Run(jobCtx, request) }()
 	polls := time.NewTicker(courtesy)
 	defer polls.Stop()
 	for looked := time.Now(); ; {

@@ -30,7 +30,7 @@ func TestATrialProvesThatPodsWork(t *testing.T) {
 
 	const local = "/etc/kubernetes/pki/localhost"
 	w.master.Metadata.SetUserData(w.docs.Master +
-		"APISERVER_TEST_ARGS: --tls-cert-file=" + local + ".crt --tls-private-key-file=" + local + ".key\n")
+		"APISERVER_TEST_ARGS: --tls-sni-cert-key=" + local + ".crt," + local + ".key:master.lab\n")
 	w.agent(w.master, "boot", 1, "rolled back", "does not answer to master.lab")
 }
 

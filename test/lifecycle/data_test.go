@@ -241,7 +241,7 @@ func TestThreeBlankMastersStartAfreshOnlyOnPurpose(t *testing.T) {
 			h.setDoc("ETCD_START_AFRESH: monday\n")
 		}
 		w.equal("whether it is the old cluster", masters[0].comesToServe(id), false)
-		masters.restIn(2, reconcile.Settled)
+		masters.settleOn(2)
 	}, members...)
 }
 

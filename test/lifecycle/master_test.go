@@ -91,7 +91,7 @@ func TestARenewalIsNoChange(t *testing.T) {
 func TestAPlanThatIsHeldIsStillRenewed(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.master()
-		h.writtenByOlderAgent(plan.KubeletConfig)
+		h.writtenByOlderAgent()
 		h.boot(outcome.Done)
 		h.rollback(1)
 		old := h.read(serverCert)
@@ -111,7 +111,7 @@ func (w *world) trio() (masters trio) {
 	for _, name := range members {
 		masters = append(masters, w.launch(strings.TrimSuffix(name, ".test"), w.masterDoc).startDaemon())
 	}
-	masters.restIn(1, reconcile.Settled)
+	masters.settleOn(1)
 	time.Sleep(30 * time.Second)
 	for _, h := range masters {
 		h.machine.Events()
@@ -120,10 +120,10 @@ func (w *world) trio() (masters trio) {
 	return masters
 }
 
-func (masters trio) restIn(generation int, phase reconcile.Phase) {
+func (masters trio) settleOn(generation int) {
 	for _, h := range masters {
 		h.Helper()
-		h.restsIn(generation, phase)
+		h.restsIn(generation, reconcile.Settled)
 	}
 }
 
@@ -151,7 +151,7 @@ func TestMastersTakeTurns(t *testing.T) {
 		w.until("two wait for one", func() bool {
 			return len(masters.in(reconcile.OnTrial)) == 1 && len(masters.in(reconcile.Queued)) == 2
 		})
-		masters.restIn(2, reconcile.Settled)
+		masters.settleOn(2)
 		w.tookTurns()
 
 		var old []string
@@ -162,7 +162,7 @@ func TestMastersTakeTurns(t *testing.T) {
 		for i, h := range masters {
 			w.until("the renewal", func() bool { return h.read(serverCert) != old[i] })
 		}
-		masters.restIn(2, reconcile.Settled)
+		masters.settleOn(2)
 		w.tookTurns()
 	}, members...)
 }
@@ -212,7 +212,7 @@ func TestAnInterruptedTrialKeepsTheTurn(t *testing.T) {
 		masters[1].is(1, reconcile.Queued)
 
 		first.startDaemon()
-		masters[:2].restIn(2, reconcile.Settled)
+		masters[:2].settleOn(2)
 		w.tookTurns()
 	}, members...)
 }
@@ -285,7 +285,7 @@ func TestExpiredCertificatesNeedNoTurn(t *testing.T) {
 		for _, h := range masters {
 			h.powerOn()
 		}
-		masters.restIn(1, reconcile.Settled)
+		masters.settleOn(1)
 	}, members...)
 }
 

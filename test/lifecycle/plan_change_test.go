@@ -15,9 +15,10 @@ import (
 
 const olderLine = "# as an older agent wrote it\n"
 
-// writtenByOlderAgent makes it as if the last agent had rendered one more line in a file.
-func (h *host) writtenByOlderAgent(path string) {
+// writtenByOlderAgent makes it as if the last agent had rendered one more line in the kubelet's file.
+func (h *host) writtenByOlderAgent() {
 	h.Helper()
+	const path = plan.KubeletConfig
 	g := h.agent().Current()
 	f := &g.Plan.Files[slices.IndexFunc(g.Plan.Files, func(f plan.File) bool { return f.Path == path })]
 	f.Data = append(f.Data, olderLine...)
@@ -32,7 +33,7 @@ var causes = map[string]func(*host){
 	"a program": func(h *host) { h.write(plan.BinDir+"/kubelet", version+" built anew") },
 	"an agent": func(h *host) {
 		h.stopDaemon()
-		h.writtenByOlderAgent(plan.KubeletConfig)
+		h.writtenByOlderAgent()
 		h.startDaemon()
 	},
 }
@@ -65,7 +66,7 @@ func TestAPlanChangesWithoutMetadata(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node()
 		w.must(h.metadata.WriteFile("/kube-env", []byte("MAX_PODS: x\n"), 0o600))
-		h.writtenByOlderAgent(plan.KubeletConfig)
+		h.writtenByOlderAgent()
 		h.startDaemon().enters(2, reconcile.OnTrial)
 		w.contains(h.restsIn(2, reconcile.Refused).LastError, "MAX_PODS")
 	})
@@ -74,7 +75,7 @@ func TestAPlanChangesWithoutMetadata(t *testing.T) {
 func TestARollbackBringsBackTheFilesThatWereThere(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node()
-		h.writtenByOlderAgent(plan.KubeletConfig)
+		h.writtenByOlderAgent()
 		old := h.read(plan.KubeletConfig)
 		h.setCores(8)
 		h.boot(outcome.Done)
@@ -95,7 +96,7 @@ func TestARollbackBringsBackTheFilesThatWereThere(t *testing.T) {
 func TestARollbackKeepsNewerCredentialsInOlderFiles(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node()
-		h.writtenByOlderAgent(plan.KubeletConfig)
+		h.writtenByOlderAgent()
 		old := h.read(plan.KubeletConfig)
 		const token = "newer1.0123456789abcdef"
 		h.setDoc(killsKubelet + "BOOTSTRAP_TOKEN: " + token + "\n")
