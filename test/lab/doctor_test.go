@@ -110,8 +110,10 @@ func TestDoctorOnTheHost(t *testing.T) {
 
 	w.must(node.Kill())
 	heir := w.launch(lab.Spec{Name: "node", Cloud: fakecloud.AWS, Daemon: true, UserData: w.docs.Node})
+	w.healthy(heir)
 	w.diagnosis(heir, "stale-node", "kubectl delete node node")
 	w.kubectl("drain", "node", "--ignore-daemonsets")
+	w.eventually(heir, "cat /var/lib/nodeagent/node.json", `"cordoned": true`)
 	w.kubectl("delete", "node", "node")
 	w.eventually(w.master, "kubectl get node node", "Ready,SchedulingDisabled")
 	w.kubectl("uncordon", "node")
