@@ -18,14 +18,11 @@ func bootCommand(o *options) *cobra.Command {
 		}),
 	}
 	cmd.Flags().Bool("push", false, "configure-vm.sh's spelling for an upgrade; the same as boot")
-	o.registerForce(cmd)
+	cmd.Flags().BoolVar(&o.force, "force", false, forceUsage)
 	return cmd
 }
 
-func (o *options) registerForce(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&o.force, "force", false,
-		"apply the document even if it is held, this master has no turn, or the cluster cannot be asked")
-}
+const forceUsage = "apply the document even if it is held, this master has no turn, or the cluster cannot be asked"
 
 // recoverCommand is what the guard unit runs.
 func recoverCommand(o *options) *cobra.Command {

@@ -23,6 +23,6 @@ func planCommand(o *options) *cobra.Command {
 			return errors.Join(o.print(cmd, preview, preview.Text(), 0), result.Err)
 		}),
 	}
-	o.registerForce(cmd)
+	cmd.Flags().BoolVar(&o.force, "force", false, forceUsage)
 	return cmd
 }

@@ -38,5 +38,7 @@ func restoreCommand(o *options) *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	cmd.Flags().BoolVar(&o.force, "force", false,
+		"restore it even if the keys do not open every object, or it is of another minor version")
 	return cmd
 }

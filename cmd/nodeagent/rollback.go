@@ -10,7 +10,7 @@ import (
 )
 
 func rollbackCommand(o *options) *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Go back to the previous good generation, until the document changes",
 		Args:  cobra.NoArgs,
@@ -23,4 +23,6 @@ func rollbackCommand(o *options) *cobra.Command {
 			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&o.force, "force", false, "go back even if that takes away what nodes may rely on")
+	return cmd
 }

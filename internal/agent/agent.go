@@ -39,7 +39,7 @@ type Agent struct {
 	Status      *status.Recorder
 	// Daemon says that this is the daemon's agent.
 	Daemon bool
-	// Force makes Boot and Plan overrule the guards that the operator may.
+	// Force has a command overrule the guards that the operator may.
 	Force bool
 
 	builds  host.Builds
@@ -191,7 +191,7 @@ func (a *Agent) Rollback(ctx context.Context) (int, outcome.Outcome) {
 		return 0, outcome.Of(err)
 	}
 	defer lock.Release()
-	j := a.newJob(reconcile.Request{Intent: reconcile.Undo})
+	j := a.newJob(reconcile.Request{Intent: reconcile.Undo, Force: a.Force})
 	o := j.outcome(j.run(ctx))
 	if j.target.Cause.GoesBack() { // else there was nothing to go back to, which says nothing about the host
 		a.Status.Begin()

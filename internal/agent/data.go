@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/plan"
@@ -38,11 +37,13 @@ func (a *Agent) readLineage(path string) state.Lineage {
 	return state.ParseLineage(data)
 }
 
-// What the notes of a document's requests begin with.
-const (
-	restoredNote = "ETCD_RESTORE "
-	afreshNote   = "ETCD_START_AFRESH "
-)
+// note returns the record that a request of the document's has acted here. Masters may share a backup directory.
+func (j *job) note(variable, request string) string {
+	return strings.Join([]string{variable, request, j.target.Plan.Datastore.Self}, " ")
+}
+
+func (j *job) restoredNote(request string) string { return j.note("ETCD_RESTORE", request) }
+func (j *job) afreshNote(word string) string      { return j.note("ETCD_START_AFRESH", word) }
 
 // findData adds what the rules need to know of a master's data.
 func (j *job) findData(s *reconcile.Situation) {
@@ -54,16 +55,38 @@ func (j *job) findData(s *reconcile.Situation) {
 	s.Blank = !j.Root.Exists(j.target.Plan.Datastore.Log)
 	toMount := j.Live && j.target.Steps.Has(step.Disks) && (j.disks.Layout == nil || len(j.disks.Mount) > 0)
 	s.Unmounted = home.Mount != "" && toMount && !j.Root.Exists(home.Keys)
-	_, s.Data.Restoring = files.Restoring()
+	ticket, restoring := files.Restoring()
+	if restoring {
+		s.Data.Restoring, s.Data.Begun, s.Data.Arrived = true, ticket.Request, j.hasArrived(ticket)
+	}
 	if s.Input == nil || !j.Live { // under --root a request can neither act nor be used up
 		return
 	}
-	if e := s.Input.Control.Etcd; e.Restore != "" && !files.Noted(restoredNote+e.Restore) {
+	e := s.Input.Control.Etcd
+	if e.Restore != "" && !files.Noted(j.restoredNote(e.Restore)) {
 		s.Data.Restore = e.Restore
 	}
-	if e := s.Input.Control.Etcd; e.Afresh != "" && !files.Noted(afreshNote+e.Afresh) {
+	if e.Afresh != "" && !files.Noted(j.afreshNote(e.Afresh)) && (!s.Blank || !j.hasCopySince(e.Afresh)) {
 		s.Data.Afresh = e.Afresh
 	}
+}
+
+// hasArrived reports whether the snapshot is here that a restore was begun without.
+func (j *job) hasArrived(t etcd.Ticket) bool {
+	if j.rendered.plan == nil || t.Snapshot != "" {
+		return false
+	}
+	e := j.rendered.Control.Etcd
+	return e.Restore == t.Request && j.Root.Exists(e.Snapshot())
+}
+
+// hasCopySince reports whether a snapshot shows that a cluster has run with this ETCD_START_AFRESH in its document.
+func (j *job) hasCopySince(word string) bool {
+	copies, _ := j.store().Copies() // then memory says so
+	return slices.ContainsFunc(copies, func(name string) bool {
+		contents, _ := j.store().Read(name) // then it shows nothing
+		return contents.Afresh == plan.AfreshMark(word)
+	})
 }
 
 // memory returns what shows a blank master that its cluster has existed, or "".
@@ -117,19 +140,21 @@ func (j *job) settleData() []action {
 		actions = append(actions,
 			onHost(says("restore "+cmp.Or(steps.Snapshot, "the snapshot that another master has")), j.stageRestore))
 	}
-	if len(steps.Done) > 0 {
-		actions = append(actions, onHost(nil, j.noteDone))
+	if steps.Abandon {
+		abandon := func(context.Context) error { return j.store().EndRestore() }
+		actions = append(actions, onHost(says("give up the restore of "+j.asked.Data.Begun), abandon))
+	}
+	if steps.Done != "" {
+		actions = append(actions, j.noting(j.afreshNote(steps.Done)))
+	}
+	if steps.Restored {
+		actions = append(actions, j.noting(j.restoredNote(j.asked.Data.Restore)))
 	}
 	return actions
 }
 
-func (j *job) noteDone(context.Context) error {
-	j.request.Seen = time.Time{} // what came with the request does not wait for the spread either
-	note := afreshNote
-	if j.asked.Data.Restore != "" {
-		note = restoredNote
-	}
-	return j.store().Note(note + j.decision.Data.Done[0])
+func (j *job) noting(note string) action {
+	return onHost(nil, func(context.Context) error { return j.store().Note(note) })
 }
 
 func (j *job) setAside(ctx context.Context, home master.Home) error {
@@ -156,15 +181,15 @@ func (j *job) stopControlPlane(ctx context.Context) error {
 	return nil
 }
 
-// startAfresh forgets the cluster that this blank master has known. It deletes no data.
+// startAfresh forgets the cluster whose data this master has lost. It deletes no data.
 func (j *job) startAfresh(ctx context.Context) error {
 	j.Log.Warn("starting afresh, as ETCD_START_AFRESH asks")
 	j.request.Force = true // there is no cluster to ask, or to take a turn in
-	if err := j.stopControlPlane(ctx); err != nil {
+	if err := j.stepAside(ctx, "starting afresh"); err != nil {
 		return err
 	}
-	return errors.Join(
-		j.store().Dismiss(), j.Root.Remove(j.lineagePath()), j.Root.Remove(state.ServedPath), j.forgetObjects())
+	return errors.Join(j.store().EndRestore(), j.store().Dismiss(j.asked.Keys().Own),
+		j.Root.Remove(j.lineagePath()), j.Root.Remove(state.ServedPath), j.forgetObjects())
 }
 
 // forgetObjects has all that the agent keeps in the cluster put there anew.

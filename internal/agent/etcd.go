@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/plan"
@@ -13,6 +14,7 @@ import (
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
+	"nodeagent/internal/sys/await"
 )
 
 // readyEtcd returns what must come before etcd may start: the rest of a restore, and
@@ -80,7 +82,7 @@ func (j *job) finishRestore(ctx context.Context) error {
 	served := j.readLineage(j.lineagePath()).Serving(j.state, j.target.Plan.Terms)
 	err := store.Put(j.Root, served.File(state.ServedPath)) // from here on etcd's unit cannot start blank
 	if ticket.Request != "" {
-		err = errors.Join(err, files.Note(restoredNote+ticket.Request))
+		err = errors.Join(err, files.Note(j.restoredNote(ticket.Request)))
 	}
 	if err != nil {
 		return err
@@ -90,7 +92,7 @@ func (j *job) finishRestore(ctx context.Context) error {
 	}
 	course := etcd.Restore
 	if d.Self != "" {
-		course, err = j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Restore: &ticket})
+		course, err = j.enterToRestore(ctx, ticket)
 	}
 	if err == nil && course == etcd.Restore {
 		j.Log.Info("putting the snapshot's data in place")
@@ -100,6 +102,30 @@ func (j *job) finishRestore(ctx context.Context) error {
 		return err
 	}
 	return files.EndRestore()
+}
+
+// errArrived has a job decide again.
+var errArrived = errors.New("the snapshot has arrived")
+
+// enterToRestore waits for the other masters, and meanwhile for the snapshot if this one lacks it.
+func (j *job) enterToRestore(ctx context.Context, ticket etcd.Ticket) (etcd.Course, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var looking sync.WaitGroup
+	defer looking.Wait()
+	defer cancel(nil)
+	looking.Go(func() {
+		for await.Sleep(ctx, await.Beat) {
+			if j.hasArrived(ticket) {
+				cancel(errArrived)
+			}
+		}
+	})
+	d := j.target.Plan.Datastore
+	course, err := j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Restore: &ticket})
+	if err != nil && errors.Is(context.Cause(ctx), errArrived) {
+		err = errArrived
+	}
+	return course, err
 }
 
 func (j *job) backUp() []action {

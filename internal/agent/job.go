@@ -92,6 +92,9 @@ func (j *job) run(ctx context.Context) (err error) {
 	j.foreign, j.turn = false, j.state.Trial != nil
 	defer func() { j.endTurn(ctx, err) }()
 	err = j.converge(ctx)
+	if errors.Is(err, errArrived) {
+		err = j.converge(ctx)
+	}
 	if failure, ok := errors.AsType[trialFailure](err); ok {
 		err = j.takeBack(ctx, failure)
 	}

@@ -59,6 +59,8 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 	switch {
 	case err != nil:
 	case a.isUndecided(st, snap):
+		a.warn("by the firmware, the state here belongs to another machine; " +
+			"nothing starts until the cloud has said whether this is the same instance")
 		err = fmt.Errorf("%w that is known to be this machine's", reconcile.ErrNoGeneration)
 	case a.isForeign(st, snap):
 		err = a.disown(ctx, st)

@@ -37,6 +37,7 @@ func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
 		return err
 	}
 	var nearest, newest *state.Generation
+	var good []int
 	least := math.MaxInt
 	for _, number := range slices.Backward(numbers) {
 		g, differences, err := a.compareStored(ctx, st, number)
@@ -46,12 +47,16 @@ func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
 		if newest == nil {
 			newest = &g
 		}
+		if g.Failed {
+			continue
+		}
+		good = slices.Insert(good, 0, number)
 		if differences < least {
 			nearest, least = &g, differences
 		}
 	}
 	if nearest != nil {
-		reconcile.Rebuild(st, *nearest, *newest, numbers)
+		reconcile.Rebuild(st, *nearest, *newest, good)
 	}
 	return nil
 }

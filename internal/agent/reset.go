@@ -17,6 +17,7 @@ import (
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -92,9 +93,12 @@ func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err 
 	_, onDisk := st.Files[units.Path(units.MountName(plan.MasterMount))]
 	for _, home := range []master.Home{master.HomeOn(false), master.HomeOn(true)} {
 		_, ours := st.Files[home.VersionFile()]
+		stored, _ := a.renderer().readHome(home) // then all copies are dismissed
+		// Where the data has been lost, its snapshots still need the keys.
+		hadData := stored.HasData || (isInhabited(a.Root, home) && len(stored.Lineage().Terms.EtcdServers) == 0)
 		switch {
 		case !ours && !a.Root.Exists(home.VersionFile()): // it is not the agent's
-		case !deleteData && (hasData(a.Root, home) || (isInhabited(a.Root, home) && st.Node.Backups != nil)):
+		case hadData && !deleteData:
 			kept = append(kept, home.Data, home.Keys)
 			if onDisk == (home.Mount != "") {
 				err = errors.Join(err, a.keepKeys(home))
@@ -102,25 +106,31 @@ func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err 
 		default:
 			err = errors.Join(err, etcd.Store{Root: a.Root, Data: home.Data}.Delete(), a.Root.RemoveAll(home.Keys))
 		}
-		if deleteData {
-			err = errors.Join(err, a.dismissCopies(st, home))
+		if deleteData && (onDisk == (home.Mount != "") || stored.HasData) {
+			err = errors.Join(err, a.dismissCopies(st, stored))
 		}
 	}
 	return kept, err
 }
 
-// dismissCopies lets the next boot found a cluster, whatever snapshots there are now.
-func (a *Agent) dismissCopies(st *state.State, home master.Home) (err error) {
+// dismissCopies lets the next boot found the cluster anew, whatever snapshots there are now.
+// Those of another cluster than the one whose data is deleted still count for that one.
+func (a *Agent) dismissCopies(st *state.State, deleted master.Stored) (err error) {
 	noted, _ := a.Root.ReadFile(a.backupsNote()) // only a master that waits has one
-	dirs := []string{home.Backups, string(noted)}
+	dirs := []string{deleted.Backups, string(noted)}
 	if st.Node.Backups != nil {
 		dirs = append(dirs, st.Node.Backups.Dir)
 	}
+	lineage := deleted.Lineage()
+	keys := reconcile.Keys{Authorities: append(lineage.Authorities, deleted.Signer()), Encryption: deleted.Encryption()}
+	which := func(c reconcile.Contents) bool { return !deleted.HasData || keys.Own(c) }
 	for _, dir := range dirs {
-		files := etcd.Store{Root: a.Root, Data: home.Data, Backups: dir}
-		if dir != "" && files.Dismiss() != nil { // the snapshots are on a mount that is read-only
-			files.Keys = home.Keys
-			err = errors.Join(err, files.Dismiss())
+		files := etcd.Store{
+			Root: a.Root, Data: deleted.Data, Backups: dir, Prefix: plan.Terms(lineage.Terms).EtcdPrefix(),
+		}
+		if dir != "" && files.Dismiss(which) != nil { // the snapshots are on a mount that is read-only
+			files.Keys = deleted.Keys
+			err = errors.Join(err, files.Dismiss(which))
 		}
 	}
 	return err

@@ -60,7 +60,7 @@ func (a *Agent) Restore(ctx context.Context, snapshot string, confirm func() err
 // restoreRequest keeps to the generation in use. A master without data applies no
 // document, so it takes the newest, which may have the keys that the snapshot needs.
 func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r reconcile.Request, err error) {
-	r = reconcile.Request{Intent: reconcile.Repair, Restore: snapshot}
+	r = reconcile.Request{Intent: reconcile.Repair, Restore: snapshot, Force: a.Force}
 	if a.Current() != nil {
 		j := a.newJob(r)
 		_ = j.assess(ctx) // the caller does that again
@@ -91,7 +91,7 @@ func (j *job) inspectSnapshot(ctx context.Context) (snap reconcile.Snapshot) {
 	if members := j.target.Plan.Datastore.Members; j.request.Restore == "" && len(members) > 0 {
 		answers, _ := j.Etcd.Ask(ctx, members) // a new master has no certificate to ask with, and no data to lose
 		for _, a := range answers {
-			request := j.asked.Data.Restore
+			request := j.rendered.Control.Etcd.Restore
 			restored := a.Restored == request
 			offers := a.Blank != nil && a.Blank.Restore != nil && a.Blank.Restore.Snapshot != ""
 			snap.Offered = snap.Offered || restored || (offers && a.Blank.Restore.Request == request)
@@ -115,7 +115,7 @@ func (j *job) restoreTool() (string, error) {
 func (j *job) stageRestore(ctx context.Context) (err error) {
 	var ticket etcd.Ticket
 	if j.request.Restore == "" {
-		ticket.Request = j.asked.Data.Restore
+		ticket.Request = j.rendered.Control.Etcd.Restore
 	}
 	var file, tool string
 	if j.decision.Data.Snapshot != "" {
@@ -138,7 +138,7 @@ func (j *job) stageRestore(ctx context.Context) (err error) {
 	}
 	j.request.Restore = ""
 	if request := j.asked.Data.Restore; request != "" { // a restore by hand also answers the document's request
-		err = j.store().Note(restoredNote + request)
+		err = j.store().Note(j.restoredNote(request))
 	}
 	if err := errors.Join(err, j.forgetObjects()); err != nil || !j.handOver {
 		return err

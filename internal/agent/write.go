@@ -60,8 +60,11 @@ func (j *job) record(batch *hostfiles.Batch) (reconcile.Entry, error) {
 	}
 	entry := reconcile.Record(j.state, j.target, j.decision, numbers, j.Clock.Now())
 	j.keep(batch, entry.Generation)
-	if j.adopted && j.current.Number != entry.Generation.Number {
-		j.keep(batch, *j.current)
+	failed := j.target.Cause == reconcile.FailedTrial && j.current.Snapshot.Documents != nil
+	if (j.adopted || failed) && j.current.Number != entry.Generation.Number {
+		left := *j.current
+		left.Failed = failed
+		j.keep(batch, left)
 	}
 	for _, number := range entry.Forget {
 		batch.Forget = append(batch.Forget, state.GenerationPath(number))

@@ -19,6 +19,8 @@ const (
 	courtesy = 100 * time.Millisecond
 	// refreshDelay lets metadata's input go first, and a package finish replacing its programs.
 	refreshDelay = 2 * time.Second
+	// repairTime outlasts a repair's wait for an API server that is down.
+	repairTime = time.Minute
 )
 
 func (d *daemon) readState() []byte {
@@ -114,6 +116,13 @@ func (d *daemon) runTask(ctx context.Context) {
 	}
 }
 
+// preempts reports whether another task is to go before one that has been running for some time.
+// A change that is only being tried again lets a repair get somewhere first, since it may be waiting for that.
+func (d *daemon) preempts(running *task, ran time.Duration) bool {
+	first := d.ready()
+	return first != running && (first == nil || first.last.Err == nil || ran > repairTime)
+}
+
 // supervise runs a task, and interrupts it when something else should go first.
 // It is always safe to run again. It returns any input that came meanwhile.
 func (d *daemon) supervise(ctx context.Context, t *task) (next *input, _ outcome.Outcome) {
@@ -123,7 +132,7 @@ func (d *daemon) supervise(ctx context.Context, t *task) (next *input, _ outcome
 	go func() { done <- d.Run(jobCtx, request) }()
 	polls := time.NewTicker(courtesy)
 	defer polls.Stop()
-	for looked := time.Now(); ; {
+	for began, looked := time.Now(), time.Now(); ; {
 		select {
 		case o := <-done:
 			if jobCtx.Err() != nil && o.Next() != outcome.Rest && o.Next() != outcome.Wait {
@@ -141,7 +150,7 @@ func (d *daemon) supervise(ctx context.Context, t *task) (next *input, _ outcome
 		newInput := next != nil && next.snap.Fingerprint() != d.latest.snap.Fingerprint()
 		switch {
 		case d.Busy(): // a change is seen through to its verdict
-		case newInput, store.Wanted(d.Root), d.ready() != t:
+		case newInput, store.Wanted(d.Root), d.preempts(t, time.Since(began)):
 			interrupt()
 		case time.Since(looked) > await.Beat:
 			was := drifted

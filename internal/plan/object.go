@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"strings"
 
 	"nodeagent/internal/text/tree"
@@ -39,4 +41,12 @@ func Own(body tree.Tree) Object {
 		}
 	}
 	panic("no collection for a " + tree.Get[string](body, "kind"))
+}
+
+// AfreshPrefix begins the name of an AfreshMark.
+const AfreshPrefix = "nodeagent-afresh-"
+
+// AfreshMark names the ConfigMap that a cluster has while its document has this ETCD_START_AFRESH.
+func AfreshMark(word string) string {
+	return fmt.Sprintf("%s%.8x", AfreshPrefix, sha256.Sum256([]byte(word)))
 }

@@ -35,7 +35,7 @@ type Request struct {
 	// Seen is when the daemon came upon the change, and its share of the spread
 	// began. It is zero for a command that a person runs, which does not wait.
 	Seen time.Time
-	// Force applies the input even if it is held, and waits for no other host.
+	// Force overrules the guards that the operator may, and applies input even if it is held.
 	Force bool
 	// Restore is the path of a snapshot that a person has given.
 	Restore string
@@ -95,7 +95,7 @@ func isRejected(st *state.State, snap cloud.Snapshot) bool {
 // Choose returns the generation whose input a request calls for. Select then gives it a
 // plan. Of one to go back to it returns only the number, and Back does the rest.
 func Choose(st *state.State, current *state.Generation, r Request) (Target, error) {
-	if r.Force {
+	if r.Force && r.Intent == Apply {
 		lifted := *st
 		lifted.Rejected, lifted.RejectedPlan = nil, nil
 		st = &lifted

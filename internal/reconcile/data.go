@@ -25,8 +25,11 @@ type Data struct {
 	Unreadable error
 	// Restore and Afresh are the document's requests that have yet to act.
 	Restore, Afresh string
-	// Restoring says that an earlier run has begun a restore.
+	// Restoring says that an earlier run has begun a restore, and Begun at which request of a document's, if at one.
 	Restoring bool
+	Begun     string
+	// Arrived says that the snapshot which that lacked is now here.
+	Arrived bool
 }
 
 // DataSteps are what is to be done about a master's data.
@@ -35,10 +38,14 @@ type DataSteps struct {
 	// Restore begins one. Without a Snapshot, another master has that.
 	Restore  bool
 	Snapshot string
+	// Restored says that the one which the document asks for has been done.
+	Restored bool
+	// Abandon gives up one that the document no longer asks for.
+	Abandon bool
 	// Afresh forgets the cluster that this blank master has known.
 	Afresh bool
-	// Done are the document's requests that have acted once these steps have.
-	Done []string
+	// Done is the document's ETCD_START_AFRESH, if that has acted once these steps have.
+	Done string
 	// Found lets a blank master found a cluster.
 	Found bool
 	// Memory is why it may not, and only join the other masters.
@@ -77,6 +84,11 @@ func (s Situation) restoring() bool {
 	return s.Request.Restore != "" || s.asked(s.Data.Restore) || s.Data.Restoring
 }
 
+// startsAfresh reports whether the document gives up data that is lost.
+func (s Situation) startsAfresh() bool {
+	return s.asked(s.Data.Afresh) && (s.Blank || s.Data.Unreadable != nil)
+}
+
 // SnapshotPath returns the snapshot that is asked for, as the user wrote it.
 func (s Situation) SnapshotPath() string {
 	if s.Request.Restore != "" {
@@ -90,17 +102,17 @@ func (s Situation) checkOwner() error {
 	_, lost := s.lostKey()
 	switch {
 	case s.Data.Stranger && (lost || s.checkSigner() == nil):
-		return problem.New(s.place("CA_CERT"), "this is another cluster's than the one whose data is in %s, "+
-			"so it would be lost; give that cluster's document, or keep its authority in CA_CERT_BUNDLE, "+
+		return problem.New(s.place("CA_CERT"), "this is another cluster's than the one that is kept in %s, "+
+			"which would be lost; give that cluster's document, or keep its authority in CA_CERT_BUNDLE, "+
 			"or run nodeagent reset --delete-data", s.Stored.Data)
-	case s.restoring():
+	case s.restoring() || s.startsAfresh():
 	case s.Data.Unreadable != nil:
 		return fmt.Errorf("cannot tell which cluster's data is in %s: %w; %s",
 			s.Stored.Data, s.Data.Unreadable, WaysOut)
-	case s.Data.Contents != nil && !s.Data.Stranger:
+	case s.Data.Contents != nil && !s.Forced():
 		if sample, found := s.Keys().unopened(*s.Data.Contents); found {
 			return problem.New(s.place(settings.EncryptionVariable),
-				"cannot read %s in %s; add the key that the cluster last had", sample, s.Stored.Data)
+				"cannot read %s in %s; add the key that the cluster last had; %s", sample, s.Stored.Data, ToForce)
 		}
 	}
 	return nil
@@ -119,9 +131,13 @@ func (s Situation) dataSteps() (d DataSteps, err error) {
 		return d, nil
 	case s.Request.Restore != "" || s.asked(s.Data.Restore):
 		return s.restoreSteps()
+	case s.asked(s.Data.Begun) && store.Self != "" && s.Input.Control.Etcd.Restore != s.Data.Begun:
+		d.Abandon = true
+		return d, nil
+	case s.Data.Arrived:
+		return s.restoreSteps()
 	case s.asked(s.Data.Afresh):
-		d.Done = []string{s.Data.Afresh}
-		d.Afresh = s.Blank && !s.Data.Restoring
+		d.Done, d.Afresh = s.Data.Afresh, s.startsAfresh()
 		return d, nil
 	case !s.Blank || s.Data.Restoring:
 		return d, nil
@@ -137,7 +153,7 @@ func (s Situation) dataSteps() (d DataSteps, err error) {
 func (s Situation) restoreSteps() (d DataSteps, err error) {
 	at, byHand := problem.Place{Source: s.SnapshotPath()}, s.Request.Restore != ""
 	if !byHand {
-		at, d.Done = s.place("ETCD_RESTORE"), []string{s.Data.Restore}
+		at = s.place("ETCD_RESTORE")
 	}
 	snap := s.Snapshot
 	switch {
@@ -146,6 +162,7 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 	case snap == nil:
 		return d, AskSnapshot
 	case !byHand && snap.Restored:
+		d.Restored = true
 		return d, nil
 	case !byHand && snap.Absent && s.Target.Plan.Datastore.Self != "":
 		if !snap.Offered && !s.Blank {
@@ -159,10 +176,25 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 		return d, problem.New(at, "this is a snapshot of another cluster; "+
 			"if the cluster has had another authority, add that to CA_CERT_BUNDLE")
 	}
-	if sample, found := s.Keys().unopened(snap.Contents); found {
-		return d, problem.New(at, "this master's keys do not open %s; add the key that the cluster then had to %s",
-			sample, settings.EncryptionVariable)
+	if err := s.checkServable(at, snap.Contents); err != nil {
+		return d, err
 	}
 	d.Restore, d.Snapshot = true, s.SnapshotPath()
 	return d, nil
+}
+
+// checkServable may be overruled, as one object that was lost long ago must not cost the whole cluster.
+func (s Situation) checkServable(at problem.Place, c Contents) error {
+	const toForce = "to restore it all the same, add --force or give FORCE_CHANGE a new word"
+	sample, unopened := s.Keys().unopened(c)
+	switch now := s.version(s.Target.Runs); {
+	case s.Forced():
+	case unopened:
+		return problem.New(at, "this master's keys do not open %s; add the key that the cluster then had to %s; %s",
+			sample, settings.EncryptionVariable, toForce)
+	case c.Minor != 0 && now.Minor != 0 && (now.Minor < c.Minor || now.Minor > c.Minor+1):
+		return problem.New(at, "the snapshot is of v1.%d, so this master must run that or the next minor version, "+
+			"and not %s; %s", c.Minor, now, toForce)
+	}
+	return nil
 }

@@ -150,7 +150,7 @@ func (s Situation) Forced() bool {
 
 // urgent reports whether the target is forced, or comes with a restore or a fresh start, and so waits for nothing.
 func (s Situation) urgent() bool {
-	return s.Forced() || s.restoring() || (s.Blank && s.asked(s.Data.Afresh))
+	return s.Forced() || s.restoring() || s.startsAfresh()
 }
 
 // rejection returns the target's own, if it is being tried again.

@@ -172,7 +172,7 @@ func (s Situation) checkDrained() error {
 	case node.Absent, node.Kubelet.Minor == now.Minor: // the latter after a package's upgrade and a reboot
 	case node.Err != nil && s.Forced():
 	case node.Err != nil:
-		return fmt.Errorf("%s: cannot tell whether the node is drained: %w; %s", stays, node.Err, ToForce)
+		return fmt.Errorf("%s: cannot tell whether the node is drained: %w; %s", stays, node.Err, s.toForce())
 	case len(node.Pods) > 0:
 		return fmt.Errorf("%s: %d pods are on it, such as %s; %s", stays, len(node.Pods), node.Pods[0], advice)
 	case !node.Cordoned:
@@ -193,11 +193,20 @@ func (s Situation) checkLogin() error {
 			"during a rotation keep both authorities, in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
 	case s.Login.Refused != nil && !s.Input.Node.NoProxy:
 		return fmt.Errorf("the change is not applied yet: %w", s.Login.Refused)
-	case s.Login.Err != nil:
+	case s.Login.Err != nil && s.altersReliance():
 		return fmt.Errorf("the change is not applied yet, since its credentials cannot be tried: %w; %s",
 			s.Login.Err, ToForce)
 	}
 	return nil
+}
+
+// altersReliance reports whether a node gets another CA or token, and not only another server or no kube-proxy.
+func (s Situation) altersReliance() bool {
+	if s.Current == nil || s.Current.Plan == nil {
+		return true
+	}
+	was, now := s.Current.Plan.Node.Reliance, s.Target.Plan.Node.Reliance
+	return !slices.Equal(was.Trusted, now.Trusted) || (now.ProxyToken != "" && now.ProxyToken != was.ProxyToken)
 }
 
 // checkTurn refuses a change that has failed on another master, or of which that cannot be told.

@@ -14,6 +14,10 @@ type Contents struct {
 	// Authorities are those that it has been served under lately. They are not known if ConfigMaps are encrypted.
 	Authorities []string
 	Samples     pki.Samples
+	// Afresh is the plan.AfreshMark that it has, if any.
+	Afresh string
+	// Minor is the newest minor version among its kubelets, and so the least that it has been served by, or 0.
+	Minor int
 }
 
 // Keys are what a master knows its cluster's data by.

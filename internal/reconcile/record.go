@@ -50,7 +50,7 @@ func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) 
 }
 
 // Rebuild fills in a state of which both copies were lost, from the generation that is on disk. A newer one was
-// rolled back. Which of the earlier ones were good is not known, so a person may go back to any.
+// rolled back. A person may go back to any earlier one among those stored that is not known to have failed.
 func Rebuild(st *state.State, onDisk, newest state.Generation, stored []int) {
 	st.Current, st.Good = onDisk.Number, stored[:slices.Index(stored, onDisk.Number)+1]
 	st.Node, st.Instance = state.NodeOf(onDisk.Plan), onDisk.Snapshot.Instance.ID

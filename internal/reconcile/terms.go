@@ -19,12 +19,20 @@ import (
 // ToForce ends a refusal that the operator may overrule.
 const ToForce = "to apply it all the same, give FORCE_CHANGE a new word or run nodeagent boot --force"
 
+func (s Situation) toForce() string {
+	if s.Target.Cause == ByHand {
+		return "to go back all the same, add --force"
+	}
+	return ToForce
+}
+
 // inForce returns the terms on which the cluster has been served, if it has been and the target may alter them.
 func (s Situation) inForce() (plan.Terms, bool) {
 	store, recorded := s.Target.Plan.Datastore, plan.Terms(s.Stored.Lineage().Terms)
 	switch {
-	case !s.Target.Plan.Node.Master || s.Target.Cause != NewInput || len(s.Data.Aside) > 0:
-	case !s.Stored.HasData && !store.Shared:
+	case s.Target.Plan.Terms.Authority == "" || (s.Target.Cause != NewInput && s.Target.Cause != ByHand):
+	case len(s.Data.Aside) > 0 || s.startsAfresh():
+	case !s.Stored.HasData && !store.Shared && !s.restoring():
 	case recorded.Authority != "":
 		return recorded, true
 	case s.Current != nil && s.Current.Plan != nil && len(s.State.Good) > 0:
@@ -35,7 +43,7 @@ func (s Situation) inForce() (plan.Terms, bool) {
 
 func (s Situation) checkTerms() error {
 	was, ok := s.inForce()
-	if !ok {
+	if !ok || s.Input == nil {
 		return nil
 	}
 	now := s.Target.Plan.Terms
@@ -44,9 +52,10 @@ func (s Situation) checkTerms() error {
 	}
 	var all problem.List
 	object := func(variable, format string, args ...any) {
-		all.Errorf(s.place(variable), "%s; %s", fmt.Sprintf(format, args...), ToForce)
+		all.Errorf(s.place(variable), "%s; %s", fmt.Sprintf(format, args...), s.toForce())
 	}
-	if name := was.Names[0]; !hasName(now.Names, name) {
+	// A rollback is to a name that has been in use, so there checkNodes alone decides.
+	if name := was.Names[0]; !hasName(now.Names, name) && s.Target.Cause == NewInput {
 		object("KUBERNETES_MASTER_NAME", "nodes dial %s, which would leave the API server's certificate; "+
 			"keep it in MASTER_EXTRA_SANS until they have the new name", name)
 	}
@@ -57,6 +66,10 @@ func (s Situation) checkTerms() error {
 		}
 		object(variable, "pods' tokens were issued by %s, and would be refused; "+
 			"keep that in the list SERVICEACCOUNT_ISSUER until they have been renewed", issuer)
+	}
+	if len(was.AccountKeys) > 0 && !slices.Contains(now.AccountKeys, was.AccountKeys[0]) {
+		object("SERVICEACCOUNT_VERIFY_KEYS", "this leaves out the key that has signed pods' tokens until now; "+
+			"add that, or remove the variable, until they have been renewed")
 	}
 	emptied := len(now.ProxyTokens) == 0 && s.Input.Node.NoProxy // checkNodes asks whether they still run it
 	if len(was.ProxyTokens) > 0 && !overlap(was.ProxyTokens, now.ProxyTokens) && !emptied {
@@ -137,7 +150,7 @@ func (s Situation) checkNodes() error {
 	case s.Nodes == nil:
 		return AskNodes
 	case s.Nodes.Err != nil:
-		return fmt.Errorf("cannot tell whether the change would shut a node out: %w; %s", s.Nodes.Err, ToForce)
+		return fmt.Errorf("cannot tell whether the change would shut a node out: %w; %s", s.Nodes.Err, s.toForce())
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Nodes.Reliances)) {
 		r := s.Nodes.Reliances[name]
@@ -157,7 +170,7 @@ func (s Situation) checkNodes() error {
 		default:
 			continue
 		}
-		return fmt.Errorf("the change is not applied yet, since the node %s %s; %s", name, why, ToForce)
+		return fmt.Errorf("the change is not applied yet, since the node %s %s; %s", name, why, s.toForce())
 	}
 	return nil
 }

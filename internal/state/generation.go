@@ -21,6 +21,8 @@ type Generation struct {
 	Snapshot cloud.Snapshot
 	// Plan is nil in one that the first release made.
 	Plan *plan.Plan
+	// Failed says that it did not pass its trial.
+	Failed bool
 }
 
 type storedGeneration struct {
@@ -29,6 +31,7 @@ type storedGeneration struct {
 	Steps    []string       `json:"steps"`
 	Snapshot storedSnapshot `json:"snapshot,omitzero"`
 	Plan     *storedPlan    `json:"plan,omitempty"`
+	Failed   bool           `json:"failed,omitempty"`
 }
 
 type storedSnapshot struct {
@@ -68,7 +71,7 @@ func (g Generation) File() plan.File {
 		path = GenerationPath(g.Number)
 	}
 	return encode(path, storedGeneration{
-		Number: g.Number, Time: g.Time, Snapshot: storeSnapshot(g.Snapshot), Plan: storePlan(g.Plan),
+		Number: g.Number, Time: g.Time, Snapshot: storeSnapshot(g.Snapshot), Plan: storePlan(g.Plan), Failed: g.Failed,
 		Steps: convert(g.Steps, func(s step.Step) string { return string(s) }),
 	})
 }
@@ -83,7 +86,7 @@ func ParseGeneration(data []byte) (Generation, error) {
 		return Generation{}, errors.New("it holds no generation")
 	}
 	return Generation{
-		Number: g.Number, Time: g.Time, Snapshot: g.Snapshot.load(), Plan: g.Plan.load(),
+		Number: g.Number, Time: g.Time, Snapshot: g.Snapshot.load(), Plan: g.Plan.load(), Failed: g.Failed,
 		Steps: convert(g.Steps, func(s string) step.Step { return step.Step(s) }),
 	}, nil
 }

@@ -51,6 +51,9 @@ func (l Lineage) Serving(st *State, terms plan.Terms) Lineage {
 		l.Authorities = append(slices.Clip(l.Authorities), terms.Authority)
 	}
 	if st.Trial == nil {
+		if len(terms.Pods) == 0 { // the nodes keep the ranges that they were given
+			terms.Pods = l.Terms.Pods
+		}
 		l.Terms = Terms(terms)
 	}
 	l.Terms.AccountKeys = terms.AccountKeys

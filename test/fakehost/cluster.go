@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -280,8 +281,13 @@ func (c client) UpdateTurns(ctx context.Context, change func(reconcile.TurnsAt) 
 }
 
 func (c client) Keep(ctx context.Context, objects []plan.Object) error {
-	return c.request(ctx, func(*Data) error {
-		c.cluster.Objects = objects
+	return c.request(ctx, func(d *Data) error {
+		c.cluster.Objects, d.ConfigMaps = objects, nil
+		for _, o := range objects {
+			if o.Body["kind"] == "ConfigMap" {
+				d.ConfigMaps = append(d.ConfigMaps, path.Base(o.Path))
+			}
+		}
 		return nil
 	})
 }

@@ -31,6 +31,8 @@ type Data struct {
 	Nodes   map[string]reconcile.Node
 	// Authorities is the PEM that it was last served under.
 	Authorities string
+	// ConfigMaps are the names of the agent's.
+	ConfigMaps []string
 
 	restored string
 	members  map[string]membership
@@ -70,6 +72,9 @@ func (d *Data) stored() map[string][]byte {
 		wholeKey: whole, database.RestoredKey: []byte(d.restored),
 		"/registry/namespaces/kube-system":                  []byte("k8s\x00" + d.ID),
 		"/registry/configmaps/kube-system/kube-root-ca.crt": []byte(d.Authorities),
+	}
+	for _, name := range d.ConfigMaps {
+		values["/registry/configmaps/kube-system/"+name] = []byte("k8s\x00")
 	}
 	for name, key := range d.Secrets {
 		secret, _ := base64.StdEncoding.DecodeString(key.Secret)

@@ -68,6 +68,9 @@ func TestALostMasterIsRestored(t *testing.T) {
 	files["/root/cut.db"] = files[snapshot][:len(files[snapshot])/2]
 	w.must(w.master.Kill())
 
+	older := w.launch(lab.Spec{Name: "older", Kubernetes: "1.33.4", UserData: w.docs.Master, Files: files})
+	w.agent(older, "restore --yes "+snapshot, 2, "the snapshot is of v1.34")
+	w.must(older.Kill())
 	w.master = w.launch(lab.Spec{Name: "master", Address: 10, Daemon: true, UserData: w.docs.Master, Files: files})
 	w.diagnosis(w.master, "no-data", snapshot, "nodeagent restore SNAPSHOT", "ETCD_START_AFRESH")
 	w.consoleSays(w.master, "does not found an empty cluster")

@@ -123,11 +123,9 @@ func TestAMasterThatHasLostItsDataWaits(t *testing.T) {
 	}{
 		"restore":           {func(h *host, snapshot string) { h.must(h.restore(snapshot)) }, true},
 		"ETCD_RESTORE":      {func(h *host, snapshot string) { h.setDoc("ETCD_RESTORE: " + snapshot + "\n") }, true},
-		"ETCD_START_AFRESH": {func(h *host, _ string) { h.setDoc("ETCD_START_AFRESH: monday\n" + spread) }, false},
+		"ETCD_START_AFRESH": {func(h *host, _ string) { h.setDoc(afresh + spread) }, false},
 		"reset": {func(h *host, _ string) {
-			h.stopDaemon()
-			_, err := h.agent().Reset(h.Context(), true)
-			h.must(err)
+			h.reset(true)
 			h.startDaemon()
 		}, false},
 	} {
@@ -153,8 +151,7 @@ func TestAMasterThatHasLostItsDataWaits(t *testing.T) {
 					h.backUp()
 					h.loseData() // each of them acts once
 					h.powerOn()
-					time.Sleep(time.Minute)
-					w.contains(h.status().LastError, "does not found an empty cluster")
+					h.waitsForData()
 				})
 			})
 		}
@@ -238,7 +235,7 @@ func TestThreeBlankMastersStartAfreshOnlyOnPurpose(t *testing.T) {
 		for _, h := range masters {
 			time.Sleep(time.Minute)
 			w.equal("whether a cluster is founded", masters[0].root.Exists(etcdLog), false)
-			h.setDoc("ETCD_START_AFRESH: monday\n")
+			h.setDoc(afresh)
 		}
 		w.equal("whether it is the old cluster", masters[0].comesToServe(id), false)
 		masters.settleOn(2)

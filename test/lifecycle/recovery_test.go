@@ -56,8 +56,7 @@ func TestACorruptOriginalStopsNeitherBootNorReset(t *testing.T) {
 		h.boot(outcome.Done)
 		h.runs(plan.Containerd, "oom_score = -7")
 		h.did("restart kubelet")
-		_, err := h.agent().Reset(w.Context(), false)
-		w.must(err)
+		h.reset(false)
 	})
 }
 
@@ -82,8 +81,7 @@ func TestALostStateLosesNothing(t *testing.T) {
 				h.boot(outcome.Held)
 				h.did()
 				h.rollback(1)
-				_, err := h.agent().Reset(w.Context(), true)
-				w.must(err)
+				h.reset(true)
 				w.equal("what is left of the keys", h.count(plan.PKIDir, "*"), 0)
 			})
 		})
@@ -175,5 +173,17 @@ func TestTheKernelAndTheNodeAreWatched(t *testing.T) {
 		})
 		w.With(func(api *fakehost.API) { w.equal("the labels", api.Labels["node"], "map[team:red]") })
 		h.did()
+	})
+}
+
+func TestANodesCredentialsWaitUntilTheyCanBeTried(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.node()
+		w.setDown(true)
+		h.setDoc("KUBE_PROXY_TOKEN: other\n")
+		h.boot(outcome.Refused, "its credentials cannot be tried")
+		h.setDoc("KUBE_PROXY_DISABLE: true\n")
+		h.boot(outcome.TimedOut)
+		h.is(2, reconcile.Starting)
 	})
 }

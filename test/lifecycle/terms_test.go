@@ -51,6 +51,10 @@ func TestANameGoesOnceNoNodeDialsIt(t *testing.T) {
 		node.setDoc(renamed)
 		node.boot(outcome.Done)
 		h.boot(outcome.Done)
+
+		h.rollback(2)
+		_, o := h.agent().Rollback(w.Context())
+		h.ends("rollback", o, outcome.Refused, "the node node still dials api.test", "--force")
 	})
 }
 
@@ -81,5 +85,18 @@ func TestAnOldAccountKeyVerifiesUntilItIsRetired(t *testing.T) {
 		h.setDoc(signer + "SERVICEACCOUNT_VERIFY_KEYS: none\n")
 		h.boot(outcome.Done)
 		w.equal("the keys", keys(), 1)
+		h.setDoc(w.newAccountKey() + "SERVICEACCOUNT_VERIFY_KEYS: none\n")
+		h.boot(outcome.Invalid, "leaves out the key that has signed pods' tokens")
+	})
+}
+
+func TestTheNodesRangesOutlastTheirAllocation(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.master()
+		const other = "CLUSTER_IP_RANGE: 10.245.0.0/16\n"
+		h.setDoc(other + "ALLOCATE_NODE_CIDRS: false\n")
+		h.boot(outcome.Done)
+		h.setDoc(other)
+		h.boot(outcome.Invalid, "may only grow")
 	})
 }

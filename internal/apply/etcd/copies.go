@@ -60,11 +60,13 @@ func (s Store) Copies() ([]string, error) {
 
 func dismissal(name string) string { return "dismissed " + path.Base(name) }
 
-// Dismiss notes that the copies which there are now are no reason to wait for a restore.
-func (s Store) Dismiss() error {
+// Dismiss notes that some of the copies which there are now, and those that cannot be read, are no reason to wait.
+func (s Store) Dismiss(which func(reconcile.Contents) bool) error {
 	copies, err := s.Copies()
 	for _, name := range copies {
-		err = errors.Join(err, s.Note(dismissal(name)))
+		if contents, unreadable := s.Read(name); unreadable != nil || which(contents) {
+			err = errors.Join(err, s.Note(dismissal(name)))
+		}
 	}
 	return err
 }

@@ -38,6 +38,12 @@ func (b *builder) objects() {
 	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
 		objects = append(objects, secret("cloud-config", "Opaque", cloudFiles))
 	}
+	if word := b.Control.Etcd.Afresh; word != "" { // so every later snapshot shows that the word has acted
+		objects = append(objects, plan.Own(tree.Tree{
+			"apiVersion": "v1", "kind": "ConfigMap",
+			"metadata": tree.Tree{"name": plan.AfreshMark(word), "namespace": "kube-system"},
+		}))
+	}
 	objects = append(objects, b.dns()...)
 	b.plan.Objects = objects
 	// The copy on disk is what lets a plan show that they change.

@@ -18,7 +18,9 @@ import (
 	berrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/proto"
@@ -100,7 +102,14 @@ func Read(path, prefix string) (reconcile.Contents, error) {
 	err := with(path, true, func(tx *bbolt.Tx) error {
 		return Each(tx, func(key string, value []byte) {
 			c.Samples.Add(prefix, key, value)
-			switch strings.TrimPrefix(key, prefix) {
+			path := strings.TrimPrefix(key, prefix)
+			if strings.HasPrefix(path, "/minions/") {
+				c.Minor = max(c.Minor, kubeletMinor(value))
+			}
+			if strings.HasPrefix(path, "/configmaps/kube-system/"+plan.AfreshPrefix) {
+				c.Afresh = path[strings.LastIndex(path, "/")+1:]
+			}
+			switch path {
 			case "/namespaces/kube-system":
 				c.Cluster = string(uid().Find(value))
 				if c.Cluster == "" { // it is encrypted, and as good as never rewritten
@@ -116,6 +125,14 @@ func Read(path, prefix string) (reconcile.Contents, error) {
 		})
 	})
 	return c, err
+}
+
+// kubeletMinor reads a stored Node. It is 0 for one that is encrypted.
+func kubeletMinor(value []byte) int {
+	const object, status, nodeInfo, kubeletVersion = 2, 3, 7, 7
+	message, _ := bytes.CutPrefix(value, []byte("k8s\x00"))
+	version, _ := kube.ParseVersion(string(proto.Get(message, object, status, nodeInfo, kubeletVersion)))
+	return version.Minor
 }
 
 // Each calls a function with the newest value of every key.
