@@ -65,7 +65,7 @@ func (w *world) settled(h *lab.Host, units ...string) {
 	for _, unit := range units {
 		w.equal(unit+" on "+h.Name, w.sh(h, "systemctl is-active "+unit+" || true"), "active")
 	}
-	w.equal(h.Name, w.field("node/"+h.Name, `.status.conditions[?(@.type=="Ready")].status`), "True")
+	w.eventually(h, "nodeagent status --json", `"node": "ready"`) // the Node's own status may be from before a reboot
 }
 
 func TestLaunchers(t *testing.T) {

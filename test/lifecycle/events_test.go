@@ -214,8 +214,8 @@ func (s *simulation) harmDisk(e event) string {
 		h.clone()
 		return h.machine.Name + " is launched anew from a copy of its disk"
 	}
-	h.powerOff()
-	h.must(h.root.RemoveAll("/var/lib/etcd"))
+	s.lostData = true
+	h.loseData()
 	h.powerOn()
 	return h.machine.Name + " loses etcd's data"
 }

@@ -30,6 +30,7 @@ type simulation struct {
 	// snapshot is the newest.
 	snapshot string
 	restores int
+	lostData bool
 
 	id, accountKey, proxyToken string
 	// untried hosts have had a change with no health to lose, which gets no trial.
@@ -121,7 +122,7 @@ func (s *simulation) calm() error {
 			s.masterLines = pods(99) + "FORCE_CHANGE: once\n"
 			s.publish()
 		}
-		if !restored && s.hasLostData() {
+		if !restored && s.needsRestore(time.Since(began)) {
 			restored = true
 			s.story = append(s.story, s.restore())
 		}
@@ -134,12 +135,14 @@ func (s *simulation) needsForce(h *host) bool {
 	return s.untried[h] && strings.Contains(h.read(units.Path(plan.APIServer)), fakehost.Fatal)
 }
 
-// hasLostData reports whether the masters that have data are no majority.
-func (s *simulation) hasLostData() bool {
-	blank := slices.DeleteFunc(slices.Clone(s.masters), func(h *host) bool { return h.root.Exists(etcdLog) })
-	return 2*len(blank) >= len(s.masters) && !slices.ContainsFunc(s.masters, func(h *host) bool {
-		return h.root.Exists("/var/lib/etcd/restored")
+// needsRestore reports whether the masters that have data are no majority of etcd's
+// members. While they join a restored one those are fewer, and only time tells.
+func (s *simulation) needsRestore(calm time.Duration) bool {
+	blank := slices.DeleteFunc(slices.Clone(s.masters), func(h *host) bool {
+		return h.root.Exists(etcdLog) || h.root.Exists("/var/lib/etcd/restored")
 	})
+	serves := slices.ContainsFunc(s.masters, func(h *host) bool { return h.machine.Serving() != nil })
+	return s.lostData && !serves && (2*len(blank) >= len(s.masters) || calm > 4*time.Minute)
 }
 
 // kept returns a promise that is broken now.
