@@ -59,7 +59,7 @@ func (j *job) findData(s *reconcile.Situation) {
 	if restoring {
 		s.Data.Restoring, s.Data.Begun, s.Data.Arrived = true, ticket.Request, j.hasArrived(ticket)
 	}
-	if s.Input == nil || !j.Live { // under --root a request can neither act nor be used up
+	if s.Input == nil {
 		return
 	}
 	e := s.Input.Control.Etcd
@@ -194,7 +194,7 @@ func (j *job) startAfresh(ctx context.Context) error {
 
 // forgetObjects has all that the agent keeps in the cluster put there anew.
 func (j *job) forgetObjects() error {
-	j.state.Labels, j.state.Addons, j.state.Trial = nil, "", nil
+	j.state.Labels, j.state.Addons = nil, ""
 	return store.Save(j.Root, j.state)
 }
 

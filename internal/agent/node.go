@@ -17,6 +17,9 @@ import (
 	"nodeagent/internal/sys/await"
 )
 
+// maxWatchPause spares an API server that is coming back to a whole fleet.
+const maxWatchPause = 15 * time.Second
+
 // rangesInUse returns the allocated ranges from which pods get their addresses here.
 func (a *Agent) rangesInUse() []string {
 	conflist, _ := a.Root.ReadFile(plan.AllocatedNetwork) // then there are none
@@ -178,17 +181,22 @@ func (a *Agent) WatchNode(ctx context.Context, changed func()) {
 		})
 		changed()
 	}
-	for a.Live && await.Sleep(ctx, await.NextBeat()) {
+	for pause := time.Duration(0); a.Live && await.Sleep(ctx, pause+await.NextBeat()); {
 		var self state.Node
 		w.update(func() { self = w.self })
 		if self.Name == "" {
 			continue
 		}
 		api := a.Cluster(self)
+		began := time.Now()
 		if err := api.WatchNode(ctx, see); err != nil { // an outage is no drift, and status tells of it
 			w.update(func() { w.node = nil })
 		}
 		api.Close()
+		pause = min(pause+time.Second, maxWatchPause)
+		if time.Since(began) > maxWatchPause {
+			pause = 0
+		}
 	}
 }
 

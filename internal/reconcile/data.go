@@ -76,8 +76,18 @@ func encryptionOf(p *plan.Plan) *pki.Encryption {
 	return config
 }
 
-// asked reports whether the document's requests count. One that is rolled back to, or only rendered again, makes none.
-func (s Situation) asked(request string) bool { return request != "" && s.Target.Cause == NewInput }
+// asked reports whether a request of the document's counts. One that is rolled back to, or only
+// rendered again, makes none, unless it was written into an image and has yet to meet a cluster.
+func (s Situation) asked(request string) bool {
+	unbooted := s.State.Labels == nil && !s.Target.Cause.GoesBack()
+	return request != "" && (s.Target.Cause == NewInput || unbooted)
+}
+
+// abandoned reports whether a new document no longer asks for the restore that this one of several masters has begun.
+func (s Situation) abandoned() bool {
+	return s.Data.Begun != "" && s.Target.Cause == NewInput && s.Target.Plan.Datastore.Self != "" &&
+		s.Input.Control.Etcd.Restore != s.Data.Begun
+}
 
 // restoring reports whether the data is to be replaced, so that nothing in it needs guarding.
 func (s Situation) restoring() bool {
@@ -131,7 +141,7 @@ func (s Situation) dataSteps() (d DataSteps, err error) {
 		return d, nil
 	case s.Request.Restore != "" || s.asked(s.Data.Restore):
 		return s.restoreSteps()
-	case s.asked(s.Data.Begun) && store.Self != "" && s.Input.Control.Etcd.Restore != s.Data.Begun:
+	case s.abandoned():
 		d.Abandon = true
 		return d, nil
 	case s.Data.Arrived:

@@ -181,3 +181,16 @@ func TestARebuiltStatePassesOverAGenerationThatFailed(t *testing.T) {
 		h.runs(plan.Kubelet, "KubeletConfiguration")
 	})
 }
+
+func TestARequestThatIsWrittenUnderRootActsAtTheFirstBoot(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h, id, snapshot := w.founded()
+		h.powerOff()
+		heir := w.launch("heir", h.doc+"ETCD_RESTORE: /root/s.db\n")
+		heir.write("/root/s.db", h.read(snapshot))
+		heir.ends("boot --root", heir.rootAgent().Boot(w.Context()), outcome.Done)
+		heir.powerOn()
+		time.Sleep(10 * time.Second)
+		w.equal("whether it serves the cluster", heir.comesToServe(id), true)
+	})
+}
