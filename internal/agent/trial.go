@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
@@ -67,6 +68,9 @@ func (s *starter) try(ctx context.Context) error {
 	if err == nil {
 		err = s.proveTrial(patient)
 	}
+	if edited := s.editedInput(); err == nil && edited != "" {
+		err, spoilt = errors.New(edited+" was changed during the trial, which so shows nothing"), true
+	}
 	switch {
 	case err == nil:
 		s.state.Trial = nil
@@ -74,6 +78,18 @@ func (s *starter) try(ctx context.Context) error {
 		err = trialFailure{errors.New(err.Error()), spoilt} // no longer a time-out of the caller's
 	}
 	return err
+}
+
+// editedInput returns a file of a unit on trial that is not as it was written, or "".
+func (s *starter) editedInput() string {
+	changes, _ := hostfiles.Compare(s.Root, &state.State{}, s.writable, s.plan.Files) // the next look tells of that
+	for _, path := range hostfiles.Changed(changes) {
+		restarted := func(unit string) bool { return slices.Contains(s.decision.Restarts, unit) }
+		if slices.ContainsFunc(s.plan.Readers([]string{path}), restarted) {
+			return path
+		}
+	}
+	return ""
 }
 
 func (s *starter) regainHealth(ctx context.Context, limit time.Duration) error {

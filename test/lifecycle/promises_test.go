@@ -122,7 +122,12 @@ func (s *simulation) calm() error {
 			s.masterLines = pods(99) + "FORCE_CHANGE: once\n"
 			s.publish()
 		}
-		if !restored && s.needsRestore(time.Since(began)) {
+		serves := slices.ContainsFunc(s.masters, func(h *host) bool { return h.machine.Serving() != nil })
+		if time.Since(began) > 3*time.Minute && serves && s.request != "" && !restored { // it is not to be left in
+			s.request = ""
+			s.publish()
+		}
+		if !restored && !serves && s.needsRestore(time.Since(began)) {
 			restored = true
 			s.story = append(s.story, s.restore())
 		}
@@ -141,8 +146,7 @@ func (s *simulation) needsRestore(calm time.Duration) bool {
 	blank := slices.DeleteFunc(slices.Clone(s.masters), func(h *host) bool {
 		return h.root.Exists(etcdLog) || h.root.Exists("/var/lib/etcd/restored")
 	})
-	serves := slices.ContainsFunc(s.masters, func(h *host) bool { return h.machine.Serving() != nil })
-	return s.lostData && !serves && (2*len(blank) >= len(s.masters) || calm > 4*time.Minute)
+	return s.lostData && (2*len(blank) >= len(s.masters) || calm > 4*time.Minute)
 }
 
 // kept returns a promise that is broken now.

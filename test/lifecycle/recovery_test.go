@@ -187,3 +187,15 @@ func TestANodesCredentialsWaitUntilTheyCanBeTried(t *testing.T) {
 		h.is(2, reconcile.Starting)
 	})
 }
+
+func TestATrialOfFilesThatWereEditedShowsNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.node().startDaemon()
+		good := h.read(plan.KubeletConfig)
+		h.setDoc(killsKubelet)
+		h.enters(2, reconcile.OnTrial)
+		h.write(plan.KubeletConfig, good)
+		w.until("a verdict", func() bool { return strings.Contains(h.status().Held, "keeps crashing") })
+		h.restsIn(1, reconcile.Held)
+	})
+}
