@@ -14,7 +14,8 @@ import (
 )
 
 // Fatal makes a program crash, wherever that comes upon it: in its flags, its files or itself.
-const Fatal = "bogus"
+// Its dash keeps it from turning up by chance in a key.
+const Fatal = "bogus-value"
 
 const (
 	// startTime is how long a program takes to pass its probe, and restartTime one round of a crash loop.

@@ -194,7 +194,8 @@ func (s *simulation) deleteNode(e event) string {
 			}
 		})
 		synctest.Wait()
-		s.cordoned[name] = store.Registration(h.root).Cordoned // a node that is cut off cannot know
+		// A node that is cut off cannot know, and a restore takes a cordon back like all else.
+		s.cordoned[name] = store.Registration(h.root).Cordoned && s.request == ""
 	}
 	if !s.WithData(func(d *fakehost.Data, _ []fakehost.Key) { delete(d.Nodes, name) }) {
 		return ""
