@@ -77,3 +77,16 @@ func removeCgroup(top string) (err error) {
 	}
 	return err
 }
+
+// thaw lets a host's frozen processes die. runc freezes a container for a moment as it starts it, and
+// under cgroup v1 one that is left so by a power cut outlives SIGKILL.
+func thaw(cgroups []string) {
+	for _, dir := range cgroups {
+		_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+			if filepath.Base(path) == "freezer.state" {
+				_ = os.WriteFile(path, []byte("THAWED"), 0o644) // it may have gone meanwhile
+			}
+			return nil
+		})
+	}
+}

@@ -205,7 +205,16 @@ func (h *Host) Kill() error {
 	var errs []error
 	if h.init != nil {
 		errs = append(errs, h.init.Process.Kill())
-		_ = h.init.Wait() // it was killed
+		ended := make(chan error)
+		go func() { ended <- h.init.Wait() }()
+		for waiting := true; waiting; {
+			select {
+			case <-ended: // it was killed
+				waiting = false
+			case <-time.After(time.Second):
+				thaw(h.machine.Cgroups)
+			}
+		}
 		errs = append(errs, h.lab.net.ip("link del "+h.port()))
 	}
 	if h.net != nil {
