@@ -110,16 +110,15 @@ func (a *Agent) Guard(ctx context.Context) error {
 	if err := a.recover(ctx); err != nil {
 		return err
 	}
-	if st, err := a.peek(); err == nil && a.isForeign(st, cloud.Snapshot{}) {
+	st, err := a.peek()
+	if err != nil {
+		return nil //nolint:nilerr // a state that cannot be read is no reason to keep the node down
+	}
+	if a.isForeign(st, cloud.Snapshot{}) {
 		return errors.New("this configuration belongs to the machine that the image was made from; " +
 			"nothing starts until nodeagent boot has replaced it, or has heard that this is the same instance")
 	}
-	// While the machine was off, its range may have gone to another. The kubelet will say which it has.
-	if a.Live && len(a.rangesInUse()) > 0 && !a.Root.Exists(plan.BridgeDevice) {
-		if err := a.Root.Remove(plan.AllocatedNetwork); err != nil {
-			a.Log.Warn(err.Error())
-		}
-	}
+	a.confirmRanges(ctx, st.Node)
 	return nil
 }
 

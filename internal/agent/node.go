@@ -26,6 +26,25 @@ func (a *Agent) rangesInUse() []string {
 	return node.RangesIn(conflist)
 }
 
+// confirmRanges runs as the machine boots. While that was off its range may have gone to another, so unless
+// the API server says otherwise at once, the pods wait the few seconds until the kubelet says which it has.
+func (a *Agent) confirmRanges(ctx context.Context, self state.Node) {
+	inUse := a.rangesInUse()
+	if !a.Live || len(inUse) == 0 || a.Root.Exists(plan.BridgeDevice) {
+		return
+	}
+	api := a.Cluster(self)
+	defer api.Close()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if own, err := api.OwnNode(ctx); err == nil && reconcile.CareFor(own, inUse).Why == "" {
+		return
+	}
+	if err := a.Root.Remove(plan.AllocatedNetwork); err != nil {
+		a.Log.Warn(err.Error())
+	}
+}
+
 // reliance completes a plan's with what shows only once the node has joined.
 func (a *Agent) reliance(p *plan.Plan) plan.Reliance {
 	r := p.Node.Reliance
