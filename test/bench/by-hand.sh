@@ -54,6 +54,9 @@ containerd)
 	EOF
 	cat >/etc/containerd/config.toml <<-EOF
 		version = 2
+		[plugins."io.containerd.grpc.v1.cri"]
+		sandbox_image = "$2"
+		restrict_oom_score_adj = true
 		[plugins."io.containerd.grpc.v1.cri".cni]
 		bin_dir = "/usr/lib/cni"
 		conf_template = "/etc/containerd/cni.template"

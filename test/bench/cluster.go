@@ -75,13 +75,14 @@ func running(h *lab.Host, args ...string) func() error {
 	}
 }
 
-// launch returns a host on which containerd runs as Kubernetes needs it. No pod
-// is started, so it has none of the lab's images or of its settings for them.
+// launch returns a host on which containerd runs as Kubernetes needs it, and has imported the
+// lab's images, since the agent starts a pod once the Node is Ready.
 func (b *bench) launch(name, doc string) *lab.Host {
 	h := must(b.Launch(lab.Spec{Name: name, UserData: doc, Files: map[string]string{"/usr/local/bin/by-hand": byHand}}))
-	sh(h, `rm /opt/kubernetes/images/*
-		echo 'KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}' > /etc/nodeagent/kube-env.d/10-sandbox.yaml
-		by-hand containerd`)
+	sh(h, `echo 'KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}' > /etc/nodeagent/kube-env.d/10-sandbox.yaml
+		by-hand containerd `+lab.PauseImage+`
+		ctr -n k8s.io images import /opt/kubernetes/images/lab.tar
+		rm /opt/kubernetes/images/*`)
 	return h
 }
 
