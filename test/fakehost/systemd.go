@@ -14,8 +14,10 @@ import (
 )
 
 // Fatal makes a program crash, wherever that comes upon it: in its flags, its files or itself.
-// Its dash keeps it from turning up by chance in a key.
-const Fatal = "bogus-value"
+const Fatal = "bogus"
+
+// fatalWord passes over the same letters in the middle of a random key.
+var fatalWord = regexp.MustCompile(`\b` + Fatal + `\b`)
 
 const (
 	// startTime is how long a program takes to pass its probe, and restartTime one round of a crash loop.
@@ -33,6 +35,8 @@ type unit struct {
 	inputs, program string
 	files           map[string]string
 	restarts        int
+	// fatal says that the word Fatal is among its inputs.
+	fatal bool
 	// registered says that this kubelet has done what it does only once.
 	registered bool
 	// expires is when the first certificate among its inputs does, once that has been looked up.
@@ -69,7 +73,7 @@ func (h *Host) unit(name string) *unit {
 	return u
 }
 
-func (u *unit) crashes() bool { return u.program == "" || strings.Contains(u.inputs, Fatal) }
+func (u *unit) crashes() bool { return u.program == "" || u.fatal }
 
 func (u *unit) running() bool { return u.active && !u.crashes() }
 
@@ -93,6 +97,7 @@ func (h *Host) execute(u *unit, at time.Time) {
 			}
 		}
 	}
+	u.fatal = strings.Contains(u.inputs, Fatal) && fatalWord.MatchString(u.inputs)
 }
 
 func (h *Host) start(name string) {

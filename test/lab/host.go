@@ -205,11 +205,14 @@ func (h *Host) Kill() error {
 	var errs []error
 	if h.init != nil {
 		errs = append(errs, h.init.Process.Kill())
-		ended := make(chan error)
-		go func() { ended <- h.init.Wait() }()
+		ended := make(chan struct{})
+		go func() {
+			_ = h.init.Wait() // it was killed
+			close(ended)
+		}()
 		for waiting := true; waiting; {
 			select {
-			case <-ended: // it was killed
+			case <-ended:
 				waiting = false
 			case <-time.After(time.Second):
 				thaw(h.machine.Cgroups)
