@@ -91,7 +91,7 @@ func (h *Host) execute(u *unit, at time.Time) {
 		if _, seen := u.files[paths[i]]; !seen {
 			text := h.read(paths[i])
 			u.files[paths[i]] = text
-			u.inputs += text
+			u.inputs += text + "\n"
 			if !strings.HasPrefix(text, "-----BEGIN") {
 				paths = append(paths, namedPath.FindAllString(text, -1)...)
 			}
