@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/reconcile"
-	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/sys/await"
@@ -20,16 +20,10 @@ import (
 // maxWatchPause spares an API server that is coming back to a whole fleet.
 const maxWatchPause = 15 * time.Second
 
-// rangesInUse returns the allocated ranges from which pods get their addresses here.
-func (a *Agent) rangesInUse() []string {
-	conflist, _ := a.Root.ReadFile(plan.AllocatedNetwork) // then there are none
-	return node.RangesIn(conflist)
-}
-
 // confirmRanges runs as the machine boots. While that was off its range may have gone to another, so unless
 // the API server says otherwise at once, the pods wait the few seconds until the kubelet says which it has.
 func (a *Agent) confirmRanges(ctx context.Context, self state.Node) {
-	inUse := a.rangesInUse()
+	inUse := machine.RangesInUse(a.Root)
 	if !a.Live || len(inUse) == 0 || a.Root.Exists(plan.BridgeDevice) {
 		return
 	}
@@ -54,7 +48,7 @@ func (a *Agent) reliance(p *plan.Plan) plan.Reliance {
 		r.Issuer = pki.CertsIn(bundle.Data).IssuerOf(cert)
 	}
 	if p.Node.Networked {
-		r.PodRange = slices.Concat(p.Node.PodRange, a.rangesInUse())
+		r.PodRange = slices.Concat(p.Node.PodRange, machine.RangesInUse(a.Root))
 	}
 	return r
 }
@@ -63,7 +57,7 @@ func (a *Agent) reliance(p *plan.Plan) plan.Reliance {
 func (s *starter) tendNode() action {
 	var care reconcile.Care
 	need := func(ctx context.Context) (string, error) {
-		inUse := s.rangesInUse()
+		inUse := machine.RangesInUse(s.Root)
 		if len(inUse) == 0 && !s.kubeletHasHadTime(ctx) { // it is about to register anyway
 			return "", nil
 		}
@@ -150,7 +144,7 @@ func (s *starter) claimNode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if care := reconcile.CareFor(own, s.rangesInUse()); care.Why != "" {
+	if care := reconcile.CareFor(own, machine.RangesInUse(s.Root)); care.Why != "" {
 		return await.Stop(errors.New(care.Why)) // the next run sees to that
 	}
 	was, labels := store.Registration(s.Root), s.plan.Node.Labels
@@ -225,7 +219,7 @@ func (a *Agent) changedNode() string {
 	if own == nil {
 		return ""
 	}
-	switch was, care := store.Registration(a.Root), reconcile.CareFor(*own, a.rangesInUse()); {
+	switch was, care := store.Registration(a.Root), reconcile.CareFor(*own, machine.RangesInUse(a.Root)); {
 	case care.Why != "" && (was.UID != "" || a.watcher.claimed):
 		return care.Why
 	case !a.watcher.claimed:

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nodeagent/internal/plan"
+	"nodeagent/internal/render/node"
 	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/command"
 	"nodeagent/internal/sys/cri"
@@ -121,6 +122,12 @@ func ClearKubeletDir() error {
 		}
 	}
 	return nil
+}
+
+// RangesInUse returns the allocated ranges from which pods get their addresses here.
+func RangesInUse(root rootfs.FS) []string {
+	conflist, _ := root.ReadFile(plan.AllocatedNetwork) // then there are none
+	return node.RangesIn(conflist)
 }
 
 // Renumber stops the pods that have an address, and removes the bridge and the leases of their range.

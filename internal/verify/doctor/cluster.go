@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"nodeagent/internal/apply/machine"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/reconcile"
@@ -136,7 +137,7 @@ func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration
 		return
 	}
 	own := reconcile.Node{UID: node.Metadata.UID, Ranges: node.Spec.PodCIDRs}
-	if care := reconcile.CareFor(own, e.rangesInUse()); care.Why != "" {
+	if care := reconcile.CareFor(own, machine.RangesInUse(e.root)); care.Why != "" {
 		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
 	}
 	e.routes(ctx, api, node)

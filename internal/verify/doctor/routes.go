@@ -14,17 +14,11 @@ import (
 
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/render/node"
 	"nodeagent/internal/sys/rootfs"
 )
 
 // routeSample is how many other nodes are tried.
 const routeSample = "20"
-
-func (e *exam) rangesInUse() []string {
-	conflist, _ := e.root.ReadFile(plan.AllocatedNetwork) // then there are none
-	return node.RangesIn(conflist)
-}
 
 // routes dials other nodes' bridges from this one's, as a pod's packet would go.
 func (e *exam) routes(ctx context.Context, api *kubeapi.Client, self kubeapi.Node) {
