@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/render/master"
 )
 
 func backupCommand(o *options) *cobra.Command {
@@ -36,5 +38,21 @@ func defragCommand(o *options) *cobra.Command {
 			}
 			return err
 		}),
+	}
+}
+
+// checkEtcdCommand is what etcd's unit runs first.
+func checkEtcdCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "check-etcd PROGRAM DATA",
+		Short:  "Keep an etcd from data that it would damage",
+		Hidden: true,
+		Args:   cobra.ExactArgs(2),
+		Run: func(cmd *cobra.Command, args []string) {
+			if err := agent.CheckEtcd(cmd.Context(), args[0], args[1]); err != nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), err)
+				os.Exit(master.WrongEtcd)
+			}
+		},
 	}
 }

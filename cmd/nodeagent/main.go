@@ -49,7 +49,7 @@ func rootCommand(o *options) *cobra.Command {
 		bootCommand(o), runCommand(o), planCommand(o), validateCommand(o), clusterCommand(o),
 		statusCommand(o), doctorCommand(o), rollbackCommand(o), resetCommand(o), pauseCommand(o), resumeCommand(o),
 		waitCommand(o), backupCommand(o), restoreCommand(o), defragCommand(o),
-		schedulerCommand(), versionCommand(o), recoverCommand(o),
+		schedulerCommand(), versionCommand(o), recoverCommand(o), checkEtcdCommand(),
 	)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {

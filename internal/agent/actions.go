@@ -40,8 +40,11 @@ func (j *job) application() []action {
 	if !j.target.Steps.Has(step.Services) {
 		return slices.Concat(actions, j.pruneReleases(), j.script())
 	}
+	if ready := j.readyEtcd(); len(ready) > 0 {
+		actions = slices.Concat(actions, ready, []action{onHost(nil, j.checkEtcdAgain)})
+	}
 	s := j.newStarter()
-	return slices.Concat(actions, j.readyEtcd(), []action{s.services()}, j.pruneReleases(), j.script(),
+	return slices.Concat(actions, []action{s.services()}, j.pruneReleases(), j.script(),
 		[]action{onHost(nil, s.proveHealth)})
 }
 

@@ -50,7 +50,7 @@ func (j *job) choose(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	j.target = t
+	j.target, r.holdEtcd = t, t.Cause != reconcile.Drift
 	if t.Cause.GoesBack() {
 		err = j.chooseEarlier(ctx, r)
 	} else {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -18,8 +19,9 @@ import (
 	"nodeagent/internal/sys/rootfs"
 )
 
-// sizeInterval is how often the cores and the memory are counted, which costs more than all else that is looked at.
-const sizeInterval = 15 * time.Second
+// slowInterval is how often those things are looked at that cost more than all the others:
+// the machine's size, containerd's drop-ins, the pause image and etcd's version.
+const slowInterval = 15 * time.Second
 
 // watcher remembers what the last job left on the host. It may be asked while a job runs.
 type watcher struct {
@@ -37,6 +39,10 @@ type watcher struct {
 	// host is the machine that was last rendered for, and sized when its size was last looked at.
 	host  plan.Host
 	sized time.Time
+	// etcd is what its etcd was chosen from.
+	etcd reconcile.Etcd
+	// asked is when containerd and etcd last had nothing to tell.
+	asked time.Time
 	// sysctls are those that have been set.
 	sysctls map[string]string
 
@@ -59,6 +65,7 @@ func (w *watcher) watch(st *state.State, p *plan.Plan, written step.Set, rendere
 	watched.Files = slices.DeleteFunc(slices.Clone(p.Files), func(f plan.File) bool { return !written.Has(f.Step) })
 	w.update(func() {
 		w.plan, w.intact, w.host, w.sysctls, w.claimed = &watched, nil, rendered.Host, nil, false
+		w.etcd = rendered.data.Etcd
 		if written.Has(step.Services) {
 			w.self = st.Node
 		}
@@ -98,7 +105,7 @@ func (a *Agent) Drift(ctx context.Context) string {
 		return drift
 	}
 	return cmp.Or(a.changedUnit(ctx), a.changedSysctl(), a.changedNode(), a.changedMaster(),
-		w.changedHost(a.Root, &a.builds))
+		w.changedHost(a.Root, &a.builds), a.changedServices(ctx))
 }
 
 func (a *Agent) changedUnit(ctx context.Context) string {
@@ -117,9 +124,24 @@ func (a *Agent) changedUnit(ctx context.Context) string {
 	return ""
 }
 
+func (a *Agent) changedServices(ctx context.Context) string {
+	w := &a.watcher
+	if time.Since(w.asked) < slowInterval {
+		return ""
+	}
+	if a.pauseToImport(ctx, w.plan.Tools) != "" {
+		return "containerd has lost the pause image"
+	}
+	if next := a.nextEtcd(ctx, w.plan, w.host.Programs["etcd"], w.etcd); next != "" {
+		return "etcd can move on to " + next
+	}
+	w.asked = time.Now()
+	return ""
+}
+
 func (a *Agent) changedSysctl() string {
 	for _, name := range slices.Sorted(maps.Keys(a.watcher.sysctls)) {
-		if a.Host.Sysctl(name) != a.watcher.sysctls[name] {
+		if !plan.SysctlMet(name, a.Host.Sysctl(name), a.watcher.sysctls[name]) {
 			return "the sysctl " + name + " has changed"
 		}
 	}
@@ -132,7 +154,7 @@ func (a *Agent) changedMaster() string {
 		return ""
 	}
 	if _, stamp := addons.List(a.Root); stamp != w.addons {
-		return addons.Dir + " has changed"
+		return plan.AddonDir + " has changed"
 	}
 	if files := a.storeOf(w.plan); files.Data != "" {
 		if _, staged := files.Restoring(); staged {
@@ -164,11 +186,15 @@ func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds) string {
 			return program + " has been replaced"
 		}
 	}
-	if w.host.Cores == 0 || time.Since(w.sized) < sizeInterval {
+	if w.host.Cores == 0 || time.Since(w.sized) < slowInterval {
 		return ""
 	}
 	if cores, memory := host.Size(root); cores != w.host.Cores || memory != w.host.Memory {
 		return "the machine's size has changed"
+	}
+	was := w.host.Containerd
+	if now, err := host.DropIns(root, was.Imports); err == nil && !reflect.DeepEqual(now, was.DropIns) {
+		return "containerd's drop-ins have changed"
 	}
 	w.sized = time.Now()
 	return ""

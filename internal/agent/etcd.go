@@ -104,8 +104,8 @@ func (j *job) finishRestore(ctx context.Context) error {
 	return files.EndRestore()
 }
 
-// errArrived has a job decide again.
-var errArrived = errors.New("the snapshot has arrived")
+// errAgain has a job decide again, as when a snapshot has arrived.
+var errAgain = errors.New("etcd's data is not what the plan went by")
 
 // enterToRestore waits for the other masters, and meanwhile for the snapshot if this one lacks it.
 func (j *job) enterToRestore(ctx context.Context, ticket etcd.Ticket) (etcd.Course, error) {
@@ -116,14 +116,14 @@ func (j *job) enterToRestore(ctx context.Context, ticket etcd.Ticket) (etcd.Cour
 	looking.Go(func() {
 		for await.Sleep(ctx, await.Beat) {
 			if j.hasArrived(ticket) {
-				cancel(errArrived)
+				cancel(errAgain)
 			}
 		}
 	})
 	d := j.target.Plan.Datastore
 	course, err := j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Restore: &ticket})
-	if err != nil && errors.Is(context.Cause(ctx), errArrived) {
-		err = errArrived
+	if err != nil && errors.Is(context.Cause(ctx), errAgain) {
+		err = errAgain
 	}
 	return course, err
 }

@@ -70,6 +70,7 @@ func (noHost) SurveyDisks(_ context.Context, layout disks.Layout, _ bool) (disks
 func (noHost) Version(context.Context, string) (kube.Version, error)              { return kube.Version{}, nil }
 func (noHost) FirewallRules() (int, error)                                        { return 0, errors.ErrUnsupported }
 func (noHost) Sysctl(string) string                                               { return "" }
+func (noHost) LacksImage(context.Context, plan.Tools, string) bool                { return false }
 func (noHost) Renumber(context.Context, plan.Tools) error                         { return nil }
 func (noHost) LoadFirewall(context.Context, string) error                         { return nil }
 func (noHost) PrepareKernel(context.Context, []string, map[string]string) []error { return nil }
@@ -80,7 +81,11 @@ func (noHost) Console(string)                                                   
 
 type noEtcd struct{}
 
-func (noEtcd) Ask(context.Context, []string) ([]etcd.Answer, error) { return nil, nil }
+func (noEtcd) Ask(context.Context, []string) ([]etcd.Answer, error)  { return nil, nil }
+func (noEtcd) Release(context.Context, string) reconcile.EtcdRelease { return reconcile.EtcdRelease{} }
+func (noEtcd) Versions(_ context.Context, hosts []string) []etcd.Running {
+	return make([]etcd.Running, len(hosts))
+}
 func (noEtcd) Statuses(context.Context, []string) ([]etcd.Status, error) {
 	return nil, errNoEtcd("defrag")
 }

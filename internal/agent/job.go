@@ -92,8 +92,14 @@ func (j *job) run(ctx context.Context) (err error) {
 	j.foreign, j.turn = false, j.state.Trial != nil
 	defer func() { j.endTurn(ctx, err) }()
 	err = j.converge(ctx)
-	if errors.Is(err, errArrived) {
-		err = j.converge(ctx)
+	for range 2 { // for a snapshot that arrives, and then for the version of its data
+		if errors.Is(err, errAgain) {
+			j.choice = choice{}
+			err = j.converge(ctx)
+		}
+	}
+	if err == nil {
+		err = j.migrate(ctx)
 	}
 	if failure, ok := errors.AsType[trialFailure](err); ok {
 		err = j.takeBack(ctx, failure)

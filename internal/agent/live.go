@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"runtime/debug"
+	"sync"
 
 	"go.uber.org/zap"
 
@@ -16,6 +17,7 @@ import (
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/verify/health"
@@ -31,7 +33,8 @@ type live struct {
 func liveMachine(log *zap.Logger) Machine {
 	l := &live{log: log}
 	return Machine{
-		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l, Etcd: liveEtcd{log},
+		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l,
+		Etcd:    liveEtcd{log, new(host.Builds), new(sync.Map)},
 		Health:  func(n state.Node) health.Source { return &health.Checker{Node: n, Systemd: &l.systemd} },
 		Cluster: func(n state.Node) Cluster { return &cluster.Client{Node: n} },
 	}
@@ -66,6 +69,10 @@ func (*live) PrepareKernel(ctx context.Context, modules []string, sysctls map[st
 	return machine.PrepareKernel(ctx, modules, sysctls)
 }
 
+func (*live) LacksImage(ctx context.Context, tools plan.Tools, name string) bool {
+	return machine.LacksImage(ctx, tools, name)
+}
+
 func (*live) ImportImage(ctx context.Context, tools plan.Tools, archive string) error {
 	return machine.ImportImage(ctx, tools, archive)
 }
@@ -85,7 +92,29 @@ func (*live) FreeMemory() { debug.FreeOSMemory() }
 
 func (*live) Console(line string) { machine.Console(line) }
 
-type liveEtcd struct{ log *zap.Logger }
+type liveEtcd struct {
+	log    *zap.Logger
+	builds *host.Builds
+	// releases has the version of each build that has been asked.
+	releases *sync.Map
+}
+
+func (l liveEtcd) Release(ctx context.Context, program string) reconcile.EtcdRelease {
+	build := l.builds.Of("", program)
+	known, _ := l.releases.Load(build)
+	release, ok := known.(reconcile.EtcdRelease)
+	if !ok && build != "" {
+		release, _ = etcd.ReleaseOf(context.WithoutCancel(ctx), program) // its unit says what is wrong with it
+	}
+	if release.Minor != 0 {
+		l.releases.Store(build, release)
+	}
+	return release
+}
+
+func (liveEtcd) Versions(ctx context.Context, hosts []string) []etcd.Running {
+	return etcd.Versions(ctx, hosts)
+}
 
 func (liveEtcd) Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error) {
 	return etcd.Ask(ctx, hosts)

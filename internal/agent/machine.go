@@ -56,6 +56,8 @@ type Host interface {
 	// FirewallRules counts those that the kernel has in the agent's table.
 	FirewallRules() (int, error)
 	Sysctl(name string) string
+	// LacksImage is false where containerd does not answer.
+	LacksImage(ctx context.Context, tools plan.Tools, name string) bool
 
 	LoadFirewall(ctx context.Context, nft string) error
 	PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error
@@ -72,6 +74,9 @@ type Host interface {
 // Etcd is the running store, and the program that restores it. Package etcd documents the methods.
 type Etcd interface {
 	Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error)
+	// Release is zero for a program that does not tell.
+	Release(ctx context.Context, program string) reconcile.EtcdRelease
+	Versions(ctx context.Context, hosts []string) []etcd.Running
 	Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error)
 	Samples(ctx context.Context, terms plan.Terms, resources []string) (pki.Samples, error)
 	Download(ctx context.Context, to io.Writer) error

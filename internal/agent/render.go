@@ -1,13 +1,10 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
-	"path"
 	"slices"
-	"strings"
 
 	"nodeagent/internal/apply/disks"
 	"nodeagent/internal/apply/release"
@@ -34,6 +31,10 @@ type renderer struct {
 	builds *host.Builds
 	// foreign says that the state on disk is another machine's, and will be discarded.
 	foreign bool
+	// written is the version in the state.
+	written string
+	// holdEtcd keeps etcd at its minor version, if that can go on.
+	holdEtcd bool
 }
 
 func (a *Agent) renderer() renderer {
@@ -66,7 +67,10 @@ func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.S
 	case version.Guess: // it has yet to be downloaded, or findPrograms reports it
 		version.Minor, version.Text = result.Version.Minor, result.Version.Text
 	case version.Minor == 0:
-		return result
+		version = r.unasked(kubelet)
+		if version.Minor < kube.Oldest.Minor || result.Given("KUBE_VERSION") {
+			return result
+		}
 	}
 	in.Version = version
 	result = settings.Resolve(in)
@@ -75,6 +79,18 @@ func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.S
 			"%s is too old; the agent writes for %s and later", version, kube.Oldest)
 	}
 	return result
+}
+
+// unasked returns the version of a kubelet that cannot be run: the one in its bytes, or
+// else the one that the root was last written for, which a newer agent must not change.
+func (r renderer) unasked(kubelet string) kube.Version {
+	if program, err := r.root.Path(kubelet); err == nil && kubelet != "" {
+		if version, ok := host.Stamped(program); ok {
+			return version
+		}
+	}
+	version, _ := kube.ParseVersion(r.written) // zero if it never was
+	return version
 }
 
 // joinedWith returns the KUBELET_CERT that this host has no more need of, or nil.
@@ -106,6 +122,7 @@ func (r renderer) kubeDirs(s settings.Result, steps step.Set) []string {
 
 // render plans a generation's input. Bad input is a problem.List, which comes with as much as was found out.
 func (r renderer) render(ctx context.Context, st *state.State, g state.Generation) (rendering, error) {
+	r.written = st.Node.Version
 	resolved := r.resolve(ctx, g.Snapshot, g.Steps)
 	out := rendering{Input: render.Input{Result: resolved, Steps: g.Steps, Now: r.Clock.Now()}}
 	if err := out.Problems.Err(); err != nil {
@@ -118,11 +135,11 @@ func (r renderer) render(ctx context.Context, st *state.State, g state.Generatio
 	if err := r.findDisks(ctx, &out); err != nil {
 		return out, err
 	}
-	if err := r.findHost(st, &out); err != nil {
+	if err := r.findHost(ctx, st, &out); err != nil {
 		return out, err
 	}
 	p, problems := render.Plan(out.Input)
-	out.Problems = append(out.Problems, problems...).Sorted()
+	out.Problems = slices.Concat(out.Problems, problems, r.checkNamedFiles(out, p)).Sorted()
 	if err := out.Problems.Err(); err != nil {
 		return out, err
 	}
@@ -131,7 +148,7 @@ func (r renderer) render(ctx context.Context, st *state.State, g state.Generatio
 		links = append(links, wanted.Links(r.root)...)
 	}
 	p.Files = slices.Concat(out.layout.Files(), links, p.Files)
-	out.plan = p
+	p.Datastore.Fit, out.plan = out.data.Etcd.Fit(), p
 	return out, nil
 }
 
@@ -154,81 +171,26 @@ func (r rendering) binDirs() []string {
 	return slices.Insert(host.BinDirs(), 0, r.Software.BinDir)
 }
 
-func (r renderer) findHost(st *state.State, out *rendering) error {
+func (r renderer) findHost(ctx context.Context, st *state.State, out *rendering) error {
 	if !out.Steps.Has(step.Services) {
 		return nil
 	}
 	out.Host = r.Host.Facts()
+	dirs := out.binDirs()
 	image, lost, err := store.ImageFile(r.root, st, plan.ContainerdConfig)
 	if err == nil {
-		out.Host.ContainerdLost = lost
-		out.Host.Containerd, err = node.ImageConfig(image, lost)
+		out.Host.Containerd, err = host.Containerd(r.root, node.ImageConfig(image, lost), out.Node.Containerd, dirs)
+		out.Host.Containerd.Lost = lost
 	}
 	if err != nil {
 		return err
 	}
-	dirs := out.binDirs()
 	r.findPrograms(out, dirs)
-	out.Host.CNIBinDir = r.cniDir(out)
+	r.findPlugins(out)
 	out.Host.CredentialProviders = host.CredentialProviders(r.root, dirs...)
-	return r.findStored(st, out)
-}
-
-func (r renderer) findPrograms(out *rendering, dirs []string) {
-	out.Host.Programs, out.Host.Builds = map[string]string{}, map[string]string{}
-	// An image may get its programs after its files. advice is empty for one that the host can do without.
-	find := func(name string, dirs []string, fallback, advice string) string {
-		program := host.Find(r.root, name, dirs...)
-		if program == "" && advice != "" && r.Live {
-			out.Problems.Errorf(out.Place("KUBE_BIN_DIR"), "%s is not in %s; %s", name, strings.Join(dirs, ", "),
-				advice)
-		}
-		out.Host.Programs[name] = cmp.Or(program, path.Join(fallback, name))
-		return out.Host.Programs[name]
-	}
-	kubeDirs, fallback := r.kubeDirs(out.Result, out.Steps), "/usr/bin"
-	if len(kubeDirs) == 1 {
-		fallback = kubeDirs[0]
-	}
-	downloading := slices.ContainsFunc(out.releases, func(wanted release.Release) bool {
-		return wanted.Store == release.Kubernetes && !wanted.Present(r.root)
-	})
-	run := []string{find("containerd", dirs, "/usr/bin", "")}
-	for _, name := range release.Programs(out.Master) {
-		advice := "bake it into the image, or set KUBE_BIN_DIR or SERVER_BINARY_TAR_URL"
-		if downloading || (name == string(kube.Proxy) && out.Node.NoProxy) {
-			advice = ""
-		}
-		run = append(run, find(name, kubeDirs, fallback, advice))
-	}
-	if out.Master && len(out.Control.Etcd.Servers) == 0 {
-		run = append(run, find("etcd", dirs, "/usr/bin", "bake it into the image"))
-	}
-	for _, program := range run {
-		out.Host.Builds[program] = r.builds.Of(r.root, program)
-	}
-	find("ctr", dirs, "/usr/bin", "")
-	if node.HasNetwork(out.Settings) || out.Network.ConcealMetadata {
-		find("nft", dirs, "/usr/sbin", "bake nftables into the image")
-	}
-}
-
-func (r renderer) cniDir(out *rendering) string {
-	configured, current := node.CNIBinDirOf(out.Host.Containerd), release.CNI.Current()
-	dirs := slices.Concat([]string{configured}, host.CNIDirs(), []string{current})
-	switch {
-	case slices.ContainsFunc(out.releases, func(wanted release.Release) bool { return wanted.Store == release.CNI }),
-		!out.Steps.Has(step.Release) && out.Given("CNI_STORAGE_URL_BASE") && r.root.Exists(current):
-		return current
-	case out.Software.CNIBinDir != "":
-		return out.Software.CNIBinDir
-	case out.Network.AddOn: // add-ons install theirs in the first of the usual places
-		dirs = append(host.CNIDirs()[:1], dirs...)
-	}
-	if found := host.Find(r.root, "loopback", dirs...); found != "" {
-		return path.Dir(found)
-	}
-	return cmp.Or(configured, host.CNIDirs()[0])
+	err = r.findStored(st, out)
+	r.findEtcd(ctx, out)
+	return err
 }
 
 // buildsOf returns those that a plan's programs have now.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	"nodeagent/internal/apply/etcd"
@@ -101,10 +103,19 @@ func (j *job) inspectSnapshot(ctx context.Context) (snap reconcile.Snapshot) {
 	return snap
 }
 
+// restoreTool prefers one that came with the etcd which is to serve the snapshot.
 func (j *job) restoreTool() (string, error) {
-	for _, name := range etcd.RestoreTools() {
-		if tool := host.Find(j.Root, name, j.rendered.binDirs()...); tool != "" {
-			return tool, nil
+	places := [][]string{j.rendered.binDirs()}
+	if snap := j.asked.Snapshot; snap != nil {
+		program, _ := j.rendered.data.Etcd.For(snap.Contents).Choose() // the rules have had their say
+		dir, _ := path.Split(program.Path)
+		places = slices.Insert(places, 0, []string{dir})
+	}
+	for _, dirs := range places {
+		for _, name := range etcd.RestoreTools() {
+			if tool := host.Find(j.Root, name, dirs...); tool != "" {
+				return tool, nil
+			}
 		}
 	}
 	return "", fmt.Errorf("nothing is restored, since this host has neither %s; bake one into the image",

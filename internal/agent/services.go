@@ -72,7 +72,7 @@ func (s *starter) prepareKernel(ctx context.Context) error {
 		s.warn(fault.Error())
 	}
 	set := maps.Clone(s.plan.Sysctls)
-	maps.DeleteFunc(set, func(name, value string) bool { return s.Host.Sysctl(name) != value })
+	maps.DeleteFunc(set, func(name, value string) bool { return !plan.SysctlMet(name, s.Host.Sysctl(name), value) })
 	s.watcher.update(func() { s.watcher.sysctls = set })
 	return nil
 }

@@ -119,8 +119,26 @@ func (s *starter) awaitAPIServer(ctx context.Context) error {
 	return s.noteServing()
 }
 
-func (s *starter) newImages(context.Context) (string, error) {
+// pauseToImport returns the image's archive of the pause image if containerd lacks that, and else "".
+func (a *Agent) pauseToImport(ctx context.Context, tools plan.Tools) string {
+	if tools.Pause == "" || !a.Host.LacksImage(ctx, tools, tools.Pause) {
+		return ""
+	}
+	return machine.ArchiveOf(a.Root, tools.Pause)
+}
+
+func (s *starter) archives(ctx context.Context) ([]string, error) {
 	archives, err := machine.NewImages(s.Root, s.plan.Tools.ContainerdRoot)
+	if len(archives) == 0 {
+		if lost := s.pauseToImport(ctx, s.plan.Tools); lost != "" {
+			archives = []string{lost}
+		}
+	}
+	return archives, err
+}
+
+func (s *starter) newImages(ctx context.Context) (string, error) {
+	archives, err := s.archives(ctx)
 	if len(archives) == 0 {
 		return "", err
 	}
@@ -128,7 +146,7 @@ func (s *starter) newImages(context.Context) (string, error) {
 }
 
 func (s *starter) importImages(ctx context.Context) error {
-	archives, err := machine.NewImages(s.Root, s.plan.Tools.ContainerdRoot)
+	archives, err := s.archives(ctx)
 	if err != nil {
 		return err
 	}

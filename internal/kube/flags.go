@@ -3,7 +3,9 @@ package kube
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"nodeagent/internal/text/pattern"
 )
@@ -77,4 +79,26 @@ func (f Flags) Over(computed map[string]string) []string {
 		words = append(words, "--"+flag.Name+"="+flag.Value)
 	}
 	return words
+}
+
+// CheckFlag holds a flag's value to its type, where that is a number, a duration or a boolean.
+func (v Version) CheckFlag(c Component, flag Flag) error {
+	var err error
+	kind, _ := v.detail(FlagsOf(c), flag.Name)
+	switch kind {
+	case "bool":
+		_, err = strconv.ParseBool(flag.Value)
+	case "int":
+		_, err = strconv.ParseInt(flag.Value, 0, 64)
+	case "uint":
+		_, err = strconv.ParseUint(flag.Value, 0, 64)
+	case "float":
+		_, err = strconv.ParseFloat(flag.Value, 64)
+	case "duration":
+		_, err = time.ParseDuration(flag.Value)
+	}
+	if err != nil {
+		return fmt.Errorf("%.80q must be %s", flag.Value, strings.TrimSuffix(descriptions[kind], ", without quotes"))
+	}
+	return nil
 }

@@ -23,6 +23,10 @@ type Kind string
 const (
 	Gate   Kind = "gate"
 	Plugin Kind = "plugin"
+	// Field is one of a configuration file's, by its path in the table of fields.
+	Field Kind = "field"
+	// Need is GATE/OTHER, for a gate that may be on only if another is.
+	Need Kind = "need"
 )
 
 // FlagsOf returns the kind of a component's flags.
@@ -47,39 +51,62 @@ const (
 	LockedOff
 )
 
-// known maps each name to the words that follow it in the tables.
-var known = sync.OnceValue(func() map[Kind]map[string][]string {
-	table := map[Kind]map[string][]string{}
-	for line := range strings.Lines(retiredText + knownText) {
-		words := strings.Fields(line)
-		if len(words) < 2 || words[0] == "#" {
+// Table maps each name to the rest of its line, which Releases reads.
+type Table map[Kind]map[string]string
+
+// ParseTable reads lines of a kind, a name and its releases.
+func ParseTable(text string) Table {
+	table := Table{}
+	for line := range strings.Lines(text) {
+		kind, rest, ok := strings.Cut(strings.TrimSpace(line), " ")
+		if !ok || kind == "#" {
 			continue
 		}
-		kind := Kind(words[0])
-		if table[kind] == nil {
-			table[kind] = map[string][]string{}
+		if table[Kind(kind)] == nil {
+			table[Kind(kind)] = map[string]string{}
 		}
-		table[kind][words[1]] = words[2:]
+		name, releases, _ := strings.Cut(rest, " ")
+		table[Kind(kind)][name] = releases
 	}
 	return table
-})
+}
 
-// Supports says what v makes of a name. A release after Newest is taken to be
-// like Newest.
-func (v Version) Supports(kind Kind, name string) Support {
-	releases, ok := known()[kind][name]
-	if !ok {
-		return Unknown
+// Releases maps the minor versions in words such as "30-33 34=true" to what follows the equals sign.
+func Releases(words string) map[int]string {
+	releases := map[int]string{}
+	for word := range strings.FieldsSeq(words) {
+		span, detail, _ := strings.Cut(word, "=")
+		from, to, _ := strings.Cut(span, "-")
+		first, _ := strconv.Atoi(from) // the table is generated
+		last, _ := strconv.Atoi(to)
+		for minor := first; minor <= max(first, last); minor++ {
+			releases[minor] = detail
+		}
 	}
-	minor := strconv.Itoa(min(v.Minor, Newest.Minor))
-	switch {
-	case slices.Contains(releases, minor):
-		return Accepted
-	case slices.Contains(releases, minor+"=true"):
+	return releases
+}
+
+var known = sync.OnceValue(func() Table { return ParseTable(retiredText + knownText) })
+
+// detail returns what the table says of a name in v. A release after Newest is taken to be like Newest.
+func (v Version) detail(kind Kind, name string) (string, bool) {
+	detail, has := Releases(known()[kind][name])[min(v.Minor, Newest.Minor)]
+	return detail, has
+}
+
+// Supports says what v makes of a name.
+func (v Version) Supports(kind Kind, name string) Support {
+	words, listed := known()[kind][name]
+	switch detail, has := v.detail(kind, name); {
+	case !listed:
+		return Unknown
+	case detail == "true":
 		return LockedOn
-	case slices.Contains(releases, minor+"=false"):
+	case detail == "false":
 		return LockedOff
-	case len(releases) > 0 && releases[0] > minor:
+	case has:
+		return Accepted
+	case words != "" && words > strconv.Itoa(min(v.Minor, Newest.Minor)):
 		return TooNew
 	}
 	return Retired

@@ -44,6 +44,7 @@ func CheckKey(key string) error {
 
 // Labels that the agent sets.
 const (
+	LabelHostname     = "kubernetes.io/hostname"
 	LabelZone         = "topology.kubernetes.io/zone"
 	LabelRegion       = "topology.kubernetes.io/region"
 	LabelInstanceType = "node.kubernetes.io/instance-type"
@@ -52,7 +53,7 @@ const (
 )
 
 var kubeletLabels = []string{
-	LabelZone, LabelRegion, "kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch",
+	LabelZone, LabelRegion, LabelHostname, "kubernetes.io/os", "kubernetes.io/arch",
 	"beta.kubernetes.io/os", "beta.kubernetes.io/arch", "beta.kubernetes.io/instance-type",
 	"failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region",
 }

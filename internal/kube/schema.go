@@ -3,6 +3,7 @@ package kube
 import (
 	_ "embed"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,36 +51,49 @@ var (
 // New returns an empty document.
 func (s Schema) New() tree.Tree { return tree.Tree{"apiVersion": s.APIVersion, "kind": s.Kind} }
 
-// Report receives a fault in an overlay, with its line in the YAML.
-type Report func(line int, message string)
+// Decoder reads overlays for one release.
+type Decoder struct {
+	Version Version
+	// Fault and Warn receive what is wrong with an overlay, with its line in the YAML.
+	Fault, Warn func(line int, message string)
+}
 
 // Decode reads an overlay, and reports each unknown or mistyped field.
-func (s Schema) Decode(root *yaml.Node, report Report) tree.Tree {
-	overlay, _ := decode(root, s.Kind, "", report).(tree.Tree)
+func (d Decoder) Decode(s Schema, root *yaml.Node) tree.Tree {
+	overlay, _ := d.decode(root, s.Kind, "").(tree.Tree)
 	for field, want := range s.New() {
 		// The API server's kept their fields.
 		if got, ok := overlay[field]; ok && got != want && got != fmt.Sprint(want, "beta1") {
-			report(root.Line, fmt.Sprintf("%s is %.80q; it must be %s, or left out", field, got, want))
+			d.Fault(root.Line, fmt.Sprintf("%s is %.80q; it must be %s, or left out", field, got, want))
 		}
 		delete(overlay, field)
 	}
 	return overlay
 }
 
+// meansNone are the fields that an empty string turns off. In any other it is what a dump has for one that is unset.
+var meansNone = []string{"resolvConf", "staticPodPath", "clusterDomain"}
+
+// isForgiving reports whether a path is in the kubelet's or kube-proxy's file. They pass over what they do not know.
+func isForgiving(path string) bool {
+	return strings.HasPrefix(path, KubeletSchema.Kind) || strings.HasPrefix(path, ProxySchema.Kind)
+}
+
 // decode converts the node at a path of the schema. Messages call it shown.
-func decode(n *yaml.Node, path, shown string, report Report) any {
+func (d Decoder) decode(n *yaml.Node, path, shown string) any {
 	kind := fieldTypes()[path]
+	isWord := kind == "string" && isForgiving(path) && !strings.ContainsAny(path, "*[")
 	switch {
-	case yamltext.IsNull(n):
+	case yamltext.IsNull(n), isWord && n.Kind == yaml.ScalarNode && n.Value == "" && !slices.Contains(meansNone, shown):
 		return nil
 	case kind == "any":
 		return yamltext.Value(n)
 	case (kind == "object" || kind == "map") && n.Kind == yaml.MappingNode:
-		return decodeMapping(n, path, shown, report)
+		return d.decodeMapping(n, path, shown)
 	case kind == "list" && n.Kind == yaml.SequenceNode:
 		list := []any{}
 		for i, item := range n.Content {
-			if value := decode(item, path+"[]", fmt.Sprintf("%s[%d]", shown, i), report); value != nil {
+			if value := d.decode(item, path+"[]", fmt.Sprintf("%s[%d]", shown, i)); value != nil {
 				list = append(list, value)
 			}
 		}
@@ -89,7 +103,7 @@ func decode(n *yaml.Node, path, shown string, report Report) any {
 			return value
 		}
 	}
-	report(n.Line, strings.TrimSpace(shown+" must be "+describe(path)))
+	d.Fault(n.Line, strings.TrimSpace(shown+" must be "+describe(path)))
 	return nil
 }
 
@@ -105,22 +119,46 @@ func styleFits(n *yaml.Node, path, kind string) bool {
 	return true
 }
 
-func decodeMapping(n *yaml.Node, path, shown string, report Report) tree.Tree {
+func (d Decoder) decodeMapping(n *yaml.Node, path, shown string) tree.Tree {
 	out := tree.Tree{}
 	for i := 0; i < len(n.Content); i += 2 {
 		key := n.Content[i].Value
 		child, name := path+"."+key, strings.TrimPrefix(shown+"."+key, ".")
 		if fieldTypes()[path] == "map" {
 			child = path + ".*"
-		} else if fieldTypes()[child] == "" || strings.ContainsAny(key, ".[") {
-			report(n.Content[i].Line, fmt.Sprintf("unknown field %.80q%s", name, problem.Suggest(key, fieldsOf(path))))
+		} else if !d.has(n.Content[i], path, name) {
 			continue
 		}
-		if value := decode(n.Content[i+1], child, name, report); value != nil {
+		if value := d.decode(n.Content[i+1], child, name); value != nil {
 			out[key] = value
 		}
 	}
 	return out
+}
+
+// has reports whether the release is to be given a field of the object at path, and says why not.
+func (d Decoder) has(key *yaml.Node, path, shown string) bool {
+	child := path + "." + key.Value
+	switch support := d.Version.Supports(Field, child); {
+	case support == Retired:
+		d.Warn(key.Line, fmt.Sprintf("%s is left out, since Kubernetes %s no longer has it", shown, d.Version))
+	case fieldTypes()[child] == "" || strings.ContainsAny(key.Value, ".["):
+		d.Fault(key.Line, fmt.Sprintf("unknown field %.80q%s", shown, problem.Suggest(key.Value, fieldsOf(path))))
+	case support != TooNew || d.Version.Guess:
+		return true
+	case isForgiving(path):
+		d.Warn(key.Line, fmt.Sprintf("%s is left out, since Kubernetes %s does not yet have it", shown, d.Version))
+	default:
+		d.Fault(key.Line, fmt.Sprintf("Kubernetes %s does not yet have the field %s", d.Version, shown))
+	}
+	return false
+}
+
+// Fields returns the type of every path in a kind of file.
+func (s Schema) Fields() map[string]string {
+	fields := maps.Clone(fieldTypes())
+	maps.DeleteFunc(fields, func(path, _ string) bool { return !strings.HasPrefix(path, s.Kind+".") })
+	return fields
 }
 
 func fieldsOf(path string) []string {
@@ -174,11 +212,13 @@ func describe(path string) string {
 	if words := choices[path]; words != nil {
 		return "one of " + strings.TrimSuffix(strings.Join(words, ", "), ", ")
 	}
-	return map[string]string{
-		"object": "a mapping", "map": "a mapping", "list": "a list", "string": "a string",
-		"bool": "true or false, without quotes", "float": "a number, without quotes",
-		"int": "a whole number, without quotes", "long": "a whole number, without quotes",
-		"uint":     "a whole number that is not negative, without quotes",
-		"duration": "a duration with a unit, such as 30s", "quantity": "a quantity, such as 1Gi",
-	}[fieldTypes()[path]]
+	return descriptions[fieldTypes()[path]]
+}
+
+var descriptions = map[string]string{
+	"object": "a mapping", "map": "a mapping", "list": "a list", "string": "a string",
+	"bool": "true or false, without quotes", "float": "a number, without quotes",
+	"int": "a whole number, without quotes", "long": "a whole number, without quotes",
+	"uint":     "a whole number that is not negative, without quotes",
+	"duration": "a duration with a unit, such as 30s", "quantity": "a quantity, such as 1Gi",
 }

@@ -19,12 +19,8 @@ type Version struct {
 	Guess bool
 }
 
-var (
-	// Oldest is the first release that the agent writes for.
-	Oldest = Version{Minor: 30, Text: "v1.30"}
-	// Newest is the last release whose flags and gates are in the table.
-	Newest = Version{Minor: 34, Text: "v1.34"}
-)
+// Oldest is the first release that the agent writes for.
+var Oldest = Version{Minor: 30, Text: "v1.30"}
 
 var versionText = pattern.Lazy(`^v?(1\.(\d{1,3})(\.\d+[\w.+-]*)?)$`)
 
@@ -32,7 +28,7 @@ var versionText = pattern.Lazy(`^v?(1\.(\d{1,3})(\.\d+[\w.+-]*)?)$`)
 func ParseVersion(text string) (Version, error) {
 	m := versionText().FindStringSubmatch(text)
 	if m == nil {
-		return Version{}, fmt.Errorf("%q is not a Kubernetes version, such as v1.34.3", text)
+		return Version{}, fmt.Errorf("%q is not a Kubernetes version, such as v1.37.2", text)
 	}
 	minor, _ := strconv.Atoi(m[2]) // three digits at most
 	return Version{Minor: minor, Text: "v" + m[1]}, nil

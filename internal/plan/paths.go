@@ -5,7 +5,9 @@ const (
 	ConfigDir = "/etc/kubernetes"
 	PKIDir    = ConfigDir + "/pki"
 	CABundle  = PKIDir + "/ca-certificates.crt"
-	Firewall  = ConfigDir + "/firewall.nft"
+	// AddonDir holds a master's manifests, at any depth.
+	AddonDir = ConfigDir + "/addons"
+	Firewall = ConfigDir + "/firewall.nft"
 
 	KubeletConfig = ConfigDir + "/kubelet-config.yaml"
 
@@ -24,7 +26,9 @@ const (
 	KubeletClientCert = KubeletPKIDir + "/kubelet-client-current.pem"
 
 	ContainerdConfig = "/etc/containerd/config.toml"
-	ContainerdDir    = "/var/lib/containerd"
+	// ContainerdLast is imported after the drop-ins, where those would undo the agent's settings.
+	ContainerdLast = ConfigDir + "/containerd.toml"
+	ContainerdDir  = "/var/lib/containerd"
 
 	CNIDir = "/etc/cni/net.d"
 	// AllocatedNetwork is what containerd makes of the agent's template, once, from the Node's pod ranges.
@@ -32,13 +36,15 @@ const (
 	// LeaseDir is under /run, so that the pods' addresses are free once a reboot has ended the pods.
 	LeaseDir = "/run/cni-leases"
 
-	UnitDir     = "/etc/systemd/system"
-	StateDir    = "/var/lib/nodeagent"
-	RunDir      = "/run/nodeagent"
-	MachineID   = "/etc/machine-id"
-	Motd        = "/etc/motd"
-	ReleaseDir  = "/opt/kubernetes"
-	BinDir      = ReleaseDir + "/bin"
-	ImageDir    = ReleaseDir + "/images"
+	UnitDir    = "/etc/systemd/system"
+	StateDir   = "/var/lib/nodeagent"
+	RunDir     = "/run/nodeagent"
+	MachineID  = "/etc/machine-id"
+	Motd       = "/etc/motd"
+	ReleaseDir = "/opt/kubernetes"
+	BinDir     = ReleaseDir + "/bin"
+	ImageDir   = ReleaseDir + "/images"
+	// EtcdSteps has a folder for each minor version of etcd.
+	EtcdSteps   = "/opt/etcd"
 	MasterMount = "/mnt/disks/master-pd"
 )

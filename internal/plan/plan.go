@@ -65,12 +65,16 @@ type Datastore struct {
 	// Self is this master among the Members of an etcd that has several.
 	Self    string
 	Members []string
+	// Fit are the programs that may run on the data as it was when the plan was rendered, if that is known.
+	Fit []string
 }
 
 // Tools say how the agent reaches containerd, the kubelet and the firewall.
 type Tools struct {
 	Ctr, Nft                         string
 	ContainerdSocket, ContainerdRoot string
+	// Pause is the pause image, or "" if containerd is left to its default.
+	Pause string
 	// CgroupParent suits containerd's cgroup driver.
 	CgroupParent string
 	// KubeletAddress is where the kubelet serves logs and exec, or "" if it does not.

@@ -30,6 +30,7 @@ type Data struct {
 	Begun     string
 	// Arrived says that the snapshot which that lacked is now here.
 	Arrived bool
+	Etcd    Etcd
 }
 
 // DataSteps are what is to be done about a master's data.
@@ -185,6 +186,9 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 	case !s.Keys().Own(snap.Contents):
 		return d, problem.New(at, "this is a snapshot of another cluster; "+
 			"if the cluster has had another authority, add that to CA_CERT_BUNDLE")
+	}
+	if program, err := s.Data.Etcd.For(snap.Contents).Choose(); program.Path == "" && err != nil {
+		return d, problem.New(at, "%v", err)
 	}
 	if err := s.checkServable(at, snap.Contents); err != nil {
 		return d, err

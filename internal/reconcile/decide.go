@@ -256,7 +256,7 @@ func (s Situation) backup() Need {
 		return IfAble
 	case slices.Contains(s.Changed, store.VersionFile):
 		return Required
-	case otherEtcd && s.optional() && slices.Contains(s.Running, plan.Etcd):
+	case otherEtcd && (s.migrates() || (s.optional() && slices.Contains(s.Running, plan.Etcd))):
 		return Required
 	case otherEtcd:
 		return IfAble

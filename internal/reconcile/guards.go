@@ -22,7 +22,7 @@ func (s Situation) checkHost() error {
 		return s.checkBinds()
 	}
 	return cmp.Or(s.checkIdentity(), s.checkBinds(), s.checkRuntime(), s.checkOwner(), s.checkControlPlane(),
-		s.checkEncryption(), s.checkSigner(), s.checkTerms())
+		s.checkEtcd(), s.checkEncryption(), s.checkSigner(), s.checkTerms())
 }
 
 // checkCluster holds the guards that need the cluster. Its error may be a Question.

@@ -18,6 +18,8 @@ type Contents struct {
 	Afresh string
 	// Minor is the newest minor version among its kubelets, and so the least that it has been served by, or 0.
 	Minor int
+	// Etcd is the minor version of the etcd cluster that wrote it, or 0.
+	Etcd int
 }
 
 // Keys are what a master knows its cluster's data by.

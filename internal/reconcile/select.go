@@ -55,9 +55,14 @@ func (c Candidates) same(steps step.Set) bool {
 	return c.Stored.Plan.Digest(common) == c.Rendered.Digest(common)
 }
 
-// stillWorks reports whether the host has the addresses, keys and programs that the stored plan names.
+// stillWorks reports whether the host has the addresses, keys and programs
+// that the stored plan names, and etcd's data has not moved past that plan's etcd.
 func (c Candidates) stillWorks(again *plan.Plan) bool {
 	gone := func(u plan.Unit) bool { return u.Build != "" && c.Builds[u.Program] == "" }
+	fit := again.Datastore.Fit
+	if len(fit) > 0 && !slices.Contains(fit, c.Stored.Plan.Unit(plan.Etcd).Program) {
+		return false
+	}
 	return c.Stored.Plan.Basis == again.Basis && !slices.ContainsFunc(c.Stored.Plan.Units, gone)
 }
 

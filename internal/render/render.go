@@ -66,8 +66,6 @@ func services(p *plan.Plan, in Input) (problems problem.List) {
 	}
 	p.Node, p.Basis = asNode(in.Result, p.Node.Reliance), basis(p, in)
 	p.Tools.Ctr, p.Tools.Nft = in.Host.Programs["ctr"], in.Host.Programs["nft"]
-	p.Tools.ContainerdSocket = node.ContainerdSocket(in.Settings, in.Host)
-	p.Tools.ContainerdRoot = node.ContainerdRoot(in.Settings, in.Host)
 	return problems
 }
 

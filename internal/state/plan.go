@@ -77,6 +77,7 @@ type storedDatastore struct {
 	Shared      bool     `json:"shared,omitempty"`
 	Self        string   `json:"self,omitempty"`
 	Members     []string `json:"members,omitempty"`
+	Fit         []string `json:"-"`
 }
 
 type storedTools struct {
@@ -84,6 +85,7 @@ type storedTools struct {
 	Nft              string `json:"nft"`
 	ContainerdSocket string `json:"containerdSocket"`
 	ContainerdRoot   string `json:"containerdRoot"`
+	Pause            string `json:"pause,omitempty"`
 	CgroupParent     string `json:"cgroupParent,omitempty"`
 	KubeletAddress   string `json:"kubeletAddress,omitempty"`
 }

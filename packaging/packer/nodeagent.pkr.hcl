@@ -1,4 +1,4 @@
-# Bakes a Debian 12 image for masters and nodes. See docs/images.md.
+# Bakes an image for masters and nodes. See docs/images.md.
 
 variable "package" {
   type        = string
@@ -12,7 +12,23 @@ variable "package" {
 
 variable "kubernetes_version" {
   type    = string
-  default = "v1.34.3"
+  default = "v1.37.2"
+}
+
+variable "os" {
+  type    = string
+  default = "debian-13"
+
+  validation {
+    condition     = contains(["debian-12", "debian-13", "ubuntu-24.04"], var.os)
+    error_message = "Give debian-13, debian-12 or ubuntu-24.04."
+  }
+}
+
+variable "provision" {
+  type        = map(string)
+  default     = {}
+  description = "Further variables of provision.sh, such as CONTAINERD_SHA256."
 }
 
 variable "gce_project" {
@@ -34,15 +50,32 @@ locals {
   arch  = substr(var.package, -9, 5)
   arm   = local.arch == "arm64"
   name  = "nodeagent-${replace(var.kubernetes_version, ".", "-")}-${local.arch}-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
-  files = "/tmp/nodeagent"
+  files = "/var/tmp/nodeagent"
+
+  ubuntu = var.os == "ubuntu-24.04"
+  debian = {
+    project = "debian-cloud"
+    family  = local.arm ? "${var.os}-arm64" : var.os
+    owner   = "136693071363"
+    ami     = "${var.os}-${local.arch}-*"
+    user    = "admin"
+  }
+  canonical = {
+    project = "ubuntu-os-cloud"
+    family  = "ubuntu-2404-lts-${local.arch}"
+    owner   = "099720109477"
+    ami     = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-${local.arch}-server-*"
+    user    = "ubuntu"
+  }
+  base = local.ubuntu ? local.canonical : local.debian
 }
 
 source "googlecompute" "node" {
   project_id                = var.gce_project
   zone                      = var.gce_zone
   machine_type              = local.arm ? "t2a-standard-2" : "e2-standard-2"
-  source_image_project_id   = ["debian-cloud"]
-  source_image_family       = local.arm ? "debian-12-arm64" : "debian-12"
+  source_image_project_id   = [local.base.project]
+  source_image_family       = local.base.family
   image_name                = local.name
   image_family              = "nodeagent-${local.arch}"
   ssh_username              = "packer"
@@ -53,14 +86,14 @@ source "amazon-ebs" "node" {
   region                    = var.aws_region
   instance_type             = local.arm ? "t4g.medium" : "t3.medium"
   ami_name                  = local.name
-  ssh_username              = "admin"
+  ssh_username              = local.base.user
   ssh_clear_authorized_keys = true
 
   source_ami_filter {
-    owners      = ["136693071363"] # Debian
+    owners      = [local.base.owner]
     most_recent = true
     filters = {
-      name = "debian-12-${local.arch}-*"
+      name = local.base.ami
     }
   }
 }
@@ -80,7 +113,7 @@ build {
 
   provisioner "shell" {
     script           = "${path.root}/provision.sh"
-    environment_vars = ["KUBERNETES_VERSION=${var.kubernetes_version}"]
+    environment_vars = [for name, value in merge({ KUBERNETES_VERSION = var.kubernetes_version }, var.provision) : "${name}=${value}"]
     execute_command  = "sudo env {{ .Vars }} sh {{ .Path }} ${local.files} && rm -r ${local.files}"
   }
 }

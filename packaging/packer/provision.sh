@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes a Debian 12 machine into an image for masters and nodes. Run it as root, last:
+# Makes a machine with Debian 12 or 13, or Ubuntu 24.04, into an image for masters and nodes. Run it as root, last:
 #
 #   provision.sh DIR
 #
@@ -9,22 +9,45 @@ set -eu
 umask 022
 
 files=${1:?usage: provision.sh DIR}
-: "${KUBERNETES_VERSION:=v1.34.3}"
+: "${KUBERNETES_VERSION:=v1.37.2}"
 : "${KUBERNETES_URL:=https://dl.k8s.io/release}"
+: "${CONTAINERD_URL:=https://github.com/containerd/containerd/releases/download}"
+: "${ETCD_URL:=https://github.com/etcd-io/etcd/releases/download}"
+# Without these, the makers' checksum files are used. etcd's are in the order of its versions.
+: "${CONTAINERD_SHA256:=}" "${ETCD_SHA256:=}"
+# Set to nothing, these two mean the distribution's packages. The last etcd is the one that masters
+# run, and the others are the steps by which older data gets there.
+: "${CONTAINERD_VERSION=2.4.2}"
+: "${ETCD_VERSIONS=3.5.37 3.6.17 3.7.4}"
 # Either of these may be set to nothing. mdadm stripes local SSDs.
-: "${PAUSE_IMAGE=registry.k8s.io/pause:3.10.1}"
+: "${PAUSE_IMAGE=registry.k8s.io/pause:3.10.2}"
 : "${EXTRA_PACKAGES=mdadm}"
 
-work=$(mktemp -d)
+arch=$(dpkg --print-architecture)
+pin=/etc/apt/preferences.d/nodeagent
 policy=/usr/sbin/policy-rc.d
 own_policy=
+# /tmp may be in memory.
+work=$(mktemp -d -p /var/tmp)
 trap 'rm -rf "$work" $own_policy' EXIT
 
+fail() {
+	echo "provision.sh: $*" >&2
+	exit 1
+}
+
+is_installed() {
+	[ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
 install_packages() {
+	wanted=$EXTRA_PACKAGES
+	[ -n "$CONTAINERD_VERSION" ] || wanted="$wanted containerd"
+	[ -n "$ETCD_VERSIONS" ] || wanted="$wanted etcd-server etcd-client"
 	missing=
-	for package in ca-certificates curl containerd runc containernetworking-plugins \
-		iproute2 iptables nftables conntrack e2fsprogs etcd-server etcd-client $EXTRA_PACKAGES; do
-		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
+	for package in ca-certificates curl runc containernetworking-plugins \
+		iproute2 iptables nftables conntrack e2fsprogs $wanted; do
+		is_installed "$package" || missing="$missing $package"
 	done
 	if [ -n "$missing" ]; then
 		# Debian starts what it installs, and etcd would leave its data in the image.
@@ -33,14 +56,94 @@ install_packages() {
 			printf '#!/bin/sh\nexit 101\n' >$policy
 			chmod +x $policy
 		fi
+		rm -f $pin
 		apt-get -q update
 		# shellcheck disable=SC2086 # it is a list
 		DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 install --no-install-recommends $missing
 		apt-get clean
 	fi
 	dpkg --install "$files"/*.deb
-	# The agent starts these where they are wanted, once it has configured them.
-	systemctl --quiet disable etcd.service containerd.service
+	# The agent starts it where it is wanted, once it has configured it.
+	! is_installed etcd-server || systemctl --quiet disable etcd.service
+}
+
+# fetch URL SUMS [HASH] downloads URL to $work/file. Without HASH, that is read from the file at SUMS.
+fetch() {
+	echo "Downloading $1"
+	curl -fsSL --retry 3 -o "$work/file" "$1"
+	sum=${3:-}
+	if [ -z "$sum" ]; then
+		curl -fsSL --retry 3 -o "$work/sums" "$2"
+		sum=$(awk -v name="${1##*/}" 'NF == 1 || $2 == name || $2 == "*" name { print $1; exit }' "$work/sums")
+		[ -n "$sum" ] || fail "$2 has no checksum for ${1##*/}"
+	fi
+	echo "$sum  $work/file" | sha256sum --check --quiet || fail "$1 does not have the SHA-256 $sum"
+}
+
+install_containerd() {
+	version=${CONTAINERD_VERSION#v}
+	url=$CONTAINERD_URL/v$version/containerd-$version-linux-$arch.tar.gz
+	fetch "$url" "$url.sha256sum" "$CONTAINERD_SHA256"
+	tar -C "$work" -xzf "$work/file"
+	install -D -t /usr/local/bin "$work/bin/containerd" "$work/bin/containerd-shim-runc-v2" "$work/bin/ctr"
+	mkdir -p /usr/local/lib/systemd/system /etc/containerd
+	cat >/usr/local/lib/systemd/system/containerd.service <<-'UNIT'
+		[Unit]
+		Description=containerd, the container runtime
+		After=network.target dbus.service
+
+		[Service]
+		Type=notify
+		ExecStart=/usr/local/bin/containerd
+		Restart=always
+		RestartSec=2
+		# Containers live in its cgroups, and outlive it.
+		Delegate=yes
+		KillMode=process
+		OOMScoreAdjust=-999
+		# Containers inherit these.
+		LimitNOFILE=1048576
+		LimitNPROC=infinity
+		TasksMax=infinity
+
+		[Install]
+		WantedBy=multi-user.target
+	UNIT
+	[ ! -d /run/systemd/system ] || systemctl daemon-reload
+	if [ ! -e /etc/containerd/config.toml ]; then
+		/usr/local/bin/containerd config default | grep '^version' >/etc/containerd/config.toml
+	fi
+}
+
+install_etcd() {
+	# shellcheck disable=SC2086 # it is a list
+	set -- $ETCD_SHA256
+	[ $# = 0 ] || [ $# = "$(echo "$ETCD_VERSIONS" | wc -w)" ] || fail "ETCD_SHA256 needs a hash for each of $ETCD_VERSIONS"
+	for version in $ETCD_VERSIONS; do
+		version=${version#v}
+		name=etcd-v$version-linux-$arch
+		step=/opt/etcd/${version%.*}
+		fetch "$ETCD_URL/v$version/$name.tar.gz" "$ETCD_URL/v$version/SHA256SUMS" "${1:-}"
+		[ $# = 0 ] || shift
+		tar -C "$work" -xzf "$work/file"
+		for program in etcd etcdctl etcdutl; do
+			[ -e "$work/$name/$program" ] || continue # 3.4 has no etcdutl
+			install -D -t "$step" "$work/$name/$program"
+			ln -sf "$step/$program" /usr/local/bin/
+		done
+	done
+}
+
+# An unattended upgrade must not replace the runtime or the store, put the distribution's beside them, or restart them.
+hold() {
+	mkdir -p "${pin%/*}" /etc/needrestart/conf.d
+	printf 'Package: containerd containerd.io etcd-server etcd-client\nPin: version *\nPin-Priority: -1\n' >$pin
+	for package in containerd containerd.io etcd-server etcd-client; do
+		! is_installed $package || echo "$package hold" | dpkg --set-selections
+	done
+	cat >/etc/needrestart/conf.d/nodeagent.conf <<-'PERL'
+		$nrconf{override_rc}{qr(^(containerd|etcd|kube))} = 0;
+	PERL
 }
 
 install_kubernetes() {
@@ -53,17 +156,14 @@ install_kubernetes() {
 }
 
 download() {
-	url=$KUBERNETES_URL/$KUBERNETES_VERSION/bin/linux/$(dpkg --print-architecture)/$1
-	echo "Downloading $url"
-	curl -fsSL --retry 3 -o "$work/$1" "$url"
-	sum=$(curl -fsSL --retry 3 "$url.sha256")
-	echo "$sum  $work/$1" | sha256sum --check --quiet
-	install -D "$work/$1" "$2/$1"
+	url=$KUBERNETES_URL/$KUBERNETES_VERSION/bin/linux/$arch/$1
+	fetch "$url" "$url.sha256"
+	install -D "$work/file" "$2/$1"
 }
 
 # It is kept as an archive, from which the agent restores it when a local SSD has been wiped.
 pull_pause() {
-	systemctl start containerd.service
+	systemctl restart containerd.service
 	ctr images pull --hosts-dir /etc/containerd/certs.d "$PAUSE_IMAGE" >/dev/null
 	mkdir -p /opt/kubernetes/images
 	ctr images export /opt/kubernetes/images/pause.tar "$PAUSE_IMAGE"
@@ -89,6 +189,10 @@ forget_this_machine() {
 }
 
 install_packages
+[ -z "$CONTAINERD_VERSION" ] || install_containerd
+systemctl --quiet disable containerd.service
+[ -z "$ETCD_VERSIONS" ] || install_etcd
+hold
 install_kubernetes
 [ -z "$PAUSE_IMAGE" ] || pull_pause
 copy /opt/kubernetes/images "$files"/images/*.tar

@@ -36,14 +36,9 @@ const (
 	ownPods = "ALLOCATE_NODE_CIDRS: false\nROLLOUT_SPREAD: 0s\n"
 )
 
-// debian returns a program out of a Debian package, which is not installed.
+// debian returns a program out of a Debian package.
 func (b *bench) debian(name, path string) []byte {
-	dir := must(tools.Cached("deb-"+name, func(dir string) error {
-		_, err := tools.Run(b.ctx, "sh", "-ec",
-			`mkdir "$0"; cd "$0"; apt-get download -qq "$1"; dpkg -x ./*.deb .`, dir, name)
-		return err
-	}))
-	return must(os.ReadFile(dir + path))
+	return must(os.ReadFile(must(tools.DebianPackage(b.ctx, name)) + path))
 }
 
 // ignition applies a configuration if it is called ignition-apply.

@@ -17,7 +17,11 @@ func TestSizedToTheMachine(t *testing.T) {
 	}
 	s := onFiles(t, nodeDoc)
 	s.write("/proc/meminfo", "MemTotal: 1000000 kB\n")
+	s.run("plan", 0, "so it takes 12; set MAX_PODS", "maxPods: 12", "memory: '387Mi'")
+	s.setDoc(nodeDoc + pods(110))
 	s.run("boot", 2, "leaves pods nothing", "MAX_PODS")
+	s.write("/proc/meminfo", "MemTotal: 1992000 kB\n")
+	s.run("plan", 0, "leave pods only 380 MiB", "lower MAX_PODS")
 	s.setDoc(nodeDoc + pods(10) + "KUBELET_CONFIG: {systemReserved: {cpu: 2}}\n")
 	s.run("boot", 2, "2 cores")
 	s.setDoc(nodeDoc + pods(10) + "EVICTION_HARD: memory.available<5%\n")
@@ -34,7 +38,8 @@ func TestTheImagesSettingsSurvive(t *testing.T) {
 	)
 	for image, wants := range map[string][]string{
 		"disabled_plugins = ['cri', 'zfs']\nroot = '/data'\n": {
-			"version = 2", "disabled_plugins = ['zfs']", "root = '/data'", "sandbox_image = 'pause:9'",
+			"version = 2", "disabled_plugins = ['io.containerd.snapshotter.v1.zfs']",
+			"root = '/data'", "sandbox_image = 'pause:9'",
 			"config_path = '/etc/containerd/certs.d'",
 		},
 		"version = 3\n" + gpu: {
@@ -59,8 +64,9 @@ func TestTheImagesSettingsSurvive(t *testing.T) {
 		"CONTAINERD_CONFIG: {plugins: {io.containerd.grpc.v1.cri: "+
 		"{registry: {configs: {a: {auth: {password: hush}}}}}}}\n")
 	s.lacks(s.run("plan", 0), "hush")
-	s.write(containerdPath, "version = 3\n")
-	s.run("plan", 2, "written for version 2")
+	s.write(containerdPath, "version = 2\n")
+	s.setDoc(nodeDoc + "CONTAINERD_CONFIG: {version: 3}\n")
+	s.run("plan", 2, "written for version 3", "needs containerd 2")
 }
 
 func TestOnlyOwnStepsAreTouched(t *testing.T) {

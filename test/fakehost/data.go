@@ -33,13 +33,18 @@ type Data struct {
 	Authorities string
 	// ConfigMaps are the names of the agent's.
 	ConfigMaps []string
+	// Minor is the version of etcd that its members have agreed on.
+	Minor int
 
 	restored string
 	members  map[string]membership
 }
 
 // membership is how far a member has come: it is named when it founds or first starts.
-type membership struct{ named, ran bool }
+type membership struct {
+	named, ran bool
+	minor      int
+}
 
 // Key is one of secretbox's.
 type Key struct{ Name, Secret string }
@@ -96,6 +101,11 @@ func (d *Data) write(file string) error {
 	}
 	defer db.Close()
 	return db.Update(func(tx *bbolt.Tx) (err error) {
+		cluster, err := tx.CreateBucket([]byte("cluster"))
+		if err != nil {
+			return err
+		}
+		err = cluster.Put([]byte("clusterVersion"), fmt.Appendf(nil, "3.%d.0", d.Minor))
 		values := d.stored()
 		for i, key := range slices.Sorted(maps.Keys(values)) {
 			err = errors.Join(err, database.Put(tx, uint64(i+1), key, values[key]))

@@ -15,6 +15,7 @@ import (
 	"nodeagent/internal/apply/etcd/database"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/await"
@@ -61,7 +62,18 @@ func (h *Host) openData(unit string) bool {
 	if h.data == nil {
 		return false
 	}
-	h.data.members[h.Name] = membership{named: true, ran: true}
+	// The unit's own check would stop it too, but the agent must not come to that.
+	release := reconcile.ParseEtcdRelease(h.unit(plan.Etcd).program)
+	if release.Minor != 0 && h.data.Minor != 0 && !release.Serves(h.data.Minor) {
+		h.note("etcd %s is kept from data of 3.%d", release, h.data.Minor)
+		return false
+	}
+	h.data.members[h.Name] = membership{named: true, ran: true, minor: release.Minor}
+	agreed := release.Minor
+	for _, is := range h.data.members {
+		agreed = min(agreed, is.minor)
+	}
+	h.data.Minor = max(h.data.Minor, agreed)
 	h.must(h.Root.WriteFile(h.dir+logFile, h.cluster.number(h.data), 0o600))
 	h.persist()
 	return true
@@ -141,6 +153,26 @@ type store struct{ process }
 func (s store) Ask(_ context.Context, hosts []string) ([]etcd.Answer, error) {
 	defer s.lock()()
 	return s.cluster.ask(hosts), nil
+}
+
+func (s store) Release(_ context.Context, program string) reconcile.EtcdRelease {
+	return reconcile.ParseEtcdRelease(s.read(program))
+}
+
+func (s store) Versions(_ context.Context, hosts []string) []etcd.Running {
+	defer s.lock()()
+	all := make([]etcd.Running, len(hosts))
+	for i, name := range hosts {
+		h := s.Host
+		if name != plan.Loopback {
+			h = s.cluster.byName(name)
+		}
+		// It takes a certificate to ask.
+		if h != nil && h.data != nil && h.unit(plan.Etcd).running() && s.Root.Exists(master.EtcdCert) {
+			all[i] = etcd.Running{Release: reconcile.ParseEtcdRelease(h.unit(plan.Etcd).program), Cluster: h.data.Minor}
+		}
+	}
+	return all
 }
 
 // Enter goes by the real decision.

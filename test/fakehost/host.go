@@ -189,6 +189,8 @@ func (h hardware) Renumber(context.Context, plan.Tools) error {
 	return h.Root.Remove(plan.BridgeDevice)
 }
 
+func (hardware) LacksImage(context.Context, plan.Tools, string) bool { return false }
+
 func (hardware) ImportImage(_ context.Context, _ plan.Tools, archive string) error {
 	return fmt.Errorf("%s cannot be imported into a fake", archive)
 }

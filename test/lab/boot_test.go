@@ -138,8 +138,8 @@ func (w *world) checkNetwork(node *lab.Host) {
 func TestFailuresAndTheScript(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster("")
-	node := w.launch(lab.Spec{Name: "node", UserData: w.docs.Node + "KUBELET_CONFIG: {cpuManagerPolicy: bogus}\n"})
-	w.agent(node, "boot", 1, "kubelet.service keeps crashing", `unknown policy: \"bogus\"`)
+	node := w.launch(lab.Spec{Name: "node", UserData: w.docs.Node + killsKubelet})
+	w.agent(node, "boot", 1, "kubelet.service keeps crashing", "/proc/bogus")
 	w.contains(w.sh(node, "cat /etc/motd"), "failed at step services; see nodeagent doctor")
 	w.contains(w.sh(node, "cat /dev/console"), "nodeagent: failed at step services")
 	w.contains(node.Metadata.Data().GuestAttributes["nodeagent/status"], "keeps crashing")

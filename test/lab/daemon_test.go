@@ -15,7 +15,7 @@ import (
 const (
 	noSpread = "ROLLOUT_SPREAD: 0s\n"
 	// killsKubelet passes validation.
-	killsKubelet = "KUBELET_CONFIG: {cpuManagerPolicy: bogus}\n"
+	killsKubelet = "KUBELET_CONFIG: {podLogsDir: /proc/bogus}\n"
 )
 
 func generation(n int) string { return fmt.Sprintf(`"generation": %d,`, n) }

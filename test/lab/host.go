@@ -38,8 +38,8 @@ type Spec struct {
 	// LabPrograms gives it haproxy and busybox, which the image does not have.
 	LabPrograms bool
 
-	// plain leaves out what the provisioning script adds.
-	plain bool
+	// plain is a root to boot in place of the image.
+	plain string
 }
 
 // Host is a VM.
@@ -108,7 +108,7 @@ func (h *Host) makeDisk(spec Spec) error {
 	if !spec.Daemon {
 		hidden = append(hidden, "/etc/systemd/system/multi-user.target.wants/nodeagent.service")
 	}
-	if !spec.LabPrograms && !spec.plain { // a builder's disk becomes a layer of the others'
+	if !spec.LabPrograms && spec.plain == "" { // a builder's disk becomes a layer of the others'
 		hidden = slices.AppendSeq(hidden, maps.Values(labPrograms))
 	}
 	for _, path := range hidden {

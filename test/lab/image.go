@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,17 +28,24 @@ const distribution = "systemd,systemd-sysv,dbus,procps,mount,fdisk,cloud-init"
 // labPrograms come with packages that only the lab needs. A host does not have them unless it asks.
 var labPrograms = map[string]string{"busybox-static": "/usr/bin/busybox", "haproxy": "/usr/sbin/haproxy"}
 
-var provisioned = regexp.MustCompile(`(?s)for package in (.*?) \$EXTRA_PACKAGES`)
+var provisioned = regexp.MustCompile(`(?s)for package in (.*?) \$wanted`)
 
-// packages returns those of the lab's root. A host has no link out, so it gets the provisioning script's in advance.
-func packages(ctx context.Context) (string, error) {
+// root returns a plain Debian. A host has no link out, so it gets the provisioning
+// script's packages in advance. readyMade adds Debian's containerd and etcd.
+func root(ctx context.Context, readyMade bool) (string, error) {
 	script, err := provisionScript(ctx)
 	list := provisioned.FindStringSubmatch(script)
 	if list == nil {
 		return "", errors.Join(err, errors.New("the provisioning script names no packages"))
 	}
 	names := slices.AppendSeq(strings.Fields(strings.ReplaceAll(list[1], `\`, "")), maps.Keys(labPrograms))
-	return distribution + "," + strings.Join(slices.Sorted(slices.Values(names)), ","), nil
+	services := []string{"haproxy"}
+	if readyMade {
+		names = append(names, "containerd", "etcd-server", "etcd-client")
+		services = append(services, "etcd", "containerd")
+	}
+	return DebianRoot(ctx, "bookworm", distribution+","+strings.Join(slices.Sorted(slices.Values(names)), ","),
+		func(dir string) error { return confine(ctx, dir, services) })
 }
 
 func provisionScript(ctx context.Context) (string, error) {
@@ -61,20 +69,24 @@ KUBELET_TEST_ARGS: --image-gc-high-threshold=100
 `
 
 // Image is a VM image that holds the programs and no cluster's configuration.
-type Image struct{ base, layer string }
+type Image struct {
+	// layer is what the provisioning script has added to base.
+	base, layer string
+	// readyMade is a Debian with its own containerd and etcd, as the first release's images were.
+	readyMade string
+}
 
 // Bake does what an image builder does: it boots a plain Debian, runs the
 // provisioning script there, which installs the .deb, and keeps the disk.
 func Bake(ctx context.Context) (*Image, error) {
-	names, err := packages(ctx)
+	readyMade, err := root(ctx, true)
+	i := &Image{base: readyMade, readyMade: readyMade}
+	if err == nil && tools.Full {
+		i.base, err = root(ctx, false)
+	}
 	if err != nil {
 		return nil, err
 	}
-	base, err := DebianRoot(ctx, names, func(dir string) error { return confine(ctx, dir) })
-	if err != nil {
-		return nil, err
-	}
-	i := &Image{base: base}
 	l, err := New(ctx, i)
 	if err != nil {
 		return nil, err
@@ -90,7 +102,7 @@ func (i *Image) Close() error { return os.RemoveAll(i.layer) }
 
 func (i *Image) fill(l *Lab) error {
 	const files = "/run/provision"
-	h, err := l.Builder(Spec{Name: "builder"})
+	h, err := l.builder(Spec{Name: "builder"}, i.base)
 	if err != nil {
 		return err
 	}
@@ -98,8 +110,11 @@ func (i *Image) fill(l *Lab) error {
 	if err := errors.Join(stageErr, h.Write(files+"/kube-env.d/10-sandbox.yaml", Sandbox)); err != nil {
 		return err
 	}
-	_, err = h.Run("env", "KUBERNETES_VERSION=v"+tools.Current, "PAUSE_IMAGE=", "EXTRA_PACKAGES=",
-		files+"/provision.sh", files)
+	variables, err := Releases(l.ctx, h.Path(""), files)
+	if err == nil {
+		_, err = h.Run(slices.Concat([]string{"env", "EXTRA_PACKAGES="}, variables,
+			[]string{files + "/provision.sh", files})...)
+	}
 	if err != nil {
 		return err
 	}
@@ -123,22 +138,27 @@ func (i *Image) Stage(ctx context.Context, dir string) error {
 	)
 }
 
-// Builder launches a host that has only Debian and the Kubernetes programs, and on which dpkg works.
+// Builder launches a host that has only ready-made programs, and on which dpkg works.
 func (l *Lab) Builder(spec Spec) (*Host, error) {
-	spec.plain, spec.Daemon = true, true // there is no link to hide
+	spec.Kubernetes = tools.ReadyMade
+	return l.builder(spec, l.image.readyMade)
+}
+
+func (l *Lab) builder(spec Spec, root string) (*Host, error) {
+	spec.plain, spec.Daemon = root, true // there is no link to hide
 	h, err := l.Launch(spec)
 	if err != nil {
 		return nil, err
 	}
 	// A host starts with an empty /var/lib.
-	_, err = tools.Run(l.ctx, "cp", "--archive", l.image.base+"/var/lib/dpkg", h.onDisk("/var/lib/"))
+	_, err = tools.Run(l.ctx, "cp", "--archive", root+"/var/lib/dpkg", h.onDisk("/var/lib/"))
 	return h, errors.Join(err, os.Remove(h.Path("/etc/default/nodeagent")))
 }
 
 // layers returns what lies under a host's own disk, the top first.
-func (i *Image) layers(plain bool) []string {
-	if plain {
-		return []string{i.base}
+func (i *Image) layers(plain string) []string {
+	if plain != "" {
+		return []string{plain}
 	}
 	return []string{i.layer, i.base}
 }
@@ -154,21 +174,22 @@ func (i *Image) binds(ctx context.Context, version string) (map[string]string, e
 }
 
 // DebianRoot returns a root with some packages. It is made, and finished, once.
-func DebianRoot(ctx context.Context, packages string, finish func(dir string) error) (string, error) {
-	return tools.Cached(fmt.Sprintf("debian-%.4x", sha256.Sum256([]byte(packages))), func(dir string) error {
+func DebianRoot(ctx context.Context, release, packages string, finish func(dir string) error) (string, error) {
+	return tools.Cached(fmt.Sprintf("%s-%.4x", release, sha256.Sum256([]byte(packages))), func(dir string) error {
 		args := []string{"mmdebstrap", "--quiet", "--mode=root", "--variant=essential", "--include=" + packages}
 		for _, unneeded := range []string{"doc", "locale"} {
 			args = append(args, "--dpkgopt=path-exclude=/usr/share/"+unneeded+"/*")
 		}
-		args = append(args, "bookworm", dir)
-		// This machine's own mirror serves, if the machine is of the same release.
+		bootstrap := exec.CommandContext(ctx, args[0], append(args[1:], release, dir)...)
+		// This machine's own mirror serves, if the machine has Debian 12.
 		for _, sources := range []string{"/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list"} {
 			if text, _ := os.ReadFile(sources); bytes.Contains(text, []byte("bookworm")) {
-				args = append(args, sources)
+				bootstrap.Args = append(bootstrap.Args, "-")
+				bootstrap.Stdin = bytes.NewReader(bytes.ReplaceAll(text, []byte("bookworm"), []byte(release)))
 				break
 			}
 		}
-		if _, err := tools.Run(ctx, args...); err != nil {
+		if _, err := tools.Output(bootstrap); err != nil {
 			return err
 		}
 		return finish(dir)
@@ -176,8 +197,8 @@ func DebianRoot(ctx context.Context, packages string, finish func(dir string) er
 }
 
 // confine makes a root fit to boot in the lab.
-func confine(ctx context.Context, dir string) error {
-	_, disableErr := tools.Run(ctx, "chroot", dir, "systemctl", "disable", "etcd", "containerd", "haproxy")
+func confine(ctx context.Context, dir string, services []string) error {
+	_, disableErr := tools.Run(ctx, append([]string{"chroot", dir, "systemctl", "disable"}, services...)...)
 	// These would reach past a host's namespaces, to this machine.
 	_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service",
 		"systemd-modules-load.service", "systemd-pstore.service", "systemd-logind.service", "console-getty.service",

@@ -111,7 +111,7 @@ func (m *machine) boot() {
 }
 
 // mountProc leaves only the network's sysctls writable, as the rest are this
-// machine's. Those that a kubelet insists on are covered with files.
+// machine's. Those that the agent or a kubelet sets are covered with files, which have a kernel's defaults.
 func (m *machine) mountProc() {
 	m.mount("proc", "/proc", "proc", 0, "")
 	m.mount(m.in("/proc/sys"), "/proc/sys", "", unix.MS_BIND, "")
@@ -121,8 +121,9 @@ func (m *machine) mountProc() {
 	m.check(err)
 	for path, value := range map[string]string{
 		"cmdline": "", "sysrq-trigger": "", "sys/kernel/random/boot_id": strings.TrimSpace(string(bootID)),
-		"sys/vm/overcommit_memory": "1", "sys/vm/panic_on_oom": "0",
-		"sys/kernel/panic": "10", "sys/kernel/panic_on_oops": "1",
+		"sys/vm/overcommit_memory": "0", "sys/vm/panic_on_oom": "0",
+		"sys/kernel/panic": "0", "sys/kernel/panic_on_oops": "0",
+		"sys/fs/inotify/max_user_instances": "128", "sys/fs/inotify/max_user_watches": "8192",
 		"sys/kernel/keys/root_maxkeys": "1000000", "sys/kernel/keys/root_maxbytes": "25000000",
 	} {
 		if _, err := os.Stat(m.in("/proc/" + path)); err == nil {

@@ -60,10 +60,11 @@ func TestTheFirstReleasesNodeOnTrial(t *testing.T) {
 		h.is(3, reconcile.OnTrial)
 		h.startDaemon()
 		time.Sleep(time.Minute)
-		h.restsIn(3, reconcile.Settled)
-		h.did("restart kubelet") // that was owed
+		h.restsIn(4, reconcile.Settled) // this agent sets more sysctls
+		h.did("restart kubelet")        // that was owed
 		h.runs(plan.Kubelet, "--v=3")
 
+		h.rollback(3)
 		h.rollback(2)
 		h.runs(plan.Kubelet, "maxPods: 50")
 		h.rollback(1)
@@ -77,9 +78,9 @@ func TestTheFirstReleasesNodeWithARejectedDocument(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.frozen("node-rejected")
 		h.ends("the rejected document", h.offer(4), outcome.Held, "kubelet.service keeps crashing")
-		h.is(3, reconcile.Held)
+		h.is(5, reconcile.Held) // with this agent's sysctls
 		h.ends("the document in use", h.offer(3), outcome.Done)
-		h.is(3, reconcile.Settled)
+		h.is(5, reconcile.Settled)
 		h.did()
 	})
 }
@@ -90,7 +91,8 @@ func TestAnEditIsNotTakenForTheFirstReleasesFile(t *testing.T) {
 		good := h.read(plan.KubeletConfig)
 		h.write(plan.KubeletConfig, "edited")
 		h.ends("the document in use", h.offer(3), outcome.Done)
-		h.is(3, reconcile.Settled)
+		h.runs(plan.Kubelet, good)
+		h.rollback(3)
 		h.runs(plan.Kubelet, good)
 	})
 }

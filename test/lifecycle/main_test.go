@@ -19,7 +19,7 @@ import (
 const (
 	version = "v1.34.3"
 	// These pass validation, and crash a program.
-	killsKubelet = "KUBELET_CONFIG: {cpuManagerPolicy: " + fakehost.Fatal + "}\n"
+	killsKubelet = "KUBELET_CONFIG: {podLogsDir: /proc/" + fakehost.Fatal + "}\n"
 	killsServer  = "APISERVER_TEST_ARGS: --tls-min-version=" + fakehost.Fatal + "\n"
 	spread       = "ROLLOUT_SPREAD: 10m\n"
 	pillar       = "/srv/salt-overlay/pillar/cluster-params.sls"

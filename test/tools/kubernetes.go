@@ -13,8 +13,23 @@ import (
 	"strings"
 )
 
+// The releases that images get by default. Kubernetes' are the last of each minor version that the lab has run.
+const (
+	NewestKubernetes, PreviousKubernetes = "1.37.2", "1.36.3"
+	NewestContainerd                     = "2.4.2"
+)
+
+// EtcdSteps are the releases of etcd that images get, the oldest first.
+var EtcdSteps = []string{"3.5.37", "3.6.17", "3.7.4"}
+
+// ReadyMade is the newest release of Kubernetes that conda-forge has. Later ones are built from source.
+const ReadyMade = "1.34.3"
+
+// Full says that tests run the newest releases, which take long to build, in place of ready-made ones.
+var Full = os.Getenv("FULL") != ""
+
 // Current is the Kubernetes release that tests run unless they name another.
-const Current = "1.34.3"
+var Current = map[bool]string{false: ReadyMade, true: NewestKubernetes}[Full]
 
 // Binaries are the programs of a release that tests use.
 var Binaries = []string{
@@ -22,14 +37,18 @@ var Binaries = []string{
 }
 
 // Kubernetes returns a directory that holds a release's binaries. KUBE_BIN_DIR
-// stands in for Current. Others come from conda-forge if micromamba is
-// installed, else from the official release.
+// stands in for Current. Others come from conda-forge or from source
+// if micromamba is installed, else from the official release.
 func Kubernetes(ctx context.Context, version string) (string, error) {
 	if dir := os.Getenv("KUBE_BIN_DIR"); dir != "" && version == Current {
 		return filepath.Abs(dir)
 	}
+	_, noConda := exec.LookPath("micromamba")
+	if noConda == nil && version[:len("1.NN")] > ReadyMade[:len("1.NN")] {
+		return builtKubernetes(ctx, version)
+	}
 	dir, err := Cached("kubernetes-"+version, func(dir string) error {
-		if _, err := exec.LookPath("micromamba"); err != nil {
+		if noConda != nil {
 			base := "https://dl.k8s.io/release/v" + version + "/bin/linux/" + runtime.GOARCH
 			return download(ctx, base, filepath.Join(dir, "bin"))
 		}
@@ -37,7 +56,7 @@ func Kubernetes(ctx context.Context, version string) (string, error) {
 			"micromamba", "create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge",
 			"kubernetes-server=" + version,
 		}
-		if version == Current {
+		if version == ReadyMade {
 			args = append(args, "kubernetes-client="+version)
 		}
 		_, err := Run(ctx, args...)

@@ -117,3 +117,11 @@ func Skip(t testing.TB, why string) {
 	}
 	t.Skip(why)
 }
+
+// DebianPackage returns a directory with the files of a package of this machine's Debian, which is not installed.
+func DebianPackage(ctx context.Context, name string) (string, error) {
+	return Cached("deb-"+name, func(dir string) error {
+		_, err := Run(ctx, "sh", "-ec", `mkdir "$0"; cd "$0"; apt-get download -qq "$1"; dpkg -x ./*.deb .`, dir, name)
+		return err
+	})
+}

@@ -4,12 +4,14 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"nodeagent/test/lab"
 	"nodeagent/test/tools"
@@ -37,9 +39,11 @@ var cloudFiles = map[string]string{
 // Image is a disk, with the kernel that boots it.
 type Image struct{ dir string }
 
-// Bake runs the provisioning script on a stock Debian, with nothing of the lab's sandbox.
+// Bake runs the provisioning script on a stock Debian 13, or the one that DEBIAN
+// names, with nothing of the lab's sandbox.
 func Bake(ctx context.Context, containers *lab.Image, dir string) (*Image, error) {
-	stock, err := lab.DebianRoot(ctx, packages, func(string) error { return nil })
+	release := cmp.Or(os.Getenv("DEBIAN"), "trixie")
+	stock, err := lab.DebianRoot(ctx, release, packages, func(string) error { return nil })
 	if err != nil {
 		return nil, err
 	}
@@ -80,15 +84,15 @@ func provision(ctx context.Context, containers *lab.Image, root, programs string
 		commands = append(commands,
 			[]string{"install", "-D", "-t", root + "/opt/kubernetes/bin", filepath.Join(programs, name)})
 	}
-	err := errors.Join(containers.Stage(ctx, root+files), runAll(ctx, commands...),
+	variables, releasesErr := lab.Releases(ctx, root, files)
+	err := errors.Join(containers.Stage(ctx, root+files), releasesErr, runAll(ctx, commands...),
 		os.WriteFile(root+files+"/kube-env.d/pause.yaml", []byte("PAUSE_IMAGE: "+lab.PauseImage+"\n"), 0o644))
 	if err != nil {
 		return err
 	}
 	// A chroot is no host, so the agent is kept to its files.
 	script := exec.CommandContext(ctx, "chroot", root, files+"/provision.sh", files)
-	script.Env = append(os.Environ(), "NODEAGENT_ROOT=/", "TMPDIR=/tmp", "PAUSE_IMAGE=",
-		"KUBERNETES_VERSION=v"+tools.Current)
+	script.Env = slices.Concat(os.Environ(), variables, []string{"NODEAGENT_ROOT=/", "TMPDIR=/tmp"})
 	if _, err := tools.Output(script); err != nil {
 		return err
 	}

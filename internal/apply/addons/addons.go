@@ -23,15 +23,12 @@ import (
 	"nodeagent/internal/sys/rootfs"
 )
 
-// Dir holds the manifests, at any depth.
-const Dir = plan.ConfigDir + "/addons"
-
 // List returns the manifests in name order, and a stamp that changes when one does.
 func List(root rootfs.FS) (files []string, stamp string) {
-	top, _ := root.Path(Dir) // what cannot be listed is not there
+	top, _ := root.Path(plan.AddonDir) // what cannot be listed is not there
 	sum := sha256.New()
 	_ = fs.WalkDir(os.DirFS(top), ".", func(name string, _ fs.DirEntry, _ error) error {
-		name = path.Join(Dir, name)
+		name = path.Join(plan.AddonDir, name)
 		if strings.Contains(name, "/.") || !slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name)) {
 			return nil
 		}

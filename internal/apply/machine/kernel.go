@@ -3,11 +3,11 @@ package machine
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/command"
 	"nodeagent/internal/sys/rootfs"
 )
@@ -33,18 +33,16 @@ func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]str
 			faults = append(faults, fmt.Errorf("the kernel module %s is not loaded: %w", name, err))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
-		if Sysctl(name) == sysctls[name] {
+	for _, name := range plan.SysctlOrder(sysctls) {
+		if plan.SysctlMet(name, Sysctl(name), sysctls[name]) {
 			continue
 		}
-		if err := os.WriteFile(sysctlPath(name), []byte(sysctls[name]), 0o644); err != nil {
+		if err := os.WriteFile(plan.SysctlPath(name), []byte(sysctls[name]), 0o644); err != nil {
 			faults = append(faults, fmt.Errorf("the sysctl %s is not set: %w", name, err))
 		}
 	}
 	return faults
 }
 
-func sysctlPath(name string) string { return "/proc/sys/" + strings.ReplaceAll(name, ".", "/") }
-
 // Sysctl returns the running kernel's value, or "".
-func Sysctl(name string) string { return text(sysctlPath(name)) }
+func Sysctl(name string) string { return text(plan.SysctlPath(name)) }

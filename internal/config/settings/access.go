@@ -1,10 +1,14 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/kube"
@@ -62,6 +66,28 @@ func (r *resolver) finishAccess() {
 		case r.given("AUTHENTICATION_CONFIG") &&
 			(strings.HasPrefix(flag.Name, "oidc-") || flag.Name == "authentication-config"):
 			r.Problems.Errorf(at, "--%s cannot be given with AUTHENTICATION_CONFIG; keep one of the two", flag.Name)
+		}
+	}
+}
+
+// checkIssuers warns of an OIDC issuer that only the proxy may lead to.
+func (r *resolver) checkIssuers() {
+	if r.Proxy.HTTPS == nil || r.Control.UsesProxy {
+		return
+	}
+	issuers, at := []string{r.Flags[kube.APIServer].Get("oidc-issuer-url", "")}, r.at("APISERVER_TEST_ARGS")
+	for _, jwt := range tree.Items(r.Control.Authentication, "jwt") {
+		issuer := tree.Get[tree.Tree](jwt, "issuer")
+		issuers = append(issuers, cmp.Or(tree.Get[string](issuer, "discoveryURL"), tree.Get[string](issuer, "url")))
+		at = r.at("AUTHENTICATION_CONFIG")
+	}
+	config := httpproxy.Config{HTTPSProxy: r.Proxy.HTTPS.String(), NoProxy: strings.Join(r.Proxy.Exempt, ",")}
+	for _, issuer := range issuers {
+		if u, err := url.Parse(issuer); err == nil {
+			if proxy, _ := config.ProxyFunc()(u); proxy != nil { // the proxy's URL has been checked
+				r.Problems.Warnf(at, "the API server does not use HTTPS_PROXY, and may not reach the issuer %s; "+
+					"set APISERVER_USES_PROXY: true, or add the issuer to NO_PROXY", u.Host)
+			}
 		}
 	}
 }

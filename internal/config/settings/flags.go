@@ -3,6 +3,7 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,15 +110,34 @@ func (r *resolver) addFlag(c kube.Component, at problem.Place, flag kube.Flag) e
 		return err
 	}
 	if schema, ok := schemas[c]; ok {
-		if done, err := schema.SetFlag(r.Overlays[c], flag); done {
+		update := tree.Tree{}
+		if done, err := schema.SetFlag(update, flag); done {
+			r.merge(c, at, update)
 			return err
 		}
 	}
 	if _, err := strconv.ParseUint(flag.Value, 10, 31); flag.Name == "v" && err != nil {
 		return fmt.Errorf("%.80q is not a log level, such as 2", flag.Value)
 	}
+	if namesInput(flag.Name) {
+		r.nameFile(at, "--"+flag.Name, flag.Value)
+	}
 	r.Flags[c] = append(r.Flags[c], flag)
-	return nil
+	return r.Version.CheckFlag(c, flag)
+}
+
+// namesInput reports whether a flag's value is a file that a component reads as it starts.
+func namesInput(flag string) bool {
+	// With no cloud built in, nothing reads --cloud-config.
+	others := []string{"lock-file", "cloud-config", "runtime-config"}
+	endsIn := func(word string) bool { return strings.HasSuffix(flag, word) }
+	return slices.ContainsFunc([]string{"file", "config", "authority"}, endsIn) && !slices.Contains(others, flag)
+}
+
+func (r *resolver) nameFile(at problem.Place, by, file string) {
+	if file != "" { // a unit runs in /
+		r.NamedFiles = append(r.NamedFiles, NamedFile{at, by, path.Join("/", file)})
+	}
 }
 
 // flagAsSetting gives a flag the reader of the variable that says the same, so
@@ -197,8 +217,8 @@ func (r *resolver) addGateFor(only kube.Component, at problem.Place, item string
 		return err
 	}
 	for _, c := range kube.Components() {
-		if only == "" || only == c {
-			tree.Set(r.Overlays[c], on, "featureGates", name)
+		if (only == "" && r.Version.TakesGate(c, name)) || only == c {
+			r.merge(c, at, tree.Tree{"featureGates": tree.Tree{name: on}})
 		}
 	}
 	return nil
@@ -257,7 +277,21 @@ func (r *resolver) addAPI(at problem.Place, item string) error {
 	return nil
 }
 
+// checkGates says each fault once, though several components have it.
+func (r *resolver) checkGates() {
+	var said []kube.Fault
+	for _, c := range kube.Components() {
+		for _, fault := range r.Version.CheckGates(tree.Get[tree.Tree](r.Overlays[c], "featureGates")) {
+			if !slices.Contains(said, fault) && !r.Version.Guess {
+				r.Problems.Errorf(r.FieldPlace(c, fault.Field), "%s", fault.Message)
+			}
+			said = append(said, fault)
+		}
+	}
+}
+
 func (r *resolver) finishFlags() {
+	r.checkGates()
 	_, configured := r.Flags[kube.APIServer].Lookup("admission-control-config-file")
 	if !configured && slices.Contains(r.Control.Admission, "ImagePolicyWebhook") {
 		r.Problems.Errorf(r.at("ADMISSION_CONTROL"),

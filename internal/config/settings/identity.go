@@ -47,6 +47,7 @@ func (r *resolver) finishIdentity() {
 	if ips := r.Network.NodeIPs; len(ips) > 2 || (len(ips) == 2 && ips[0].Is4() == ips[1].Is4()) {
 		r.Problems.Errorf(r.at("NODE_IP"), "give one address, or one IPv4 and one IPv6")
 	}
+	r.checkNameLength(r.at("HOSTNAME_OVERRIDE"), "choose a shorter one")
 	if r.in.Offline {
 		return
 	}
@@ -58,6 +59,16 @@ func (r *resolver) finishIdentity() {
 	r.Name, err = dnsName(r.defaultName())
 	if err != nil {
 		r.Problems.Errorf(fromMetadata("the instance's name"), "%v, or set HOSTNAME_OVERRIDE", err)
+	}
+	r.checkNameLength(fromMetadata("the instance's name"), "set HOSTNAME_OVERRIDE")
+}
+
+// checkNameLength goes by the label that the kubelet makes of the name, without which the API server takes no Node.
+func (r *resolver) checkNameLength(at problem.Place, advice string) {
+	const longest = 63
+	if len(r.Name) > longest && r.Node.Labels[kube.LabelHostname] == "" {
+		r.Problems.Errorf(at, "the Node's name has %d characters, and its label %s may have %d; %s",
+			len(r.Name), kube.LabelHostname, longest, advice)
 	}
 }
 

@@ -1,19 +1,14 @@
 package settings
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/pelletier/go-toml/v2"
 
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
-	"nodeagent/internal/text/yamltext"
 )
 
 // schemas holds the components that have a configuration file.
@@ -24,10 +19,41 @@ var schemas = map[kube.Component]kube.Schema{
 // ownedFields name files that the agent writes.
 var ownedFields = []string{"authentication.x509.clientCAFile", "clientConnection.kubeconfig"}
 
+// fieldKey is a field at the top of a component's configuration.
+type fieldKey struct {
+	component kube.Component
+	name      string
+}
+
+// fileFields name files that the kubelet cannot start without.
+var fileFields = []string{"tlsCertFile", "tlsPrivateKeyFile"}
+
+// merge lays an update over a component's configuration, and remembers where each field was given.
+func (r *resolver) merge(c kube.Component, at problem.Place, update tree.Tree) {
+	tree.Merge(r.Overlays[c], update)
+	for name := range update {
+		r.givenAt[fieldKey{c, name}] = at
+	}
+	for _, name := range fileFields {
+		r.nameFile(at, name, tree.Get[string](update, name))
+	}
+}
+
+// FieldPlace returns where a dotted field of a component's configuration was last given.
+func (r Result) FieldPlace(c kube.Component, field string) problem.Place {
+	top, _, _ := strings.Cut(field, ".")
+	if at, ok := r.givenAt[fieldKey{c, top}]; ok {
+		return at
+	}
+	return r.Place(map[kube.Component]string{kube.Kubelet: "KUBELET_CONFIG", kube.Proxy: "KUBE_PROXY_CONFIG"}[c])
+}
+
 // field reads a variable that stands for one field of a configuration file.
 func (r *resolver) field(c kube.Component, name string, t Type) kind {
 	return custom(t, func(v kubeenv.Var) error {
-		_, err := schemas[c].SetField(r.Overlays[c], name, v.Text())
+		update := tree.Tree{}
+		_, err := schemas[c].SetField(update, name, v.Text())
+		r.merge(c, v.Place, update)
 		return err
 	})
 }
@@ -43,7 +69,7 @@ func (r *resolver) overlay(c kube.Component) kind {
 	return custom(Document, func(v kubeenv.Var) error {
 		overlay, err := r.document(v, schemas[c])
 		r.tidy(v.Place, overlay)
-		tree.Merge(r.Overlays[c], overlay)
+		r.merge(c, v.Place, overlay)
 		return err
 	})
 }
@@ -52,9 +78,13 @@ func (r *resolver) overlay(c kube.Component) kind {
 func (r *resolver) document(v kubeenv.Var, schema kube.Schema) (tree.Tree, error) {
 	all := tree.Tree{}
 	roots, place, err := v.Document()
+	decoder := kube.Decoder{
+		Version: r.Version,
+		Fault:   func(line int, message string) { r.Problems.Errorf(place(line), "%s", message) },
+		Warn:    func(line int, message string) { r.Problems.Warnf(place(line), "%s", message) },
+	}
 	for _, root := range roots {
-		complain := func(line int, message string) { r.Problems.Errorf(place(line), "%s", message) }
-		tree.Merge(all, schema.Decode(root, complain))
+		tree.Merge(all, decoder.Decode(schema, root))
 	}
 	return all, err
 }
@@ -102,6 +132,7 @@ func (r *resolver) checkAmounts() {
 		parse func(string) (float64, error)
 	}{
 		{"evictionHard", evictionSignals, threshold}, {"evictionSoft", evictionSignals, threshold},
+		{"evictionMinimumReclaim", evictionSignals, threshold},
 		{"kubeReserved", reservable, kube.ParseQuantity}, {"systemReserved", reservable, kube.ParseQuantity},
 	} {
 		amounts := tree.Get[tree.Tree](r.Overlays[kube.Kubelet], m.field)
@@ -124,46 +155,4 @@ func (r *resolver) kubeletSource(text string) problem.Place {
 		}
 	}
 	return r.at("KUBELET_CONFIG")
-}
-
-// maxTOML is small because the parser has no limit on nesting.
-const maxTOML = 64 << 10
-
-// containerdKeys are the top-level keys of containerd's configuration.
-var containerdKeys = []string{
-	"version", "root", "state", "temp", "plugin_dir", "grpc", "ttrpc", "debug", "metrics", "disabled_plugins",
-	"required_plugins", "plugins", "oom_score", "cgroup", "proxy_plugins", "timeouts", "imports",
-	"stream_processors",
-}
-
-func (r *resolver) readContainerd(v kubeenv.Var) error {
-	config := tree.Tree{}
-	if v.Nested() {
-		config, _ = yamltext.Value(v.Node).(tree.Tree)
-	} else if len(v.Value) > maxTOML {
-		return errors.New("too large: the limit is 64 KiB")
-	} else if err := toml.Unmarshal([]byte(v.Value), &config); err != nil {
-		line := 0
-		if fault, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ = fault.Position()
-		}
-		return problem.New(v.Within(line), "not valid TOML: %s", strings.TrimPrefix(err.Error(), "toml: "))
-	}
-	if tree.Any(config, func(_ string, depth int) bool { return depth > yamltext.MaxDepth }) {
-		return fmt.Errorf("nested more than %d deep", yamltext.MaxDepth)
-	}
-	if _, err := toml.Marshal(config); err != nil || config == nil {
-		return errors.New("must be TOML text, or a mapping that TOML can hold")
-	}
-	r.Node.Containerd = config
-	var errs []error
-	for _, key := range slices.Sorted(maps.Keys(config)) {
-		if !slices.Contains(containerdKeys, key) {
-			errs = append(errs, fmt.Errorf("unknown field %.80q%s", key, problem.Suggest(key, containerdKeys)))
-		}
-	}
-	if version, ok := config["version"]; ok && !slices.Contains([]any{2, 3, int64(2), int64(3)}, version) {
-		errs = append(errs, errors.New("version must be 2 or 3, or left out"))
-	}
-	return errors.Join(errs...)
 }

@@ -41,8 +41,17 @@ type Result struct {
 	// Missing is absent and must be awaited.
 	Missing []cloud.Item
 	Origins []Origin
+	// NamedFiles are those that the user tells a component to read.
+	NamedFiles []NamedFile
 
-	vars kubeenv.Vars
+	vars    kubeenv.Vars
+	givenAt map[fieldKey]problem.Place
+}
+
+// NamedFile is a path, and the flag or field that names it.
+type NamedFile struct {
+	At       problem.Place
+	By, Path string
 }
 
 // Origin is a resolved setting and where it came from.
@@ -85,7 +94,7 @@ func newResolver(in Input) *resolver {
 		},
 	}
 	return &resolver{
-		Result:     Result{Settings: settings, vars: kubeenv.Vars{}},
+		Result:     Result{Settings: settings, vars: kubeenv.Vars{}, givenAt: map[fieldKey]problem.Place{}},
 		in:         in,
 		traits:     clouds.Named(in.Cloud),
 		pending:    map[string]bool{},
@@ -146,6 +155,7 @@ func (r *resolver) finish() {
 		r.checkAmounts()
 		r.checkPorts()
 		r.checkAddresses()
+		r.warnOfUnmet()
 		if r.role != Nodes {
 			r.finishEtcd()
 			r.finishAccess()
@@ -154,6 +164,7 @@ func (r *resolver) finish() {
 		}
 	}
 	r.finishProxy()
+	r.checkIssuers()
 	r.discover()
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"nodeagent/internal/config/cloudconfig"
+	"nodeagent/internal/config/containerd"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
@@ -113,7 +114,7 @@ type Node struct {
 	ExternalCloud bool
 	PauseImage    string
 	Mirrors       []*url.URL
-	Containerd    tree.Tree
+	Containerd    containerd.Config
 }
 
 // Control is what only a master uses.
@@ -140,6 +141,8 @@ type Control struct {
 	CloudFiles []cloudconfig.File
 	// Audit and Authentication are the user's parts of those files.
 	Audit, Authentication tree.Tree
+	// UsesProxy gives the API server the proxy.
+	UsesProxy bool
 
 	Etcd Etcd
 	DNS  DNS

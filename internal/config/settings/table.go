@@ -188,7 +188,7 @@ func (r *resolver) networkRows() []Row {
 		{Name: "COREDNS_IMAGE", Role: Masters, Default: "registry.k8s.io/coredns/coredns:v1.12.1",
 			kind: one(&r.Control.DNS.Image, word), Doc: "Its image."},
 		{Name: "DNS_REPLICAS", Role: Masters, Default: "2", kind: integer(&r.Control.DNS.Replicas, 1),
-			Doc: "The number of its pods."},
+			Doc: "The number of its pods. The second waits for a second node, unless `NUM_NODES` is 1."},
 		{Name: "ENABLE_METADATA_CONCEALMENT", Default: "false", kind: custom(Boolean, r.readConcealment),
 			Doc: "Keeps pods from reaching the metadata service."},
 		{Name: "METADATA_CONCEALMENT_NO_FIREWALL", Default: "false", kind: boolean(&r.noFirewall),
@@ -244,6 +244,9 @@ func (r *resolver) controlRows() []Row {
 				"Its rules come before the default ones, but cannot put a Secret's body in the log."},
 		{Name: "AUTHENTICATION_CONFIG", kind: custom(Document, r.readAuthentication),
 			Doc: "An AuthenticationConfiguration, as for OIDC."},
+		{Name: "APISERVER_USES_PROXY", kind: boolean(&c.UsesProxy),
+			Doc: "The API server reaches OIDC issuers and webhooks through the proxy. " +
+				"Private addresses are exempt, for the nodes' sake; add any others of theirs to `NO_PROXY`."},
 		{Name: "RUNTIME_CONFIG", kind: each(r.addAPI), Doc: "APIs to turn on or off."},
 		{Name: "KUBE_APISERVER_REQUEST_TIMEOUT", kind: r.numberFlag(kube.APIServer, "min-request-timeout", ""),
 			Doc: "`--min-request-timeout`."},
@@ -301,7 +304,8 @@ func (r *resolver) hostRows() []Row {
 		{Name: "CNI_BIN_DIR", kind: one(&s.CNIBinDir, absolutePath),
 			Doc: "Where the image has the CNI plugins. By default, the usual places are searched."},
 		{Name: "KUBE_VERSION", kind: one(new(kube.Version), supportedVersion),
-			Doc: "Stands in where the kubelet cannot be asked, as under `--root`. By default, the newest known."},
+			Doc: "Stands in where the kubelet cannot be asked, as under `--root`. " +
+				"By default the one in its file, or the one last written for, or the newest known."},
 		{Name: "SERVER_BINARY_TAR_URL", Steps: release, Secret: true, kind: list(&s.Kubernetes.Mirrors, archiveURL),
 			Doc: "Mirrors of a Kubernetes server or node archive, to use in place of the image's binaries."},
 		{Name: "SERVER_BINARY_TAR_HASH", Steps: release, kind: one(&s.Kubernetes.Hash, ParseHash),

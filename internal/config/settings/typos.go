@@ -23,7 +23,7 @@ NODE_LOCAL_SSDS_EXT PROXY_CLIENT_CERT PROXY_CLIENT_KEY SALT_TAR_HASH SALT_TAR_UR
 FTP_PROXY ALL_PROXY NPD_VERSION CRI_VERSION KUBE_ROOT`
 
 func (r *resolver) knownNames() []string {
-	names := pillar.Variables()
+	names := slices.AppendSeq(pillar.Variables(), maps.Keys(unmet))
 	for name, row := range r.rows {
 		names = append(names, name)
 		if row.Secret {

@@ -20,7 +20,8 @@ const installed = "/usr/bin/nodeagent"
 
 // Facts reads the hardware and the network.
 func Facts(root rootfs.FS) plan.Host {
-	h := plan.Host{Agent: installed, ResolvConf: resolvConf(root)}
+	h := plan.Host{Agent: installed, Sysctls: sysctls(root)}
+	h.ResolvConf, h.OwnResolver = resolvConf(root)
 	h.Cores, h.Memory = Size(root)
 	if root.Live() {
 		h.CgroupV1 = !root.Exists("/sys/fs/cgroup/cgroup.controllers")
@@ -53,6 +54,7 @@ var (
 	memTotal  = pattern.Lazy(`(?m)^MemTotal:\s+(\d+) kB`)
 	processor = pattern.Lazy(`(?m)^processor\s*:`)
 	stub      = pattern.Lazy(`(?m)^\s*nameserver\s+127\.0\.0\.5[34]\s*$`)
+	loopback  = pattern.Lazy(`(?m)^\s*nameserver\s+(127\.|::1\b)`)
 )
 
 // Size reads /proc under the root. An image has none, so this machine stands in.
@@ -70,13 +72,41 @@ func Size(root rootfs.FS) (cores int, memory int64) {
 	return cores, int64(info.Totalram) * int64(info.Unit)
 }
 
-func resolvConf(root rootfs.FS) string {
-	const upstream = "/run/systemd/resolve/resolv.conf"
+// resolvConf looks behind a resolver on loopback, where a pod would find only itself.
+func resolvConf(root rootfs.FS) (upstream string, lacking bool) {
+	const resolved = "/run/systemd/resolve/resolv.conf"
+	own := text(root, "/etc/resolv.conf")
 	target, _ := root.Readlink("/etc/resolv.conf") // an image's link leads nowhere until it boots
-	if stub().MatchString(text(root, "/etc/resolv.conf")) || strings.HasSuffix(target, "/stub-resolv.conf") {
-		return upstream
+	switch {
+	case stub().MatchString(own), strings.HasSuffix(target, "/stub-resolv.conf"):
+		return resolved, false
+	case !loopback().MatchString(own):
+		return "", false
 	}
-	return ""
+	for _, file := range []string{"/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf", resolved} {
+		if servers := text(root, file); strings.Contains(servers, "nameserver") && !loopback().MatchString(servers) {
+			return file, false
+		}
+	}
+	return "", true
+}
+
+// sysctls reads those that a plan goes by.
+func sysctls(root rootfs.FS) map[string]string {
+	if !root.Live() && !root.Exists("/proc/sys") {
+		return nil
+	}
+	values := map[string]string{}
+	for name := range plan.SysctlFloors() {
+		values[name] = text(root, plan.SysctlPath(name))
+	}
+	for _, pattern := range plan.Uplinks() {
+		interfaces, _ := root.List("/proc/sys/net/ipv6/conf", pattern) // then there is no IPv6
+		for _, dir := range interfaces {
+			values[plan.SysctlName(dir+"/accept_ra")] = text(root, dir+"/accept_ra")
+		}
+	}
+	return values
 }
 
 var (

@@ -34,7 +34,7 @@ func (v *Versions) Of(ctx context.Context, program string) (kube.Version, error)
 	if file == v.file {
 		return v.version, nil
 	}
-	version, ok := stamped(program)
+	version, ok := Stamped(program)
 	if !ok {
 		version, err = ask(ctx, program)
 		if err != nil {
@@ -45,10 +45,10 @@ func (v *Versions) Of(ctx context.Context, program string) (kube.Version, error)
 	return version, nil
 }
 
-// stamped reads the version that the linker put among the program's constants,
+// Stamped reads the version that the linker put among the program's constants,
 // which takes a fiftieth of the time that running it does. Such a string, unlike
 // one from the source, stands between zero bytes. It must be the only one of its kind.
-func stamped(program string) (version kube.Version, ok bool) {
+func Stamped(program string) (version kube.Version, ok bool) {
 	file, err := elf.Open(program)
 	if err != nil {
 		return version, false

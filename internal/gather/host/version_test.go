@@ -15,7 +15,7 @@ func TestTheStampIsWhatTheKubeletSays(t *testing.T) {
 			tools.Skip(t, err.Error())
 		}
 		said, err := ask(t.Context(), dir+"/kubelet")
-		if read, ok := stamped(dir + "/kubelet"); err != nil || !ok || read != said {
+		if read, ok := Stamped(dir + "/kubelet"); err != nil || !ok || read != said {
 			t.Errorf("read %v, and it says %v, %v", read, said, err)
 		}
 	}

@@ -26,7 +26,8 @@ var config = &cloudconfig.Format{
 			cloudconfig.Text.Keys(`region username user-id password tenant-id tenant-name domain-id domain-name
 				user-domain-id user-domain-name tenant-domain-id tenant-domain-name trust-id trustee-id trustee-password
 				application-credential-id application-credential-name application-credential-secret
-				os-endpoint-type ca-file cert-file key-file clouds-file cloud`),
+				ca-file cert-file key-file clouds-file cloud`),
+			endpointType.Keys("os-endpoint-type"),
 			cloudconfig.Boolean.Keys("tls-insecure use-clouds"),
 		),
 		"LoadBalancer": cloudconfig.Join(
@@ -56,6 +57,11 @@ var config = &cloudconfig.Format{
 		{Name: "OS_AUTH_URL", Section: "Global", Key: "auth-url",
 			Doc: "Keystone's address. With it a master writes cloud-config.conf."},
 		{Name: "OS_REGION_NAME", Section: "Global", Key: "region", Doc: "The OpenStack region."},
+		{Name: "OS_INTERFACE", Section: "Global", Key: "os-endpoint-type",
+			Doc: "Which of the catalogue's endpoints to use: public, internal or admin."},
+		{Name: "OS_ENDPOINT_TYPE", Section: "Global", Key: "os-endpoint-type", Doc: "The old name of OS_INTERFACE."},
+		{Name: "OS_CACERT", Section: "Global", Key: "ca-file",
+			Doc: "The file of the authority that verifies OpenStack. The controller's pod must mount it."},
 		{Name: "OS_USERNAME", Section: "Global", Key: "username", Doc: "The OpenStack user's name."},
 		{Name: "OS_USER_ID", Section: "Global", Key: "user-id",
 			Doc: "The OpenStack user's ID, in place of a name and a domain."},
@@ -86,6 +92,15 @@ var config = &cloudconfig.Format{
 			Doc: "The subnet in which load balancers are made."},
 		{Name: "OS_LB_FLOATING_NETWORK_ID", Section: "LoadBalancer", Key: "floating-network-id",
 			Doc: "The network that gives load balancers their floating addresses."},
+	},
+}
+
+// endpointType also takes the names that older openrc files have, such as publicURL.
+var endpointType = cloudconfig.Kind{
+	Want: "public, internal or admin",
+	Parse: func(s string) (string, bool) {
+		s = strings.TrimSuffix(s, "URL")
+		return s, slices.Contains([]string{"public", "internal", "admin"}, s)
 	},
 }
 

@@ -66,8 +66,21 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 		Probe:   b.ownEndpoint(loopback) + "/readyz",
 		Command: append(b.command(kube.APIServer, flags), b.furtherIssuers()...),
 		Unit:    []string{"After=" + plan.Etcd},
-		Service: []string{"OOMScoreAdjust=-998"},
+		Service: append(b.proxy(), "OOMScoreAdjust=-998"),
 	}.AddTo(b.plan)
+}
+
+// proxy returns the directive that gives the API server one, if it is to have that. It dials kubelets by address.
+func (b *builder) proxy() []string {
+	const file = plan.ConfigDir + "/apiserver-proxy.env"
+	proxy := b.Proxy
+	proxy.Exempt = slices.Concat(proxy.Exempt, node.PrivateRanges())
+	vars := proxy.Environment()
+	if !b.Control.UsesProxy || len(vars) == 0 {
+		return nil
+	}
+	b.plan.Add(plan.Secret(file, units.Environment(vars)))
+	return []string{"EnvironmentFile=" + file}
 }
 
 func (b *builder) serverNames() []string {

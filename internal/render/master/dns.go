@@ -30,6 +30,12 @@ func (b *builder) dns() []plan.Object {
 		case "Deployment":
 			tree.Set(body, dns.Replicas, "spec", "replicas")
 			tree.Items(body, "spec", "template", "spec", "containers")[0]["image"] = dns.Image
+			if dns.Replicas == 1 { // it must not go before the next has come
+				tree.Delete(body, "spec", "strategy")
+			}
+			if b.Control.NumNodes == 1 {
+				tree.Items(body, "spec", "template", "spec", "topologySpreadConstraints")[0]["minDomains"] = 1
+			}
 		case "Service":
 			families := "SingleStack"
 			if len(dns.Addresses) > 1 {

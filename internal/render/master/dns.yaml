@@ -71,6 +71,7 @@ metadata:
   labels: {k8s-app: kube-dns}
 spec:
   selector: {matchLabels: {k8s-app: kube-dns}}
+  strategy: {rollingUpdate: {maxUnavailable: 1}}
   template:
     metadata:
       labels: {k8s-app: kube-dns}
@@ -84,7 +85,11 @@ spec:
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
+        # Or the first node to join would get them all, and keep them.
+        whenUnsatisfiable: DoNotSchedule
+        minDomains: 2
+        nodeTaintsPolicy: Honor
+        matchLabelKeys: [pod-template-hash]
         labelSelector: {matchLabels: {k8s-app: kube-dns}}
       containers:
       - name: coredns

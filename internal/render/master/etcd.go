@@ -35,6 +35,9 @@ const (
 // EtcdQuota is the size of its database at which etcd stops taking writes.
 const EtcdQuota = 4 << 30
 
+// WrongEtcd is the exit status with which nodeagent check-etcd keeps etcd from starting.
+const WrongEtcd = 78
+
 // MemberName returns etcd's name for a master.
 func MemberName(host string) string { return "etcd-" + host }
 
@@ -74,6 +77,10 @@ func (b *builder) etcd() map[string]string {
 		// A member refuses a peer whose certificate does not lead to the address that it calls from.
 		names = append(append(names, e.Self), settings.Strings(node.Addresses(b.Settings, b.host))...)
 	}
+	// Any other status, as from an agent that has been removed, lets it start.
+	check := `"$0" check-etcd "$1" "$2"; test $? != ` + strconv.Itoa(WrongEtcd)
+	service.Service = append(service.Service,
+		units.Exec("ExecCondition", "sh", "-c", check, b.host.Agent, b.host.Programs["etcd"], b.stored.Data))
 	b.recordMember(flags["name"])
 	server := b.issue(ca, "etcd", pki.Spec{Name: "etcd", Hosts: names, Client: true})
 	maps.Copy(flags, map[string]string{

@@ -3,12 +3,13 @@ package node
 import (
 	"bytes"
 	"cmp"
-	"fmt"
+	"path"
+	"reflect"
 	"slices"
 
 	"github.com/pelletier/go-toml/v2"
 
-	"nodeagent/internal/config/settings"
+	"nodeagent/internal/config/containerd"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/pattern"
@@ -20,10 +21,6 @@ import (
 const (
 	containerdHeader = "# Written by nodeagent, over the image's settings. Change CONTAINERD_CONFIG instead.\n"
 
-	criV2           = "io.containerd.grpc.v1.cri"
-	criV3Runtime    = "io.containerd.cri.v1.runtime"
-	criV3Images     = "io.containerd.cri.v1.images"
-	runcType        = "io.containerd.runc.v2"
 	containerdProxy = plan.Containerd + ".d/50-nodeagent-proxy.conf"
 	// ContainerdOrder matters only when the machine boots, so it restarts nothing.
 	ContainerdOrder = plan.Containerd + ".d/50-nodeagent.conf"
@@ -32,137 +29,89 @@ const (
 // secretKeys matches the keys under which containerd's file holds credentials.
 var secretKeys = pattern.Lazy(`(?i)auth|password|token|header|secret`)
 
-// ImageConfig reads the image's own configuration of containerd. If the record of that is
+// ImageConfig returns the image's own configuration of containerd. If the record of that is
 // lost, data is the agent's file, which has the image's settings beneath its own.
-func ImageConfig(data []byte, lost bool) (tree.Tree, error) {
+func ImageConfig(data []byte, lost bool) []byte {
 	if bytes.HasPrefix(data, []byte(containerdHeader)) && !lost { // the image had none, or the state was lost
-		data = nil
+		return nil
 	}
-	return ParseContainerd(data)
-}
-
-// ParseContainerd reads a configuration of containerd, as version 2 or 3.
-func ParseContainerd(data []byte) (tree.Tree, error) {
-	config := tree.Tree{}
-	if err := toml.Unmarshal(data, &config); err != nil {
-		return nil, problem.New(problem.Place{Source: plan.ContainerdConfig}, "the image's file is not valid TOML: %v",
-			err)
-	}
-	if old, ok := tree.Lookup[tree.Tree](config, "plugins", "cri"); ok { // version 1
-		tree.Delete(config, "plugins", "cri")
-		tree.Set(config, old, "plugins", criV2)
-	}
-	return config, nil
-}
-
-// ContainerdSocket returns where containerd will listen.
-func ContainerdSocket(s *settings.Settings, host plan.Host) string {
-	return cmp.Or(tree.Get[string](s.Node.Containerd, "grpc", "address"),
-		tree.Get[string](host.Containerd, "grpc", "address"), "/run/containerd/containerd.sock")
-}
-
-// ContainerdRoot returns where containerd will keep its images.
-func ContainerdRoot(s *settings.Settings, host plan.Host) string {
-	return cmp.Or(tree.Get[string](s.Node.Containerd, "root"), tree.Get[string](host.Containerd, "root"),
-		plan.ContainerdDir)
-}
-
-// CNIBinDirOf returns the plugin directory that a configuration names, or "".
-func CNIBinDirOf(config tree.Tree) string {
-	dirs := tree.Get[[]any](config, "plugins", criV3Runtime, "cni", "bin_dirs")
-	first, _ := append(dirs, nil)[0].(string)
-	return cmp.Or(first, tree.Get[string](config, "plugins", criV3Runtime, "cni", "bin_dir"),
-		tree.Get[string](config, "plugins", criV2, "cni", "bin_dir"))
-}
-
-// CgroupDriverOf returns the driver that a configuration gives the default
-// runtime, or "" if it does not say.
-func CgroupDriverOf(config tree.Tree) string {
-	for _, plugin := range []string{criV3Runtime, criV2} {
-		runtimes := tree.Get[tree.Tree](config, "plugins", plugin, "containerd")
-		name := cmp.Or(tree.Get[string](runtimes, "default_runtime_name"), "runc")
-		if systemd, ok := tree.Lookup[bool](runtimes, "runtimes", name, "options", "SystemdCgroup"); ok {
-			if systemd {
-				return "systemd"
-			}
-			return "cgroupfs"
-		}
-	}
-	return ""
+	return data
 }
 
 // containerd lays what Kubernetes needs over the image's settings, and the
 // user's overlay over that. It returns the cgroup driver.
 func (b *builder) containerd() string {
-	overlay, config := b.Node.Containerd, tree.Tree{}
-	kubelets, theirs := tree.Get[string](b.Overlays[kube.Kubelet], "cgroupDriver"), CgroupDriverOf(overlay)
+	version := b.containerdVersion()
+	config, overlay := containerd.Image(b.host.Containerd, version), b.Node.Containerd.Upgraded(version)
+	kubelets, theirs := tree.Get[string](b.Overlays[kube.Kubelet], "cgroupDriver"), overlay.CgroupDriver()
 	if kubelets != "" && theirs != "" && kubelets != theirs {
 		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "SystemdCgroup means the %s cgroup driver, "+
 			"but the kubelet is given %s; set only one, and the other follows", theirs, kubelets)
 	}
 	driver := cmp.Or(kubelets, theirs, "systemd")
-	tree.Merge(config, b.host.Containerd)
-	if disabled, ok := config["disabled_plugins"].([]any); ok { // Docker's package turns CRI off
-		config["disabled_plugins"] = slices.DeleteFunc(slices.Clone(disabled),
-			func(name any) bool { return name == "cri" || name == criV2 })
-	}
-	version := b.containerdVersion()
-	config["version"] = version
-	runtime, images, pause := criV2, criV2, []string{"plugins", criV2, "sandbox_image"}
-	if version == 3 {
-		runtime, images, pause = criV3Runtime, criV3Images, []string{"plugins", criV3Images, "pinned_images", "sandbox"}
-	}
+	// Docker's package turns CRI off.
+	tree.SetStrings(config, slices.DeleteFunc(tree.Strings(config, "disabled_plugins"), containerd.IsCRI),
+		"disabled_plugins")
 	if b.Node.PauseImage != "" {
-		tree.Set(config, b.Node.PauseImage, pause...)
+		tree.Set(config, b.Node.PauseImage, config.PausePath()...)
 	}
-	b.cniSettings(tree.Branch(config, "plugins", runtime, "cni"))
-	tree.Merge(config, overlay)
-	setDriver(tree.Branch(config, "plugins", runtime, "containerd", "runtimes"), driver)
-	if len(b.Node.Mirrors) > 0 {
-		b.mirrors(tree.Branch(config, "plugins", images, "registry"))
+	b.cniSettings(tree.Branch(config, config.RuntimePath("cni")...))
+	b.nvidia(config)
+	config = config.With(overlay)
+	cni := tree.Branch(config, config.RuntimePath("cni")...)
+	if version >= 4 && tree.Get[string](cni, "bin_dir") != "" {
+		tree.SetStrings(cni, []string{config.CNIBinDir()}, "bin_dirs") // the other is deprecated, but 2.0 has only that
+		delete(cni, "bin_dir")
 	}
+	setDriver(tree.Branch(config, config.RuntimePath("containerd", "runtimes")...), driver)
+	b.registries(config)
+	b.checkRuntime(config)
+	tools := &b.plan.Tools
+	tools.ContainerdSocket, tools.ContainerdRoot, tools.Pause = config.Socket(), config.Root(), config.Pause()
 	b.addContainerd(config)
 	return driver
 }
 
+// containerdVersion picks the form of the file: the newest among those that go into it.
+func (b *builder) containerdVersion() int {
+	const advice = "; write it with the keys of version 2, which every containerd reads"
+	image, overlay := b.host.Containerd, b.Node.Containerd.Version()
+	if containerd.Major(image) == 1 {
+		main := plan.DropIn{Path: plan.ContainerdConfig, Config: image.Config}
+		for _, file := range append([]plan.DropIn{main}, image.DropIns...) {
+			if version := containerd.Config(file.Config).Version(); version > 2 {
+				b.problems.Errorf(problem.Place{Source: file.Path},
+					"it is of version %d, which needs containerd 2, and the image has containerd 1"+advice, version)
+			}
+		}
+		if overlay > 2 {
+			b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "written for version %d of containerd's configuration, "+
+				"which needs containerd 2, and the image is not known to have that"+advice, overlay)
+		}
+	}
+	return max(containerd.ImageVersion(image), overlay)
+}
+
 func setDriver(runtimes tree.Tree, driver string) {
 	if tree.Get[string](runtimes, "runc", "runtime_type") == "" {
-		tree.Set(runtimes, runcType, "runc", "runtime_type")
+		tree.Set(runtimes, containerd.Runc, "runc", "runtime_type")
 	}
 	for name := range runtimes {
-		if tree.Get[string](runtimes, name, "runtime_type") == runcType {
+		if tree.Get[string](runtimes, name, "runtime_type") == containerd.Runc {
 			tree.Set(runtimes, driver == "systemd", name, "options", "SystemdCgroup")
 		}
 	}
 }
 
-// containerdVersion picks the form of the file. Every supported containerd reads version 2.
-func (b *builder) containerdVersion() int {
-	of := func(config tree.Tree) int {
-		plugins := tree.Get[tree.Tree](config, "plugins")
-		switch cri := tree.Get[tree.Tree](plugins, criV2); {
-		case fmt.Sprint(config["version"]) == "3", plugins[criV3Runtime] != nil, plugins[criV3Images] != nil:
-			return 3
-		case fmt.Sprint(config["version"]) == "2",
-			cri["containerd"] != nil, cri["cni"] != nil, cri["registry"] != nil, cri["sandbox_image"] != nil:
-			return 2
-		}
-		return 0
-	}
-	image, overlay := of(b.host.Containerd), of(b.Node.Containerd)
-	if image != 0 && overlay != 0 && image != overlay {
-		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "written for version %d of containerd's configuration, "+
-			"but the image's %s is version %d; use that version's keys",
-			overlay, plan.ContainerdConfig, image)
-	}
-	return cmp.Or(image, overlay, 2)
-}
-
 func (b *builder) cniSettings(cni tree.Tree) {
-	if dirs, ok := cni["bin_dirs"].([]any); !ok {
+	dirs := tree.Strings(cni, "bin_dirs")
+	if len(dirs) == 0 {
 		cni["bin_dir"] = b.host.CNIBinDir
-	} else if !slices.Contains(dirs, any(b.host.CNIBinDir)) {
-		cni["bin_dirs"] = append([]any{b.host.CNIBinDir}, dirs...)
+	} else if !slices.Contains(dirs, b.host.CNIBinDir) {
+		tree.SetStrings(cni, append([]string{b.host.CNIBinDir}, dirs...), "bin_dirs")
+	}
+	if len(dirs) > 0 && cni["bin_dir"] != "" {
+		delete(cni, "bin_dir")
 	}
 	if HasNetwork(b.Settings) {
 		cni["conf_dir"] = plan.CNIDir
@@ -170,22 +119,97 @@ func (b *builder) cniSettings(cni tree.Tree) {
 	if _, ok := b.plan.File(cniTemplate); ok {
 		cni["conf_template"] = cniTemplate
 	}
+	for _, plugin := range b.host.CNILinks {
+		link := plan.Link(path.Join(b.host.CNIBinDir, path.Base(plugin)), plugin)
+		link.Keep = true // the add-on may put its own in its place
+		b.plan.Add(link)
+	}
 }
 
-func (b *builder) addContainerd(config tree.Tree) {
+// nvidia adds NVIDIA's runtime beside runc, which stays the default, so that it matters only to pods that ask for it.
+func (b *builder) nvidia(config containerd.Config) {
+	program, path := b.host.Containerd.Nvidia, config.RuntimePath("containerd", "runtimes", "nvidia")
+	if program == "" {
+		return
+	}
+	if tree.Get[tree.Tree](config, path...) == nil {
+		runtime := tree.Tree{"runtime_type": containerd.Runc, "options": tree.Tree{"BinaryName": program}}
+		tree.Set(config, runtime, path...)
+	}
+	if config.Version() < 3 { // containerd 2 has it on, and 1.6 passes over it
+		tree.Set(config, true, config.RuntimePath("enable_cdi")...)
+	}
+}
+
+// checkRuntime finds what would keep containerd from serving the kubelet.
+func (b *builder) checkRuntime(config containerd.Config) {
+	at, runtimes := b.Place("CONTAINERD_CONFIG"), tree.Get[tree.Tree](config, config.RuntimePath("containerd")...)
+	name := cmp.Or(tree.Get[string](runtimes, "default_runtime_name"), "runc")
+	if b.host.Cores != 0 && tree.Get[tree.Tree](runtimes, "runtimes", name) == nil { // else the image may have it
+		b.problems.Errorf(at, "default_runtime_name is %.80q, which is not among the runtimes", name)
+	}
+	if slices.ContainsFunc(tree.Strings(config, "disabled_plugins"), containerd.IsCRI) {
+		b.problems.Errorf(at, "disabled_plugins turns off CRI, which the kubelet needs")
+	}
+}
+
+// settleImports sees to it that the drop-ins, which config includes, undo none of it. It reports whether that takes
+// a copy that is imported last. containerd 1 would replace a plugin's whole table with a drop-in's, so it gets none.
+func (b *builder) settleImports(config containerd.Config) (needsLast bool) {
+	image := b.host.Containerd
+	imports := slices.DeleteFunc(tree.Strings(config, "imports"),
+		func(name string) bool { return name == plan.ContainerdLast })
+	if containerd.Major(image) < 2 && len(image.DropIns) > 0 {
+		imports = nil
+	}
+	tree.SetStrings(config, imports, "imports")
+	if containerd.Major(image) < 2 {
+		return false
+	}
+	read := config
+	for _, d := range image.DropIns {
+		own := containerd.Config(d.Config).Upgraded(config.Version())
+		read = read.AsImported(own)
+		// No later file can take these away.
+		if slices.ContainsFunc(tree.Strings(own, "disabled_plugins"), containerd.IsCRI) {
+			b.problems.Errorf(problem.Place{Source: d.Path}, "disabled_plugins turns off CRI, which the kubelet needs")
+		}
+		if hasMirrors(own) && !hasMirrors(config) {
+			b.problems.Errorf(problem.Place{Source: d.Path},
+				"containerd refuses its mirrors beside config_path; give each registry a hosts.toml there instead")
+		}
+	}
+	if reflect.DeepEqual(read, config) {
+		return false
+	}
+	for _, d := range image.DropIns { // one that another imports would otherwise come after the copy
+		imports = append(imports, containerd.Config(d.Config).Imports(d.Path)...)
+	}
+	tree.SetStrings(config, append(imports, plan.ContainerdLast), "imports")
+	return true
+}
+
+func (b *builder) addContainerd(config containerd.Config) {
+	needsLast := b.settleImports(config)
 	text, err := toml.Marshal(config)
 	if err != nil {
 		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "cannot be written as TOML: %v", err)
 	}
 	file := plan.Public(plan.ContainerdConfig, append([]byte(containerdHeader), text...))
 	isSecret := func(key string, _ int) bool { return secretKeys().MatchString(key) }
-	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(config, isSecret) {
+	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(tree.Tree(config), isSecret) {
 		file = plan.Secret(file.Path, file.Data)
 	}
 	// An image that already says it all keeps its file, which spares a restart.
-	image, _ := toml.Marshal(b.host.Containerd)
-	if !bytes.Equal(image, text) || plan.IsSecret(file.Mode) || b.host.ContainerdLost {
+	image, _ := toml.Marshal(b.host.Containerd.Config)
+	if !bytes.Equal(image, text) || plan.IsSecret(file.Mode) || b.host.Containerd.Lost {
 		b.plan.Add(file)
+	}
+	if needsLast {
+		delete(config, "imports")
+		text, _ = toml.Marshal(config) // as above
+		text = append([]byte(containerdHeader), text...)
+		b.plan.Add(plan.File{Path: plan.ContainerdLast, Mode: file.Mode, Data: text})
 	}
 	b.plan.Add(units.File(ContainerdOrder,
 		units.Section{Name: "Unit",

@@ -12,6 +12,7 @@ import (
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"
 	"nodeagent/internal/units"
@@ -137,7 +138,7 @@ func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
 		"authorization":            tree.Tree{"mode": "Webhook"},
 		"cgroupDriver":             cgroupDriver,
 		"clusterDomain":            b.Network.Domain,
-		"containerRuntimeEndpoint": "unix://" + ContainerdSocket(b.Settings, b.host),
+		"containerRuntimeEndpoint": "unix://" + b.plan.Tools.ContainerdSocket,
 		"hairpinMode":              "hairpin-veth",
 		"rotateCertificates":       !b.Master, // the agent renews a master's
 		"staticPodPath":            manifestDir,
@@ -167,14 +168,39 @@ func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
 		config["failCgroupV1"] = false
 	}
 	// Ours might not fit theirs.
-	if user["shutdownGracePeriod"] != nil || user["shutdownGracePeriodByPodPriority"] != nil {
+	gates := tree.Get[tree.Tree](user, "featureGates")
+	if user["shutdownGracePeriod"] != nil || user["shutdownGracePeriodByPodPriority"] != nil ||
+		(gates != nil && !b.Version.GateOn(gates, "GracefulNodeShutdown")) {
 		delete(config, "shutdownGracePeriod")
 		delete(config, "shutdownGracePeriodCriticalPods")
 	}
-	b.size(config, user)
 	tree.Merge(config, user)
-	b.checkRoom(config)
+	b.size(config, user)
+	b.refuse(kube.Kubelet, b.Version.CheckKubelet(config))
+	b.checkAgainstHost(config)
 	return config
+}
+
+func (b *builder) refuse(c kube.Component, faults []kube.Fault) {
+	for _, fault := range faults {
+		b.problems.Errorf(b.FieldPlace(c, fault.Field), "%s's %s", c, fault.Message)
+	}
+}
+
+func (b *builder) checkAgainstHost(config tree.Tree) {
+	if b.host.OwnResolver && config["resolvConf"] == nil {
+		b.problems.Warnf(problem.Place{Source: "/etc/resolv.conf"}, "its name server is on loopback, where pods "+
+			"find none and CoreDNS loops; name a file with the real ones as resolvConf in KUBELET_CONFIG")
+	}
+	for _, refused := range []struct {
+		field string
+		value bool
+	}{{"failCgroupV1", true}, {"singleProcessOOMKill", false}} {
+		if b.host.CgroupV1 && config[refused.field] == refused.value {
+			b.problems.Errorf(b.FieldPlace(kube.Kubelet, refused.field),
+				"%s cannot be %t on this host, which has cgroup v1", refused.field, refused.value)
+		}
+	}
 }
 
 func (b *builder) taints() []tree.Tree {

@@ -24,6 +24,7 @@ func (b *builder) kubeProxy(login kubeconfig.Config) {
 		config["bindAddress"] = addrs[0].String()
 	}
 	tree.Merge(config, b.Overlays[kube.Proxy])
+	b.refuse(kube.Proxy, b.Version.CheckProxy(config))
 	b.plan.Add(plan.Public(file, yamltext.Marshal(config)), plan.Secret(plan.ProxyKubeconfig, login.Text()))
 
 	host, port, err := net.SplitHostPort(tree.Get[string](config, "healthzBindAddress"))

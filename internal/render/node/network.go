@@ -5,12 +5,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
@@ -116,7 +114,10 @@ func family(addr netip.Addr) string {
 	return "ip6"
 }
 
-var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
+// PrivateRanges are those that a cloud's networks use.
+func PrivateRanges() []string {
+	return []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
+}
 
 // reservedRanges are those that kube-up exempted beside the private ones.
 var reservedRanges = []string{
@@ -128,11 +129,11 @@ func (b *builder) masquerade() []string {
 	n := b.Network
 	exempt := slices.Concat(n.Cluster, n.Pods, n.MasterPods).Strings()
 	if len(n.Cluster) == 0 { // other nodes' pods may be anywhere
-		exempt = append(exempt, privateRanges...)
+		exempt = append(exempt, PrivateRanges()...)
 	}
 	for _, p := range n.NonMasquerade {
 		if p.Bits() == 0 {
-			exempt = slices.Concat(exempt, privateRanges, reservedRanges)
+			exempt = slices.Concat(exempt, PrivateRanges(), reservedRanges)
 		} else {
 			exempt = append(exempt, p.String())
 		}
@@ -156,30 +157,4 @@ func (b *builder) concealment() []string {
 		rules = append(rules, rule)
 	}
 	return rules
-}
-
-func (b *builder) kernel() {
-	modules := []string{"overlay", "br_netfilter", "nf_conntrack"}
-	if b.Overlays[kube.Proxy]["mode"] == "ipvs" {
-		modules = append(modules, "ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh")
-	}
-	sysctls := map[string]string{
-		"net.ipv4.ip_forward":                 "1",
-		"net.bridge.bridge-nf-call-iptables":  "1",
-		"net.bridge.bridge-nf-call-ip6tables": "1",
-	}
-	n := b.Network
-	if _, ok := slices.Concat(n.Cluster, n.Pods, n.Services).Like(netip.IPv6Unspecified()); ok {
-		sysctls["net.ipv6.conf.all.forwarding"] = "1"
-	}
-	var text []byte
-	for _, name := range slices.Sorted(maps.Keys(sysctls)) {
-		text = fmt.Appendf(text, "%s = %s\n", name, sysctls[name])
-	}
-	b.plan.Modules, b.plan.Sysctls = modules, sysctls
-	b.plan.Add(
-		plan.Public("/etc/modules-load.d/nodeagent.conf", []byte(strings.Join(modules, "\n")+"\n")),
-		// Late in the order, since GCE's images turn forwarding off.
-		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", text),
-	)
 }

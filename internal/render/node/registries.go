@@ -1,11 +1,15 @@
 package node
 
 import (
+	"maps"
+	"net/url"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
+	"nodeagent/internal/config/containerd"
 	"nodeagent/internal/config/settings"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
@@ -44,29 +48,70 @@ func (b *builder) credentialProviders(programs []string) string {
 	return file
 }
 
-// mirrors points containerd's pulls from Docker Hub at the user's mirrors.
-func (b *builder) mirrors(registry tree.Tree) {
-	urls := settings.Strings(b.Node.Mirrors)
-	if len(tree.Get[tree.Tree](registry, "mirrors")) > 0 { // containerd refuses the old form beside the new
-		tree.Set(registry, urls, "mirrors", "docker.io", "endpoint")
+const dockerHub = "docker.io"
+
+func hasMirrors(config containerd.Config) bool {
+	return len(tree.Get[tree.Tree](config, config.ImagesPath("registry", "mirrors")...)) > 0
+}
+
+// registries adds the user's mirrors of Docker Hub. containerd refuses the old form of
+// mirrors beside a directory of hosts files, so where there are both the mirrors move into that.
+func (b *builder) registries(config containerd.Config) {
+	path, urls := config.ImagesPath("registry"), settings.Strings(b.Node.Mirrors)
+	if len(urls) == 0 && tree.Get[tree.Tree](config, path...) == nil {
 		return
 	}
-	if tree.Get[string](registry, "config_path") == "" {
-		registry["config_path"] = "/etc/containerd/certs.d"
-	}
+	registry := tree.Branch(config, path...)
 	dir, _, _ := strings.Cut(tree.Get[string](registry, "config_path"), ":")
-	// The order of the tables is the order in which they are tried.
-	text := []byte("server = 'https://registry-1.docker.io'\n")
-	seen := map[string]bool{}
-	for _, url := range urls {
-		key, _ := toml.Marshal(map[string]bool{url: true}) // a string always encodes
-		if !seen[url] {
-			quoted := strings.TrimSuffix(string(key), " = true\n")
-			text = append(text, "\n[host."+quoted+"]\ncapabilities = ['pull', 'resolve']\n"...)
+	if dir == "" && hasMirrors(config) {
+		if len(urls) > 0 {
+			tree.SetStrings(registry, urls, "mirrors", dockerHub, "endpoint")
 		}
-		seen[url] = true
+		return
 	}
-	b.plan.Add(plan.Public(path.Join(dir, "docker.io/hosts.toml"), text))
+	if dir == "" && len(urls) > 0 {
+		dir = "/etc/containerd/certs.d"
+		registry["config_path"] = dir
+	}
+	mirrors := tree.Get[tree.Tree](registry, "mirrors")
+	for _, host := range slices.Sorted(maps.Keys(mirrors)) {
+		if host != dockerHub || len(urls) == 0 {
+			b.hostsFile(dir, host, tree.Strings(mirrors, host, "endpoint"), true)
+		}
+	}
+	if len(mirrors) > 0 {
+		delete(registry, "mirrors")
+	}
+	b.hostsFile(dir, dockerHub, urls, false)
+}
+
+// hostsFile lists a registry's mirrors. whole says that a URL's path is that of the API, as in the old form.
+func (b *builder) hostsFile(dir, host string, urls []string, whole bool) {
+	if len(urls) == 0 {
+		return
+	}
+	var text []byte
+	switch {
+	case host == "*":
+		host = "_default"
+	case host == dockerHub:
+		text = []byte("server = 'https://registry-1.docker.io'\n")
+	case strings.Contains(host, "/") || strings.HasPrefix(host, "."):
+		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "the mirrors of %.80q are not those of a registry's host", host)
+	}
+	// The order of the tables is the order in which they are tried.
+	for i, mirror := range urls {
+		if slices.Contains(urls[:i], mirror) {
+			continue
+		}
+		key, _ := toml.Marshal(map[string]bool{mirror: true}) // a string always encodes
+		quoted := strings.TrimSuffix(string(key), " = true\n")
+		text = append(text, "\n[host."+quoted+"]\ncapabilities = ['pull', 'resolve']\n"...)
+		if u, err := url.Parse(mirror); whole && err == nil && u.Host != "" && strings.Trim(u.Path, "/") != "" {
+			text = append(text, "override_path = true\n"...)
+		}
+	}
+	b.plan.Add(plan.Public(path.Join(dir, host, "hosts.toml"), text))
 }
 
 const proxyFile = plan.ConfigDir + "/proxy.env"

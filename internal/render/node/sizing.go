@@ -2,6 +2,8 @@ package node
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"nodeagent/internal/kube"
 	"nodeagent/internal/text/tree"
@@ -9,10 +11,13 @@ import (
 
 const (
 	defaultMaxPods = 110
-	mebibyte       = 1 << 20
+	fewestPods     = 8
+	// baseMemory and podMemory are the MiB that are reserved for a node, and for each of its pods.
+	baseMemory, podMemory = 255, 11
+	mebibyte              = 1 << 20
 )
 
-// size sets the number of pods and the reservations that follow from it.
+// size sets the number of pods and the reservations that follow from it, where the user has not.
 func (b *builder) size(config, user tree.Tree) {
 	fits := int64(1 << 30)
 	for _, p := range b.Network.Pods {
@@ -20,17 +25,61 @@ func (b *builder) size(config, user tree.Tree) {
 			fits = min(fits, 1<<spare-3) // less the network, the bridge and broadcast
 		}
 	}
-	pods := tree.Get[int64](user, "maxPods")
-	if pods <= 0 {
+	pods, reserved := tree.Get[int64](user, "maxPods"), tree.Branch(config, "kubeReserved")
+	pinned, isPinned := kube.PinnedMemory(config)
+	ownMemory := reserved["memory"] == nil
+	if pods == 0 {
 		pods = min(defaultMaxPods, fits)
+		if ownMemory && !isPinned {
+			pods = b.podsThatFit(pods, b.heldMemory(config))
+		}
+		config["maxPods"] = pods
 	} else if pods > fits {
 		b.problems.Warnf(b.Place("MAX_PODS"),
 			"%d pods are allowed, but the pod range has addresses for only %d", pods, fits)
 	}
-	config["maxPods"] = pods
-	config["kubeReserved"] = tree.Tree{
-		"cpu":    fmt.Sprintf("%dm", reservedMillicores(b.host.Cores)),
-		"memory": fmt.Sprintf("%dMi", 255+11*pods),
+	if reserved["cpu"] == nil {
+		reserved["cpu"] = fmt.Sprintf("%dm", reservedMillicores(b.host.Cores))
+	}
+	switch rest := int64(pinned - b.heldMemory(config)); {
+	case !ownMemory:
+	case !isPinned:
+		reserved["memory"] = fmt.Sprintf("%dMi", baseMemory+podMemory*pods)
+	case rest > 0 && rest%mebibyte == 0:
+		reserved["memory"] = fmt.Sprintf("%dMi", rest/mebibyte)
+	case rest > 0:
+		reserved["memory"] = strconv.FormatInt(rest, 10)
+	}
+	b.checkPinned(config)
+	b.checkRoom(config)
+}
+
+// podsThatFit lowers a number of pods whose reservation would leave nothing, to one that takes two fifths.
+func (b *builder) podsThatFit(pods int64, held float64) int64 {
+	total := b.host.Memory / mebibyte
+	if total == 0 || baseMemory+podMemory*pods+int64(held)/mebibyte < total {
+		return pods
+	}
+	fewer := min(pods, max(fewestPods, (total*2/5-baseMemory)/podMemory))
+	b.problems.Warnf(b.Place("MAX_PODS"), "this machine's %d MiB cannot hold the reservation for %d pods, "+
+		"so it takes %d; set MAX_PODS to choose", total, pods, fewer)
+	return fewer
+}
+
+// heldMemory returns what the reservations and the eviction threshold keep from pods.
+func (b *builder) heldMemory(config tree.Tree) float64 {
+	threshold := tree.Get[string](config, "evictionHard", "memory.available")
+	evicted, _ := kube.ParseThreshold(threshold, float64(b.host.Memory)) // it was checked before
+	return kube.Reserved(config, "memory") + evicted
+}
+
+// checkPinned holds the memory manager to its sum. A threshold that is a share goes by the kubelet's own rounding.
+func (b *builder) checkPinned(config tree.Tree) {
+	pinned, binding := kube.PinnedMemory(config)
+	isShare := strings.HasSuffix(tree.Get[string](config, "evictionHard", "memory.available"), "%")
+	if held := b.heldMemory(config); binding && !isShare && held != pinned {
+		b.problems.Errorf(b.FieldPlace(kube.Kubelet, "reservedMemory"), "reservedMemory adds up to %gMi, and must be "+
+			"the %gMi of kubeReserved, systemReserved and evictionHard together", pinned/mebibyte, held/mebibyte)
 	}
 }
 
@@ -46,27 +95,23 @@ func (b *builder) checkRoom(config tree.Tree) {
 	if b.host.Cores == 0 { // there is no machine
 		return
 	}
-	reserved := func(resource string) (sum float64) {
-		for _, field := range []string{"kubeReserved", "systemReserved"} {
-			amount, _ := kube.ParseQuantity(tree.Get[string](config, field, resource)) // absent, or checked before
-			sum += amount
-		}
-		return sum
-	}
 	total := float64(b.host.Memory)
-	threshold, _ := kube.ParseThreshold(tree.Get[string](config, "evictionHard", "memory.available"), total)
 	blame := "MAX_PODS"
 	if user := b.Overlays[kube.Kubelet]; user["kubeReserved"] != nil || user["systemReserved"] != nil {
 		blame = "KUBELET_CONFIG"
 	}
-	if held := reserved("memory") + threshold; held >= total {
+	if held := b.heldMemory(config); held < total && total-held < min(total/3, 512*mebibyte) {
+		b.problems.Warnf(b.Place(blame), "reservations and the eviction threshold leave pods only %.0f MiB of "+
+			"this machine's %.0f MiB; lower MAX_PODS (each pod reserves 11 MiB) or kubeReserved",
+			(total-held)/mebibyte, total/mebibyte)
+	} else if held >= total {
 		b.problems.Errorf(b.Place(blame),
 			"reservations and the eviction threshold take %.0f MiB of this machine's %.0f MiB, "+
 				"which leaves pods nothing; "+
 				"lower MAX_PODS (each pod reserves 11 MiB) or kubeReserved, or use a larger machine",
 			held/mebibyte, total/mebibyte)
 	}
-	if held := reserved("cpu"); held >= float64(b.host.Cores) {
+	if held := kube.Reserved(config, "cpu"); held >= float64(b.host.Cores) {
 		b.problems.Errorf(b.Place("KUBELET_CONFIG"),
 			"reservations take %g of this machine's %d cores, which leaves pods nothing; "+
 				"lower kubeReserved or systemReserved", held, b.host.Cores)

@@ -24,6 +24,9 @@ import (
 // Runtime is the path of its socket.
 type Runtime string
 
+// The runtime's two services.
+const pods, images = "RuntimeService/", "ImageService/"
+
 // frame is the length of what stands before a message: a flag, and the message's own length.
 const frame = 5
 
@@ -38,7 +41,7 @@ func (r Runtime) call(ctx context.Context, method string, message []byte) ([]byt
 	defer transport.CloseIdleConnections()
 	body := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost,
-		"http://localhost/runtime.v1.RuntimeService/"+method, bytes.NewReader(body))
+		"http://localhost/runtime.v1."+method, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +80,7 @@ func (r Runtime) TrySandbox(ctx context.Context, cgroupParent string, hostNetwor
 	if hostNetwork {
 		mode = ofTheNode
 	}
-	_, err := r.call(ctx, "RunPodSandbox", proto.Message(config,
+	_, err := r.call(ctx, pods+"RunPodSandbox", proto.Message(config,
 		proto.Message(metadata,
 			proto.Text(name, "nodeagent-check"), proto.Text(uid, rand.Text()), proto.Text(namespace, "kube-system")),
 		proto.Message(labels, ownLabel),
@@ -93,23 +96,30 @@ func (r Runtime) removeOwn(ctx context.Context) {
 	const filter, selector, items, id = 1, 3, 1, 1
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	list, _ := r.call(ctx, "ListPodSandbox", proto.Message(filter, proto.Message(selector, ownLabel)))
+	list, _ := r.call(ctx, pods+"ListPodSandbox", proto.Message(filter, proto.Message(selector, ownLabel)))
 	for _, item := range proto.All(list, items) {
 		which := proto.Message(id, proto.Get(item, id))
-		_, _ = r.call(ctx, "StopPodSandbox", which)
-		_, _ = r.call(ctx, "RemovePodSandbox", which)
+		_, _ = r.call(ctx, pods+"StopPodSandbox", which)
+		_, _ = r.call(ctx, pods+"RemovePodSandbox", which)
 	}
+}
+
+// HasImage reports whether the runtime has an image.
+func (r Runtime) HasImage(ctx context.Context, name string) (bool, error) {
+	const image = 1
+	reply, err := r.call(ctx, images+"ImageStatus", proto.Message(image, proto.Text(image, name)))
+	return len(proto.Get(reply, image)) > 0, err
 }
 
 // StopAddressed stops the pods that have an address of their own.
 func (r Runtime) StopAddressed(ctx context.Context) error {
 	const items, id, status, network, ip = 1, 1, 1, 5, 1
-	list, err := r.call(ctx, "ListPodSandbox", nil)
+	list, err := r.call(ctx, pods+"ListPodSandbox", nil)
 	for _, item := range proto.All(list, items) {
 		which := proto.Message(id, proto.Get(item, id))
-		reply, fault := r.call(ctx, "PodSandboxStatus", which)
+		reply, fault := r.call(ctx, pods+"PodSandboxStatus", which)
 		if len(proto.Get(reply, status, network, ip)) > 0 {
-			_, fault = r.call(ctx, "StopPodSandbox", which)
+			_, fault = r.call(ctx, pods+"StopPodSandbox", which)
 		}
 		err = errors.Join(err, fault)
 	}

@@ -2,6 +2,8 @@
 // can be laid over computed values. It does no I/O.
 package tree
 
+import "slices"
+
 // Tree is a mapping whose values are scalars, lists and further Trees.
 type Tree = map[string]any
 
@@ -62,6 +64,32 @@ func Items(t Tree, path ...string) []Tree {
 		}
 	}
 	return out
+}
+
+// Strings returns the strings in the list at path.
+func Strings(t Tree, path ...string) []string {
+	var out []string
+	for _, item := range Get[[]any](t, path...) {
+		if text, ok := item.(string); ok {
+			out = append(out, text)
+		}
+	}
+	return out
+}
+
+// SetStrings stores a list without its repeats, or removes an empty one.
+func SetStrings(t Tree, texts []string, path ...string) {
+	var list []any
+	for _, text := range texts {
+		if !slices.Contains(list, any(text)) {
+			list = append(list, text)
+		}
+	}
+	if list != nil {
+		Set(t, list, path...)
+	} else if len(Get[[]any](t, path...)) > 0 {
+		Delete(t, path...)
+	}
 }
 
 // Delete removes the value at path and reports whether there was one.

@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"nodeagent/internal/config/containerd"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
@@ -16,7 +17,6 @@ import (
 	"nodeagent/internal/sys/command"
 	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/text/pattern"
-	"nodeagent/internal/text/tree"
 	"nodeagent/internal/verify/health"
 	"nodeagent/internal/verify/status"
 )
@@ -33,9 +33,9 @@ func (e *exam) kubeletConfig() (config kubeletConfig) {
 	return config
 }
 
-func (e *exam) containerdConfig() tree.Tree {
+func (e *exam) containerdConfig() containerd.Config {
 	data, _ := e.root.ReadFile(plan.ContainerdConfig)
-	config, _ := node.ParseContainerd(data) // containerd's unit reports a file that is missing or broken
+	config, _ := containerd.Parse(plan.ContainerdConfig, data) // containerd's unit reports a file that is broken
 	return config
 }
 
@@ -43,7 +43,7 @@ func (e *exam) plugins() {
 	if e.st.Node.Want != state.Ready { // the network is the user's
 		return
 	}
-	dir := node.CNIBinDirOf(e.containerdConfig())
+	dir := e.containerdConfig().CNIBinDir()
 	present := func(name string) bool { return host.Find(e.root, name, dir) != "" }
 	missing := slices.DeleteFunc(node.CNIPlugins(), present)
 	if len(missing) > 0 {
@@ -56,14 +56,13 @@ func (e *exam) cgroupDrivers(ctx context.Context) {
 	config := e.containerdConfig()
 	if e.root.Live() { // the dump includes what the file imports
 		if dump, err := command.Run(ctx, "containerd", "config", "dump"); err == nil {
-			config, _ = node.ParseContainerd([]byte(dump))
+			config, _ = containerd.Parse(plan.ContainerdConfig, []byte(dump))
 		}
 	}
-	theirs := cmp.Or(node.CgroupDriverOf(config), "cgroupfs")
+	theirs := cmp.Or(config.CgroupDriver(), "cgroupfs")
 	kubelets := cmp.Or(e.kubeletConfig().CgroupDriver, "cgroupfs")
 	if theirs != kubelets {
-		e.problem("cgroup-driver", "remove SystemdCgroup from any file that "+plan.ContainerdConfig+" imports, "+
-			"and run nodeagent boot to undo edits",
+		e.problem("cgroup-driver", "run nodeagent boot, which undoes edits and takes in containerd's drop-ins",
 			"the cgroup drivers differ: the kubelet uses %s and containerd %s", kubelets, theirs)
 	}
 }

@@ -100,6 +100,7 @@ func Read(path, prefix string) (reconcile.Contents, error) {
 	c := reconcile.Contents{Samples: pki.Samples{}}
 	prefix = strings.TrimSuffix(prefix, "/")
 	err := with(path, true, func(tx *bbolt.Tx) error {
+		c.Etcd = minorOf(tx)
 		return Each(tx, func(key string, value []byte) {
 			c.Samples.Add(prefix, key, value)
 			path := strings.TrimPrefix(key, prefix)
@@ -125,6 +126,24 @@ func Read(path, prefix string) (reconcile.Contents, error) {
 		})
 	})
 	return c, err
+}
+
+// Minor returns the minor version of the cluster that last wrote a database, or 0 if that had yet to agree on one.
+func Minor(path string) (minor int, err error) {
+	err = with(path, true, func(tx *bbolt.Tx) error {
+		minor = minorOf(tx)
+		return nil
+	})
+	return minor, err
+}
+
+var clusterBucket, versionKey = []byte("cluster"), []byte("clusterVersion")
+
+func minorOf(tx *bbolt.Tx) int {
+	if tx.Bucket(clusterBucket) == nil {
+		return 0
+	}
+	return reconcile.ParseEtcdRelease(string(tx.Bucket(clusterBucket).Get(versionKey))).Minor
 }
 
 // kubeletMinor reads a stored Node. It is 0 for one that is encrypted.

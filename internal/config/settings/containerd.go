@@ -1,0 +1,64 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"nodeagent/internal/config/containerd"
+	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/tree"
+	"nodeagent/internal/text/yamltext"
+)
+
+// maxTOML is small because the parser has no limit on nesting.
+const maxTOML = 64 << 10
+
+// containerdKeys are the top-level keys of containerd's configuration.
+var containerdKeys = []string{
+	"version", "root", "state", "temp", "plugin_dir", "grpc", "ttrpc", "debug", "metrics", "disabled_plugins",
+	"required_plugins", "plugins", "oom_score", "cgroup", "proxy_plugins", "timeouts", "imports",
+	"stream_processors",
+}
+
+func (r *resolver) readContainerd(v kubeenv.Var) error {
+	config := tree.Tree{}
+	if v.Nested() {
+		config, _ = yamltext.Value(v.Node).(tree.Tree)
+	} else if len(v.Value) > maxTOML {
+		return errors.New("too large: the limit is 64 KiB")
+	} else if err := toml.Unmarshal([]byte(v.Value), &config); err != nil {
+		line := 0
+		if fault, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ = fault.Position()
+		}
+		return problem.New(v.Within(line), "not valid TOML: %s", strings.TrimPrefix(err.Error(), "toml: "))
+	}
+	if tree.Any(config, func(_ string, depth int) bool { return depth > yamltext.MaxDepth }) {
+		return fmt.Errorf("nested more than %d deep", yamltext.MaxDepth)
+	}
+	if _, err := toml.Marshal(config); err != nil || config == nil {
+		return errors.New("must be TOML text, or a mapping that TOML can hold")
+	}
+	r.Node.Containerd = config
+	var errs []error
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		if !slices.Contains(containerdKeys, key) {
+			errs = append(errs, fmt.Errorf("unknown field %.80q%s", key, problem.Suggest(key, containerdKeys)))
+		}
+	}
+	_, isText := config["version"].(string)
+	if version := r.Node.Containerd.Version(); isText || version < 1 || version > containerd.Newest {
+		errs = append(errs, fmt.Errorf("version must be a number from 1 to %d, or left out", containerd.Newest))
+	}
+	for _, name := range r.Node.Containerd.UnknownPlugins() {
+		errs = append(errs, fmt.Errorf("unknown plugin %.80q; give its whole name in quotes, "+
+			`as in [plugins."io.containerd.grpc.v1.cri"]`, name))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,74 @@
+package node
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/kube"
+	"nodeagent/internal/plan"
+)
+
+// kubeletsSysctls are those that a kubelet sets itself, and with protectKernelDefaults only demands.
+var kubeletsSysctls = map[string]string{
+	"vm.overcommit_memory": "1", "vm.panic_on_oom": "0", "kernel.panic": "10", "kernel.panic_on_oops": "1",
+	"kernel.keys.root_maxkeys": "1000000", "kernel.keys.root_maxbytes": "25000000",
+}
+
+func (b *builder) kernel() {
+	modules := []string{"overlay", "br_netfilter", "nf_conntrack"}
+	if b.Overlays[kube.Proxy]["mode"] == "ipvs" {
+		modules = append(modules, "ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh")
+	}
+	sysctls := b.sysctls()
+	var text []byte
+	for _, name := range plan.SysctlOrder(sysctls) {
+		text = fmt.Appendf(text, "%s = %s\n", name, sysctls[name])
+	}
+	b.plan.Modules, b.plan.Sysctls = modules, sysctls
+	b.plan.Add(
+		plan.Public("/etc/modules-load.d/nodeagent.conf", []byte(strings.Join(modules, "\n")+"\n")),
+		// Late in the order, since GCE's images turn forwarding off.
+		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", text),
+	)
+}
+
+func (b *builder) sysctls() map[string]string {
+	sysctls := map[string]string{
+		"net.ipv4.ip_forward":                 "1",
+		"net.bridge.bridge-nf-call-iptables":  "1",
+		"net.bridge.bridge-nf-call-ip6tables": "1",
+	}
+	for name, floor := range plan.SysctlFloors() {
+		sysctls[name] = floor
+		if plan.SysctlMet(name, b.host.Sysctls[name], floor) {
+			sysctls[name] = b.host.Sysctls[name]
+		}
+	}
+	if b.Overlays[kube.Kubelet]["protectKernelDefaults"] == true {
+		maps.Copy(sysctls, kubeletsSysctls)
+	}
+	n := b.Network
+	if _, ok := slices.Concat(n.Cluster, n.Pods, n.Services).Like(netip.IPv6Unspecified()); ok {
+		sysctls["net.ipv6.conf.all.forwarding"] = "1"
+		b.keepAdvertisedRoutes(sysctls)
+	}
+	return sysctls
+}
+
+// keepAdvertisedRoutes leaves out pods' interfaces, where a pod could advertise
+// a route, and any at 0, where a network manager reads the advertisements.
+func (b *builder) keepAdvertisedRoutes(sysctls map[string]string) {
+	for name, value := range b.host.Sysctls {
+		if strings.HasSuffix(name, ".accept_ra") && value != "0" {
+			sysctls[name] = "2"
+		}
+	}
+	if b.host.Sysctls == nil {
+		for _, pattern := range plan.Uplinks() {
+			sysctls["net.ipv6.conf."+pattern+".accept_ra"] = "2"
+		}
+	}
+}
