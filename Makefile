@@ -13,7 +13,7 @@ LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
 SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh test/*/*.sh)
 
-.PHONY: build install packages test lint unit lab soak vm-test generate demo demo-down bench clean
+.PHONY: build install packages test test-full lint unit lab soak vm-test conformance kubernetes-release generate demo demo-down bench clean
 
 build:
 	$(BUILD) -o '$(BINARY)' ./cmd/nodeagent
@@ -31,6 +31,11 @@ packages: $(NFPM)
 
 test: lint unit lab
 
+# The same on the newest releases, which are built once, and the tests that need those.
+test-full:
+	scripts/install-tools
+	FULL=1 $(MAKE) unit lab
+
 $(LINTER):
 	GOBIN=$(CURDIR)/bin go install $(GOLANGCI_LINT)
 	mv bin/golangci-lint $@
@@ -43,11 +48,11 @@ lint: $(LINTER)
 # The tests of the binary build it themselves, which Go's test cache cannot see.
 # The race detector sees only the simulation's first few histories, as it makes them ten times slower.
 unit:
-	go test -race -count=1 $$(go list ./... | grep -v /test/lab)
+	go test -race -count=1 -timeout 120m $$(go list ./... | grep -v /test/lab)
 	HISTORIES=500 go test -count=1 -timeout 30m ./test/lifecycle -run Simulation
 
 lab:
-	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 60m ./test/lab $(ARGS); \
+	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 120m ./test/lab $(ARGS); \
 	else echo "skipped the lab, which needs root"; fi
 
 soak:
@@ -56,7 +61,20 @@ soak:
 
 vm-test:
 	scripts/install-tools qemu-system-x86 socat genisoimage e2fsprogs
-	VM=1 go test -count=1 -timeout 120m -v ./test/vm $(ARGS)
+	FULL=1 VM=1 go test -count=1 -timeout 180m -v ./test/vm $(ARGS)
+
+conformance:
+	scripts/install-tools
+	FULL=1 CONFORMANCE=1 go test -count=1 -timeout 6h -v ./test/conformance
+
+# Adds the Kubernetes release RELEASE, such as 1.38.0, to the tables, and makes it the one that is assumed.
+kubernetes-release:
+	$(if $(RELEASE),,$(error give RELEASE, such as 1.38.0))
+	go get $(addsuffix @v0.$(patsubst 1.%,%,$(RELEASE)),k8s.io/apiserver k8s.io/kube-proxy k8s.io/kube-scheduler k8s.io/kubelet)
+	go mod tidy
+	UPDATE=1 go test -count=1 ./internal/kube -run FieldTable
+	go run ./test/tables $(RELEASE)
+	$(MAKE) generate
 
 # Rewrites the golden files, the reference pages, the man pages and the JSON Schema.
 generate:

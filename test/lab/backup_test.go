@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"nodeagent/test/lab"
+	"nodeagent/test/tools"
 )
 
 func TestBackUpAndRestore(t *testing.T) {
@@ -20,7 +21,7 @@ func TestBackUpAndRestore(t *testing.T) {
 
 	// An etcd that is not the one that made the data, as in a new image.
 	w.sh(w.master,
-		"cp /usr/bin/etcd /usr/local/bin/etcd; echo >> /usr/local/bin/etcd; systemctl stop kube-apiserver etcd")
+		`systemctl stop kube-apiserver etcd; echo >>"$(realpath "$(command -v etcd)")"`)
 	w.agent(w.master, "plan", 0, "back up etcd to /srv/backups")
 	w.must(w.master.Boot())
 	w.equal("the snapshots", w.sh(w.master, "cd /srv/backups; stat -c '%a %n' * | sed 's/-2.*//'"),
@@ -69,7 +70,7 @@ func TestALostMasterIsRestored(t *testing.T) {
 	w.must(w.master.Kill())
 
 	older := w.launch(lab.Spec{Name: "older", Kubernetes: "1.33.4", UserData: w.docs.Master, Files: files})
-	w.agent(older, "restore --yes "+snapshot, 2, "the snapshot is of v1.34")
+	w.agent(older, "restore --yes "+snapshot, 2, "the snapshot is of v"+tools.Current[:len("1.NN")])
 	w.must(older.Kill())
 	w.master = w.launch(lab.Spec{Name: "master", Address: 10, Daemon: true, UserData: w.docs.Master, Files: files})
 	w.diagnosis(w.master, "no-data", snapshot, "nodeagent restore SNAPSHOT", "ETCD_START_AFRESH")

@@ -10,6 +10,7 @@ import (
 
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
+	"nodeagent/test/tools"
 )
 
 func TestDemo(t *testing.T) {
@@ -71,7 +72,8 @@ func TestCluster(t *testing.T) {
 		w.equal("the files after a second boot", w.sh(h, stamps), files)
 		w.restarted(h, pids)
 	}
-	w.equal("motd", w.sh(node, "cat /etc/motd"), "nodeagent: ready, Kubernetes v1.34.3\nWelcome to the orchard.")
+	w.equal("motd", w.sh(node, "cat /etc/motd"),
+		"nodeagent: ready, Kubernetes v"+tools.Current+"\nWelcome to the orchard.")
 
 	files := w.sh(node, stamps)
 	node.Metadata.SetUserData(w.docs.Node + "DNS_SERVER_IP: 10.1.1.1\nNODE_LABELS: a b=c\n")

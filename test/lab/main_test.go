@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"nodeagent/test/lab"
+	"nodeagent/test/tools"
 )
 
 var image *lab.Image
@@ -222,5 +223,11 @@ func value(doc, name string) string {
 func soakOnly(t *testing.T) {
 	if os.Getenv("SOAK") == "" {
 		t.Skip("it is slow; make soak runs it")
+	}
+}
+
+func fullOnly(t *testing.T) {
+	if !tools.Full {
+		t.Skip("it needs releases that must be built; make test-full runs it")
 	}
 }

@@ -2,11 +2,9 @@ package lab_test
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
-	"path"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -99,41 +97,15 @@ func TestRPM(t *testing.T) {
 	w.equal("what is left", w.sh(h, "find /etc/systemd /usr/bin -name 'nodeagent*'"), "")
 }
 
-// registry serves one container image, under any name.
-func registry() http.HandlerFunc {
-	blobs := map[string][]byte{}
-	add := func(kind string, data []byte) map[string]any {
-		digest := fmt.Sprintf("sha256:%x", sha256.Sum256(data))
-		blobs[digest] = data
-		return map[string]any{"mediaType": "application/vnd.oci.image." + kind, "digest": digest, "size": len(data)}
-	}
-	layer := add("layer.v1.tar", lab.Archive(map[string]string{"pause": "made up"}))
-	config, _ := json.Marshal(map[string]any{
-		"os":           "linux",
-		"architecture": runtime.GOARCH,
-		"rootfs":       map[string]any{"type": "layers", "diff_ids": []any{layer["digest"]}},
-	})
-	manifest, _ := json.Marshal(map[string]any{
-		"schemaVersion": 2, "config": add("config.v1+json", config), "layers": []any{layer},
-	})
-	return func(w http.ResponseWriter, r *http.Request) {
-		body := blobs[path.Base(r.URL.Path)]
-		if strings.Contains(r.URL.Path, "/manifests/") {
-			body = manifest
-			w.Header().Set("Content-Type", "application/vnd.oci.image.manifest.v1+json")
-		}
-		w.Header().Set("Content-Length", fmt.Sprint(len(body)))
-		_, _ = w.Write(body) // the client reports a short reply
-	}
-}
-
 // The lab's own image skips these parts of the script, as it has the programs and the images at hand.
 func TestProvisioningDownloads(t *testing.T) {
 	w := newWorld(t)
 	const program = "#!/bin/sh\necho Kubernetes v1.33.0\n"
 	var damaged atomic.Bool
 	mux := http.NewServeMux()
-	mux.Handle("/v2/", registry())
+	registry := new(lab.Registry)
+	registry.Image("pause:9", nil, registry.Layer(lab.Archive(map[string]string{"pause": "made up"})))
+	mux.Handle("/v2/", registry)
 	mux.HandleFunc("/v1.33.0/bin/linux/"+runtime.GOARCH+"/", func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasSuffix(r.URL.Path, ".sha256"):
@@ -144,17 +116,32 @@ func TestProvisioningDownloads(t *testing.T) {
 			fmt.Fprint(w, program)
 		}
 	})
+	releases := w.Dir + "/releases"
+	mux.Handle("/releases/", http.FileServer(http.Dir(w.Dir)))
 	url := w.ok(w.Serve(mux))
-	h := w.builder(lab.Spec{Name: "builder", Files: map[string]string{
-		"/etc/containerd/certs.d/lab.test/hosts.toml": "server = '" + url + "'\n" +
-			"[host.'" + url + "']\ncapabilities = ['pull', 'resolve']\n",
-		"/etc/ssh/ssh_host_ed25519_key": "made up",
-	}})
+	files := lab.Mirror("lab.test", url)
+	files["/etc/ssh/ssh_host_ed25519_key"] = "made up"
+	h := w.builder(lab.Spec{Name: "builder", Files: files})
 	w.must(image.Stage(t.Context(), h.Path("/root/files")))
 	w.must(os.RemoveAll(h.Path("/root/files/images")))
 	w.sh(h, "umount /opt/kubernetes/bin")
-	provision := "KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=" + url + " PAUSE_IMAGE=lab.test/pause:9 EXTRA_PACKAGES= " +
-		"/root/files/provision.sh /root/files 2>&1"
+	runtimeDir := h.Path("/usr/bin")
+	if tools.Full {
+		runtimeDir = w.ok(tools.Containerd(t.Context(), tools.NewestContainerd))
+	}
+	w.must(lab.PackContainerd(t.Context(), runtimeDir, "2.0.1", releases))
+	for _, version := range []string{"3.6.1", "3.7.1"} {
+		w.sh(h, "mkdir -p /root/etcd; for p in etcd etcdctl etcdutl; do echo "+version+" >/root/etcd/$p; done")
+		w.must(lab.PackEtcd(t.Context(), h.Path("/root/etcd"), version, releases))
+	}
+	provision := strings.ReplaceAll(`KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=URL PAUSE_IMAGE=lab.test/pause:9 \
+		CONTAINERD_VERSION=2.0.1 CONTAINERD_URL=URL/releases ETCD_VERSIONS='3.6.1 v3.7.1' ETCD_URL=URL/releases \
+		EXTRA_PACKAGES= /root/files/provision.sh /root/files 2>&1`, "=URL", "="+url)
+
+	wrong := strings.Repeat("ab", 32)
+	w.contains(w.sh(h, "! CONTAINERD_SHA256="+wrong+" "+provision), "does not have the SHA-256 "+wrong)
+	w.sh(h, "test ! -e /usr/local/bin/containerd")
+	w.contains(w.sh(h, "! ETCD_SHA256="+wrong+" "+provision), "needs a hash for each")
 
 	damaged.Store(true)
 	w.contains(w.sh(h, "! "+provision), "did NOT match")
@@ -166,6 +153,9 @@ func TestProvisioningDownloads(t *testing.T) {
 		t.Errorf("the image is not whole:\n%s", out)
 	}
 	w.agent(h, "doctor --image", 0)
+	w.equal("etcd's steps", w.sh(h, "cat /opt/etcd/*/etcd /usr/local/bin/etcdutl"), "3.6.1\n3.7.1\n3.7.1")
+	w.contains(w.sh(h, "systemctl show -P ExecStart containerd; dpkg --get-selections containerd"),
+		"/usr/local/bin/containerd", "hold")
 	w.contains(w.sh(h, `systemctl start containerd
 		ctr -n k8s.io images import /opt/kubernetes/images/pause.tar
 		ctr -n k8s.io images list -q`), "lab.test/pause:9")

@@ -27,13 +27,7 @@ const (
 
 func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	w := newWorld(t)
-	old, err := tools.ReleasedPackage(t.Context(), firstRelease, firstVersion)
-	if errors.Is(err, tools.ErrNoCommit) {
-		tools.Skip(t, err.Error())
-	}
-	w.must(err)
-	current := w.Dir + "/current"
-	w.must(image.Stage(t.Context(), current))
+	old, current := w.packages()
 
 	masterDoc := w.docs.Master + noSpread + "KUBE_APISERVER_REQUEST_TIMEOUT_SEC: 71\n"
 	nodeDoc := w.docs.Node + noSpread + "MAX_PODS: 41\n"
@@ -71,8 +65,27 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	t.Logf("%d requests were answered", w.requestCount())
 }
 
+// packages returns the first release's .deb, and a directory in which the current one is staged.
+func (w *world) packages() (old, current string) {
+	old, err := tools.ReleasedPackage(w.t.Context(), firstRelease, firstVersion)
+	if errors.Is(err, tools.ErrNoCommit) {
+		tools.Skip(w.t, err.Error())
+	}
+	w.must(err)
+	w.must(image.Stage(w.t.Context(), w.Dir+"/current"))
+	return old, w.Dir + "/current"
+}
+
 // upFromPackage boots a host by the daemon in a .deb. The staged directory goes to /root/current.
 func (w *world) upFromPackage(spec lab.Spec, deb, staged string) *lab.Host {
+	w.t.Helper()
+	h := w.startFromPackage(spec, deb, staged)
+	w.settledOn(h, 1)
+	w.contains(w.sh(h, daemonVersion), "nodeagent "+firstVersion+" ")
+	return h
+}
+
+func (w *world) startFromPackage(spec lab.Spec, deb, staged string) *lab.Host {
 	w.t.Helper()
 	h := w.builder(spec)
 	w.ok(tools.Run(w.t.Context(), "cp", deb, h.Path("/root/old.deb")))
@@ -82,8 +95,6 @@ func (w *world) upFromPackage(spec lab.Spec, deb, staged string) *lab.Host {
 		echo NODEAGENT_METADATA_URL=$NODEAGENT_METADATA_URL >>/etc/default/nodeagent`)
 	w.must(h.Write("/etc/nodeagent/kube-env.d/sandbox.yaml", lab.Sandbox))
 	w.sh(h, "systemctl start nodeagent")
-	w.settledOn(h, 1)
-	w.contains(w.sh(h, daemonVersion), "nodeagent "+firstVersion+" ")
 	return h
 }
 

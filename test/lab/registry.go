@@ -1,0 +1,86 @@
+package lab
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"runtime"
+	"strings"
+	"time"
+)
+
+// Registry serves container images to be pulled. It is filled before it serves.
+type Registry struct {
+	// Missing is told of each image that is asked for and is not there.
+	Missing func(name string)
+
+	blobs map[string][]byte
+	// tags maps NAME:TAG to the digest of its manifest.
+	tags map[string]string
+}
+
+// Blob describes a part of an image.
+type Blob struct {
+	MediaType string `json:"mediaType"`
+	Digest    string `json:"digest"`
+	Size      int    `json:"size"`
+}
+
+const mediaType = "application/vnd.oci.image."
+
+func (r *Registry) add(kind string, data []byte) Blob {
+	if r.blobs == nil {
+		r.blobs, r.tags = map[string][]byte{}, map[string]string{}
+	}
+	blob := Blob{mediaType + kind, fmt.Sprintf("sha256:%x", sha256.Sum256(data)), len(data)}
+	r.blobs[blob.Digest] = data
+	return blob
+}
+
+// Layer adds a tar.
+func (r *Registry) Layer(archive []byte) Blob { return r.add("layer.v1.tar", archive) }
+
+// Image adds one as NAME:TAG, without the registry's host. config is how it runs.
+func (r *Registry) Image(name string, config map[string]any, layers ...Blob) {
+	var digests []string
+	for _, layer := range layers {
+		digests = append(digests, layer.Digest)
+	}
+	text, _ := json.Marshal(map[string]any{ // nothing in either can fail to encode
+		"os": "linux", "architecture": runtime.GOARCH, "author": name, "config": config,
+		"rootfs": map[string]any{"type": "layers", "diff_ids": digests},
+	})
+	text, _ = json.Marshal(map[string]any{
+		"schemaVersion": 2, "config": r.add("config.v1+json", text), "layers": layers,
+	})
+	r.tags[name] = r.add("manifest.v1+json", text).Digest
+}
+
+func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	path := strings.TrimPrefix(req.URL.Path, "/v2/")
+	_, digest, _ := strings.Cut(path, "/blobs/")
+	if name, tag, isManifest := strings.Cut(path, "/manifests/"); isManifest {
+		w.Header().Set("Content-Type", mediaType+"manifest.v1+json")
+		digest = cmp.Or(r.tags[name+":"+tag], tag)
+		if r.blobs[digest] == nil && r.Missing != nil {
+			r.Missing(name + ":" + tag)
+		}
+	}
+	if r.blobs[digest] == nil {
+		http.NotFound(w, req)
+		return
+	}
+	w.Header().Set("Docker-Content-Digest", digest)
+	http.ServeContent(w, req, "", time.Time{}, bytes.NewReader(r.blobs[digest]))
+}
+
+// Mirror returns the file with which a host pulls a registry's images from a URL.
+func Mirror(host, url string) map[string]string {
+	return map[string]string{
+		"/etc/containerd/certs.d/" + host + "/hosts.toml": fmt.Sprintf(
+			"server = '%s'\n[host.'%[1]s']\ncapabilities = ['pull', 'resolve']\n", url),
+	}
+}
