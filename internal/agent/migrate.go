@@ -40,6 +40,7 @@ func (r renderer) findEtcd(ctx context.Context, out *rendering) {
 	out.data.Etcd.Hold = r.holdEtcd
 	if chosen, _ := out.data.Etcd.Choose(); chosen.Path != "" { // the rules refuse if there is none
 		out.Host.Programs["etcd"], out.Host.Builds[chosen.Path] = chosen.Path, r.builds.Of(r.root, chosen.Path)
+		out.Host.EtcdBefore36 = chosen.Minor == 5 && out.data.Etcd.Goal().Minor > 5
 	}
 }
 

@@ -29,6 +29,8 @@ type Host struct {
 	// Builds tell one build of a program from another, by its path. One that is not there has none.
 	Builds     map[string]string
 	Containerd Runtime
+	// EtcdBefore36 says that the etcd among the Programs is 3.5, as a step to a later one.
+	EtcdBefore36 bool
 	// CredentialProviders are the paths of the image's credential plugins.
 	CredentialProviders []string
 }

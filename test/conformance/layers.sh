@@ -52,6 +52,9 @@ ln -s agnhost agnhost-2
 for animal in kitten nautilus; do
 	layer $animal
 	printf '{\n  "image": "%s.jpg"\n}\n' $animal >data.json
+	# A test mounts it as a volume, and looks for the system that the real one is built on.
+	mkdir etc
+	echo 'NAME="a stand-in for Alpine Linux"' >etc/os-release
 done
 
 layer nonewprivs

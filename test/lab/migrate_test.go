@@ -11,7 +11,7 @@ import (
 )
 
 const etcdVersion = "cd /etc/kubernetes/pki; " +
-	"curl -fsS --cacert etcd-ca.crt --cert etcd.crt --key etcd.key https://127.0.0.1:2380/version"
+	"curl -fsS --http1.1 --cacert etcd-ca.crt --cert etcd.crt --key etcd.key https://127.0.0.1:2380/version"
 
 var onNewestEtcd = []string{
 	`"etcdserver":"` + tools.EtcdSteps[len(tools.EtcdSteps)-1], `"etcdcluster":"3.7.0"`, `"storage":"3.7.0"`,

@@ -33,6 +33,7 @@ func TestTheRuntimeIsKept(t *testing.T) {
 	w.settledOn(node, 2)
 	w.contains(w.sh(node, "containerd config dump"), "runtimes.own")
 	w.ok(w.master.RunWebPod("web", "node"))
+	w.must(w.master.RouteAllocated(w.master, node))
 	w.agent(node, "doctor", 0)
 	if tools.Full {
 		w.equal("the runtime", w.field("node/node", ".status.nodeInfo.containerRuntimeVersion"),

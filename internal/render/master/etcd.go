@@ -90,6 +90,10 @@ func (b *builder) etcd() map[string]string {
 		"peer-trusted-ca-file": EtcdCA, "peer-client-cert-auth": "true",
 		"snapshot-count": "10000", "quota-backend-bytes": strconv.Itoa(EtcdQuota), "logger": "zap",
 	})
+	if b.host.EtcdBefore36 {
+		// 3.4 logs each check of its health in a form that 3.6 crashes on, unless a snapshot has come since.
+		flags["snapshot-count"] = "10"
+	}
 	service.Command = append([]string{b.host.Programs["etcd"]}, kube.Flags{}.Over(flags)...)
 	service.AddTo(b.plan)
 	b.backups()
