@@ -14,7 +14,7 @@ import (
 func backupCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup",
-		Short: "On a master: take a snapshot of etcd now, and print its path",
+		Short: "On a master: take a snapshot of etcd now, copy it to ETCD_BACKUP_URL, and print its path",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			name, err := a.BackUp(ctx)

@@ -64,7 +64,7 @@ func clusterAdminCommand() *cobra.Command {
 		Short: "Print a new administrator's kubeconfig, from the masters' kube-env",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			documents, err := gather.Offline(args[0], cmd.InOrStdin(), "")
+			documents, err := gather.Offline(args, cmd.InOrStdin(), "")
 			if err != nil {
 				return err
 			}

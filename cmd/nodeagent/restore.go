@@ -4,21 +4,24 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/text/problem"
 )
 
 func restoreCommand(o *options) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:     "restore SNAPSHOT",
-		Short:   "On a master: check a snapshot and put it in place of etcd's data, which is kept",
+		Short:   "On a master: check a snapshot, a file or a URL, and put it in place of etcd's data, which is kept",
 		Example: "  nodeagent restore /var/backups/etcd/master-regular-20270101T120000Z.db",
 		Args:    cobra.ExactArgs(1),
 		RunE: o.withMetadata(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			snapshot, err := filepath.Abs(cmd.Flags().Arg(0))
+			snapshot, err := snapshotNamed(cmd.Flags().Arg(0))
 			if err != nil {
 				return err
 			}
@@ -41,4 +44,14 @@ func restoreCommand(o *options) *cobra.Command {
 	cmd.Flags().BoolVar(&o.force, "force", false,
 		"restore it even if the keys do not open every object, or it is of another minor version")
 	return cmd
+}
+
+func snapshotNamed(argument string) (string, error) {
+	if !strings.Contains(argument, "://") {
+		return filepath.Abs(argument)
+	}
+	if _, err := settings.SnapshotName(argument); err != nil {
+		return "", problem.New(problem.Place{Name: "SNAPSHOT"}, "%v", err)
+	}
+	return argument, nil
 }

@@ -13,17 +13,18 @@ import (
 
 func validateCommand(o *options) *cobra.Command {
 	return &cobra.Command{
-		Use:   "validate FILE",
+		Use:   "validate FILE...",
 		Short: "Check a kube-env or user data offline (- is standard input)",
 		Long: "Check a kube-env or user data offline, and list every problem at once. - is standard input.\n" +
-			"--cloud also checks that cloud's size limit, and --root lays the file over that image's defaults.",
-		Args: cobra.ExactArgs(1),
+			"Several files are laid over each other in order, as a base and a pool's document are.\n" +
+			"--cloud also holds the last to that cloud's size limit, and --root lays them over that image's defaults.",
+		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			on, err := metadata.ParseCloud(o.source.Cloud)
 			if err != nil {
 				return err
 			}
-			documents, err := gather.Offline(args[0], cmd.InOrStdin(), o.source.Root)
+			documents, err := gather.Offline(args, cmd.InOrStdin(), o.source.Root)
 			if err != nil {
 				return err
 			}

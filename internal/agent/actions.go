@@ -31,7 +31,7 @@ func onHost(need func(context.Context) (string, error), do func(context.Context)
 
 // preparations returns the stages that come before a target is written.
 func (j *job) preparations() []func() []action {
-	return []func() []action{j.awaitMasterDisk, j.provision, j.settleData, j.queue}
+	return []func() []action{j.awaitNetwork, j.awaitMasterDisk, j.provision, j.settleData, j.queue}
 }
 
 // application returns the actions that write a target and start it.
@@ -45,7 +45,7 @@ func (j *job) application() []action {
 	}
 	s := j.newStarter()
 	return slices.Concat(actions, []action{s.services()}, j.pruneReleases(), j.script(),
-		[]action{onHost(nil, s.proveHealth)})
+		[]action{onHost(nil, s.proveHealth), onHost(nil, func(context.Context) error { return s.addonFault })})
 }
 
 // writeStep is the step that a failure to write is put down to. The files of

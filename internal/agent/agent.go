@@ -44,6 +44,8 @@ type Agent struct {
 
 	builds  host.Builds
 	watcher watcher
+	// downloaded lasts from the check of a restore to the end of its run.
+	downloaded downloaded
 	// warned and announced have been said already.
 	warned    map[string]bool
 	announced string

@@ -42,8 +42,8 @@ func (j *job) note(variable, request string) string {
 	return strings.Join([]string{variable, request, j.target.Plan.Datastore.Self}, " ")
 }
 
-func (j *job) restoredNote(request string) string { return j.note("ETCD_RESTORE", request) }
-func (j *job) afreshNote(word string) string      { return j.note("ETCD_START_AFRESH", word) }
+func (j *job) restoredNote(request string) string { return j.note(restoreVariable, request) }
+func (j *job) afreshNote(word string) string      { return j.note(afreshVariable, word) }
 
 // findData adds what the rules need to know of a master's data.
 func (j *job) findData(s *reconcile.Situation) {
@@ -105,6 +105,9 @@ func (j *job) memory() string {
 			doubtful = cmp.Or(doubtful, "it has "+name+", which cannot be read and may be this cluster's")
 		}
 	}
+	if j.bucket.text != "" {
+		return j.bucket.text
+	}
 	served := slices.Concat(j.readLineage(j.lineagePath()).Authorities, j.readLineage(state.ServedPath).Authorities)
 	known := slices.ContainsFunc(served, func(id string) bool { return slices.Contains(keys.Authorities, id) })
 	// The first release left no lineage, but a state that has the Node's labels has seen a cluster.
@@ -115,10 +118,12 @@ func (j *job) memory() string {
 }
 
 // backupsNote tells reset where the snapshots are, on a master that waits and may have no generation to say so.
+// It has their directory, and on a second line their bucket.
 func (a *Agent) backupsNote() string { return store.RunDir(a.Root) + "/backups" }
 
 func (j *job) noteBackups() {
-	if err := j.Root.WriteFile(j.backupsNote(), []byte(j.store().Backups), 0o600); err != nil {
+	places := j.store().Backups + "\n" + j.target.Plan.Datastore.Bucket
+	if err := j.Root.WriteFile(j.backupsNote(), []byte(places), 0o600); err != nil {
 		j.warn(err.Error())
 	}
 }
@@ -188,14 +193,19 @@ func (j *job) startAfresh(ctx context.Context) error {
 	if err := j.stepAside(ctx, "starting afresh"); err != nil {
 		return err
 	}
+	if j.target.Plan.Datastore.Bucket != "" {
+		if err := j.store().Note(j.bucketDismissal()); err != nil {
+			return err
+		}
+	}
 	return errors.Join(j.store().EndRestore(), j.store().Dismiss(j.asked.Keys().Own),
 		j.Root.Remove(j.lineagePath()), j.Root.Remove(state.ServedPath), j.forgetObjects())
 }
 
 // forgetObjects has all that the agent keeps in the cluster put there anew.
 func (j *job) forgetObjects() error {
-	j.state.Labels, j.state.Addons = nil, ""
-	return store.Save(j.Root, j.state)
+	j.state.Labels, j.state.Addons, j.state.LeftAddons = nil, "", nil
+	return errors.Join(j.Root.Remove(state.UploadsPath), store.Save(j.Root, j.state))
 }
 
 // noteServing records beside the data, and on the boot disk, that this cluster has been served here.
@@ -206,7 +216,7 @@ func (s *starter) noteServing() error {
 	lineage := s.readLineage(s.lineagePath()).Serving(s.state, s.plan.Terms)
 	err := store.Put(s.Root, lineage.File(s.lineagePath()))
 	if s.plan.Datastore.Data != "" {
-		err = errors.Join(err, store.Put(s.Root, lineage.File(state.ServedPath)))
+		err = errors.Join(err, store.Put(s.Root, lineage.File(state.ServedPath)), s.store().Forget(s.bucketDismissal()))
 	}
 	if err != nil { // a full disk must not keep the rest of the control plane down
 		s.warn(fmt.Sprintf("which cluster this master serves is not recorded yet: %v", err))

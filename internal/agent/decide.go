@@ -26,6 +26,7 @@ func (j *job) decide(ctx context.Context) error {
 		return err
 	}
 	j.asked = j.situation()
+	j.bucket = j.consultBucket(ctx)
 	if j.state.Node.Shared && j.target.Cause == reconcile.NewInput && j.current != nil {
 		j.asked.Variables = j.rendered.ChangedFrom(j.renderer().resolve(ctx, j.current.Snapshot, j.current.Steps))
 	}

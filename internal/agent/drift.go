@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/hostfiles"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan"
@@ -20,7 +20,7 @@ import (
 )
 
 // slowInterval is how often those things are looked at that cost more than all the others:
-// the machine's size, containerd's drop-ins, the pause image and etcd's version.
+// the machine's size and network, containerd's drop-ins, the pause image and etcd's version.
 const slowInterval = 15 * time.Second
 
 // watcher remembers what the last job left on the host. It may be asked while a job runs.
@@ -36,6 +36,8 @@ type watcher struct {
 	units []string
 	// addons stamps the manifests that a master has applied.
 	addons string
+	// addonNews is what the network has told of those since.
+	addonNews string
 	// host is the machine that was last rendered for, and sized when its size was last looked at.
 	host  plan.Host
 	sized time.Time
@@ -105,7 +107,7 @@ func (a *Agent) Drift(ctx context.Context) string {
 		return drift
 	}
 	return cmp.Or(a.changedUnit(ctx), a.changedSysctl(), a.changedNode(), a.changedMaster(),
-		w.changedHost(a.Root, &a.builds), a.changedServices(ctx))
+		w.changedHost(a.Root, &a.builds, a.Host), a.changedServices(ctx))
 }
 
 func (a *Agent) changedUnit(ctx context.Context) string {
@@ -153,15 +155,15 @@ func (a *Agent) changedMaster() string {
 	if !w.plan.Node.Master || !a.Live {
 		return ""
 	}
-	if _, stamp := addons.List(a.Root); stamp != w.addons {
-		return plan.AddonDir + " has changed"
+	if _, stamp := a.stampAddons(w.plan); stamp != w.addons {
+		return "the add-ons in " + plan.AddonDir + " or ADDON_URLS are not as they were applied"
 	}
 	if files := a.storeOf(w.plan); files.Data != "" {
 		if _, staged := files.Restoring(); staged {
 			return "a restore has been staged"
 		}
 	}
-	return ""
+	return w.addonNews
 }
 
 func (w *watcher) changedFile(root rootfs.FS) string {
@@ -180,7 +182,7 @@ func (w *watcher) changedFile(root rootfs.FS) string {
 	return ""
 }
 
-func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds) string {
+func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds, machine Host) string {
 	for _, program := range slices.Sorted(maps.Keys(w.host.Builds)) {
 		if builds.Of(root, program) != w.host.Builds[program] {
 			return program + " has been replaced"
@@ -192,10 +194,20 @@ func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds) string {
 	if cores, memory := host.Size(root); cores != w.host.Cores || memory != w.host.Memory {
 		return "the machine's size has changed"
 	}
+	if now := machine.Facts(); now.MTU != 0 && (now.MTU != w.host.MTU || hasNewFamily(now, w.host)) {
+		return "the network has changed"
+	}
 	was := w.host.Containerd
 	if now, err := host.DropIns(root, was.Imports); err == nil && !reflect.DeepEqual(now, was.DropIns) {
 		return "containerd's drop-ins have changed"
 	}
 	w.sized = time.Now()
 	return ""
+}
+
+// hasNewFamily is true when DHCP has answered late. An address that goes is an outage, and no reason to change.
+func hasNewFamily(now, was plan.Host) bool {
+	return slices.ContainsFunc(now.Addresses, func(addr netip.Addr) bool {
+		return !slices.ContainsFunc(was.Addresses, func(old netip.Addr) bool { return old.Is4() == addr.Is4() })
+	})
 }

@@ -3,14 +3,11 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"strings"
 	"sync"
 
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -35,7 +32,8 @@ func (j *job) readyEtcd() []action {
 		if err := j.stopBlank(ctx); err != nil || j.Root.Exists(d.Log) { // it may have been just starting
 			return err
 		}
-		_, err := j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Memory: steps.Memory})
+		own := etcd.Blank{Members: d.Members, Memory: steps.Memory}
+		_, err := j.enterUnless(ctx, own, j.bucketIsBack)
 		return err
 	}
 	return []action{onHost(says("found or join etcd with "+strings.Join(d.Members, ", ")), enter)}
@@ -92,7 +90,8 @@ func (j *job) finishRestore(ctx context.Context) error {
 	}
 	course := etcd.Restore
 	if d.Self != "" {
-		course, err = j.enterToRestore(ctx, ticket)
+		own := etcd.Blank{Members: d.Members, Restore: &ticket}
+		course, err = j.enterUnless(ctx, own, func(context.Context) bool { return j.hasArrived(ticket) })
 	}
 	if err == nil && course == etcd.Restore {
 		j.Log.Info("putting the snapshot's data in place")
@@ -107,65 +106,22 @@ func (j *job) finishRestore(ctx context.Context) error {
 // errAgain has a job decide again, as when a snapshot has arrived.
 var errAgain = errors.New("etcd's data is not what the plan went by")
 
-// enterToRestore waits for the other masters, and meanwhile for the snapshot if this one lacks it.
-func (j *job) enterToRestore(ctx context.Context, ticket etcd.Ticket) (etcd.Course, error) {
+// enterUnless waits for the other masters, and meanwhile for news that changes what this one tells them.
+func (j *job) enterUnless(ctx context.Context, own etcd.Blank, news func(context.Context) bool) (etcd.Course, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var looking sync.WaitGroup
 	defer looking.Wait()
 	defer cancel(nil)
 	looking.Go(func() {
 		for await.Sleep(ctx, await.Beat) {
-			if j.hasArrived(ticket) {
+			if news(ctx) {
 				cancel(errAgain)
 			}
 		}
 	})
-	d := j.target.Plan.Datastore
-	course, err := j.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Restore: &ticket})
+	course, err := j.Etcd.Enter(ctx, j.target.Plan.Datastore.Self, own)
 	if err != nil && errors.Is(context.Cause(ctx), errAgain) {
 		err = errAgain
 	}
 	return course, err
-}
-
-func (j *job) backUp() []action {
-	if j.decision.Backup == reconcile.Needless {
-		return nil
-	}
-	files := j.store()
-	return []action{onHost(says("back up etcd to "+files.Backups), func(ctx context.Context) error {
-		unit, err := j.unit(ctx, plan.Etcd)
-		write, name := files.CopyDatabase, ""
-		if unit.Running() {
-			write = func(to io.Writer) error { return j.Etcd.Download(ctx, to) }
-		}
-		if err == nil {
-			name, err = files.BackUp(j.target.Plan.Node.Name, etcd.BeforeChange, j.Clock.Now(), write)
-		}
-		switch {
-		case err == nil:
-			j.Log.Info("backed up etcd to " + name)
-		case j.decision.Backup == reconcile.Required:
-			return fmt.Errorf("the change is not applied, since etcd cannot be backed up first: %w", err)
-		default:
-			j.warn("etcd is not backed up: " + err.Error())
-		}
-		return nil
-	})}
-}
-
-// BackUp takes a snapshot of this master's etcd, and returns its path.
-func (a *Agent) BackUp(ctx context.Context) (string, error) {
-	st, err := a.peek()
-	if err != nil {
-		return "", err
-	}
-	b := st.Node.Backups
-	if b == nil || !a.Live {
-		return "", errNoEtcd("backup")
-	}
-	terms := plan.Terms(a.readLineage(state.ServedPath).Terms)
-	files := etcd.Store{Root: a.Root, Data: b.Data, Backups: b.Dir, Kept: b.Kept, Prefix: terms.EtcdPrefix()}
-	return files.BackUp(st.Node.Name, etcd.Regular, a.Clock.Now(),
-		func(to io.Writer) error { return a.Etcd.Download(ctx, to) })
 }

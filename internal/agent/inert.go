@@ -27,7 +27,7 @@ import (
 // cluster, so it does nothing, and a guard that asks it finds no objection.
 func inertMachine(root rootfs.FS) Machine {
 	return Machine{
-		Clock: systemClock{}, Units: noUnits{}, Host: noHost{root}, Etcd: noEtcd{},
+		Clock: systemClock{}, Units: noUnits{}, Host: noHost{root}, Etcd: noEtcd{}, Remote: connect,
 		Health:  func(state.Node) health.Source { return noHealth{} },
 		Cluster: func(state.Node) Cluster { return noCluster{} },
 	}
@@ -131,6 +131,7 @@ func (noCluster) CanJoin(context.Context) error                         { return
 func (noCluster) ControllersRun(context.Context) error                  { return nil }
 func (noCluster) Keep(context.Context, []plan.Object) error             { return nil }
 func (noCluster) ApplyAddons(context.Context, *addons.Queue) error      { return nil }
+func (noCluster) Lingers(context.Context, string) (bool, error)         { return true, nil }
 func (noCluster) Close()                                                {}
 
 func (noCluster) OwnNode(context.Context) (reconcile.Node, error) {

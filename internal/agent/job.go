@@ -31,6 +31,7 @@ type job struct {
 	writable step.Set
 	changes  []hostfiles.Change
 	asked    reconcile.Situation
+	bucket   bucketMemory
 	decision reconcile.Decision
 
 	progress
@@ -43,6 +44,8 @@ type progress struct {
 	// turn says that the other masters wait for this one.
 	turn    bool
 	written bool
+	// backedUp says that a snapshot has been taken before the change.
+	backedUp bool
 	// handOver leaves a restore to the daemon once it is staged.
 	handOver bool
 }
@@ -85,6 +88,7 @@ func (j *job) assess(ctx context.Context) (err error) {
 // run carries the request out, and takes back a change that fails its trial. The caller holds the lock.
 func (j *job) run(ctx context.Context) (err error) {
 	defer j.watcher.setBusy(false)
+	defer j.dropSnapshot()
 	j.state, err = j.load(ctx, j.request.Snapshot)
 	if err != nil {
 		return err

@@ -144,7 +144,7 @@ func (a *Agent) disown(ctx context.Context, st *state.State) error {
 		return err
 	}
 	doomed := []string{
-		plan.KubeletPKIDir, plan.KubeletKubeconfig, state.RegistrationPath, state.PausedPath,
+		plan.KubeletPKIDir, plan.KubeletKubeconfig, state.RegistrationPath, state.PausedPath, state.UploadsPath,
 		state.GenerationsDir, state.SparePath(state.GenerationsDir),
 		state.PartialPath, state.SparePath(state.PartialPath),
 	}

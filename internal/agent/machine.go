@@ -3,11 +3,14 @@ package agent
 import (
 	"context"
 	"io"
+	"net/url"
 	"time"
 
 	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/disks"
 	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
@@ -28,7 +31,18 @@ type Machine struct {
 	// Health and Cluster connect as a host, with the credentials that are then on disk.
 	Health  func(state.Node) health.Source
 	Cluster func(state.Node) Cluster
+	Remote  func(fetch.Identity, settings.Proxy) Remote
 }
+
+// Remote is the web and the cloud's buckets. Package fetch documents the methods.
+type Remote interface {
+	addons.Web
+	etcd.Objects
+	Download(ctx context.Context, from *url.URL, to io.Writer) error
+	Close()
+}
+
+func connect(identity fetch.Identity, proxy settings.Proxy) Remote { return fetch.New(identity, proxy) }
 
 // Clock tells the date, which certificates, generations and the spread go by. Waits use package time.
 type Clock interface{ Now() time.Time }
@@ -105,6 +119,7 @@ type Cluster interface {
 	Cordon(ctx context.Context) error
 	Declare(ctx context.Context, r plan.Reliance) error
 	ApplyAddons(ctx context.Context, queue *addons.Queue) error
+	Lingers(ctx context.Context, path string) (bool, error)
 	Close()
 }
 

@@ -130,8 +130,8 @@ func (a *Agent) WriteMetrics(ctx context.Context) {
 	view, err := a.View(ctx)
 	path := cmp.Or(a.MetricsFile, store.RunDir(a.Root)+"/nodeagent.prom")
 	old, _ := a.Root.ReadFile(path) // one that cannot be read is rewritten
-	if err == nil && !bytes.Equal(old, view.Metrics()) {
-		err = a.Root.WriteFile(path, view.Metrics(), 0o644)
+	if text := view.Metrics(a.Clock.Now()); err == nil && !bytes.Equal(old, text) {
+		err = a.Root.WriteFile(path, text, 0o644)
 	}
 	if err != nil && ctx.Err() == nil {
 		a.Log.Warn("the metrics are not updated: " + err.Error())

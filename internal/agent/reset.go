@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,9 +118,10 @@ func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err 
 // Those of another cluster than the one whose data is deleted still count for that one.
 func (a *Agent) dismissCopies(st *state.State, deleted master.Stored) (err error) {
 	noted, _ := a.Root.ReadFile(a.backupsNote()) // only a master that waits has one
-	dirs := []string{deleted.Backups, string(noted)}
-	if st.Node.Backups != nil {
-		dirs = append(dirs, st.Node.Backups.Dir)
+	waitedFor, bucket, _ := strings.Cut(string(noted), "\n")
+	dirs := []string{deleted.Backups, waitedFor}
+	if b := st.Node.Backups; b != nil {
+		dirs, bucket = append(dirs, b.Dir), cmp.Or(bucket, b.Bucket)
 	}
 	lineage := deleted.Lineage()
 	keys := reconcile.Keys{Authorities: append(lineage.Authorities, deleted.Signer()), Encryption: deleted.Encryption()}
@@ -128,9 +130,15 @@ func (a *Agent) dismissCopies(st *state.State, deleted master.Stored) (err error
 		files := etcd.Store{
 			Root: a.Root, Data: deleted.Data, Backups: dir, Prefix: plan.Terms(lineage.Terms).EtcdPrefix(),
 		}
-		if dir != "" && files.Dismiss(which) != nil { // the snapshots are on a mount that is read-only
+		dismiss := func() error {
+			if bucket == "" {
+				return files.Dismiss(which)
+			}
+			return errors.Join(files.Dismiss(which), files.Note(a.bucketDismissal()))
+		}
+		if dir != "" && dismiss() != nil { // the snapshots are on a mount that is read-only
 			files.Keys = deleted.Keys
-			err = errors.Join(err, files.Dismiss(which))
+			err = errors.Join(err, dismiss())
 		}
 	}
 	return err

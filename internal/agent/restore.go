@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/reconcile"
@@ -27,6 +29,7 @@ var errHandedOver = errors.New("the restore is staged")
 func (a *Agent) Restore(ctx context.Context, snapshot string, confirm func() error) (handedOver bool, err error) {
 	ctx = await.Observe(ctx, a.Observe)
 	a.Steps = step.All()
+	defer a.dropSnapshot()
 	r, err := a.restoreRequest(ctx, snapshot)
 	if err != nil {
 		return false, err
@@ -77,19 +80,24 @@ func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r reconcil
 }
 
 // snapshotFile returns where the snapshot that is asked for is on this machine.
-func (j *job) snapshotFile() (string, error) {
-	if j.request.Restore != "" {
-		return j.request.Restore, nil
+func (j *job) snapshotFile(ctx context.Context) (string, error) {
+	switch name := j.asked.SnapshotPath(); {
+	case settings.InBucket(name):
+		return j.fetchSnapshot(ctx, name)
+	case j.request.Restore != "":
+		return name, nil
+	default:
+		return j.Root.Path(name)
 	}
-	return j.Root.Path(j.asked.SnapshotPath())
 }
 
 func (j *job) inspectSnapshot(ctx context.Context) (snap reconcile.Snapshot) {
-	file, err := j.snapshotFile()
+	file, err := j.snapshotFile(ctx)
 	if err == nil {
 		snap.Contents, _, err = j.store().Inspect(file)
 	}
-	snap.Err, snap.Absent = err, rootfs.Absent(err)
+	snap.Err, snap.Absent = err, rootfs.Absent(err) && !errors.Is(err, errDownload)
+	snap.Outage = errors.Is(err, errDownload) && !errors.Is(err, fetch.ErrNotFound)
 	if members := j.target.Plan.Datastore.Members; j.request.Restore == "" && len(members) > 0 {
 		answers, _ := j.Etcd.Ask(ctx, members) // a new master has no certificate to ask with, and no data to lose
 		for _, a := range answers {
@@ -131,7 +139,7 @@ func (j *job) stageRestore(ctx context.Context) (err error) {
 	var file, tool string
 	if j.decision.Data.Snapshot != "" {
 		j.Log.Info("unpacking " + j.decision.Data.Snapshot)
-		file, _ = j.snapshotFile() // it has been read
+		file, _ = j.snapshotFile(ctx) // it has been read
 		_, id, inspectErr := j.store().Inspect(file)
 		tool, err = j.restoreTool()
 		if err := errors.Join(inspectErr, err); err != nil {

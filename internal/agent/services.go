@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -32,6 +31,8 @@ type starter struct {
 	stale bool
 	// proven are the proofs that have passed.
 	proven []string
+	// addonFault ends the job once all else has been done.
+	addonFault error
 }
 
 func (j *job) newStarter() *starter {
@@ -48,7 +49,7 @@ func (s *starter) services() action {
 	parts := slices.Concat(
 		[]action{onHost(nil, s.prepareKernel), onHost(nil, s.try), onHost(nil, s.requireHealth)},
 		s.bringUp(),
-		[]action{onHost(nil, s.awaitHealth), onHost(nil, s.finishNode)},
+		[]action{onHost(nil, s.awaitHealth), onHost(nil, s.finishNode), onHost(nil, s.startUpload)},
 		s.addons(),
 	)
 	frame := onHost(nil, func(ctx context.Context) error {
@@ -65,16 +66,6 @@ func (s *starter) services() action {
 	})
 	frame.parts = parts
 	return frame
-}
-
-func (s *starter) prepareKernel(ctx context.Context) error {
-	for _, fault := range s.Host.PrepareKernel(ctx, s.plan.Modules, s.plan.Sysctls) {
-		s.warn(fault.Error())
-	}
-	set := maps.Clone(s.plan.Sysctls)
-	maps.DeleteFunc(set, func(name, value string) bool { return !plan.SysctlMet(name, s.Host.Sysctl(name), value) })
-	s.watcher.update(func() { s.watcher.sysctls = set })
-	return nil
 }
 
 // requireHealth sets the goal of all that follows a trial, from which on a job may be interrupted.
@@ -114,6 +105,6 @@ func (s *starter) awaitStage(ctx context.Context, stage plan.Stage, what string)
 	return s.await(ctx, what, state.Goal{Running: within(s.goal.Running), Well: within(s.goal.Well)})
 }
 
-func (s *starter) retry(ctx context.Context, what string, do func(context.Context) error) error {
-	return await.Wait{Log: s.Log, What: what}.Until(ctx, do)
+func (a *Agent) retry(ctx context.Context, what string, do func(context.Context) error) error {
+	return await.Wait{Log: a.Log, What: what}.Until(ctx, do)
 }

@@ -63,6 +63,7 @@ func Run(ctx context.Context, a *agent.Agent, hangUp <-chan os.Signal) error {
 	ctx = await.Observe(ctx, a.Observe)
 	d.stored = d.readState()
 	go d.follow(ctx)
+	go a.WatchAddons(ctx)
 	go a.WatchNode(ctx, func() {
 		select {
 		case d.nodeNews <- struct{}{}:

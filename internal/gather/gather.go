@@ -21,6 +21,7 @@ import (
 	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
@@ -97,6 +98,9 @@ func (g *Gatherer) look(
 		instance, err := g.Source.Instance(ctx)
 		if err != nil {
 			return snap, nil, err
+		}
+		if p := g.Previous; p != nil && p.Instance.ID == instance.ID && clouds.Named(g.Source.Cloud).Renamable {
+			instance.Name = p.Instance.Name
 		}
 		g.instance = &instance
 	}
@@ -262,7 +266,7 @@ func (g *Gatherer) describe(item cloud.Item) string {
 		return "a kube-env in " + g.KubeEnv
 	case item.Kind == cloud.URL:
 		u, _ := url.Parse(item.Name) // it was made from a URL
-		return "the document of KUBE_ENV_URL, " + fetch.Name(u)
+		return "the document of KUBE_ENV_URL, " + settings.Shown(u)
 	}
 	return g.Source.Describe(item)
 }

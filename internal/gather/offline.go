@@ -11,22 +11,25 @@ import (
 
 // Offline reads a document that the user named, where - is stdin. If image is
 // not the running host, its defaults come first.
-func Offline(name string, stdin io.Reader, image rootfs.FS) (texts []cloud.Text, err error) {
+func Offline(names []string, stdin io.Reader, image rootfs.FS) (texts []cloud.Text, err error) {
 	if !image.Live() {
 		texts, err = Defaults(image)
 		if err != nil {
 			return nil, err
 		}
 	}
-	own := cloud.Text{Source: name}
-	if name == "-" {
-		own.Source = "stdin"
-		own.Data, err = io.ReadAll(io.LimitReader(stdin, kubeenv.MaxInput+1))
-	} else {
-		own.Data, err = rootfs.FS("").ReadAtMost(name, kubeenv.MaxInput+1)
+	for _, name := range names {
+		own := cloud.Text{Source: name}
+		if name == "-" {
+			own.Source = "stdin"
+			own.Data, err = io.ReadAll(io.LimitReader(stdin, kubeenv.MaxInput+1))
+		} else {
+			own.Data, err = rootfs.FS("").ReadAtMost(name, kubeenv.MaxInput+1)
+		}
+		if err != nil {
+			return nil, problem.New(problem.Place{}, "%v", err)
+		}
+		texts = append(texts, own)
 	}
-	if err != nil {
-		return nil, problem.New(problem.Place{}, "%v", err)
-	}
-	return append(texts, own), nil
+	return texts, nil
 }

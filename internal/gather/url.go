@@ -41,7 +41,7 @@ func (g *Gatherer) requestURL(ctx context.Context, item cloud.Item, last fetch.S
 			continue
 		}
 		if fault := faultOf(answer, held); fault != "" {
-			err = fmt.Errorf("%s has held a document, and its answer now %s", fetch.Name(u), fault)
+			err = fmt.Errorf("%s has held a document, and its answer now %s", settings.Shown(u), fault)
 			return last, urlError{err, item}
 		}
 		break

@@ -100,15 +100,15 @@ func (c *Client) Publish(ctx context.Context, line string) error {
 	return nil
 }
 
-// ReadBucket sends a request for an object in a bucket through client, with the
+// AskBucket sends a request for an object in a bucket through client, with the
 // instance's identity. Only the instance's own cloud is given that.
-func (c *Client) ReadBucket(client *http.Client, req *http.Request) (*http.Response, error) {
+func (c *Client) AskBucket(client *http.Client, req *http.Request) (*http.Response, error) {
 	for _, owner := range clouds.All() {
 		if owner.Bucket.Scheme != req.URL.Scheme {
 			continue
 		}
-		if reader, ok := c.source.(service.BucketReader); ok && owner.Name == c.Cloud {
-			return reader.ReadBucket(client, req)
+		if user, ok := c.source.(service.BucketUser); ok && owner.Name == c.Cloud {
+			return user.AskBucket(client, req)
 		}
 		return nil, problem.New(problem.Place{}, "%s", owner.Bucket.NoIdentity)
 	}

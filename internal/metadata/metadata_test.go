@@ -72,7 +72,7 @@ func TestTheTwoListsOfCloudsAgree(t *testing.T) {
 		if p == nil {
 			t.Fatalf("%s has no source", c.Name)
 		}
-		_, reads := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir())).(service.BucketReader)
+		_, reads := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir())).(service.BucketUser)
 		if reads != (c.Bucket.Scheme != "") {
 			t.Errorf("%s has the buckets %q, and whether its source reads them is %t", c.Name, c.Bucket.Scheme, reads)
 		}

@@ -43,6 +43,16 @@ func Open(o Options) (*Client, error) {
 	return &Client{Cloud: name, source: providerOf(name).Open(wire, o.Root), wire: wire}, nil
 }
 
+// Reopen returns the service that a snapshot was read from, or no source if that was none.
+func Reopen(snap cloud.Snapshot, root rootfs.FS) *Client {
+	provider := providerOf(snap.Cloud)
+	if provider == nil || !snap.Endpoint.IsValid() {
+		return &Client{Cloud: cloud.None, source: directory{root: root}}
+	}
+	wire := service.NewWire(&url.URL{Scheme: "http", Host: snap.Endpoint.String()})
+	return &Client{Cloud: snap.Cloud, source: provider.Open(wire, root), wire: wire}
+}
+
 // openDir takes a directory that is laid out as a cloud's for that cloud, whatever --cloud says.
 func openDir(name cloud.Name, o Options) (*Client, error) {
 	for _, p := range providers {

@@ -13,6 +13,8 @@ const (
 	Daemon = "nodeagent.service"
 	// Guard finishes an interrupted change before any other unit starts.
 	Guard = "nodeagent-recover.service"
+	// Backup takes a snapshot of etcd, and copies it to the bucket.
+	Backup = "etcd-backup.service"
 	// Script runs the user's start-up script. It stays active or failed until
 	// the next boot, which is what makes the script run once.
 	Script = "nodeagent-script.service"
@@ -39,5 +41,6 @@ const (
 	KubeletPort           = "10250"
 	ProxyHealthPort       = "10256"
 	ControllerManagerPort = "10257"
+	CloudControllerPort   = "10258"
 	SchedulerPort         = "10259"
 )

@@ -28,7 +28,8 @@ func Collections() []string {
 		"/api/v1" + system + "secrets", "/api/v1" + system + "configmaps",
 		"/api/v1" + system + "services", "/api/v1" + system + "serviceaccounts",
 		"/apis/apps/v1" + system + "deployments", "/apis/policy/v1" + system + "poddisruptionbudgets",
-		rbac + "clusterroles", rbac + "clusterrolebindings",
+		"/apis/apps/v1" + system + "daemonsets", rbac + "clusterroles", rbac + "clusterrolebindings",
+		rbac + system[1:] + "roles", rbac + system[1:] + "rolebindings",
 	}
 }
 

@@ -8,6 +8,8 @@ const (
 	// AddonDir holds a master's manifests, at any depth.
 	AddonDir = ConfigDir + "/addons"
 	Firewall = ConfigDir + "/firewall.nft"
+	// UserSysctls has those of SYSCTLS.
+	UserSysctls = "/etc/sysctl.d/99-zz-nodeagent-user.conf"
 
 	KubeletConfig = ConfigDir + "/kubelet-config.yaml"
 

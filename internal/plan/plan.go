@@ -17,6 +17,7 @@ type Plan struct {
 	Files   []File
 	Units   []Unit
 	Objects []Object
+	Addons  Addons
 	// Modules and Sysctls are what the files ask of the kernel at the next boot.
 	Modules []string
 	Sysctls map[string]string
@@ -32,6 +33,14 @@ type Plan struct {
 	Terms Terms
 	// ScriptLimit is the time that the user's script has, or 0 if there is none.
 	ScriptLimit time.Duration
+}
+
+// Addons are the manifests that a master fetches.
+type Addons struct {
+	// URLs may have secrets in them.
+	URLs []string
+	// Prune deletes what has left them.
+	Prune bool
 }
 
 // Node is what the host is to its cluster.
@@ -60,6 +69,9 @@ type Datastore struct {
 	VersionFile string
 	BackupDir   string
 	BackupsKept int
+	// Bucket is the folder that also gets each snapshot, or "". Hours and Days say which it keeps.
+	Bucket      string
+	Hours, Days int
 	// Shared says that other masters may serve the same cluster.
 	Shared bool
 	// Self is this master among the Members of an etcd that has several.

@@ -23,14 +23,22 @@ func SysctlFloors() map[string]string {
 	return map[string]string{"fs.inotify.max_user_instances": "8192", "fs.inotify.max_user_watches": "524288"}
 }
 
+// KubeletsSysctls are those that a kubelet sets itself, and with protectKernelDefaults only demands.
+func KubeletsSysctls() map[string]string {
+	return map[string]string{
+		"vm.overcommit_memory": "1", "vm.panic_on_oom": "0", "kernel.panic": "10", "kernel.panic_on_oops": "1",
+		"kernel.keys.root_maxkeys": "1000000", "kernel.keys.root_maxbytes": "25000000",
+	}
+}
+
 // SysctlMet reports whether a sysctl's value will do for the planned one.
 func SysctlMet(name, value, planned string) bool {
-	if value == planned || SysctlFloors()[name] == "" {
-		return value == planned
-	}
 	have, _ := strconv.Atoi(value) // 0 if the kernel lacks it
 	least, _ := strconv.Atoi(planned)
-	return have >= least
+	if floor, err := strconv.Atoi(SysctlFloors()[name]); err == nil && least >= floor { // else the user has lowered it
+		return have >= least
+	}
+	return slices.Equal(strings.Fields(value), strings.Fields(planned))
 }
 
 // A dot within a part, as in the name of a VLAN's interface, is written as a slash.

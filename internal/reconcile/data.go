@@ -181,6 +181,10 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 		}
 		d.Restore = true
 		return d, nil
+	case snap.Outage && s.Blank && !byHand:
+		return d, fmt.Errorf("%w yet: %w", ErrNoData, snap.Err)
+	case snap.Outage:
+		return d, snap.Err
 	case snap.Err != nil:
 		return d, problem.New(at, "%v", snap.Err)
 	case !s.Keys().Own(snap.Contents):

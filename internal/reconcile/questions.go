@@ -64,6 +64,8 @@ type Snapshot struct {
 	// Err is why it cannot be read, and Absent says that there is no such file.
 	Err    error
 	Absent bool
+	// Outage says that its bucket has not answered.
+	Outage bool
 	// Offered says that another master has it, and Restored that this master is a member of the result.
 	Offered, Restored bool
 }

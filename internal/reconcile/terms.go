@@ -87,7 +87,12 @@ func (s Situation) checkTerms() error {
 		object("ETCD_SERVERS", "none of these is in use, so they may hold no cluster; replace them one at a time")
 	}
 	for _, flag := range slices.Sorted(maps.Keys(changedFlags(was.Flags, now.Flags))) {
-		object("APISERVER_TEST_ARGS", "another --%s may hide the cluster's data or its keys from the API server", flag)
+		at := s.place("APISERVER_ARGS")
+		if s.Input != nil {
+			at = s.Input.FlagPlace(flag)
+		}
+		all.Errorf(at, "another --%s may hide the cluster's data or its keys from the API server; %s",
+			flag, s.toForce())
 	}
 	return all.Err()
 }

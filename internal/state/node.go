@@ -36,6 +36,10 @@ type Backups struct {
 	Data string `json:"data"`
 	Dir  string `json:"dir"`
 	Kept int    `json:"kept"`
+	// Bucket is the folder that also gets each snapshot, if one does. Hours and Days say which it keeps.
+	Bucket string `json:"bucket,omitempty"`
+	Hours  int    `json:"hours,omitempty"`
+	Days   int    `json:"days,omitempty"`
 }
 
 // Taint keeps pods off the Node.
@@ -54,8 +58,8 @@ func NodeOf(p *plan.Plan) Node {
 	if p.Node.Networked {
 		n.Want = Ready
 	}
-	if p.Datastore.Data != "" {
-		n.Backups = &Backups{Data: p.Datastore.Data, Dir: p.Datastore.BackupDir, Kept: p.Datastore.BackupsKept}
+	if d := p.Datastore; d.Data != "" {
+		n.Backups = &Backups{d.Data, d.BackupDir, d.BackupsKept, d.Bucket, d.Hours, d.Days}
 	}
 	for _, u := range p.Units {
 		n.Units = append(n.Units, Unit{Name: u.Name, Probe: u.Probe, Build: u.Build})

@@ -12,6 +12,7 @@ type storedPlan struct {
 	Files       []storedFile      `json:"files"`
 	Units       []storedUnit      `json:"units,omitempty"`
 	Objects     []storedObject    `json:"objects,omitempty"`
+	Addons      storedAddons      `json:"addons,omitzero"`
 	Modules     []string          `json:"modules,omitempty"`
 	Sysctls     map[string]string `json:"sysctls,omitempty"`
 	Renew       time.Time         `json:"renew,omitzero"`
@@ -48,6 +49,11 @@ type storedObject struct {
 	Body map[string]any `json:"body"`
 }
 
+type storedAddons struct {
+	URLs  []string `json:"urls,omitempty"`
+	Prune bool     `json:"prune,omitempty"`
+}
+
 type storedNode struct {
 	Name      string            `json:"name"`
 	Master    bool              `json:"master,omitempty"`
@@ -74,6 +80,9 @@ type storedDatastore struct {
 	VersionFile string   `json:"versionFile,omitempty"`
 	BackupDir   string   `json:"backupDir,omitempty"`
 	BackupsKept int      `json:"backupsKept,omitempty"`
+	Bucket      string   `json:"bucket,omitempty"`
+	Hours       int      `json:"hours,omitempty"`
+	Days        int      `json:"days,omitempty"`
 	Shared      bool     `json:"shared,omitempty"`
 	Self        string   `json:"self,omitempty"`
 	Members     []string `json:"members,omitempty"`
@@ -109,6 +118,7 @@ func storePlan(p *plan.Plan) *storedPlan {
 			storedReliance(n.Reliance),
 		},
 		Datastore: storedDatastore(p.Datastore), Tools: storedTools(p.Tools), Terms: Terms(p.Terms),
+		Addons: storedAddons(p.Addons),
 	}
 }
 
@@ -121,7 +131,7 @@ func (p *storedPlan) load() *plan.Plan {
 		Objects: convert(p.Objects, func(o storedObject) plan.Object { return plan.Object(o) }),
 		Modules: p.Modules, Sysctls: p.Sysctls, Renew: p.Renew, Basis: p.Basis, ScriptLimit: p.ScriptLimit,
 		Node: p.Node.load(), Datastore: plan.Datastore(p.Datastore), Tools: plan.Tools(p.Tools),
-		Terms: plan.Terms(p.Terms),
+		Terms: plan.Terms(p.Terms), Addons: plan.Addons(p.Addons),
 	}
 }
 

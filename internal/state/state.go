@@ -29,6 +29,8 @@ const (
 	PartialPath = plan.StateDir + "/partial.json"
 	// PausedPath exists while the daemon is paused.
 	PausedPath = plan.StateDir + "/paused"
+	// AddonCache has those manifests of ADDON_URLS that have a hash.
+	AddonCache = plan.StateDir + "/addons"
 	// SpareDir has a second copy of the state, the generations and the originals.
 	SpareDir = plan.StateDir + "/spare"
 )
@@ -61,6 +63,10 @@ type State struct {
 	Taints []Taint           `json:"taints,omitempty"`
 	// Addons stamps the manifests that were last applied.
 	Addons string `json:"addons,omitempty"`
+	// Manifests has the digest of each that was last applied from ADDON_URLS, by a hash of its URL.
+	Manifests map[string]string `json:"manifests,omitempty"`
+	// LeftAddons are the URL paths of objects that have left those, and are still in the cluster.
+	LeftAddons []string `json:"leftAddons,omitempty"`
 	// Forced is the FORCE_CHANGE that has acted.
 	Forced string `json:"forced,omitempty"`
 

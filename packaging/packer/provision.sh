@@ -19,11 +19,15 @@ files=${1:?usage: provision.sh DIR}
 # run, and the others are the steps by which older data gets there.
 : "${CONTAINERD_VERSION=2.4.2}"
 : "${ETCD_VERSIONS=3.5.37 3.6.17 3.7.4}"
-# Either of these may be set to nothing. mdadm stripes local SSDs.
+# Any of these may be set to nothing. mdadm stripes local SSDs.
 : "${PAUSE_IMAGE=registry.k8s.io/pause:3.10.2}"
 : "${EXTRA_PACKAGES=mdadm}"
-
 arch=$(dpkg --print-architecture)
+# The programs that log the kubelet in to the clouds' registries. Each has its checksum beside it.
+artifacts=https://artifacts.k8s.io/binaries
+: "${ECR_PROVIDER_URL=$artifacts/cloud-provider-aws/v1.37.0/linux/$arch/ecr-credential-provider-linux-$arch}"
+: "${GCP_PROVIDER_URL=$artifacts/cloud-provider-gcp/v35.0.0/auth-provider-gcp/linux/$arch/auth-provider-gcp}"
+
 pin=/etc/apt/preferences.d/nodeagent
 policy=/usr/sbin/policy-rc.d
 own_policy=
@@ -161,6 +165,30 @@ download() {
 	install -D "$work/file" "$2/$1"
 }
 
+install_provider() {
+	fetch "$1" "$1.sha256"
+	install -D "$work/file" "/usr/local/bin/$2"
+}
+
+# The host's network managers must leave alone the interfaces, routes and rules of a network add-on.
+prepare_network() {
+	mkdir -p /etc/systemd/networkd.conf.d /etc/systemd/network/99-default.link.d /etc/NetworkManager/conf.d
+	printf '[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n' \
+		>/etc/systemd/networkd.conf.d/nodeagent.conf
+	# udev would give a new tunnel another address than the one that its owner has just announced.
+	printf '[Link]\nMACAddressPolicy=none\n' >/etc/systemd/network/99-default.link.d/nodeagent.conf
+	devices=$(printf 'interface-name:%s;' 'cali*' 'tunl*' 'vxlan*.calico' 'wireguard.cali' 'wg-v6.cali' \
+		'flannel*' 'cni*' 'cbr0' 'veth*' 'cilium_*' 'lxc*')
+	printf '[keyfile]\nunmanaged-devices+=%s\n' "${devices%;}" >/etc/NetworkManager/conf.d/nodeagent.conf
+	# GCE's guest agent would route a VM's alias ranges to the host, and not to its pods.
+	guest=/etc/default/instance_configs.cfg
+	if command -v google_guest_agent >/dev/null; then
+		[ ! -e $guest ] || sed -i '/^[[:space:]]*ip_aliases/d' $guest
+		grep -qs '^\[IpForwarding\]' $guest || printf '\n[IpForwarding]\n' >>$guest
+		sed -i '/^\[IpForwarding\]/a ip_aliases = false' $guest
+	fi
+}
+
 # It is kept as an archive, from which the agent restores it when a local SSD has been wiped.
 pull_pause() {
 	systemctl restart containerd.service
@@ -194,6 +222,9 @@ systemctl --quiet disable containerd.service
 [ -z "$ETCD_VERSIONS" ] || install_etcd
 hold
 install_kubernetes
+[ -z "$ECR_PROVIDER_URL" ] || install_provider "$ECR_PROVIDER_URL" ecr-credential-provider
+[ -z "$GCP_PROVIDER_URL" ] || install_provider "$GCP_PROVIDER_URL" auth-provider-gcp
+prepare_network
 [ -z "$PAUSE_IMAGE" ] || pull_pause
 copy /opt/kubernetes/images "$files"/images/*.tar
 copy /etc/nodeagent/kube-env.d "$files"/kube-env.d/*.yaml

@@ -101,6 +101,8 @@ func TestRetriesOutlastEveryFault(t *testing.T) {
 		s.cloud.Update(func(d *fakecloud.Data) {
 			d.Fault = func(w http.ResponseWriter, r *http.Request) bool {
 				switch step := int(n.Add(1)); {
+				case step == 2 && cloud == fakecloud.OpenStack: // its limiter has a test of its own
+					w.WriteHeader(http.StatusGatewayTimeout)
 				case step <= 4:
 					w.WriteHeader([]int{404, 429, 500, 503}[step-1])
 				case step == 5:
@@ -216,4 +218,23 @@ func TestAgainstAWSsOwnMock(t *testing.T) {
 	p.ends(0)
 	s.contains(s.read(kubeletPath)+s.read(kubeletUnit)+s.read(grainsPath), "aws:///us-east-1f/i-1234567890abcdef0",
 		"--hostname-override=ip-172-16-34-43.ec2.internal", "10.244.6.0/24")
+}
+
+func TestOpenStackOnArmIsKnownByItsConfigDrive(t *testing.T) {
+	s := onCloud(t, fakecloud.OpenStack, nodeDoc)
+	s.write("/sys/class/dmi/id/sys_vendor", "QEMU\n")
+	s.write("/sys/class/dmi/id/product_name", "KVM Virtual Machine\n")
+	s.run("plan", 2, "DMI names no known cloud")
+	s.write("/dev/disk/by-label/config-2", "")
+	s.run("plan", 0, "openstack:///")
+}
+
+func TestDoctorKnowsTheGuestAgentsTrap(t *testing.T) {
+	s := onCloud(t, fakecloud.GCE, nodeDoc+unallocated+"ENABLE_IP_ALIASES: true\n")
+	s.cloud.Update(func(d *fakecloud.Data) { d.Aliases = []string{"10.244.8.0/24"} })
+	s.write("/usr/bin/google_guest_agent", "")
+	s.run("boot", 0)
+	s.run("doctor", 1, "problem (guest-agent)", "ip_aliases = false")
+	s.write("/etc/default/instance_configs.cfg", "[IpForwarding]\nip_aliases = False\n")
+	s.lacks(s.run("doctor", 1), "guest-agent") // it has no CNI plugins
 }

@@ -131,7 +131,7 @@ func TestWhatCannotBeDoneIsSaid(t *testing.T) {
 
 	for lines, want := range map[string]string{
 		"NETWORK_POLICY_PROVIDER: calico":                        "NETWORK_PROVIDER: cni",
-		"ENABLE_METRICS_SERVER: true":                            "/etc/kubernetes/addons",
+		"ENABLE_METRICS_SERVER: true":                            "ADDON_URLS",
 		"FEATURE_GATES: SizeMemoryBackedVolumes=true":            "v1.37 no longer has it",
 		"KUBELET_ARGS: --application-metrics-count-limit=1":      "v1.37 no longer has it",
 		"KUBE_VERSION: 1.30\nKUBELET_CONFIG: {failCgroupV1: no}": "v1.30 does not yet have it",

@@ -1,7 +1,6 @@
 package blackbox_test
 
 import (
-	"context"
 	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
@@ -19,9 +18,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"nodeagent/internal/pki"
 	"nodeagent/test/fakecloud"
@@ -224,22 +220,6 @@ func (s *site) internet(handler http.HandlerFunc) (proxy string) {
 	}), "//", "//clerk:hush@", 1) + "\n"
 }
 
-// signedByRole signs a request again, as S3 does, and compares.
-func signedByRole(r *http.Request, region string) bool {
-	again, _ := http.NewRequestWithContext(context.Background(), r.Method, "https://"+r.Host+r.RequestURI, nil)
-	again.Header.Set("X-Amz-Content-Sha256", r.Header.Get("X-Amz-Content-Sha256"))
-	at, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date"))
-	keys := aws.Credentials{
-		AccessKeyID:     fakecloud.AWSAccessKey,
-		SecretAccessKey: fakecloud.AWSSecretKey,
-		SessionToken:    fakecloud.AWSSession,
-	}
-	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
-	err := signer.SignHTTP(context.Background(), keys, again, sum(""), "s3", region, at)
-	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") &&
-		r.Header.Get("X-Amz-Security-Token") == fakecloud.AWSSession
-}
-
 func TestPrivateBuckets(t *testing.T) {
 	text := archive("one", nil)
 	for cloud, scheme := range map[string]string{fakecloud.GCE: "gs", fakecloud.AWS: "s3"} {
@@ -260,7 +240,8 @@ func TestPrivateBuckets(t *testing.T) {
 				defer mu.Unlock()
 				other += fmt.Sprintln(r.Host, r.Header)
 				http.NotFound(w, r)
-			case r.Header.Get("Authorization") != "Bearer "+fakecloud.GoogleToken && !signedByRole(r, "eu-test-1"):
+			case r.Header.Get("Authorization") != "Bearer "+fakecloud.GoogleToken &&
+				!fakecloud.SignedByRole(r, "eu-test-1", nil):
 				w.WriteHeader(http.StatusForbidden)
 			case path == "/moved":
 				http.Redirect(w, r, "https://thief.test/", http.StatusFound)

@@ -1,10 +1,12 @@
 package fakecloud
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,7 +59,19 @@ func (i *Instance) serveToken(w http.ResponseWriter, r *http.Request) {
 }
 
 // InstanceID is the instance's ID on AWS.
-func (d Data) InstanceID() string { return fmt.Sprintf("i-%017x", d.Serial) }
+func (d Data) InstanceID() string { return cmp.Or(d.ID, fmt.Sprintf("i-%017x", d.Serial)) }
+
+var servableTag = regexp.MustCompile(`^[a-zA-Z0-9+=.,_:@-]+$`)
+
+// checkTags stands for EC2's API, which refuses to have such a tag and tags in metadata together.
+func (d Data) checkTags(cloud string) {
+	for key := range d.Attributes {
+		servable := servableTag.MatchString(key) && !slices.Contains([]string{".", "..", "_index"}, key)
+		if cloud == AWS && !d.TagsOff && !servable {
+			panic("EC2 refuses the tag " + key + " on an instance that has its tags in metadata")
+		}
+	}
+}
 
 func (d Data) awsTable() map[string]string {
 	table := map[string]string{
@@ -68,6 +82,7 @@ func (d Data) awsTable() map[string]string {
 		"meta-data/iam/security-credentials": "node",
 		"meta-data/iam/security-credentials/node": asJSON(map[string]string{
 			"Code": "Success", "AccessKeyId": AWSAccessKey, "SecretAccessKey": AWSSecretKey, "Token": AWSSession,
+			"Expiration": time.Now().Add(6 * time.Hour).UTC().Format(time.RFC3339),
 		}),
 		"dynamic/instance-identity/document": asJSON(map[string]any{
 			"instanceId": d.InstanceID(), "instanceType": "m5.large", "availabilityZone": d.Zone,

@@ -3,6 +3,7 @@
 package fakecloud
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -32,6 +33,12 @@ type Data struct {
 	Name, IP, Zone string
 	// Serial tells VMs of one name apart.
 	Serial int
+	// Firmware, if it is not 0, is the serial in the firmware's UUID, which a move or a resize may change alone.
+	Firmware int
+	// ID replaces the one that follows from Serial on AWS.
+	ID string
+	// Limits replace the cloud's usual ones.
+	Limits []Limit
 	// UserData is the kube-env attribute on GCE.
 	UserData   string
 	Attributes map[string]string
@@ -47,11 +54,13 @@ type Data struct {
 type Instance struct {
 	Cloud string
 
-	mu       sync.Mutex
-	data     Data
-	changed  chan struct{}
-	tokens   map[string]time.Time
-	requests []string
+	mu        sync.Mutex
+	data      Data
+	changed   chan struct{}
+	tokens    map[string]time.Time
+	requests  []string
+	counted   []time.Time
+	throttled int
 }
 
 // New returns the service of an instance.
@@ -63,6 +72,10 @@ func New(cloud string, d Data) *Instance {
 	if d.Attributes == nil {
 		d.Attributes = map[string]string{}
 	}
+	if d.Limits == nil {
+		d.Limits = usualLimits[cloud]
+	}
+	d.checkTags(cloud)
 	return &Instance{Cloud: cloud, data: d, changed: make(chan struct{}), tokens: map[string]time.Time{}}
 }
 
@@ -71,6 +84,7 @@ func (i *Instance) Update(change func(*Data)) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	change(&i.data)
+	i.data.checkTags(i.Cloud)
 	close(i.changed)
 	i.changed = make(chan struct{})
 }
@@ -109,7 +123,9 @@ func (i *Instance) DMI() map[string]string {
 		AWS:       {"sys_vendor": "Amazon EC2", "product_name": "m5.large"},
 		OpenStack: {"sys_vendor": "OpenStack Foundation", "product_name": "OpenStack Nova"},
 	}[i.Cloud]
-	dmi["product_uuid"] = i.Data().uuid()
+	d := i.Data()
+	d.Serial = cmp.Or(d.Firmware, d.Serial)
+	dmi["product_uuid"] = d.uuid()
 	return dmi
 }
 
@@ -119,10 +135,12 @@ func (d Data) uuid() string { return fmt.Sprintf("ec200000-0000-4000-8000-%012d"
 func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	i.mu.Lock()
 	i.requests = append(i.requests, r.Method+" "+r.URL.RequestURI())
-	fault := i.data.Fault
+	fault, throttled := i.data.Fault, i.overLimit(r)
 	i.mu.Unlock()
 	switch {
 	case fault != nil && fault(w, r):
+	case throttled:
+		http.Error(w, "too many requests", http.StatusTooManyRequests)
 	case i.Cloud == GCE:
 		i.serveGCE(w, r)
 	case i.Cloud == AWS:

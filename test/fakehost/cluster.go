@@ -22,6 +22,7 @@ import (
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/verify/health"
+	"nodeagent/test/fakecloud"
 )
 
 // Nowhere is a name that no API server has.
@@ -35,6 +36,7 @@ type Cluster struct {
 	hosts  []*Host
 	offset time.Duration
 	API
+	Bucket fakecloud.Bucket
 
 	// stores are all the etcds that there have been. The first is that of a cluster with no master among its hosts.
 	stores    []*Data
@@ -302,5 +304,7 @@ func (c client) Relabel(ctx context.Context, _, labels map[string]string) error 
 func (client) ApplyAddons(context.Context, *addons.Queue) error {
 	return errors.New("a fake cluster takes no add-ons")
 }
+
+func (client) Lingers(context.Context, string) (bool, error) { return false, nil }
 
 func (client) Close() {}

@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"path"
 	"slices"
@@ -14,13 +16,17 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/verify/health"
+	"nodeagent/test/fakecloud"
 )
 
 // Host is one machine. Its programs are files whose first word is their version.
@@ -88,7 +94,17 @@ func (h *Host) Machine() agent.Machine {
 		Live: true, Clock: h.cluster, Units: systemd{p}, Host: hardware{p}, Etcd: store{p},
 		Health:  func(n state.Node) health.Source { return checker{p, n} },
 		Cluster: func(n state.Node) agent.Cluster { return client{p, n} },
+		Remote:  func(_ fetch.Identity, proxy settings.Proxy) agent.Remote { return fetch.New(p, proxy) },
 	}
+}
+
+// AskBucket reaches the cluster's Bucket, whatever the URL's scheme.
+func (p process) AskBucket(_ *http.Client, req *http.Request) (*http.Response, error) {
+	answer := httptest.NewRecorder()
+	req = service.Retarget(req, "storage.googleapis.com", "/"+req.URL.Host+req.URL.Path)
+	req.Header.Set("Authorization", "Bearer "+fakecloud.GoogleToken)
+	p.cluster.Bucket.ServeHTTP(answer, req)
+	return answer.Result(), nil
 }
 
 func (h *Host) note(format string, args ...any) {
@@ -103,7 +119,7 @@ func (h *Host) Events() []string {
 	return events
 }
 
-// SetAddress gives the host another address.
+// SetAddress gives the host another address, or with the zero one takes its network down.
 func (h *Host) SetAddress(address netip.Addr) {
 	defer h.lock()()
 	h.address = address
@@ -130,7 +146,9 @@ type hardware struct{ process }
 func (h hardware) Facts() plan.Host {
 	defer h.lock()()
 	facts := host.Facts(h.Root)
-	facts.Addresses, facts.MTU, facts.CgroupV1 = []netip.Addr{h.address}, 1460, true
+	if facts.CgroupV1 = true; h.address.IsValid() {
+		facts.Addresses, facts.MTU = []netip.Addr{h.address}, 1460
+	}
 	return facts
 }
 
@@ -167,7 +185,10 @@ func (h hardware) Sysctl(name string) string {
 
 func (h hardware) PrepareKernel(_ context.Context, _ []string, sysctls map[string]string) []error {
 	defer h.lock()()
-	h.sysctls = maps.Clone(sysctls)
+	if h.sysctls == nil {
+		h.sysctls = map[string]string{"vm.swappiness": "60"}
+	}
+	maps.Copy(h.sysctls, sysctls)
 	return nil
 }
 

@@ -174,6 +174,8 @@ func (s systemd) queue(ctx context.Context, verb, name string) error {
 		return s.ended(ctx)
 	case u.text == "":
 		return fmt.Errorf("there is no unit %s", name)
+	case name == plan.Backup: // a test runs the command itself
+		s.note("%s %s", verb, name)
 	case verb == "restart" || !u.active:
 		s.note("%s %s", verb, name)
 		s.start(name)

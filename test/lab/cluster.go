@@ -11,7 +11,11 @@ import (
 )
 
 // Documents are what nodeagent cluster new wrote.
-type Documents struct{ Master, Node, Admin string }
+type Documents struct {
+	Master, Node, Admin string
+	// Advice is what it printed.
+	Advice string
+}
 
 // NewCluster runs nodeagent cluster new, for a master at MasterName unless the flags say otherwise.
 func (l *Lab) NewCluster(flags ...string) (docs Documents, err error) {
@@ -20,7 +24,7 @@ func (l *Lab) NewCluster(flags ...string) (docs Documents, err error) {
 		return docs, err
 	}
 	args := []string{l.AgentPath(), "cluster", "new", "--name=lab", "--master=" + MasterName + ":6443", "--out=" + dir}
-	_, err = tools.Run(l.ctx, append(args, flags...)...)
+	docs.Advice, err = tools.Run(l.ctx, append(args, flags...)...)
 	for name, into := range map[string]*string{
 		"master.kube-env": &docs.Master, "node.kube-env": &docs.Node, "admin.kubeconfig": &docs.Admin,
 	} {

@@ -35,7 +35,7 @@ type Spec struct {
 	Disks map[string]string
 	// Daemon leaves nodeagent.service enabled.
 	Daemon bool
-	// LabPrograms gives it haproxy and busybox, which the image does not have.
+	// LabPrograms gives it haproxy, busybox and a registry, which the image does not have.
 	LabPrograms bool
 
 	// plain is a root to boot in place of the image.
@@ -90,8 +90,11 @@ func (h *Host) makeDisk(spec Spec) error {
 	files := map[string]string{
 		"/etc/hostname":          h.Name + "\n",
 		"/etc/machine-id":        fmt.Sprintf("%x\n", id),
-		"/etc/hosts":             hosts,
+		"/etc/hosts":             hosts + h.lab.web.hosts,
 		"/etc/default/nodeagent": "NODEAGENT_METADATA_URL=" + h.MetadataURL + "\n",
+	}
+	if h.lab.web.ca != "" {
+		files["/etc/ssl/certs/lab.pem"] = h.lab.web.ca
 	}
 	maps.Copy(files, spec.Files)
 	dir := h.machine.Dir

@@ -26,7 +26,9 @@ const (
 const distribution = "systemd,systemd-sysv,dbus,procps,mount,fdisk,cloud-init"
 
 // labPrograms come with packages that only the lab needs. A host does not have them unless it asks.
-var labPrograms = map[string]string{"busybox-static": "/usr/bin/busybox", "haproxy": "/usr/sbin/haproxy"}
+var labPrograms = map[string]string{
+	"busybox-static": "/usr/bin/busybox", "haproxy": "/usr/sbin/haproxy", "docker-registry": "/usr/bin/docker-registry",
+}
 
 var provisioned = regexp.MustCompile(`(?s)for package in (.*?) \$wanted`)
 
@@ -39,7 +41,7 @@ func root(ctx context.Context, readyMade bool) (string, error) {
 		return "", errors.Join(err, errors.New("the provisioning script names no packages"))
 	}
 	names := slices.AppendSeq(strings.Fields(strings.ReplaceAll(list[1], `\`, "")), maps.Keys(labPrograms))
-	services := []string{"haproxy"}
+	services := []string{"haproxy", "docker-registry"}
 	if readyMade {
 		names = append(names, "containerd", "etcd-server", "etcd-client")
 		services = append(services, "etcd", "containerd")

@@ -38,6 +38,7 @@ type Lab struct {
 	ctx   context.Context
 	image *Image
 	net   *netns
+	web   web
 
 	mu      sync.Mutex
 	hosts   []*Host
@@ -106,10 +107,14 @@ func (l *Lab) Serve(handler http.Handler) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	l.serve(listener, handler)
+	return "http://" + listener.Addr().String(), nil
+}
+
+func (l *Lab) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
 	go server.Serve(listener) //nolint:errcheck // it ends when it is closed
 	l.onClose(server.Close)
-	return "http://" + listener.Addr().String(), nil
 }
 
 // Dial connects from the switch to an address in the lab.

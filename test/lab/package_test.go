@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -119,8 +120,13 @@ func TestProvisioningDownloads(t *testing.T) {
 	releases := w.Dir + "/releases"
 	mux.Handle("/releases/", http.FileServer(http.Dir(w.Dir)))
 	url := w.ok(w.Serve(mux))
-	files := lab.Mirror("lab.test", url)
+	files := map[string]string{
+		"/etc/containerd/certs.d/lab.test/hosts.toml": fmt.Sprintf(
+			"server = '%s'\n[host.'%[1]s']\ncapabilities = ['pull', 'resolve']\n", url),
+	}
 	files["/etc/ssh/ssh_host_ed25519_key"] = "made up"
+	files["/usr/bin/google_guest_agent"], files["/etc/netplan/90-default.yaml"] = program, ""
+	files["/etc/default/instance_configs.cfg"] = "[IpForwarding]\nip_aliases = true\n[Other]\n"
 	h := w.builder(lab.Spec{Name: "builder", Files: files})
 	w.must(image.Stage(t.Context(), h.Path("/root/files")))
 	w.must(os.RemoveAll(h.Path("/root/files/images")))
@@ -136,6 +142,7 @@ func TestProvisioningDownloads(t *testing.T) {
 	}
 	provision := strings.ReplaceAll(`KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=URL PAUSE_IMAGE=lab.test/pause:9 \
 		CONTAINERD_VERSION=2.0.1 CONTAINERD_URL=URL/releases ETCD_VERSIONS='3.6.1 v3.7.1' ETCD_URL=URL/releases \
+		ECR_PROVIDER_URL=URL/v1.33.0/bin/linux/`+runtime.GOARCH+`/ecr GCP_PROVIDER_URL= \
 		EXTRA_PACKAGES= /root/files/provision.sh /root/files 2>&1`, "=URL", "="+url)
 
 	wrong := strings.Repeat("ab", 32)
@@ -146,13 +153,16 @@ func TestProvisioningDownloads(t *testing.T) {
 	damaged.Store(true)
 	w.contains(w.sh(h, "! "+provision), "did NOT match")
 	w.equal("the programs after a bad download", w.sh(h, "ls /opt/kubernetes/bin"), "")
-	w.agent(h, "doctor --image", 1, "lacks kubelet, kube-proxy", "pause-image", "machine-id", "ssh_host_ed25519_key")
+	w.agent(h, "doctor --image", 1, "lacks kubelet, kube-proxy", "pause-image", "machine-id", "ssh_host_ed25519_key",
+		"(guest-agent)", "(networkd)")
 
 	damaged.Store(false)
-	if out := w.sh(h, provision); strings.Contains(out, "pause-image") || strings.Contains(out, "control-plane") {
+	out := w.sh(h, provision)
+	if regexp.MustCompile(`\((pause-image|control-plane|guest-agent|networkd)`).MatchString(out) {
 		t.Errorf("the image is not whole:\n%s", out)
 	}
 	w.agent(h, "doctor --image", 0)
+	w.sh(h, "test -x /usr/local/bin/ecr-credential-provider")
 	w.equal("etcd's steps", w.sh(h, "cat /opt/etcd/*/etcd /usr/local/bin/etcdutl"), "3.6.1\n3.7.1\n3.7.1")
 	w.contains(w.sh(h, "systemctl show -P ExecStart containerd; dpkg --get-selections containerd"),
 		"/usr/local/bin/containerd", "hold")

@@ -77,10 +77,9 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	http.ServeContent(w, req, "", time.Time{}, bytes.NewReader(r.blobs[digest]))
 }
 
-// Mirror returns the file with which a host pulls a registry's images from a URL.
+// Mirror returns the image's defaults with which a host pulls a registry's images from a URL.
 func Mirror(host, url string) map[string]string {
 	return map[string]string{
-		"/etc/containerd/certs.d/" + host + "/hosts.toml": fmt.Sprintf(
-			"server = '%s'\n[host.'%[1]s']\ncapabilities = ['pull', 'resolve']\n", url),
+		"/etc/nodeagent/kube-env.d/20-mirror.yaml": fmt.Sprintf("REGISTRIES+: {%s: {mirrors: '%s'}}\n", host, url),
 	}
 }

@@ -33,7 +33,9 @@ func pack(ctx context.Context, bin, top, dir, name, sums, programs string) error
 // Releases returns the variables with which the provisioning script bakes the programs that the tests run.
 // It puts what the script is to download in a directory of the root that is being provisioned.
 func Releases(ctx context.Context, root, dir string) ([]string, error) {
-	variables := []string{"KUBERNETES_VERSION=v" + tools.Current, "PAUSE_IMAGE="}
+	variables := []string{
+		"KUBERNETES_VERSION=v" + tools.Current, "PAUSE_IMAGE=", "ECR_PROVIDER_URL=", "GCP_PROVIDER_URL=",
+	}
 	if !tools.Full {
 		return append(variables, "CONTAINERD_VERSION=", "ETCD_VERSIONS="), nil
 	}

@@ -106,7 +106,7 @@ func (h *host) installKubernetes(version string) {
 // rootAgent returns the agent of a new process with --root.
 func (h *host) rootAgent() *agent.Agent {
 	a := agent.New(h.log, h.root)
-	source, err := metadata.Open(metadata.Options{Cloud: "none", Dir: string(h.metadata), Root: h.root})
+	source, err := metadata.Open(metadata.Options{Cloud: h.cloud, Dir: string(h.metadata), Root: h.root})
 	h.must(err)
 	a.Source, a.Steps, a.Clock = source, h.steps, h.Cluster
 	return a

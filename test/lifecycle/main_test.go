@@ -41,8 +41,8 @@ func TestMain(m *testing.M) {
 type world struct {
 	*testing.T
 	*fakehost.Cluster
-	masterDoc, nodeDoc string
-	hosts, serials     int
+	masterDoc, nodeDoc, cloud string
+	hosts, serials            int
 }
 
 // inWorld runs a test on a fake clock. masters are the members of etcd, if there are several.
@@ -52,7 +52,7 @@ func inWorld(t *testing.T, test func(*world), masters ...string) {
 }
 
 func newWorld(t *testing.T, masters []string) *world {
-	w := &world{T: t, Cluster: fakehost.NewCluster(today)}
+	w := &world{T: t, Cluster: fakehost.NewCluster(today), cloud: "none"}
 	docs, _, err := cluster.New(cluster.Options{Name: "orchard", Master: "master.test", Masters: masters}, today)
 	w.must(err)
 	const atOnce = "ROLLOUT_SPREAD: 0s\n"

@@ -164,3 +164,20 @@ func TestALostStateStillHoldsAPlan(t *testing.T) {
 		h.did()
 	})
 }
+
+func TestDHCPMayAnswerLate(t *testing.T) {
+	for uptime, generation := range map[string]int{"5.00 9.00": 1, "90.00 99.00": 2} {
+		t.Run(uptime, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				h := w.launch("node", w.nodeDoc)
+				h.write("/proc/uptime", uptime)
+				h.machine.SetAddress(netip.Addr{})
+				h.startDaemon()
+				time.Sleep(20 * time.Second)
+				h.machine.SetAddress(netip.MustParseAddr("10.77.0.99"))
+				h.restsIn(generation, reconcile.Settled)
+				h.runs(plan.Kubelet, "--node-ip=10.77.0.99")
+			})
+		})
+	}
+}

@@ -125,3 +125,10 @@ func DebianPackage(ctx context.Context, name string) (string, error) {
 		return err
 	})
 }
+
+// PrintedCommands returns the shell commands in what cluster new has printed for a cloud.
+func PrintedCommands(advice string) string {
+	_, rest, _ := strings.Cut(advice, "With those set, run:\n\n")
+	commands, _, _ := strings.Cut(rest, "\n\n")
+	return commands + "\n"
+}

@@ -1,4 +1,4 @@
-// Package addons applies the manifests that a master's image holds.
+// Package addons applies the manifests that a master's image holds, and those that its document names.
 package addons
 
 import (
@@ -9,13 +9,10 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"path"
 	"slices"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
@@ -46,8 +43,11 @@ func List(root rootfs.FS) (files []string, stamp string) {
 
 // Queue is what has yet to be applied.
 type Queue struct {
-	left   []manifest
-	faults []error
+	// Remote is nil on a master whose document has never named a manifest.
+	Remote *Remote
+
+	left, all []manifest
+	faults    []error
 }
 
 // Load reads the manifests. One that cannot be read does not hold up the others.
@@ -59,18 +59,44 @@ func Load(root rootfs.FS, files []string) *Queue {
 		if err == nil {
 			found, err = parse(name, data)
 		}
-		q.left, q.faults = append(q.left, found...), append(q.faults, err)
+		q.add(found, err)
 	}
 	return q
 }
 
+func (q *Queue) add(found []manifest, fault error) {
+	q.left, q.all, q.faults = append(q.left, found...), append(q.all, found...), append(q.faults, fault)
+}
+
 // Apply tries each once. One may need another, such as its Namespace or its
 // definition, so the error is one for await.Wait.
-func (q *Queue) Apply(ctx context.Context, api *kubeapi.Client) error {
-	var pending error
-	kinds := map[string][]resource{}
+func (q *Queue) Apply(ctx context.Context, client *kubeapi.Client) error {
+	api := server{client, map[string][]resource{}}
+	pending := q.applyLeft(ctx, api) // the image's do not wait for a URL
+	if q.Remote != nil {
+		fetched, outage := q.Remote.fetchAll(ctx, q)
+		if fetched {
+			pending = q.applyLeft(ctx, api)
+		}
+		pending = errors.Join(outage, pending)
+	}
+	switch fault := errors.Join(q.faults...); {
+	case pending != nil:
+		return errors.Join(fault, pending)
+	case fault != nil:
+		return await.Stop(fault)
+	case q.Remote != nil: // only now is it known what the manifests hold
+		return q.Remote.sweep(ctx, api, q.all)
+	}
+	return nil
+}
+
+func (q *Queue) applyLeft(ctx context.Context, api server) (pending error) {
+	if err := record(ctx, api, q.left); err != nil {
+		return err
+	}
 	q.left = slices.DeleteFunc(q.left, func(m manifest) bool {
-		err := apply(ctx, api, kinds, m)
+		err := api.apply(ctx, m)
 		if err == nil {
 			return true
 		}
@@ -85,42 +111,5 @@ func (q *Queue) Apply(ctx context.Context, api *kubeapi.Client) error {
 		pending = cmp.Or(pending, err)
 		return false
 	})
-	if err := errors.Join(q.faults...); pending == nil && err != nil {
-		return await.Stop(err)
-	}
-	return errors.Join(append(q.faults, pending)...)
-}
-
-type resource struct {
-	Name, Kind string
-	Namespaced bool
-}
-
-func apply(ctx context.Context, api *kubeapi.Client, kinds map[string][]resource, m manifest) error {
-	base := "/apis/" + m.APIVersion
-	if m.APIVersion == "v1" {
-		base = "/api/v1"
-	}
-	if kinds[base] == nil {
-		var list struct{ Resources []resource }
-		if err := api.Get(ctx, base, &list); err != nil {
-			return fmt.Errorf("looking up %s: %w", m.APIVersion, err)
-		}
-		kinds[base] = list.Resources
-	}
-	i := slices.IndexFunc(kinds[base],
-		func(r resource) bool { return r.Kind == m.Kind && !strings.Contains(r.Name, "/") })
-	if i < 0 {
-		return errors.New(m.APIVersion + " has no such kind")
-	}
-	kind := kinds[base][i]
-	if kind.Namespaced {
-		base += "/namespaces/" + url.PathEscape(cmp.Or(m.Metadata.Namespace, "default"))
-	}
-	// The server reads the YAML itself, so that each scalar means what it does to kubectl.
-	text, err := yaml.Marshal(m.node)
-	if err != nil {
-		return err
-	}
-	return api.Apply(ctx, base+"/"+kind.Name+"/"+url.PathEscape(m.Metadata.Name), text)
+	return pending
 }

@@ -2,6 +2,7 @@ package addons
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +21,25 @@ type manifest struct {
 
 	place string
 	node  *yaml.Node
+	// source is the sourceOf the URL that it came from, or "" for the image.
+	source string
 }
+
+// ref names an object as a manifest does. It is stored in the inventory.
+type ref struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace,omitempty"`
+	Name       string `json:"name"`
+}
+
+// is holds for two versions of one object.
+func (r ref) is(other ref) bool {
+	return r.Kind == other.Kind && r.Name == other.Name &&
+		cmp.Or(r.Namespace, "default") == cmp.Or(other.Namespace, "default")
+}
+
+func (m manifest) ref() ref { return ref{m.APIVersion, m.Kind, m.Metadata.Namespace, m.Metadata.Name} }
 
 // parse reads a file's objects, or none if it has a fault.
 func parse(name string, data []byte) ([]manifest, error) {

@@ -64,6 +64,15 @@ func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
 	return c.with(func(api *kubeapi.Client) error { return api.Keep(ctx, objects) })
 }
 
+// Lingers reports whether an object that has left the add-ons' manifests is still to be reported.
+func (c *Client) Lingers(ctx context.Context, path string) (lingers bool, err error) {
+	err = c.with(func(api *kubeapi.Client) error {
+		lingers, err = addons.Lingers(ctx, api, path)
+		return err
+	})
+	return lingers, err
+}
+
 // ApplyAddons tries once each manifest that is left. Its error is one for await.Wait.
 func (c *Client) ApplyAddons(ctx context.Context, queue *addons.Queue) error {
 	return c.with(func(api *kubeapi.Client) error { return queue.Apply(ctx, api) })

@@ -14,17 +14,8 @@ import (
 	"github.com/google/renameio/v2"
 
 	"nodeagent/internal/apply/etcd/database"
+	"nodeagent/internal/reconcile"
 	"nodeagent/internal/sys/rootfs"
-)
-
-// Occasion is why a snapshot is taken. Each has its own count, so that a few
-// hours do not push out the one from before an upgrade.
-type Occasion string
-
-// The occasions.
-const (
-	Regular      Occasion = "regular"
-	BeforeChange Occasion = "before-change"
 )
 
 // Store is a master's data and its backups, as files.
@@ -37,12 +28,12 @@ type Store struct {
 	Prefix string
 }
 
-const stamp = "20060102T150405Z"
-
 func (s Store) member() string { return s.Data + "/member" }
 
 // BackUp has write make a snapshot, removes the oldest of the same cluster, and returns the new one's path.
-func (s Store) BackUp(host string, occasion Occasion, now time.Time, write func(io.Writer) error) (string, error) {
+func (s Store) BackUp(
+	host string, occasion reconcile.Occasion, now time.Time, write func(io.Writer) error,
+) (string, error) {
 	unfinished, err := s.Root.List(s.Backups, "."+host+"-*.db?*") // what a power cut left
 	if err := errors.Join(err, s.remove(unfinished), s.Root.MkdirAll(s.Backups, 0o700)); err != nil {
 		return "", err
@@ -55,7 +46,7 @@ func (s Store) BackUp(host string, occasion Occasion, now time.Time, write func(
 		return "", err
 	}
 	prefix := fmt.Sprintf("%s-%s-", host, occasion)
-	name := prefix + now.UTC().Format(stamp) + ".db"
+	name := prefix + now.UTC().Format(reconcile.Stamp) + ".db"
 	file, err := renameio.NewPendingFile(dir+"/"+name, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return "", err

@@ -99,6 +99,9 @@ func (s Store) Note(text string) error {
 // Noted reports whether Note has recorded something.
 func (s Store) Noted(text string) bool { return slices.ContainsFunc(s.notePaths(text), s.Root.Exists) }
 
+// Forget undoes Note.
+func (s Store) Forget(text string) error { return s.remove(s.notePaths(text)) }
+
 // SetAside renames another cluster's data and keys, and returns their new names.
 func (s Store) SetAside(now time.Time) (names []string, err error) {
 	for _, dir := range []string{s.Data, s.Keys} {

@@ -124,7 +124,7 @@ func (s Store) StepAside(now time.Time) (string, error) {
 	if !s.Root.Exists(s.member()) {
 		return "", nil
 	}
-	name := s.member() + replacedSuffix + now.UTC().Format(stamp)
+	name := s.member() + replacedSuffix + now.UTC().Format(reconcile.Stamp)
 	return name, s.Root.Rename(s.member(), name)
 }
 

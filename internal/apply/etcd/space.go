@@ -6,13 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/tree"
+	"nodeagent/internal/units"
 )
 
 // NoSpace is the alarm of an etcd that has reached its quota, and takes no writes.
@@ -61,6 +65,18 @@ func (s Status) Wasteful() bool {
 
 var alarmName = pattern.Lazy(`alarm:(\w+)`)
 
+var quotaFlag = pattern.Lazy(`--quota-backend-bytes=(\d+)`)
+
+// quota is that of this master's unit, which the others share.
+func quota() int64 {
+	unit, _ := os.ReadFile(units.Path(plan.Etcd)) // then it is the usual one
+	bytes := int64(master.EtcdQuota)
+	for _, m := range quotaFlag().FindAllSubmatch(unit, -1) {
+		bytes, _ = strconv.ParseInt(string(m[1]), 10, 64) // the setting has been checked
+	}
+	return bytes
+}
+
 func statusOf(ctx context.Context, client *kubeapi.Client, url string) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -78,7 +94,7 @@ func statusOf(ctx context.Context, client *kubeapi.Client, url string) (Status, 
 		return Status{}, fmt.Errorf("asking etcd at %s: %w", url, err)
 	}
 	s := Status{
-		Size: reply.Size, InUse: reply.InUse, Quota: master.EtcdQuota,
+		Size: reply.Size, InUse: reply.InUse, Quota: quota(),
 		URL: url, Leader: reply.Leader == reply.Header.MemberID, revision: reply.Header.Revision,
 	}
 	for _, text := range reply.Errors {

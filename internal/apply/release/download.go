@@ -42,7 +42,7 @@ func (e localError) Unwrap() error { return e.error }
 func (r Release) Download(ctx context.Context, root rootfs.FS, client *fetch.Client, log *zap.Logger) error {
 	faults := make([]error, len(r.Mirrors))
 	wrong := func(err error) bool { return errors.As(err, new(wrongError)) }
-	wait := await.Wait{Log: log, What: "the download of " + fetch.Name(r.Mirrors[0])}
+	wait := await.Wait{Log: log, What: "the download of " + settings.Shown(r.Mirrors[0])}
 	return wait.Until(ctx, func(ctx context.Context) error {
 		for i, mirror := range r.Mirrors {
 			if wrong(faults[i]) {
@@ -93,14 +93,14 @@ func (r Release) from(
 	case err != nil:
 		return err
 	case got != want:
-		return wrongError{fmt.Errorf("%s has the hash %s, not %s", fetch.Name(mirror), got, want)}
+		return wrongError{fmt.Errorf("%s has the hash %s, not %s", settings.Shown(mirror), got, want)}
 	case unpackErr != nil:
-		return localError{fmt.Errorf("%s has the right hash, but %w", fetch.Name(mirror), unpackErr)}
+		return localError{fmt.Errorf("%s has the right hash, but %w", settings.Shown(mirror), unpackErr)}
 	}
 	if err := install(dir, strings.TrimSuffix(dir, ".partial")); err != nil {
 		return localError{err}
 	}
-	log.Info("downloaded "+fetch.Name(mirror), zap.Int64("MiB", source.offset>>20))
+	log.Info("downloaded "+settings.Shown(mirror), zap.Int64("MiB", source.offset>>20))
 	return nil
 }
 
@@ -121,7 +121,7 @@ func (r Release) hashAt(ctx context.Context, client *fetch.Client, mirror *url.U
 		if hash, err := settings.ParseHash(append(strings.Fields(string(file.Data)), "")[0]); err == nil {
 			return hash, nil
 		}
-		errs = append(errs, fmt.Errorf("%s holds no hash", fetch.Name(&beside)))
+		errs = append(errs, fmt.Errorf("%s holds no hash", settings.Shown(&beside)))
 	}
 	return "", fmt.Errorf("no hash is given, and there is no checksum file: %w", errs[0])
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
@@ -69,7 +68,7 @@ func (r Release) id() string {
 	if r.Hash != "" {
 		return r.Hash[:40]
 	}
-	return fmt.Sprintf("url-%.16x", sha256.Sum256([]byte(fetch.Name(r.Mirrors[0]))))
+	return fmt.Sprintf("url-%.16x", sha256.Sum256([]byte(settings.Shown(r.Mirrors[0]))))
 }
 
 // Dir is where the programs are.
@@ -82,7 +81,7 @@ func (r Release) Present(root rootfs.FS) bool {
 
 // Action describes the download.
 func (r Release) Action() plan.Action {
-	return plan.Action{Step: step.Release, What: "download " + fetch.Name(r.Mirrors[0]) + " into " + r.Dir()}
+	return plan.Action{Step: step.Release, What: "download " + settings.Shown(r.Mirrors[0]) + " into " + r.Dir()}
 }
 
 // Links returns the links that make this the current release.

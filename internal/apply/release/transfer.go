@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/gather/fetch"
 	"nodeagent/internal/sys/await"
 )
@@ -82,7 +83,7 @@ func (t *transfer) read(p []byte) (int, error) {
 		t.skip, n = t.skip-int64(n), 0
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%s: %w", fetch.Name(t.url), err)
+		err = fmt.Errorf("%s: %w", settings.Shown(t.url), err)
 	}
 	return n, err
 }
@@ -102,7 +103,7 @@ func (t *transfer) open() error {
 	if resp.StatusCode == http.StatusOK { // the server cannot resume
 		t.skip, t.size = t.offset, resp.ContentLength
 	} else if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.offset)) {
-		return fmt.Errorf("%s: resumed at the wrong place", fetch.Name(t.url))
+		return fmt.Errorf("%s: resumed at the wrong place", settings.Shown(t.url))
 	}
 	return nil
 }
@@ -124,5 +125,5 @@ func (t *transfer) progress() {
 	if t.size > 0 {
 		done = fmt.Sprintf("%d of %d MiB, %d%%", t.offset>>20, t.size>>20, 100*t.offset/t.size)
 	}
-	t.log.Info("downloading " + fetch.Name(t.url) + ": " + done)
+	t.log.Info("downloading " + settings.Shown(t.url) + ": " + done)
 }

@@ -16,6 +16,15 @@ type File struct {
 	Data []byte
 	// SecretKey is the file's name in the Secret kube-system/cloud-config.
 	SecretKey string
+	Sections  Sections
+}
+
+// Default is a value that the agent gives a key of the host's own cloud.
+type Default struct {
+	Section, Key string
+	Values       []string
+	// Unless is another key that takes this one's place.
+	Unless string
 }
 
 // Formats are those of all clouds.
@@ -43,7 +52,7 @@ func (all Formats) loginsFirst() Formats {
 // Render returns the files that have something to say, or none on an error.
 // own is the format of the cloud that the host is on, or nil. CLOUD_CONFIG goes
 // to the file whose login is given, and else to that of own.
-func (all Formats) Render(own *Format, vars kubeenv.Vars) ([]File, problem.List) {
+func (all Formats) Render(own *Format, vars kubeenv.Vars, defaults []Default) ([]File, problem.List) {
 	var problems problem.List
 	var configs []*config
 	extra := vars["CLOUD_CONFIG"]
@@ -61,6 +70,11 @@ func (all Formats) Render(own *Format, vars kubeenv.Vars) ([]File, problem.List)
 		problems = append(problems, all.checkUnplaced(extra)...)
 	} else if extra.Given() {
 		configs[len(configs)-1].overlay(extra)
+	}
+	for _, c := range configs {
+		if c.format == own {
+			c.fillIn(defaults)
+		}
 	}
 	files := finish(configs, &problems)
 	return files, problems
@@ -85,7 +99,7 @@ func finish(configs []*config, problems *problem.List) []File {
 		if problems.Err() == nil && c.format.Check != nil {
 			c.format.Check(c.sections, problems)
 		}
-		files = append(files, File{c.format.Path, c.text(), c.format.SecretKey})
+		files = append(files, File{c.format.Path, c.text(), c.format.SecretKey, c.sections})
 	}
 	if problems.Err() != nil {
 		return nil

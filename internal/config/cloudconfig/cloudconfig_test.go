@@ -38,7 +38,7 @@ func parsed(t *testing.T, env string) kubeenv.Vars {
 }
 
 func render(on cloud.Name, vars kubeenv.Vars) ([]cloudconfig.File, problem.List) {
-	return clouds.ConfigFormats().Render(clouds.Named(on).Config, vars)
+	return clouds.ConfigFormats().Render(clouds.Named(on).Config, vars, nil)
 }
 
 func TestFiles(t *testing.T) {

@@ -48,6 +48,15 @@ func (c *config) set(at problem.Place, id SectionID, key string, values []string
 	c.sections[id][key] = setting{at, values}
 }
 
+// fillIn sets the keys that the user has not.
+func (c *config) fillIn(defaults []Default) {
+	for _, d := range defaults {
+		if id := (SectionID{Name: d.Section}); c.sections[id].Count(d.Key, d.Unless) == 0 {
+			c.set(problem.Place{Source: "default"}, id, d.Key, d.Values)
+		}
+	}
+}
+
 // text writes the global section first, and all else in name order.
 func (c *config) text() []byte {
 	rank := func(id SectionID) string { return strings.TrimPrefix(strings.ToLower(id.Name), "global") }

@@ -23,6 +23,12 @@ type overlayReader struct {
 }
 
 func (c *config) overlay(v kubeenv.Var) {
+	for _, part := range v.Each() {
+		c.overlayPart(part)
+	}
+}
+
+func (c *config) overlayPart(v kubeenv.Var) {
 	roots, place, err := v.Document()
 	if bad, ok := errors.AsType[problem.List](err); ok {
 		*c.problems = append(*c.problems, bad...)
@@ -42,19 +48,10 @@ func (r overlayReader) errorf(n *yaml.Node, format string, args ...any) {
 
 // entries walks a mapping, or complains of anything else but a null.
 func (r overlayReader) entries(n *yaml.Node, complaint string) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		if n.Kind != yaml.MappingNode {
-			if !yamltext.IsNull(n) {
-				r.errorf(n, "%s", complaint)
-			}
-			return
-		}
-		for pair := range slices.Chunk(n.Content, 2) {
-			if !yield(pair[0], pair[1]) {
-				return
-			}
-		}
+	if n.Kind != yaml.MappingNode && !yamltext.IsNull(n) {
+		r.errorf(n, "%s", complaint)
 	}
+	return yamltext.Entries(n)
 }
 
 func (r overlayReader) section(header, body *yaml.Node) {
@@ -106,7 +103,7 @@ func (r overlayReader) values(key string, k Kind, n *yaml.Node) []string {
 	var values []string
 	for _, item := range items {
 		switch {
-		case item.Kind != yaml.ScalarNode || !strings.HasPrefix(item.ShortTag(), "!!"):
+		case !yamltext.IsText(item):
 			r.errorf(item,
 				"%s takes plain text, but YAML reads a list, a mapping or a tag; put the value in quotes", key)
 		case !yamltext.IsNull(item) && item.Value != "":

@@ -24,7 +24,7 @@ type (
 	openStackGlobal struct {
 		Auth_URL, Region, Username, User_ID, Password, Tenant_ID, Tenant_Name, Domain_ID, Domain_Name string
 		User_Domain_ID, User_Domain_Name, Tenant_Domain_ID, Tenant_Domain_Name                        string
-		Trust_ID, Trustee_ID, Trustee_Password                                                        string
+		Trust_ID, Trustee_ID, Trustee_Password, Token                                                 string
 		Application_Credential_ID, Application_Credential_Name, Application_Credential_Secret         string
 		OS_Endpoint_Type, CA_File, Cert_File, Key_File, TLS_Insecure, Clouds_File, Cloud              string
 		Use_Clouds                                                                                    bool
@@ -77,6 +77,7 @@ type awsFile struct {
 		ClusterServiceLoadBalancerHealthProbeMode, ClusterServiceSharedLoadBalancerHealthProbePath string
 		SupportedTopologyInstanceTypePattern                                                       string
 		ClusterServiceSharedLoadBalancerHealthProbePort                                            int32
+		NLBSecurityGroupMode                                                                       string
 		DisableSecurityGroupIngress                                                                bool
 		NodeIPFamilies                                                                             []string
 	}

@@ -21,13 +21,18 @@ type Variable struct {
 	Secret bool
 	// Multiline says that a line break at the end of a secret is no mistake.
 	Multiline bool
+	// List is set by Variables, for a key that repeats.
+	List bool
 }
 
 // Variables returns every variable that Render reads, except CLOUD_CONFIG.
 func (all Formats) Variables() []Variable {
 	var variables []Variable
 	for _, f := range all.loginsFirst() {
-		variables = append(variables, f.Variables...)
+		for _, v := range f.Variables {
+			v.List = f.Sections[v.Section][v.Key].Repeats
+			variables = append(variables, v)
+		}
 	}
 	return variables
 }

@@ -16,7 +16,7 @@ const maxDiagnoses = 50
 
 var (
 	assignment = pattern.Lazy(`^(?:export |readonly |declare -r )?([A-Za-z][A-Za-z0-9]*_[A-Za-z0-9_]*|[A-Z]+) *=`)
-	tightColon = pattern.Lazy(`^([A-Z][A-Z0-9_]*):[^ \t\r\n]`)
+	tightColon = pattern.Lazy(`^([A-Z][A-Z0-9_]*\+?):[^ \t\r\n]`)
 	tabIndent  = pattern.Lazy(`^ *\t\s*\S`)
 )
 
@@ -56,7 +56,7 @@ func diagnoseLine(at problem.Place, line []byte, problems *problem.List) bool {
 	return true
 }
 
-var upperSnake = pattern.Lazy(`^[A-Z][A-Z0-9]*_[A-Z0-9_]+$`)
+var upperSnake = pattern.Lazy(`^[A-Z][A-Z0-9_]{3,}\+?$`)
 
 // foreignTool names the tool whose configuration a mapping is, or returns ""
 // for a kube-env. Overlays are nested too, so nesting alone proves nothing.

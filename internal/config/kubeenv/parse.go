@@ -74,7 +74,7 @@ func (d document) parse(problems *problem.List) Vars {
 	return vars
 }
 
-var variableName = pattern.Lazy(`^[A-Za-z_][A-Za-z0-9_-]*$`)
+var variableName = pattern.Lazy(`^[A-Za-z_][A-Za-z0-9_-]*\+?$`)
 
 func (d document) collect(root *yaml.Node, vars Vars, problems *problem.List) {
 	for i := 0; i < len(root.Content); i += 2 {
@@ -92,7 +92,11 @@ func (d document) collect(root *yaml.Node, vars Vars, problems *problem.List) {
 			problems.Errorf(at, "the value starts with !, which YAML reads as a tag; put it in quotes")
 			continue
 		}
-		vars[at.Name] = Var{Place: at, Value: flatten(value), Node: value, Offset: d.offset}
+		v := Var{Place: at, Value: flatten(value), Node: value, Offset: d.offset}
+		if strings.HasSuffix(at.Name, Adds) { // a second one adds too
+			v.Parts = append(vars[at.Name].Parts, v)
+		}
+		vars[at.Name] = v
 	}
 }
 

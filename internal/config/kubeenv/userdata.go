@@ -92,7 +92,7 @@ func (u *unwrapper) open(d document, depth int, ours bool) error {
 }
 
 var (
-	variableLine = pattern.Lazy(`(?m)^[A-Z][A-Z0-9]*_[A-Z0-9_]+: `)
+	variableLine = pattern.Lazy(`(?m)^[A-Z][A-Z0-9]*_[A-Z0-9_]+\+?: `)
 	cloudConfig  = pattern.Lazy(`^\s*(## *template: *jinja\s+)?#cloud-config`)
 )
 

@@ -3,6 +3,7 @@
 package kubeenv
 
 import (
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -20,6 +21,28 @@ type Var struct {
 	Node *yaml.Node
 	// Offset turns a line of Node into a line of the source.
 	Offset int
+	// Parts are the values that make this one up, in order, if it has been added to.
+	Parts []Var
+}
+
+// Adds ends the name of a variable that adds to another.
+const Adds = "+"
+
+// Each returns the parts of the value that say anything.
+func (v Var) Each() []Var {
+	parts := slices.Clone(v.Parts)
+	if parts == nil {
+		parts = []Var{v}
+	}
+	return slices.DeleteFunc(parts, func(part Var) bool { return !part.Given() })
+}
+
+// Flat returns Text, or the YAML of a value that is nested.
+func (v Var) Flat() string {
+	if v.Nested() {
+		return string(yamltext.Marshal(yamltext.Value(v.Node)))
+	}
+	return v.Text()
 }
 
 // Vars maps upper-case names to variables.

@@ -17,10 +17,24 @@ import (
 
 var auditLevels = []string{"None", "Metadata", "Request", "RequestResponse"}
 
-func (r *resolver) readAuditPolicy(v kubeenv.Var) (err error) {
-	r.Control.Audit, err = r.document(v, kube.AuditSchema)
+// laidOver merges an addition into a document. The rules and issuers of both stay, the earlier first.
+func laidOver(base, more tree.Tree) tree.Tree {
+	all := tree.Tree{}
+	tree.Merge(all, base)
+	tree.Merge(all, more)
+	for _, list := range []string{"rules", "jwt"} {
+		if items := slices.Concat(tree.Get[[]any](base, list), tree.Get[[]any](more, list)); len(items) > 0 {
+			all[list] = items
+		}
+	}
+	return all
+}
+
+func (r *resolver) readAuditPolicy(v kubeenv.Var) error {
+	policy, err := r.document(v, kube.AuditSchema)
+	r.Control.Audit = laidOver(r.Control.Audit, policy)
 	errs := []error{err}
-	for i, rule := range tree.Items(r.Control.Audit, "rules") {
+	for i, rule := range tree.Items(policy, "rules") {
 		if !slices.Contains(auditLevels, tree.Get[string](rule, "level")) {
 			errs = append(errs, fmt.Errorf("rules[%d] needs a level, one of %s", i, strings.Join(auditLevels, ", ")))
 		}
@@ -28,10 +42,11 @@ func (r *resolver) readAuditPolicy(v kubeenv.Var) (err error) {
 	return errors.Join(errs...)
 }
 
-func (r *resolver) readAuthentication(v kubeenv.Var) (err error) {
-	r.Control.Authentication, err = r.document(v, kube.AuthenticationSchema)
+func (r *resolver) readAuthentication(v kubeenv.Var) error {
+	config, err := r.document(v, kube.AuthenticationSchema)
+	r.Control.Authentication = laidOver(r.Control.Authentication, config)
 	errs := []error{err}
-	for i, jwt := range tree.Items(r.Control.Authentication, "jwt") {
+	for i, jwt := range tree.Items(config, "jwt") {
 		username := tree.Get[tree.Tree](jwt, "claimMappings", "username")
 		_, prefixed := username["prefix"]
 		for _, rule := range []struct {
@@ -54,9 +69,8 @@ func (r *resolver) readAuthentication(v kubeenv.Var) (err error) {
 
 // finishAccess finds the user's flags that undo or contradict what guards the API server.
 func (r *resolver) finishAccess() {
-	at := r.at("APISERVER_TEST_ARGS")
 	for _, flag := range r.Flags[kube.APIServer] {
-		switch {
+		switch at := r.FlagPlace(flag.Name); {
 		case flag.Name == "admission-control-config-file":
 			r.Problems.Warnf(at,
 				"--%s replaces the agent's file, so Pod Security is not baseline by default unless yours says so",
@@ -75,7 +89,7 @@ func (r *resolver) checkIssuers() {
 	if r.Proxy.HTTPS == nil || r.Control.UsesProxy {
 		return
 	}
-	issuers, at := []string{r.Flags[kube.APIServer].Get("oidc-issuer-url", "")}, r.at("APISERVER_TEST_ARGS")
+	issuers, at := []string{r.Flags[kube.APIServer].Get("oidc-issuer-url", "")}, r.FlagPlace("oidc-issuer-url")
 	for _, jwt := range tree.Items(r.Control.Authentication, "jwt") {
 		issuer := tree.Get[tree.Tree](jwt, "issuer")
 		issuers = append(issuers, cmp.Or(tree.Get[string](issuer, "discoveryURL"), tree.Get[string](issuer, "url")))

@@ -3,6 +3,7 @@ package settings
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/text/pattern"
@@ -11,16 +12,10 @@ import (
 
 // ChangedFrom returns the names of the variables in which r differs from older.
 func (r Result) ChangedFrom(older Result) []string {
-	text := func(v kubeenv.Var) string {
-		if v.Nested() {
-			return string(yamltext.Marshal(yamltext.Value(v.Node)))
-		}
-		return v.Text()
-	}
 	names := slices.AppendSeq(slices.Collect(maps.Keys(r.vars)), maps.Keys(older.vars))
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names),
-		func(name string) bool { return text(r.vars[name]) == text(older.vars[name]) })
+		func(name string) bool { return r.vars[name].Flat() == older.vars[name].Flat() })
 }
 
 // Pins are variables that a rollback lays over an older document.
@@ -73,7 +68,7 @@ func IsDocument(data []byte) bool {
 	}
 	known := r.knownNames()
 	return slices.ContainsFunc(names, func(name string) bool {
-		_, found := slices.BinarySearch(known, name)
+		_, found := slices.BinarySearch(known, strings.TrimSuffix(name, kubeenv.Adds))
 		return found
 	})
 }

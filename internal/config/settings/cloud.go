@@ -23,7 +23,11 @@ func (r *resolver) cloudRows() []Row {
 		if v.Name == "NODE_INSTANCE_PREFIX" { // it has a row already
 			continue
 		}
-		rows = append(rows, Row{Name: v.Name, Role: Masters, Secret: v.Secret, Doc: v.Doc, kind: later(Text)})
+		row := Row{Name: v.Name, Role: Masters, Secret: v.Secret, Doc: v.Doc, kind: later(Text)}
+		if v.List {
+			row.kind = later(List)
+		}
+		rows = append(rows, row)
 	}
 	return append(rows, Row{Name: "CLOUD_CONFIG", Role: Masters, Secret: true, kind: later(Document),
 		Doc: "Any other setting of the cloud's file, as a mapping of sections to keys."})
@@ -47,14 +51,20 @@ func (r *resolver) finishCloudConfig() {
 		return
 	}
 	var problems problem.List
-	r.Control.CloudFiles, problems = formats.Render(r.traits.Config, vars)
+	r.Control.CloudFiles, problems = formats.Render(r.traits.Config, vars, r.cloudDefaults())
 	r.Problems = append(r.Problems, problems...)
+	r.checkController()
 }
 
 func (r *resolver) finishScheduler() {
 	text := func(name string) scheduler.Text {
 		switch v := r.vars[name]; {
 		case !v.Given():
+			return scheduler.Text{}
+		case v.Parts != nil && merged(v) != nil:
+			return scheduler.Text{At: v.Place, Data: yamltext.Marshal(merged(v))}
+		case v.Parts != nil:
+			r.Problems.Errorf(v.Parts[len(v.Parts)-1].Place, "this and %s must both be mappings, or both lists", name)
 			return scheduler.Text{}
 		case v.Nested():
 			return scheduler.Text{At: v.Place, Data: yamltext.Marshal(yamltext.Value(v.Node))}

@@ -45,7 +45,7 @@ func (r *resolver) readContainerd(v kubeenv.Var) error {
 	if _, err := toml.Marshal(config); err != nil || config == nil {
 		return errors.New("must be TOML text, or a mapping that TOML can hold")
 	}
-	r.Node.Containerd = config
+	part := containerd.Config(config)
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		if !slices.Contains(containerdKeys, key) {
@@ -53,12 +53,17 @@ func (r *resolver) readContainerd(v kubeenv.Var) error {
 		}
 	}
 	_, isText := config["version"].(string)
-	if version := r.Node.Containerd.Version(); isText || version < 1 || version > containerd.Newest {
+	if version := part.Version(); isText || version < 1 || version > containerd.Newest {
 		errs = append(errs, fmt.Errorf("version must be a number from 1 to %d, or left out", containerd.Newest))
 	}
-	for _, name := range r.Node.Containerd.UnknownPlugins() {
+	for _, name := range part.UnknownPlugins() {
 		errs = append(errs, fmt.Errorf("unknown plugin %.80q; give its whole name in quotes, "+
 			`as in [plugins."io.containerd.grpc.v1.cri"]`, name))
 	}
+	if base := r.Node.Containerd; base != nil && errs == nil {
+		version := max(2, base.Version(), part.Version())
+		part = base.Upgraded(version).With(part.Upgraded(version))
+	}
+	r.Node.Containerd = part
 	return errors.Join(errs...)
 }

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
+	"nodeagent/internal/kube"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/problem"
@@ -25,12 +28,17 @@ type Etcd struct {
 
 	BackupDir   string
 	BackupsKept int
+	// BackupURL may be nil. It keeps all the snapshots of BackupHours, and one for each of BackupDays.
+	BackupURL               *url.URL
+	BackupHours, BackupDays int
+
+	Flags kube.Flags
 
 	// Restore and Afresh are requests that act once.
 	Restore, Afresh string
 }
 
-// Snapshot returns the path that Restore names.
+// Snapshot returns the path or URL that Restore names.
 func (e Etcd) Snapshot() string {
 	name, _, _ := strings.Cut(e.Restore, "#")
 	return name
@@ -58,8 +66,15 @@ func (r *resolver) etcdRows() []Row {
 			Doc: "Where snapshots go. By default `var/etcd/backups` on the master disk, or else `/var/backups/etcd`."},
 		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1),
 			Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
-		{Name: "ETCD_RESTORE", kind: one(&e.Restore, absolutePath),
-			Doc: "The path of a snapshot to restore, once. To restore the same again, add `#` and a new word."},
+		{Name: "ETCD_BACKUP_URL", kind: one(&e.BackupURL, bucketPrefix),
+			Doc: "An `s3://` or `gs://` prefix that also gets each snapshot."},
+		{Name: "ETCD_BACKUP_HOURS", Default: "48", kind: integer(&e.BackupHours, 1),
+			Doc: "For how many hours the bucket keeps every snapshot."},
+		{Name: "ETCD_BACKUP_DAYS", Default: "30", kind: integer(&e.BackupDays, 0),
+			Doc: "For how many days it keeps the first of the day."},
+		{Name: "ETCD_RESTORE", kind: one(&e.Restore, SnapshotName),
+			Doc: "A snapshot to restore, once: its path, or its URL in a bucket. " +
+				"To restore the same again, add `#` and a new word."},
 		{Name: "ETCD_START_AFRESH", kind: one(&e.Afresh, request),
 			Doc: "Any new word lets a master that has lost its data found an empty cluster, once. It deletes nothing."},
 	})
@@ -75,6 +90,33 @@ func backupDir(s string) (string, error) {
 	}
 	return dir, err
 }
+
+// bucketPrefix reads a folder of a bucket, or a whole one. Its path ends in a slash.
+func bucketPrefix(s string) (*url.URL, error) {
+	u, err := urlOrBucket()(strings.TrimRight(s, "/") + "/x")
+	if err != nil || u.User != nil || u.Path != path.Clean(u.Path) || strings.ContainsAny(s, "?#") {
+		return nil, fmt.Errorf("not a folder in a bucket; write %s://BUCKET/FOLDER",
+			strings.Join(clouds.BucketSchemes(), "://BUCKET/FOLDER or "))
+	}
+	return &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimSuffix(u.Path, "x")}, nil
+}
+
+// SnapshotName checks an absolute path, or a URL in a bucket.
+func SnapshotName(s string) (string, error) {
+	if !strings.Contains(s, "://") {
+		return absolutePath(s)
+	}
+	_, err := fileURL(s)
+	return s, err
+}
+
+func (r *resolver) addEtcdFlag(at problem.Place, flag kube.Flag) error {
+	e := &r.Control.Etcd
+	e.Flags, r.givenAt[etcdFlags] = append(e.Flags, flag), at
+	return kube.CheckEtcdFlag(flag)
+}
+
+var etcdFlags = fieldKey{name: "ETCD_ARGS"}
 
 func memberName(s string) (string, error) {
 	if strings.ContainsAny(s, "=:/") || dottedDigits().MatchString(s) {
@@ -127,6 +169,9 @@ func (r *resolver) finishEtcd() {
 		e.Members, e.Self = nil, ""
 		r.finishExternalEtcd()
 	}
+	r.report(r.givenAt[etcdFlags], kube.CheckEtcdTimes(e.Flags))
+	r.checkBuckets()
+	r.checkAddons()
 	r.Problems = append(r.Problems, checkMembers(r.at("INITIAL_ETCD_CLUSTER"), e.Members)...)
 	if len(e.Members) > 0 && (!r.in.Offline || e.Self != "") {
 		r.findSelf()
@@ -175,12 +220,12 @@ func (r *resolver) findSelf() {
 
 func (r *resolver) finishExternalEtcd() {
 	e := &r.Control.Etcd
-	for _, name := range []string{"ETCD_RESTORE", "ETCD_START_AFRESH"} {
+	for _, name := range []string{"ETCD_RESTORE", "ETCD_START_AFRESH", "ETCD_BACKUP_URL", "ETCD_ARGS"} {
 		if r.given(name) {
 			r.Problems.Warnf(r.at(name), "ignored, since the data of ETCD_SERVERS is not the agent's")
 		}
 	}
-	e.Restore, e.Afresh = "", ""
+	e.Restore, e.Afresh, e.BackupURL = "", "", nil
 	if slices.ContainsFunc(e.Servers, func(u *url.URL) bool { return u.Scheme != e.Servers[0].Scheme }) {
 		r.Problems.Errorf(r.at("ETCD_SERVERS"), "some are https and some http; the API server needs them alike")
 	}

@@ -45,23 +45,38 @@ var ownedFlags = map[kube.Component][]string{
 }
 
 func (r *resolver) flags(c kube.Component) kind {
-	return custom(Text, func(v kubeenv.Var) error {
-		words := v.Words()
-		if words == nil {
-			var err error
-			words, err = shellquote.Split(v.Text())
-			if err != nil {
-				return errors.New("a quote is not closed, or the text ends in a backslash")
-			}
-		}
-		flags, err := kube.ParseFlags(words)
+	return r.eachFlag(func(at problem.Place, flag kube.Flag) error { return r.addFlag(c, at, flag) })
+}
+
+func (r *resolver) eachFlag(add func(problem.Place, kube.Flag) error) kind {
+	return custom(Flags, func(v kubeenv.Var) error {
+		flags, err := flagsIn(v)
 		for _, flag := range flags {
-			if err := r.addFlag(c, v.Place, flag); err != nil {
+			if err := add(v.Place, flag); err != nil {
 				r.report(v.Place, prefixed("--"+flag.Name, err))
 			}
 		}
 		return err
 	})
+}
+
+func flagsIn(v kubeenv.Var) (kube.Flags, error) {
+	if words := v.Words(); words != nil {
+		return kube.ParseFlags(words)
+	}
+	words, err := shellquote.Split(v.Text())
+	if err != nil {
+		return nil, errors.New("a quote is not closed, or the text ends in a backslash")
+	}
+	return kube.ParseFlags(words)
+}
+
+// FlagPlace returns where one of the API server's flags was last given, or else where it would be.
+func (r Result) FlagPlace(flag string) problem.Place {
+	if at, ok := r.givenAt[fieldKey{kube.APIServer, "--" + flag}]; ok {
+		return at
+	}
+	return r.Place("APISERVER_ARGS")
 }
 
 // prefixed names the flag in an error, or in each of those that it joins.
@@ -122,7 +137,7 @@ func (r *resolver) addFlag(c kube.Component, at problem.Place, flag kube.Flag) e
 	if namesInput(flag.Name) {
 		r.nameFile(at, "--"+flag.Name, flag.Value)
 	}
-	r.Flags[c] = append(r.Flags[c], flag)
+	r.Flags[c], r.givenAt[fieldKey{c, "--" + flag.Name}] = append(r.Flags[c], flag), at
 	return r.Version.CheckFlag(c, flag)
 }
 
@@ -157,7 +172,7 @@ func (r *resolver) flagAsSetting(c kube.Component, name string) (kind, bool) {
 	case "kubelet node-ip":
 		return replacing("NODE_IP", func() { r.Network.NodeIPs = nil })
 	case "kube-apiserver service-cluster-ip-range", "kube-controller-manager service-cluster-ip-range":
-		return replacing("SERVICE_CLUSTER_IP_RANGE", func() {})
+		return replacing("SERVICE_CLUSTER_IP_RANGE", func() { r.Network.Services = nil })
 	}
 	variable, ok := map[string]string{
 		"kubelet node-labels":                     "NODE_LABELS",
@@ -296,6 +311,6 @@ func (r *resolver) finishFlags() {
 	if !configured && slices.Contains(r.Control.Admission, "ImagePolicyWebhook") {
 		r.Problems.Errorf(r.at("ADMISSION_CONTROL"),
 			"ImagePolicyWebhook needs its configuration; "+
-				"name that with --admission-control-config-file in APISERVER_TEST_ARGS")
+				"name that with --admission-control-config-file in APISERVER_ARGS")
 	}
 }

@@ -3,10 +3,12 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 
 	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/yamltext"
 )
@@ -21,10 +23,11 @@ const (
 	Integer  Type = "integer"
 	List     Type = "list"
 	Document Type = "document"
+	Flags    Type = "flags"
 )
 
-// kind reads one setting. Its error becomes a problem at the variable, one
-// for each if it joins several.
+// kind reads one setting, and then each addition to it. Its error becomes a
+// problem at the variable, one for each if it joins several.
 type kind struct {
 	Type Type
 	read func(v kubeenv.Var) error
@@ -71,9 +74,26 @@ func list[T any](into *[]T, parse func(string) (T, error)) kind {
 	})
 }
 
+var nextURL = pattern.Lazy(`\s*[,\n]\s*([a-z0-9]+://)`)
+
+// urls reads a list in which only a comma before a scheme ends an item, since a URL may have others.
+func urls(into *[]*url.URL, parse func(string) (*url.URL, error)) kind {
+	return kind{List, func(v kubeenv.Var) error {
+		var errs []error
+		for item := range strings.SplitSeq(nextURL().ReplaceAllString(v.Text(), "\n$1"), "\n") {
+			if u, err := parse(item); err != nil {
+				errs = append(errs, err)
+			} else {
+				*into = append(*into, u)
+			}
+		}
+		return errors.Join(errs...)
+	}}
+}
+
 func ranges(into *Ranges) kind {
 	return kind{List, func(v kubeenv.Var) (err error) {
-		*into, err = ParseRanges(strings.Join(v.Items(), ","))
+		*into, err = ParseRanges(strings.Join(append(into.Strings(), v.Items()...), ","))
 		return err
 	}}
 }

@@ -31,7 +31,7 @@ func (r *resolver) loadDocuments() bool {
 		return false
 	}
 	if r.given("KUBE_ENV_URL") || r.given("KUBE_ENV_URL"+fileSuffix) {
-		if !r.loadURL() {
+		if !r.loadURLs() {
 			return false
 		}
 	}
@@ -39,29 +39,44 @@ func (r *resolver) loadDocuments() bool {
 	return r.Problems.Err() == nil
 }
 
-// loadURL lays the document of KUBE_ENV_URL over the rest.
-func (r *resolver) loadURL() bool {
+// loadURLs lays the documents of KUBE_ENV_URL over the rest, in their order.
+func (r *resolver) loadURLs() bool {
 	if r.in.Offline {
 		r.partial = true
 		return true
 	}
-	// These are read again afterwards, as the document may change them.
+	// These are read again afterwards, as the documents may change them.
 	r.readRows(r.sourceRows())
-	if r.DocumentURL == nil || r.Problems.Err() != nil || len(r.Unread)+len(r.Missing) > 0 {
+	if r.DocumentURLs == nil || r.Problems.Err() != nil || len(r.Unread)+len(r.Missing) > 0 {
 		return false
 	}
-	item := cloud.Item{Kind: cloud.URL, Name: r.DocumentURL.String()}
-	data, ok := r.item(item, true)
-	if !ok {
+	var texts []cloud.Text
+	for _, u := range r.DocumentURLs {
+		data, _ := r.item(cloud.Item{Kind: cloud.URL, Name: u.String()}, true)
+		text := cloud.Text{Source: "KUBE_ENV_URL", Data: data}
+		if len(r.DocumentURLs) > 1 {
+			text.Source = Shown(u)
+		}
+		texts = append(texts, text)
+	}
+	if len(r.Unread)+len(r.Missing) > 0 {
 		return false
 	}
 	own := r.vars["KUBE_ENV_URL"]
-	r.Origins, r.Proxy = nil, Proxy{}
-	r.lay("KUBE_ENV_URL", data)
-	if next := r.vars["KUBE_ENV_URL"]; next.Given() && next.Text() != own.Text() {
-		r.Problems.Errorf(next.Place, "the further document may not name yet another")
+	r.Origins, r.Proxy, r.DocumentURLs = nil, Proxy{}, nil
+	for _, text := range texts {
+		r.lay(text.Source, text.Data)
+		if next := r.vars["KUBE_ENV_URL"]; next.Given() && next.Text() != own.Text() {
+			parts := next.Each()
+			last := parts[len(parts)-1]
+			if last.Source != text.Source { // the instance has added to what this replaces
+				last = parts[0]
+			}
+			r.Problems.Errorf(last.Place, "the further document may not name yet another")
+			return false
+		}
+		r.vars["KUBE_ENV_URL"] = own
 	}
-	r.vars["KUBE_ENV_URL"] = own
 	return true
 }
 
@@ -89,7 +104,13 @@ func (r *resolver) lay(source string, data []byte) bool {
 	r.report(problem.Place{Source: source}, err)
 	for _, layer := range layers {
 		r.rename(layer)
+		r.takeAdditions(layer)
 		for name, v := range layer {
+			if source == pinnedSource { // its values are whole
+				delete(r.additions, name)
+			} else {
+				r.warnOfLoss(name, v)
+			}
 			// A secret and its file are one setting, so each replaces the other.
 			if base := strings.TrimSuffix(name, fileSuffix); r.rows[base].Secret {
 				if base != name && v.Given() && layer[base].Given() {
@@ -100,6 +121,9 @@ func (r *resolver) lay(source string, data []byte) bool {
 			}
 		}
 		maps.Copy(r.vars, layer)
+		for name := range r.additions {
+			r.combine(name)
+		}
 	}
 	return len(layers) > 0
 }
@@ -134,6 +158,7 @@ func (r *resolver) loadItem(name string, item cloud.Item, required bool) bool {
 	r.report(at, err)
 	// The line's end that an editor adds is no part of the value.
 	r.vars[name] = kubeenv.Var{Place: at, Value: strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")}
+	r.combine(name)
 	return true
 }
 

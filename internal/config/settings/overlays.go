@@ -149,9 +149,13 @@ func (r *resolver) checkAmounts() {
 }
 
 func (r *resolver) kubeletSource(text string) problem.Place {
-	for _, name := range []string{"KUBELET_TEST_ARGS", "KUBELET_ARGS", "EVICTION_HARD", "KUBELET_PORT"} {
-		if strings.Contains(r.vars[name].Value, text) {
-			return r.at(name)
+	for _, name := range []string{
+		"KUBELET_TEST_ARGS", "KUBELET_ARGS", "EVICTION_HARD", "KUBELET_PORT", "KUBELET_CONFIG",
+	} {
+		for _, part := range slices.Backward(r.vars[name].Each()) {
+			if strings.Contains(part.Flat(), text) {
+				return part.Place
+			}
 		}
 	}
 	return r.at("KUBELET_CONFIG")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/text/tree"
 )
 
@@ -55,6 +56,9 @@ func JSONSchema() ([]byte, error) {
 				schema["default"] = row.Default
 			}
 			properties[row.Name] = schema
+			if row.addable() {
+				properties[row.Name+kubeenv.Adds] = tree.Tree{"$ref": "#/properties/" + row.Name}
+			}
 			if row.Secret {
 				properties[row.Name+fileSuffix] = tree.Tree{
 					"type":        "string",

@@ -75,10 +75,13 @@ type resolver struct {
 	// pending holds the variables whose files have not been read.
 	pending map[string]bool
 	rows    map[string]Row
+	// additions are each NAME+, by NAME, in the order of the layers.
+	additions map[string][]kubeenv.Var
 
 	// These are read by one row and used by a later rule.
 	lateToken, cniVersion, cniPrefix       string
 	clusterDNS, noFirewall, proxyDaemonSet bool
+	controller                             bool
 	etcdCA, frontProxyCA, etcdClient       pki.Certs
 	undiscovered                           *cloud.Item
 }
@@ -87,7 +90,7 @@ func newResolver(in Input) *resolver {
 	settings := &Settings{
 		Cloud:    in.Cloud,
 		Metadata: in.Endpoint,
-		Node:     Node{Labels: map[string]string{}},
+		Node:     Node{Labels: map[string]string{}, Registries: map[string]Registry{}, Sysctls: map[string]string{}},
 		Flags:    map[kube.Component]kube.Flags{},
 		Overlays: map[kube.Component]tree.Tree{
 			kube.Kubelet: {}, kube.Proxy: {}, kube.APIServer: {}, kube.ControllerManager: {}, kube.Scheduler: {},
@@ -98,6 +101,7 @@ func newResolver(in Input) *resolver {
 		in:         in,
 		traits:     clouds.Named(in.Cloud),
 		pending:    map[string]bool{},
+		additions:  map[string][]kubeenv.Var{},
 		rows:       make(map[string]Row, 160),
 		clusterDNS: true,
 	}
@@ -152,6 +156,7 @@ func (r *resolver) finish() {
 		r.finishPins()
 		r.finishNetwork()
 		r.finishFlags()
+		r.finishRegistries()
 		r.checkAmounts()
 		r.checkPorts()
 		r.checkAddresses()
@@ -159,6 +164,7 @@ func (r *resolver) finish() {
 		if r.role != Nodes {
 			r.finishEtcd()
 			r.finishAccess()
+			r.finishController()
 			r.finishCloudConfig()
 			r.finishScheduler()
 		}
@@ -184,7 +190,7 @@ func (r *resolver) readRows(rows []Row) {
 		if row.Secret {
 			r.loadFile(row.Name)
 		}
-		if row.Attribute != "" && !row.awaited && !r.given(row.Name) {
+		if row.Attribute != "" && !row.awaited && !r.plain(row.Name).Given() && !r.pending[row.Name] {
 			r.loadItem(row.Name, cloud.Item{Kind: cloud.Attribute, Name: row.Attribute}, false)
 		}
 		r.readRow(row)
@@ -196,9 +202,12 @@ func (r *resolver) readRow(row Row) {
 	if !v.Given() {
 		v = kubeenv.Var{Place: problem.Place{Source: "default", Name: row.Name}, Value: row.Default}
 	}
-	if !v.Given() {
-		return
+	for _, part := range v.Each() {
+		r.readPart(row, part)
 	}
+}
+
+func (r *resolver) readPart(row Row, v kubeenv.Var) {
 	origin := Origin{row.Name, v.Text(), v.Source, v.Line}
 	if v.Nested() {
 		origin.Value = "(document)"
@@ -217,7 +226,7 @@ func (r *resolver) readRow(row Row) {
 }
 
 func describeType(t Type) string {
-	if t == List {
+	if t == List || t == Flags {
 		return "a list of words"
 	}
 	return "one value"
@@ -270,6 +279,9 @@ func (r Result) Secrets() []string {
 				}
 			}
 		}
+	}
+	for _, registry := range r.Node.Registries {
+		values = append(values, registry.Password)
 	}
 	for _, proxy := range []*url.URL{r.Proxy.HTTP, r.Proxy.HTTPS} {
 		if proxy != nil {

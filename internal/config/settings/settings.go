@@ -31,7 +31,7 @@ type Settings struct {
 	// Raw holds every variable as it was written. Only the pillar reads it.
 	Raw map[string]string
 
-	DocumentURL   *url.URL
+	DocumentURLs  []*url.URL
 	RolloutSpread time.Duration
 	Proxy         Proxy
 	// Force is the word of FORCE_CHANGE.
@@ -115,6 +115,8 @@ type Node struct {
 	PauseImage    string
 	Mirrors       []*url.URL
 	Containerd    containerd.Config
+	Registries    map[string]Registry
+	Sysctls       map[string]string
 }
 
 // Control is what only a master uses.
@@ -144,8 +146,12 @@ type Control struct {
 	// UsesProxy gives the API server the proxy.
 	UsesProxy bool
 
-	Etcd Etcd
-	DNS  DNS
+	Addons      []*url.URL
+	PruneAddons bool
+
+	Etcd       Etcd
+	DNS        DNS
+	Controller Controller
 }
 
 // DNS is the cluster's own DNS server. It has no addresses if none is to be deployed.

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"slices"
+	"strings"
 
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
@@ -69,8 +70,8 @@ func (r *resolver) table() []Group {
 // sourceRows are read before the others, as fetching KUBE_ENV_URL needs them.
 func (r *resolver) sourceRows() []Row {
 	return []Row{
-		{Name: "KUBE_ENV_URL", Steps: step.All(), Secret: true, kind: one(&r.DocumentURL, urlOrBucket("https")),
-			Doc: "A further kube-env, laid over the instance's: " +
+		{Name: "KUBE_ENV_URL", Steps: step.All(), Secret: true, kind: urls(&r.DocumentURLs, urlOrBucket("https")),
+			Doc: "Further kube-envs, laid over the instance's in order: " +
 				"`https://`, or `gs://` or `s3://` read with the instance's own identity."},
 		{Name: "HTTP_PROXY", Steps: r.proxySteps(), Secret: true, kind: one(&r.Proxy.HTTP, proxyURL),
 			Doc: "Proxy for downloads, containerd and the kubelet."},
@@ -102,7 +103,12 @@ func (r *resolver) identityRows() []Row {
 		{Name: "NODE_TAINTS", kind: each(r.addTaint),
 			Doc: "Taints, as `key=value:Effect`. They apply when the Node first registers."},
 		{Name: "CLOUD_PROVIDER_FLAG", kind: custom(Text, r.readCloudProvider),
-			Doc: "`external` if you run a cloud controller manager."},
+			Doc: "`external` if you run a cloud controller manager of your own."},
+		{Name: "ENABLE_CLOUD_CONTROLLER", Default: "false", kind: custom(Boolean, r.readController),
+			Doc: "Masters deploy this cloud's controller manager. " +
+				"On any host it implies `CLOUD_PROVIDER_FLAG: external`."},
+		{Name: "CLOUD_CONTROLLER_IMAGE", Role: Masters, kind: one(&r.Control.Controller.Image, imageName),
+			Doc: "Its image. By default, its makers' for this release of Kubernetes."},
 	}
 }
 
@@ -219,6 +225,9 @@ func (r *resolver) nodeRows() []Row {
 		{Name: "PAUSE_IMAGE", kind: one(&r.Node.PauseImage, word), Doc: "The sandbox image. By default, containerd's."},
 		{Name: "DOCKER_REGISTRY_MIRROR_URL", kind: list(&r.Node.Mirrors, mirrorURL),
 			Doc: "Mirrors of Docker Hub, for containerd."},
+		{Name: "REGISTRIES", Secret: true, kind: custom(Document, r.readRegistries),
+			Doc: "A mapping from a registry's `HOST[:PORT]` to any of `mirrors`, `ca`, `username` and `password`."},
+		{Name: "SYSCTLS", kind: custom(Document, r.readSysctls), Doc: "A mapping of further sysctls to their values."},
 		{Name: "CONTAINERD_CONFIG", Secret: true, kind: custom(Document, r.readContainerd),
 			Doc: "An overlay for containerd's `config.toml`, in TOML, of at most 64 KiB."},
 	}
@@ -235,6 +244,11 @@ func (r *resolver) controlRows() []Row {
 		{Name: "SERVICEACCOUNT_ISSUER", Credential: true, kind: list(&c.Issuers, word),
 			Doc: "By default `https://kubernetes.default.svc.` and the domain. " +
 				"Of a list the first signs, and all are accepted."},
+		{Name: "ADDON_URLS", Secret: true, kind: urls(&c.Addons, manifestURL),
+			Doc: "Manifests to apply, at `https://`, `s3://` or `gs://`. " +
+				"Each ends in `#sha256=HEX`, which is optional in a bucket."},
+		{Name: "ADDON_PRUNE", Default: "false", kind: boolean(&c.PruneAddons),
+			Doc: "Deletes an object that has left those manifests, unless it is a Namespace, a CRD or a volume."},
 		{Name: "ADMISSION_CONTROL", kind: each(r.addPlugin),
 			Doc: "Admission plugins, beside the default ones and NodeRestriction."},
 		{Name: "ENABLE_POD_SECURITY_POLICY", kind: custom(Boolean, r.refusePodSecurityPolicy),
@@ -275,24 +289,27 @@ func onMasters(rows []Row) []Row {
 }
 
 func (r *resolver) flagRows() []Row {
-	rows := []Row{{Name: "KUBELET_ARGS", kind: r.flags(kube.Kubelet), Doc: "Flags for kubelet."}}
+	var rows []Row
 	for _, c := range []struct {
-		component   kube.Component
-		role        Role
-		level, args string
+		component             kube.Component
+		role                  Role
+		args, level, testArgs string
 	}{
-		{kube.Kubelet, Both, "KUBELET_TEST_LOG_LEVEL", "KUBELET_TEST_ARGS"},
-		{kube.Proxy, Both, "KUBEPROXY_TEST_LOG_LEVEL", "KUBEPROXY_TEST_ARGS"},
-		{kube.APIServer, Masters, "API_SERVER_TEST_LOG_LEVEL", "APISERVER_TEST_ARGS"},
-		{kube.ControllerManager, Masters, "CONTROLLER_MANAGER_TEST_LOG_LEVEL", "CONTROLLER_MANAGER_TEST_ARGS"},
-		{kube.Scheduler, Masters, "SCHEDULER_TEST_LOG_LEVEL", "SCHEDULER_TEST_ARGS"},
+		{kube.Kubelet, Both, "KUBELET_ARGS", "KUBELET_TEST_LOG_LEVEL", "KUBELET_TEST_ARGS"},
+		{kube.Proxy, Both, "KUBE_PROXY_ARGS", "KUBEPROXY_TEST_LOG_LEVEL", "KUBEPROXY_TEST_ARGS"},
+		{kube.APIServer, Masters, "APISERVER_ARGS", "API_SERVER_TEST_LOG_LEVEL", "APISERVER_TEST_ARGS"},
+		{kube.ControllerManager, Masters,
+			"CONTROLLER_MANAGER_ARGS", "CONTROLLER_MANAGER_TEST_LOG_LEVEL", "CONTROLLER_MANAGER_TEST_ARGS"},
+		{kube.Scheduler, Masters, "SCHEDULER_ARGS", "SCHEDULER_TEST_LOG_LEVEL", "SCHEDULER_TEST_ARGS"},
 	} {
 		rows = append(rows,
+			Row{Name: c.args, Role: c.role, kind: r.flags(c.component), Doc: "Flags for " + string(c.component) + "."},
 			Row{Name: c.level, Role: c.role, kind: r.logLevel(c.component),
 				Doc: "The log level of " + string(c.component) + ", as `--v=4` or `4`."},
-			Row{Name: c.args, Role: c.role, kind: r.flags(c.component), Doc: "Flags for " + string(c.component) + "."})
+			Row{Name: c.testArgs, Role: c.role, kind: r.flags(c.component), Doc: "Further flags, which come last."})
 	}
-	return rows
+	return append(rows, Row{Name: "ETCD_ARGS", Role: Masters, kind: r.eachFlag(r.addEtcdFlag),
+		Doc: "Flags that tune etcd: " + strings.Join(kube.EtcdFlags(), ", ") + "."})
 }
 
 func (r *resolver) hostRows() []Row {

@@ -4,11 +4,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"nodeagent/internal/plan"
 )
 
-const asAddon = "; put its manifests in " + plan.AddonDir + " on the masters"
+const asAddon = "; name its manifests in the masters' ADDON_URLS"
 
 // unmet are what old documents ask for and the agent does not do, each with what to do instead.
 var unmet = map[string]string{
@@ -37,8 +35,8 @@ var unmet = map[string]string{
 	"EXTRA_DOCKER_OPTS":                "pods run on containerd; set its options in CONTAINERD_CONFIG",
 	"CONTAINER_RUNTIME":                "pods run on containerd; remove it",
 	"GCP_AUTHN_URL": "the webhook is not asked; " +
-		"give --authentication-token-webhook-config-file in APISERVER_TEST_ARGS",
-	"GCP_AUTHZ_URL": "the webhook is not asked; give --authorization-webhook-config-file in APISERVER_TEST_ARGS",
+		"give --authentication-token-webhook-config-file in APISERVER_ARGS",
+	"GCP_AUTHZ_URL": "the webhook is not asked; give --authorization-webhook-config-file in APISERVER_ARGS",
 	"GCP_IMAGE_VERIFICATION_URL": "images are not verified; " +
 		"add ImagePolicyWebhook to ADMISSION_CONTROL, with --admission-control-config-file",
 }

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"net/url"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	"nodeagent/internal/kube"
-	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/text/pattern"
 )
 
@@ -172,43 +169,11 @@ func ParseHash(s string) (string, error) {
 	return m[1], nil
 }
 
-// urlOf reads a URL. Its errors do not quote it, since it may hold a password
-// or a signature.
-func urlOf(schemes ...string) func(string) (*url.URL, error) {
-	return func(s string) (*url.URL, error) {
-		u, err := url.Parse(s)
-		if err != nil || !isWord(s) || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" {
-			return nil, fmt.Errorf("not a URL that starts with %s:// and a host; write special characters as %%XX",
-				strings.Join(schemes, ":// or "))
-		}
-		inBucket := slices.Contains(clouds.BucketSchemes(), u.Scheme)
-		if inBucket && (!bucketName().MatchString(u.Host) || len(u.Path) < 2) {
-			return nil, fmt.Errorf("not a bucket and an object; write %s://BUCKET/OBJECT", u.Scheme)
-		}
-		return u, nil
+var imageText = pattern.Lazy(`^([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?$`)
+
+func imageName(s string) (string, error) {
+	if !imageText().MatchString(s) {
+		return "", fmt.Errorf("%.80q is not an image's name; write HOST/PATH:TAG, with no https://", s)
 	}
-}
-
-var bucketName = pattern.Lazy(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
-
-// urlOrBucket is urlOf that also takes an object in any cloud's bucket.
-func urlOrBucket(schemes ...string) func(string) (*url.URL, error) {
-	return urlOf(slices.Concat(schemes, clouds.BucketSchemes())...)
-}
-
-func archiveURL(s string) (*url.URL, error) { return urlOrBucket("https", "http")(s) }
-
-func mirrorURL(s string) (*url.URL, error) {
-	u, err := urlOf("https", "http")(s)
-	if err == nil && u.User != nil {
-		return nil, errors.New("containerd takes no password in a mirror's URL; give it in CONTAINERD_CONFIG")
-	}
-	return u, err
-}
-
-func proxyURL(s string) (*url.URL, error) {
-	if !strings.Contains(s, "://") {
-		s = "http://" + s
-	}
-	return urlOf("http", "https", "socks5")(s)
+	return s, nil
 }

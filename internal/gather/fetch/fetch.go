@@ -25,7 +25,7 @@ import (
 
 // Identity is the instance's own, from the metadata service.
 type Identity interface {
-	ReadBucket(client *http.Client, req *http.Request) (*http.Response, error)
+	AskBucket(client *http.Client, req *http.Request) (*http.Response, error)
 }
 
 // Client makes single attempts.
@@ -57,34 +57,41 @@ func New(identity Identity, proxy settings.Proxy) *Client {
 // Close drops the connections.
 func (c *Client) Close() { c.Transport.CloseIdleConnections() }
 
-// Name returns a URL as it may be shown.
-func Name(u *url.URL) string {
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
-}
-
 // ErrNotFound is a 404.
 var ErrNotFound = errors.New("404 Not Found")
 
 // Get returns a reply of status 200, 206 or 304.
 func (c *Client) Get(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
-	resp, err := c.send(ctx, u, header)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		req.Header = header.Clone()
+	}
+	return c.do(req, u)
+}
+
+// do sends a request. Its errors name u.
+func (c *Client) do(req *http.Request, u *url.URL) (*http.Response, error) {
+	resp, err := c.send(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", Name(u), err)
+		return nil, fmt.Errorf("%s: %w", settings.Shown(u), err)
 	}
 	switch resp.StatusCode {
-	case http.StatusOK, http.StatusPartialContent, http.StatusNotModified:
+	case http.StatusOK, http.StatusNoContent, http.StatusPartialContent, http.StatusNotModified:
 		return resp, nil
 	case http.StatusNotFound:
-		err = ErrNotFound
+		err = fmt.Errorf("%w%s", ErrNotFound, reasonIn(resp.Body))
 	default:
 		err = errors.New(resp.Status + reasonIn(resp.Body))
 	}
 	resp.Body.Close()
 	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
-	return nil, await.RetryAfter(fmt.Errorf("%s: %w", Name(u), err), time.Duration(seconds)*time.Second)
+	return nil, await.RetryAfter(fmt.Errorf("%s: %w", settings.Shown(u), err), time.Duration(seconds)*time.Second)
 }
 
 var reason = pattern.Lazy(`<(?:Code|Message|Details)>([^<\n]{1,300})|"message": *"([^"\n]{1,300})`)
@@ -108,7 +115,7 @@ type Small struct {
 
 // ReadSmall reads at most limit bytes. It returns last if that is still current.
 func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Small) (Small, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
 	defer cancel()
 	header := http.Header{}
 	if last.ETag != "" {
@@ -124,22 +131,15 @@ func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Smal
 	}
 	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)))
 	if err != nil {
-		return Small{}, fmt.Errorf("%s: %w", Name(u), err)
+		return Small{}, fmt.Errorf("%s: %w", settings.Shown(u), err)
 	}
 	unframed := resp.ContentLength < 0 && len(resp.TransferEncoding) == 0 && resp.ProtoMajor == 1
 	return Small{data, resp.Header.Get("Etag"), unframed}, nil
 }
 
-func (c *Client) send(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return nil, err
-	}
-	if header != nil {
-		req.Header = header.Clone()
-	}
-	if slices.Contains(clouds.BucketSchemes(), u.Scheme) {
-		return c.Identity.ReadBucket(&http.Client{Transport: c.Transport, CheckRedirect: neverRedirect}, req)
+func (c *Client) send(req *http.Request) (*http.Response, error) {
+	if slices.Contains(clouds.BucketSchemes(), req.URL.Scheme) {
+		return c.Identity.AskBucket(&http.Client{Transport: c.Transport, CheckRedirect: neverRedirect}, req)
 	}
 	client := &http.Client{Transport: c.Transport, CheckRedirect: checkRedirect}
 	return client.Do(req)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/sys/rootfs"
@@ -48,6 +49,13 @@ func MachineID(root rootfs.FS) string {
 		return "machine-id:" + id
 	}
 	return ""
+}
+
+// StartedWithin reports whether the machine is known to have been up for less than some time.
+func StartedWithin(root rootfs.FS, d time.Duration) bool {
+	seconds, _, _ := strings.Cut(text(root, "/proc/uptime"), " ")
+	up, err := time.ParseDuration(seconds + "s")
+	return err == nil && up < d
 }
 
 var (

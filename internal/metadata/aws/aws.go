@@ -32,6 +32,7 @@ func Traits() cloud.Traits {
 		ControllerNodeName:   privateDNSName,
 		SaltHostnameOverride: true,
 		Config:               config,
+		Controller:           controller,
 		Advice:               advice,
 
 		MetadataAddresses: []netip.Addr{netip.MustParseAddr("169.254.169.254"), netip.MustParseAddr("fd00:ec2::254")},
@@ -42,7 +43,10 @@ func Traits() cloud.Traits {
 			Dir:     "/etc/eks/image-credential-provider",
 			MatchImages: []string{
 				"*.dkr.ecr.*.amazonaws.com", "*.dkr.ecr.*.amazonaws.com.cn",
-				"*.dkr.ecr-fips.*.amazonaws.com", "*.dkr-ecr.*.on.aws",
+				"*.dkr.ecr-fips.*.amazonaws.com", "*.dkr-ecr.*.on.aws", "*.dkr-ecr-fips.*.on.aws",
+				"*.dkr-ecr.*.on.amazonwebservices.com.cn", "*.dkr.ecr.*.amazonaws.eu",
+				"*.dkr.ecr.*.c2s.ic.gov", "*.dkr.ecr.*.sc2s.sgov.gov", "*.dkr.ecr.*.cloud.adc-e.uk",
+				"*.dkr.ecr.*.csp.hci.ic.gov",
 			},
 			CacheDuration: "12h",
 		}},
@@ -53,10 +57,24 @@ func Traits() cloud.Traits {
 		Findings: []cloud.Finding{{
 			Symptom: TagsOption,
 			Check:   "aws-tags",
-			Fix: "aws ec2 modify-instance-metadata-options --instance-metadata-tags enabled, " +
-				"or give the value in the kube-env",
+			Fix: "give the value in the kube-env; or run aws ec2 modify-instance-metadata-options " +
+				"--instance-metadata-tags enabled, which EC2 refuses while a tag has a / in its key: " +
+				"tag the VM KubernetesCluster=NAME in place of kubernetes.io/cluster/NAME",
 		}},
 	}
+}
+
+// Domain returns that of the services in a region's partition.
+func Domain(region string) string {
+	for prefix, domain := range map[string]string{
+		"cn-": "amazonaws.com.cn", "eusc-": "amazonaws.eu", "us-iso-": "c2s.ic.gov", "us-isob-": "sc2s.sgov.gov",
+		"eu-isoe-": "cloud.adc-e.uk", "us-isof-": "csp.hci.ic.gov",
+	} {
+		if strings.HasPrefix(region, prefix) {
+			return domain
+		}
+	}
+	return "amazonaws.com"
 }
 
 // privateDNSName is EC2's own name for an instance, whatever domain DHCP gave it.

@@ -23,6 +23,7 @@ var config = &cloudconfig.Format{
 			cloudconfig.Boolean.Keys("DisableSecurityGroupIngress"),
 			cloudconfig.Count.Keys("ClusterServiceSharedLoadBalancerHealthProbePort"),
 			cloudconfig.OneOf("ipv4", "ipv6").Repeated().Keys("NodeIPFamilies"),
+			cloudconfig.OneOf("Managed").Keys("NLBSecurityGroupMode"),
 			cloudconfig.OneOf("Shared", "ServiceNodePort").Keys("ClusterServiceLoadBalancerHealthProbeMode"),
 		),
 		"ServiceOverride": cloudconfig.Text.Keys("Service Region URL SigningRegion SigningMethod SigningName"),

@@ -29,6 +29,12 @@ type Traits struct {
 	RoleByName bool
 	// AliasRanges says that the source answers for the item AliasRange.
 	AliasRanges bool
+	// AliasTrap, if it is set, is what in a stock image keeps those ranges from pods.
+	AliasTrap *Trap
+	// PodRange is the one that cluster new picks, if the agent's default does not suit the cloud's networks.
+	PodRange string
+	// Renamable says that an instance's name may change while it runs, so that a Node keeps the first.
+	Renamable bool
 	// FreeTextNames says that an instance's name need not be a DNS name, nor its
 	// zone a label's value.
 	FreeTextNames bool
@@ -39,7 +45,8 @@ type Traits struct {
 	SaltHostnameOverride bool
 
 	// Config describes the file that the cloud's controller reads.
-	Config *cloudconfig.Format
+	Config     *cloudconfig.Format
+	Controller *Controller
 	// Advice is what cluster new says to do next. Its ${variables} are those of
 	// that command's own advice.txt.
 	Advice string
@@ -72,11 +79,20 @@ type CredentialPlugin struct {
 	CacheDuration     string
 }
 
-// Bucket is a cloud's object store, which an instance reads with its own identity.
+// Bucket is a cloud's object store, which an instance reaches with its own identity.
 type Bucket struct {
 	Scheme string
 	// NoIdentity is the message for such a URL on a host that is elsewhere.
 	NoIdentity string
+}
+
+// Trap is a program that does harm unless a file turns that off.
+type Trap struct {
+	Program, File string
+	// Setting matches the lines of File that decide. The group of the last must be Safe.
+	Setting   func() *regexp.Regexp
+	Safe      string
+	Harm, Fix string
 }
 
 // Finding is a cause that doctor knows by what the agent is stuck on.

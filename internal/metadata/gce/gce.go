@@ -18,6 +18,15 @@ var advice string
 
 var localSSD = pattern.Lazy(`^google-local-(?:nvme-)?ssd-(\d+)$`)
 
+var guestAgent = &cloud.Trap{
+	Program: "google_guest_agent",
+	File:    "/etc/default/instance_configs.cfg",
+	Setting: pattern.Lazy(`(?mi)^\s*ip_aliases\s*[=:]\s*(\w+)`),
+	Safe:    "false",
+	Harm:    "the guest agent routes alias ranges to the host itself, so their traffic does not reach the pods",
+	Fix:     "set ip_aliases = false under [IpForwarding] in the image's /etc/default/instance_configs.cfg",
+}
+
 // Traits describes the cloud.
 func Traits() cloud.Traits {
 	return cloud.Traits{
@@ -27,6 +36,9 @@ func Traits() cloud.Traits {
 		RoleByName:    true,
 		AliasRanges:   true,
 		Config:        config,
+		Controller:    controller,
+		PodRange:      "10.64.0.0/14", // a network in auto mode reserves 10.128.0.0/9
+		AliasTrap:     guestAgent,
 		Advice:        advice,
 
 		MetadataAddresses: []netip.Addr{netip.MustParseAddr("169.254.169.254"), netip.MustParseAddr("fd20:ce::254")},

@@ -25,7 +25,7 @@ var config = &cloudconfig.Format{
 			cloudconfig.URL.Keys("auth-url"),
 			cloudconfig.Text.Keys(`region username user-id password tenant-id tenant-name domain-id domain-name
 				user-domain-id user-domain-name tenant-domain-id tenant-domain-name trust-id trustee-id trustee-password
-				application-credential-id application-credential-name application-credential-secret
+				application-credential-id application-credential-name application-credential-secret token
 				ca-file cert-file key-file clouds-file cloud`),
 			endpointType.Keys("os-endpoint-type"),
 			cloudconfig.Boolean.Keys("tls-insecure use-clouds"),
@@ -61,7 +61,7 @@ var config = &cloudconfig.Format{
 			Doc: "Which of the catalogue's endpoints to use: public, internal or admin."},
 		{Name: "OS_ENDPOINT_TYPE", Section: "Global", Key: "os-endpoint-type", Doc: "The old name of OS_INTERFACE."},
 		{Name: "OS_CACERT", Section: "Global", Key: "ca-file",
-			Doc: "The file of the authority that verifies OpenStack. The controller's pod must mount it."},
+			Doc: "The file of the authority that verifies OpenStack."},
 		{Name: "OS_USERNAME", Section: "Global", Key: "username", Doc: "The OpenStack user's name."},
 		{Name: "OS_USER_ID", Section: "Global", Key: "user-id",
 			Doc: "The OpenStack user's ID, in place of a name and a domain."},

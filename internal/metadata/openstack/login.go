@@ -18,13 +18,14 @@ func (l login) refuse(key, reason string) {
 }
 
 func checkLogin(sections cloudconfig.Sections, problems *problem.List) {
-	l := login{sections[cloudconfig.SectionID{Name: "Global"}], problems}
+	l := login{sections[global], problems}
 	switch {
 	case l.Value("use-clouds") == "true": // the rest may be in clouds.yaml
 	case !l.Has("auth-url"):
 		l.refuse("", "there is no address; set OS_AUTH_URL")
 	case l.Count("application-credential-id", "application-credential-name", "application-credential-secret") > 0:
 		l.checkApplicationCredential()
+	case l.Has("token") && l.Count("username", "user-id", "password") == 0:
 	case l.Has("trust-id") && l.Count("trustee-id", "trustee-password") == 2:
 	case l.Count("username", "user-id", "password") == 0:
 		l.refuse("", "there are no credentials; set OS_USERNAME and OS_PASSWORD, "+

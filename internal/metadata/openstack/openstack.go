@@ -24,6 +24,8 @@ func Traits() cloud.Traits {
 		DocumentLimit: base64.StdEncoding.DecodedLen(65535), // nova limits the encoded text
 		FreeTextNames: true,
 		Config:        config,
+		Controller:    controller,
+		Renamable:     true,
 		Advice:        advice,
 
 		MetadataAddresses: []netip.Addr{netip.MustParseAddr("169.254.169.254"), netip.MustParseAddr("fe80::a9fe:a9fe")},

@@ -55,18 +55,25 @@ type Publisher interface {
 	Publish(ctx context.Context, line string) error
 }
 
-// BucketReader is a Source whose cloud has a Bucket among its traits.
-type BucketReader interface {
-	// ReadBucket sends a request for SCHEME://BUCKET/OBJECT through client, with
-	// the instance's identity.
-	ReadBucket(client *http.Client, req *http.Request) (*http.Response, error)
+// BucketUser is a Source whose cloud has a Bucket among its traits.
+type BucketUser interface {
+	// AskBucket sends a request for SCHEME://BUCKET/OBJECT through client, with
+	// the instance's identity. One with a body has its SHA-256 in the header ContentHash.
+	AskBucket(client *http.Client, req *http.Request) (*http.Response, error)
 }
 
-// Retarget returns a copy of a request that goes to an object store over HTTPS.
+// ContentHash is the header in which AskBucket is given a body's SHA-256, in hex.
+const ContentHash = "X-Content-Sha256"
+
+// Retarget returns a copy of a request that goes to an object store over HTTPS. Only a listing keeps its query.
 func Retarget(req *http.Request, host, path string) *http.Request {
+	to := &url.URL{Scheme: "https", Host: host, Path: path, RawPath: httpbinding.EscapePath(path, false)}
+	if req.URL.Path == "/" {
+		to.RawQuery = req.URL.RawQuery
+	}
 	req = req.Clone(req.Context())
-	req.Host = host
-	req.URL = &url.URL{Scheme: "https", Host: host, Path: path, RawPath: httpbinding.EscapePath(path, false)}
+	req.Host, req.URL = host, to
+	req.Header.Del(ContentHash)
 	return req
 }
 

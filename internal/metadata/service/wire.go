@@ -79,6 +79,9 @@ type Reply struct {
 
 type replyKey struct{}
 
+// ErrThrottled is the refusal of a service that is asked too often.
+var ErrThrottled = errors.New("429 Too Many Requests")
+
 var errHidden = errors.New("reported through the wire")
 
 // Call runs one request of a library, and returns what came of it.
@@ -145,6 +148,9 @@ func readReply(req *http.Request, resp *http.Response) Reply {
 	case resp.StatusCode != http.StatusOK:
 		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
 		refusal := fmt.Errorf("%s %s: %s", req.Method, req.URL.Path, resp.Status)
+		if resp.StatusCode == http.StatusTooManyRequests {
+			refusal = fmt.Errorf("%s %s: %w", req.Method, req.URL.Path, ErrThrottled)
+		}
 		return Reply{err: await.RetryAfter(refusal, time.Duration(seconds)*time.Second)}
 	case err != nil:
 		return Reply{err: fmt.Errorf("%s %s: reading the reply: %w", req.Method, req.URL.Path, err)}

@@ -5,11 +5,11 @@ import (
 	_ "embed"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
 
-	"nodeagent/internal/config/settings"
 	"nodeagent/internal/metadata/clouds"
 )
 
@@ -29,10 +29,10 @@ func section(name string) string {
 func Advice(o Options, dir string) string {
 	api, masters, _ := o.check()
 	text := section("files") + "\n" + cmp.Or(clouds.Named(o.Cloud).Advice, section("any"))
-	vms := []string{o.Name + "-master"}
+	vms, hosts, member := []string{o.Name + "-master"}, o.Name+"-master", ""
 	if len(masters) > 0 {
 		text += "\n" + section("masters")
-		vms = nil
+		vms, hosts, member = nil, strings.Join(masters, " "), ` "ETCD_HOSTNAME: $vm"`
 		for _, name := range masters {
 			vms = append(vms, strings.SplitN(name, ".", 2)[0])
 		}
@@ -43,7 +43,8 @@ func Advice(o Options, dir string) string {
 		}
 		value, ours := map[string]string{
 			"dir": dir, "name": o.Name, "endpoint": api.String(), "vms": strings.Join(vms, " "),
-			"members": strings.Join(masters, ", "), "pods": settings.DefaultClusterRange,
+			"hosts": hosts, "member": member, "port": strconv.Itoa(api.Port),
+			"members": strings.Join(masters, ", "), "pods": o.podRange(),
 		}[name]
 		if !ours { // it is the reader's shell variable
 			return "$" + name

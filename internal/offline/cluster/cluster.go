@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"nodeagent/internal/kube"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/master"
@@ -45,6 +47,10 @@ func (o Options) check() (api settings.Endpoint, masters []string, problems prob
 	return api, masters, problems
 }
 
+func (o Options) podRange() string {
+	return cmp.Or(clouds.Named(o.Cloud).PodRange, settings.DefaultClusterRange)
+}
+
 // New returns the files of a new cluster, by their names alone, and any warnings.
 func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
 	api, masters, problems := o.check()
@@ -63,7 +69,7 @@ func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
 	shared := []string{
 		"INSTANCE_PREFIX", o.Name,
 		"KUBERNETES_MASTER_NAME", o.Master,
-		"CLUSTER_IP_RANGE", settings.DefaultClusterRange,
+		"CLUSTER_IP_RANGE", o.podRange(),
 		"SERVICE_CLUSTER_IP_RANGE", settings.DefaultServiceRange,
 		"ALLOCATE_NODE_CIDRS", "true",
 		"ENABLE_CLUSTER_DNS", "true",

@@ -7,7 +7,6 @@ import (
 	"nodeagent/internal/config/settings"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
-	"nodeagent/internal/text/yamltext"
 )
 
 //go:embed dns.yaml
@@ -19,10 +18,8 @@ func (b *builder) dns() []plan.Object {
 	if len(dns.Addresses) == 0 {
 		return nil
 	}
-	roots, _ := yamltext.Parse(dnsManifests) // the golden test reads the result
 	var objects []plan.Object
-	for _, root := range roots {
-		body, _ := yamltext.Value(root).(tree.Tree)
+	for _, body := range bodies(dnsManifests) {
 		switch body["kind"] {
 		case "ConfigMap":
 			corefile := tree.Get[string](body, "data", "Corefile")

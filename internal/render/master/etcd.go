@@ -2,8 +2,10 @@ package master
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,7 +34,7 @@ const (
 	EtcdPermit = plan.RunDir + "/etcd-permit"
 )
 
-// EtcdQuota is the size of its database at which etcd stops taking writes.
+// EtcdQuota is the size of its database at which etcd stops taking writes, unless ETCD_ARGS gives another.
 const EtcdQuota = 4 << 30
 
 // WrongEtcd is the exit status with which nodeagent check-etcd keeps etcd from starting.
@@ -90,11 +92,12 @@ func (b *builder) etcd() map[string]string {
 		"peer-trusted-ca-file": EtcdCA, "peer-client-cert-auth": "true",
 		"snapshot-count": "10000", "quota-backend-bytes": strconv.Itoa(EtcdQuota), "logger": "zap",
 	})
+	own := e.Flags
 	if b.host.EtcdBefore36 {
 		// 3.4 logs each check of its health in a form that 3.6 crashes on, unless a snapshot has come since.
-		flags["snapshot-count"] = "10"
+		own = append(slices.Clip(own), kube.Flag{Name: "snapshot-count", Value: "10"})
 	}
-	service.Command = append([]string{b.host.Programs["etcd"]}, kube.Flags{}.Over(flags)...)
+	service.Command = append([]string{b.host.Programs["etcd"]}, own.Over(flags)...)
 	service.AddTo(b.plan)
 	b.backups()
 	return etcdLogin(ClientURL(loopback), b.etcdClient(ca))
@@ -188,16 +191,23 @@ const backupTimer = "etcd-backup.timer"
 
 // backups are systemd's to start, so that they go on without the daemon.
 func (b *builder) backups() {
+	backup := units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m")
+	if e, store := b.Control.Etcd, &b.plan.Datastore; e.BackupURL != nil {
+		store.Bucket, store.Hours, store.Days = e.BackupURL.String(), e.BackupHours, e.BackupDays
+		// The comment makes another bucket a change. One that is down must not keep etcd from being defragmented.
+		backup = fmt.Sprintf("# To %s, for %d hours and %d days.\n", store.Bucket, store.Hours, store.Days) +
+			strings.Replace(backup, "=", "=-", 1)
+	}
 	b.plan.Add(
 		units.File(backupTimer,
 			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd every hour", "PartOf=" + plan.Etcd}},
 			units.Section{Name: "Timer",
 				Lines: []string{"OnCalendar=hourly", "RandomizedDelaySec=10min", "FixedRandomDelay=yes"}}),
-		units.File("etcd-backup.service",
+		units.File(plan.Backup,
 			units.Section{Name: "Unit", Lines: []string{"Description=Back up etcd",
 				"ConditionFileIsExecutable=" + units.Literal(b.host.Agent)}},
 			units.Section{Name: "Service", Lines: []string{"Type=oneshot", "Nice=10",
-				units.Exec("ExecStart", b.host.Agent, "backup", "--timeout=30m"),
+				backup,
 				units.Exec("ExecStart", b.host.Agent, "defrag", "--timeout=20m")}}),
 	)
 }

@@ -57,6 +57,7 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 	b.controllerManager(local, accounts)
 	b.scheduler(local)
 	b.objects()
+	b.addons()
 
 	if admin := b.issue(b.Control.CA, "admin", Admin()); admin.Cert != nil {
 		server := b.ownEndpoint(b.API.Host)

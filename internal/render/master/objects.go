@@ -2,8 +2,10 @@ package master
 
 import (
 	"encoding/base64"
+	"slices"
 	"strings"
 
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"
@@ -36,7 +38,7 @@ func (b *builder) objects() {
 		cloudFiles[f.SecretKey] = string(f.Data)
 	}
 	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
-		objects = append(objects, secret("cloud-config", "Opaque", cloudFiles))
+		objects = append(objects, secret(cloudSecret, "Opaque", cloudFiles))
 	}
 	if word := b.Control.Etcd.Afresh; word != "" { // so every later snapshot shows that the word has acted
 		objects = append(objects, plan.Own(tree.Tree{
@@ -44,7 +46,7 @@ func (b *builder) objects() {
 			"metadata": tree.Tree{"name": plan.AfreshMark(word), "namespace": "kube-system"},
 		}))
 	}
-	objects = append(objects, b.dns()...)
+	objects = slices.Concat(objects, b.cloudController(), b.dns())
 	b.plan.Objects = objects
 	// The copy on disk is what lets a plan show that they change.
 	var text []byte
@@ -52,6 +54,25 @@ func (b *builder) objects() {
 		text = append(append(text, "---\n"...), yamltext.Marshal(o.Body)...)
 	}
 	b.plan.Add(plan.Secret(plan.ConfigDir+"/objects.yaml", text))
+}
+
+// addons has the list on disk too, so that a new one is a change.
+func (b *builder) addons() {
+	if c := b.Control; len(c.Addons) > 0 || c.PruneAddons {
+		b.plan.Addons = plan.Addons{URLs: settings.Strings(c.Addons), Prune: c.PruneAddons}
+		text := yamltext.Marshal(tree.Tree{"urls": b.plan.Addons.URLs, "prune": c.PruneAddons})
+		b.plan.Add(plan.Secret(plan.ConfigDir+"/addon-urls.yaml", text))
+	}
+}
+
+// bodies reads manifests of the agent's own, which the lab's API server judges.
+func bodies(manifests []byte) (all []tree.Tree) {
+	roots, _ := yamltext.Parse(manifests)
+	for _, root := range roots {
+		body, _ := yamltext.Value(root).(tree.Tree)
+		all = append(all, body)
+	}
+	return all
 }
 
 func subject(kind, name string) tree.Tree {

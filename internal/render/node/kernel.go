@@ -11,28 +11,39 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// kubeletsSysctls are those that a kubelet sets itself, and with protectKernelDefaults only demands.
-var kubeletsSysctls = map[string]string{
-	"vm.overcommit_memory": "1", "vm.panic_on_oom": "0", "kernel.panic": "10", "kernel.panic_on_oops": "1",
-	"kernel.keys.root_maxkeys": "1000000", "kernel.keys.root_maxbytes": "25000000",
-}
-
 func (b *builder) kernel() {
 	modules := []string{"overlay", "br_netfilter", "nf_conntrack"}
 	if b.Overlays[kube.Proxy]["mode"] == "ipvs" {
 		modules = append(modules, "ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh")
 	}
 	sysctls := b.sysctls()
-	var text []byte
-	for _, name := range plan.SysctlOrder(sysctls) {
-		text = fmt.Appendf(text, "%s = %s\n", name, sysctls[name])
-	}
-	b.plan.Modules, b.plan.Sysctls = modules, sysctls
+	maps.DeleteFunc(sysctls, func(name, _ string) bool { return b.Node.Sysctls[name] != "" })
 	b.plan.Add(
 		plan.Public("/etc/modules-load.d/nodeagent.conf", []byte(strings.Join(modules, "\n")+"\n")),
 		// Late in the order, since GCE's images turn forwarding off.
-		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", text),
+		plan.Public("/etc/sysctl.d/99-zz-nodeagent.conf", sysctlFile(sysctls)),
 	)
+	if len(b.Node.Sysctls) > 0 {
+		b.plan.Add(plan.Public(plan.UserSysctls, sysctlFile(b.Node.Sysctls)))
+	}
+	maps.Copy(sysctls, b.Node.Sysctls)
+	b.plan.Modules, b.plan.Sysctls = modules, sysctls
+}
+
+func sysctlFile(sysctls map[string]string) (text []byte) {
+	for _, name := range plan.SysctlOrder(sysctls) {
+		text = fmt.Appendf(text, "%s = %s\n", name, sysctls[name])
+	}
+	return text
+}
+
+// UserSysctls returns the names that SYSCTLS has given a plan.
+func UserSysctls(p *plan.Plan) (names []string) {
+	file, _ := p.File(plan.UserSysctls)
+	for line := range strings.Lines(string(file.Data)) {
+		names = append(names, strings.Fields(line)[0])
+	}
+	return names
 }
 
 func (b *builder) sysctls() map[string]string {
@@ -48,7 +59,7 @@ func (b *builder) sysctls() map[string]string {
 		}
 	}
 	if b.Overlays[kube.Kubelet]["protectKernelDefaults"] == true {
-		maps.Copy(sysctls, kubeletsSysctls)
+		maps.Copy(sysctls, plan.KubeletsSysctls())
 	}
 	n := b.Network
 	if _, ok := slices.Concat(n.Cluster, n.Pods, n.Services).Like(netip.IPv6Unspecified()); ok {

@@ -64,7 +64,8 @@ func (b *builder) kubelet(login kubeconfig.Config, cgroupDriver string) {
 			"RequiresMountsFor=" + plan.KubeletDir + " " + plan.PodLogDir},
 		Service: append(service, "CPUAccounting=yes", "MemoryAccounting=yes"),
 		// containerd fills in the template only when a kubelet tells it the range.
-		Reads: []string{units.Path(KubeadmDropIn), cniTemplate},
+		// The user's sysctls may cut the node off, and a restart puts them on trial.
+		Reads: []string{units.Path(KubeadmDropIn), cniTemplate, plan.UserSysctls},
 	}.AddTo(b.plan)
 }
 

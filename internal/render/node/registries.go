@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"maps"
 	"net/url"
 	"path"
@@ -11,125 +12,132 @@ import (
 
 	"nodeagent/internal/config/containerd"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
-	"nodeagent/internal/text/yamltext"
-	"nodeagent/internal/units"
 )
 
-// credentialPlugins returns each known plugin's entry, by the name of its program.
-func credentialPlugins() map[string]tree.Tree {
-	entries := map[string]tree.Tree{}
-	for _, c := range clouds.All() {
-		for _, plugin := range c.CredentialPlugins {
-			entry := tree.Tree{"defaultCacheDuration": plugin.CacheDuration, "matchImages": plugin.MatchImages}
-			if plugin.Args != nil {
-				entry["args"] = plugin.Args
-			}
-			entries[plugin.Program] = entry
-		}
-	}
-	return entries
-}
-
-func (b *builder) credentialProviders(programs []string) string {
-	var providers []tree.Tree
-	for _, program := range programs {
-		entry := tree.Tree{"name": path.Base(program), "apiVersion": "credentialprovider.kubelet.k8s.io/v1"}
-		tree.Merge(entry, credentialPlugins()[path.Base(program)])
-		providers = append(providers, entry)
-	}
-	const file = plan.ConfigDir + "/credential-providers.yaml"
-	config := tree.Tree{
-		"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": providers,
-	}
-	b.plan.Add(plan.Public(file, yamltext.Marshal(config)))
-	return file
-}
-
-const dockerHub = "docker.io"
+const (
+	dockerHub = settings.DockerHub
+	// dockerHubAPI is the host that serves it.
+	dockerHubAPI = "registry-1." + dockerHub
+)
 
 func hasMirrors(config containerd.Config) bool {
 	return len(tree.Get[tree.Tree](config, config.ImagesPath("registry", "mirrors")...)) > 0
 }
 
-// registries adds the user's mirrors of Docker Hub. containerd refuses the old form of
+// hosts is one registry's hosts.toml.
+type hosts struct {
+	mirrors []string
+	// whole says that a mirror's path is that of the API, as in the old form.
+	whole bool
+}
+
+// registries adds the user's registries and mirrors. containerd refuses the old form of
 // mirrors beside a directory of hosts files, so where there are both the mirrors move into that.
 func (b *builder) registries(config containerd.Config) {
-	path, urls := config.ImagesPath("registry"), settings.Strings(b.Node.Mirrors)
-	if len(urls) == 0 && tree.Get[tree.Tree](config, path...) == nil {
+	path, files := config.ImagesPath("registry"), map[string]hosts{}
+	if len(b.Node.Mirrors) > 0 {
+		files[dockerHub] = hosts{mirrors: settings.Strings(b.Node.Mirrors)}
+	}
+	for host, r := range b.Node.Registries {
+		if len(r.Mirrors)+len(r.CA) > 0 {
+			files[host] = hosts{mirrors: settings.Strings(r.Mirrors)}
+		}
+		if r.Username != "" { // containerd goes by the host that it talks to, so a mirror never gets this
+			login := tree.Tree{"username": r.Username, "password": r.Password}
+			tree.Set(config, login, slices.Concat(path, []string{"configs", apiHost(host), "auth"})...)
+		}
+	}
+	if len(files) == 0 && tree.Get[tree.Tree](config, path...) == nil {
 		return
 	}
 	registry := tree.Branch(config, path...)
 	dir, _, _ := strings.Cut(tree.Get[string](registry, "config_path"), ":")
-	if dir == "" && hasMirrors(config) {
-		if len(urls) > 0 {
-			tree.SetStrings(registry, urls, "mirrors", dockerHub, "endpoint")
+	if dir == "" && hasMirrors(config) && (len(files) == 0 || len(b.Node.Mirrors) > 0) {
+		if len(files) > 0 {
+			tree.SetStrings(registry, files[dockerHub].mirrors, "mirrors", dockerHub, "endpoint")
 		}
 		return
 	}
-	if dir == "" && len(urls) > 0 {
+	if dir == "" && len(files) > 0 {
 		dir = "/etc/containerd/certs.d"
 		registry["config_path"] = dir
+		b.checkOldTLS(registry)
 	}
-	mirrors := tree.Get[tree.Tree](registry, "mirrors")
-	for _, host := range slices.Sorted(maps.Keys(mirrors)) {
-		if host != dockerHub || len(urls) == 0 {
-			b.hostsFile(dir, host, tree.Strings(mirrors, host, "endpoint"), true)
+	for host := range tree.Get[tree.Tree](registry, "mirrors") {
+		if urls := tree.Strings(registry, "mirrors", host, "endpoint"); len(files[host].mirrors) == 0 && urls != nil {
+			files[host] = hosts{urls, true}
 		}
 	}
-	if len(mirrors) > 0 {
+	if hasMirrors(config) {
 		delete(registry, "mirrors")
 	}
-	b.hostsFile(dir, dockerHub, urls, false)
+	for _, host := range slices.Sorted(maps.Keys(files)) {
+		b.hostsFile(dir, host, files[host])
+	}
 }
 
-// hostsFile lists a registry's mirrors. whole says that a URL's path is that of the API, as in the old form.
-func (b *builder) hostsFile(dir, host string, urls []string, whole bool) {
-	if len(urls) == 0 {
-		return
+func apiHost(host string) string {
+	if host == dockerHub {
+		return dockerHubAPI
 	}
-	var text []byte
-	switch {
-	case host == "*":
-		host = "_default"
-	case host == dockerHub:
-		text = []byte("server = 'https://registry-1.docker.io'\n")
-	case strings.Contains(host, "/") || strings.HasPrefix(host, "."):
+	return host
+}
+
+func (b *builder) checkOldTLS(registry tree.Tree) {
+	for _, host := range slices.Sorted(maps.Keys(tree.Get[tree.Tree](registry, "configs"))) {
+		if len(b.Node.Registries) > 0 && tree.Get[tree.Tree](registry, "configs", host, "tls") != nil {
+			b.problems.Errorf(b.Place("REGISTRIES"), "containerd refuses this beside the table tls that its "+
+				"configuration has for %.80q; remove that, and give the host's ca here", host)
+		}
+	}
+}
+
+// hostsFile lists a registry's mirrors, in the order in which they are tried, and whom to trust.
+func (b *builder) hostsFile(dir, host string, h hosts) {
+	var text string
+	authority := func(host string) string { return path.Join(dir, host, "ca.pem") }
+	trust := func(hosts ...string) {
+		for _, host := range hosts {
+			if len(b.Node.Registries[host].CA) > 0 {
+				text += "ca = " + tomlText(authority(host)) + "\n"
+				return
+			}
+		}
+	}
+	if ca := b.Node.Registries[host].CA; len(ca) > 0 {
+		b.plan.Add(plan.Public(authority(host), ca.PEM()))
+	}
+	if strings.Contains(host, "/") || strings.HasPrefix(host, ".") {
 		b.problems.Errorf(b.Place("CONTAINERD_CONFIG"), "the mirrors of %.80q are not those of a registry's host", host)
 	}
-	// The order of the tables is the order in which they are tried.
-	for i, mirror := range urls {
-		if slices.Contains(urls[:i], mirror) {
+	if _, named := b.Node.Registries[host]; named || host == dockerHub {
+		text = "server = " + tomlText("https://"+apiHost(host)) + "\n"
+	}
+	trust(host)
+	if len(h.mirrors) == 0 { // containerd 1.6 passes over a file without it
+		text += "\n[host]\n"
+	}
+	for i, mirror := range h.mirrors {
+		if slices.Contains(h.mirrors[:i], mirror) {
 			continue
 		}
-		key, _ := toml.Marshal(map[string]bool{mirror: true}) // a string always encodes
-		quoted := strings.TrimSuffix(string(key), " = true\n")
-		text = append(text, "\n[host."+quoted+"]\ncapabilities = ['pull', 'resolve']\n"...)
-		if u, err := url.Parse(mirror); whole && err == nil && u.Host != "" && strings.Trim(u.Path, "/") != "" {
-			text = append(text, "override_path = true\n"...)
+		text += "\n[host." + tomlText(mirror) + "]\ncapabilities = ['pull', 'resolve']\n"
+		u, _ := url.Parse(mirror) // containerd reports one of the image's that is no URL
+		u = cmp.Or(u, &url.URL{})
+		trust(strings.ToLower(u.Host), host)
+		if h.whole && u.Host != "" && strings.Trim(u.Path, "/") != "" {
+			text += "override_path = true\n"
 		}
 	}
-	b.plan.Add(plan.Public(path.Join(dir, host, "hosts.toml"), text))
+	if host == "*" {
+		host = "_default"
+	}
+	b.plan.Add(plan.Public(path.Join(dir, host, "hosts.toml"), []byte(text)))
 }
 
-const proxyFile = plan.ConfigDir + "/proxy.env"
-
-func (b *builder) proxyEnvironment() {
-	vars := b.Proxy.Environment()
-	for name, value := range b.Proxy.Environment() {
-		vars[strings.ToLower(name)] = value
-	}
-	if len(vars) > 0 {
-		b.plan.Add(plan.Secret(proxyFile, units.Environment(vars)))
-	}
-}
-
-// environmentFile returns the directive that gives a unit the proxy, if there is one.
-func (b *builder) environmentFile() []string {
-	if _, ok := b.plan.File(proxyFile); ok {
-		return []string{"EnvironmentFile=" + proxyFile}
-	}
-	return nil
+func tomlText(s string) string {
+	line, _ := toml.Marshal(map[string]string{"k": s}) // a string always encodes
+	return strings.TrimSpace(strings.TrimPrefix(string(line), "k = "))
 }

@@ -1,6 +1,27 @@
 package yamltext
 
-import "go.yaml.in/yaml/v3"
+import (
+	"iter"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Entries walks a mapping. Any other node has none.
+func Entries(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+			if !yield(n.Content[i], n.Content[i+1]) {
+				return
+			}
+		}
+	}
+}
+
+// IsText reports whether a node is a scalar, of which YAML has taken no part for a tag.
+func IsText(n *yaml.Node) bool {
+	return n.Kind == yaml.ScalarNode && strings.HasPrefix(n.ShortTag(), "!!")
+}
 
 // Value converts a node from Parse to maps, lists and scalars. The last of
 // duplicate keys wins. Unlike the library's decoder it takes linear time.

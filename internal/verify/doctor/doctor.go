@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
@@ -91,6 +92,8 @@ func Examine(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 		return e.diagnosis(), nil
 	}
 	e.plugins()
+	e.network()
+	e.offHost()
 	e.cgroupDrivers(ctx)
 	if root.Live() {
 		e.checker = &health.Checker{Node: st.Node, Systemd: &systemd.Manager{}}
@@ -165,6 +168,21 @@ func (e *exam) etcd(ctx context.Context) bool {
 		e.warning("etcd-quota", fix, "%s", cause)
 	}
 	return len(member.Alarms) > 0
+}
+
+// offHost looks at what a master keeps elsewhere.
+func (e *exam) offHost() {
+	if b := e.st.Node.Backups; b != nil && b.Bucket != "" {
+		if failure := store.Uploads(e.root, b.Bucket).Error; failure != "" {
+			e.warning("backup", "let this master list, write and delete under "+b.Bucket+", then run nodeagent backup",
+				"the last backup did not reach the bucket: %s", failure)
+		}
+	}
+	for _, path := range e.st.LeftAddons {
+		e.warning("addon-left",
+			"delete it, or annotate it "+addons.KeepAnnotation+"=true; ADDON_PRUNE deletes most kinds",
+			"%s has left the manifests of ADDON_URLS, and is still in the cluster", addons.Describe(path))
+	}
 }
 
 func cloudFinding(reason string) (cloud.Finding, bool) {

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -43,6 +44,7 @@ func ExamineImage(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 	e.systemPrograms()
 	e.kubernetes(ctx)
 	e.runtime()
+	e.network()
 	e.state()
 	e.leftovers()
 	return e.diagnosis(), nil
@@ -83,6 +85,12 @@ func (e *imageExam) defaults() error {
 		}
 	}
 	e.Settings = result.Settings
+	for _, name := range slices.Sorted(maps.Keys(e.Node.Registries)) {
+		if e.Node.Registries[name].Password != "" {
+			e.problem("keys", "give it in each instance's kube-env, as REGISTRIES+",
+				"the defaults hold the password of %s, which every user of the image can read", name)
+		}
+	}
 	return nil
 }
 

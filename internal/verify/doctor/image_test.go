@@ -105,6 +105,13 @@ func TestImagesWithNothingWrong(t *testing.T) {
 
 func TestImagesWithOneFault(t *testing.T) {
 	for want, changes := range map[string]files{
+		"problem (keys): the defaults hold the password of r.test": {
+			defaults: "REGISTRIES+: {r.test: {username: u, password: p}}",
+		},
+		"warning (guest-agent)": {"/usr/bin/google_guest_agent": ""},
+		"warning (networkd)": {
+			"/etc/netplan/a.yaml": "", "/etc/systemd/networkd.conf.d/a.conf": "[Network]\nManageForeignRoutes=no\n",
+		},
 		"problem (programs): the image lacks kubelet\n": {
 			kubeBin + "kubelet": absent,
 		},

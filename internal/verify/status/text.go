@@ -43,6 +43,15 @@ func (v View) Text(now time.Time) string {
 		cause, _ := v.Etcd.Trouble()
 		line("etcd:", cmp.Or(cause, fmt.Sprintf("%d of %d MiB, no alarm", v.Etcd.Size>>20, v.Etcd.Quota>>20)))
 	}
+	if b := v.Backup; b != nil {
+		newest := "none has reached " + b.Bucket + " yet"
+		if b.Newest != "" {
+			newest = fmt.Sprintf("%s, %s old", b.Newest, v.backupAge(now))
+		}
+		line("Backup:", newest)
+		line("Backup failed:", b.Error)
+	}
+	line("Left by add-ons:", strings.Join(v.LeftAddons, "\n"))
 	if a := v.Awaiting; a != nil {
 		line("Waiting for:", fmt.Sprintf("%s, for %s\n%s", a.What, now.Sub(a.Since).Round(time.Second), a.Reason))
 	}
@@ -71,10 +80,15 @@ func (v View) Text(now time.Time) string {
 	return out.String()
 }
 
+// backupAge is that of the host if it has made no copy, so that an alert on it fires then too.
+func (v View) backupAge(now time.Time) time.Duration {
+	return now.Sub(cmp.Or(v.Backup.Taken, v.born)).Round(time.Second)
+}
+
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 // Metrics returns the view in Prometheus's text format.
-func (v View) Metrics() []byte {
+func (v View) Metrics(now time.Time) []byte {
 	var out []byte
 	gauge := func(name, help string) func(value any, labels ...string) {
 		name = "nodeagent_" + name
@@ -121,6 +135,13 @@ func (v View) Metrics() []byte {
 	if alarms := gauge("etcd_alarms", "The number of etcd's alarms that are raised."); v.Etcd != nil {
 		alarms(len(v.Etcd.Alarms))
 	}
+	if age := gauge("backup_age_seconds", "The age of this master's newest snapshot in the bucket."); v.Backup != nil {
+		age(int64(v.backupAge(now).Seconds()))
+	}
+	if failed := gauge("backup_failed", "Whether the last try to copy a snapshot there failed."); v.Backup != nil {
+		failed(v.Backup.Error != "")
+	}
+	gauge("addon_objects_left", "The objects that have left ADDON_URLS and are still there.")(len(v.LeftAddons))
 	expiry := gauge("certificate_expiry_seconds", "When a certificate expires.")
 	for _, c := range v.Certificates {
 		expiry(c.Expires.Unix(), "certificate", c.Name)

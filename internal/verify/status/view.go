@@ -6,6 +6,7 @@ import (
 	"path"
 	"time"
 
+	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
@@ -35,6 +36,13 @@ type View struct {
 	Proofs       Proofs        `json:"checks,omitempty"`
 	// Etcd is nil unless the host runs one that answers.
 	Etcd *etcd.Status `json:"etcd,omitempty"`
+	// Backup is nil unless snapshots go to a bucket.
+	Backup *state.Uploads `json:"backup,omitempty"`
+	// LeftAddons are the objects that have left the manifests of ADDON_URLS, and are still in the cluster.
+	LeftAddons []string `json:"leftAddons,omitempty"`
+
+	// born is when the host got its first generation.
+	born time.Time
 }
 
 // Unit is how one unit is doing.
@@ -62,6 +70,12 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 		Name: st.Node.Name, Kubernetes: st.Node.Version, Units: []Unit{}, Certificates: certificates(root),
 	}
 	v.Held, _ = st.Held()
+	if b := st.Node.Backups; b != nil && b.Bucket != "" {
+		v.Backup, v.born = new(store.Uploads(root, b.Bucket)), st.Born
+	}
+	for _, path := range st.LeftAddons {
+		v.LeftAddons = append(v.LeftAddons, addons.Describe(path))
+	}
 	switch {
 	case st.Trial == nil && v.Change != "":
 	case st.Trial == nil && !v.ChangeDue.IsZero():

@@ -21,6 +21,7 @@ import (
 type source struct {
 	wire   *service.Wire
 	client *imds.Client
+	s3     session
 }
 
 // Provider finds and opens the source.
@@ -88,7 +89,7 @@ func (s *source) WhyAbsent(ctx context.Context, item cloud.Item) string {
 	}
 	variable := strings.ToUpper(strings.ReplaceAll(item.Name, "-", "_"))
 	return "; metadata shows no tags at all, so tags are probably not enabled there: " +
-		"turn on " + aws.TagsOption + ", or put " + variable + " in the kube-env"
+		"put " + variable + " in the kube-env, or turn on " + aws.TagsOption
 }
 
 type identityDocument struct{ InstanceID, InstanceType, AvailabilityZone, Region, PrivateIP string }

@@ -7,7 +7,7 @@ import (
 	"nodeagent/internal/metadata/service"
 )
 
-func (s *source) ReadBucket(client *http.Client, req *http.Request) (*http.Response, error) {
+func (s *source) AskBucket(client *http.Client, req *http.Request) (*http.Response, error) {
 	var token struct {
 		AccessToken string `json:"access_token"`
 	}

@@ -40,6 +40,13 @@ func readDrive(root rootfs.FS, dir string) (*drive, error) {
 	return &d, err
 }
 
+var labels = []string{"/dev/disk/by-label/config-2", "/dev/disk/by-label/CONFIG-2"}
+
+func hasDrive(root rootfs.FS) bool {
+	return slices.ContainsFunc(labels, root.Exists) ||
+		slices.ContainsFunc(driveDirs(root), func(dir string) bool { return isDrive(root, dir) })
+}
+
 // findDrive reads the config drive, and returns nil if there is none. One that
 // is not mounted is mounted for the moment that this takes.
 func findDrive(ctx context.Context, root rootfs.FS) (*drive, error) {
@@ -48,7 +55,6 @@ func findDrive(ctx context.Context, root rootfs.FS) (*drive, error) {
 			return readDrive(root, dir)
 		}
 	}
-	labels := []string{"/dev/disk/by-label/config-2", "/dev/disk/by-label/CONFIG-2"}
 	i := slices.IndexFunc(labels, root.Exists)
 	if i < 0 || !root.Live() {
 		return nil, nil

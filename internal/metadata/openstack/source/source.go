@@ -5,7 +5,6 @@ package source
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -27,8 +26,8 @@ const (
 // source reads the config drive if there is one, and nova's metadata
 // service. Only the service shows a meta key that was added late.
 type source struct {
-	wire *service.Wire // nil if there is only the drive
-	root rootfs.FS
+	service *paced // nil if there is only the drive
+	root    rootfs.FS
 
 	drive    *drive
 	failedAt time.Time
@@ -63,10 +62,16 @@ func Provider() service.Provider {
 func detect(dmi service.DMI) bool {
 	nova := []string{"OpenStack Nova", "OpenStack Compute"}
 	tags := append([]string{"OpenTelekomCloud", "SAP CCloud VM", "HUAWEICLOUD", "Samsung Cloud Platform"}, nova...)
-	return slices.Contains(nova, dmi.Get("product_name")) || slices.Contains(tags, dmi.Get("chassis_asset_tag"))
+	if slices.Contains(nova, dmi.Get("product_name")) || slices.Contains(tags, dmi.Get("chassis_asset_tag")) {
+		return true
+	}
+	// On arm64 nova leaves the firmware's strings as qemu has them, so only a config drive tells.
+	return slices.Contains([]string{"", "QEMU"}, dmi.Get("sys_vendor")) && hasDrive(dmi.Root)
 }
 
-func open(w *service.Wire, root rootfs.FS) service.Source { return &source{wire: w, root: root} }
+func open(w *service.Wire, root rootfs.FS) service.Source {
+	return &source{service: newPaced(w), root: root}
+}
 
 func openDir(dir string) (service.Source, error) {
 	if !isDrive("", dir) {
@@ -79,13 +84,8 @@ func openDir(dir string) (service.Source, error) {
 	return &source{drive: d}, nil
 }
 
-func (s *source) fetch(ctx context.Context, name string) ([]byte, error) {
-	r, err := s.wire.Send(ctx, http.MethodGet, serviceURL+name, http.Header{}, "")
-	return r.Body, err
-}
-
 func (s *source) fromService(ctx context.Context) (novaDocument, error) {
-	body, err := s.fetch(ctx, metaDataFile)
+	body, err := s.service.fetch(ctx, metaDataFile)
 	if err != nil {
 		return novaDocument{}, err
 	}
@@ -96,7 +96,7 @@ func (s *source) document(ctx context.Context) (novaDocument, error) {
 	if s.drive == nil {
 		return s.fromService(ctx)
 	}
-	if s.wire != nil && time.Since(s.failedAt) > serviceRest {
+	if s.service != nil && time.Since(s.failedAt) > serviceRest {
 		ctx, cancel := context.WithTimeout(ctx, serviceChance)
 		defer cancel()
 		if doc, err := s.fromService(ctx); err == nil && doc.UUID == s.drive.doc.UUID {
@@ -113,7 +113,7 @@ func (s *source) Get(ctx context.Context, item cloud.Item) ([]byte, error) {
 	case item.Kind == cloud.Document && s.drive != nil:
 		return s.drive.userData, nil
 	case item.Kind == cloud.Document:
-		return s.fetch(ctx, "user_data")
+		return s.service.fetch(ctx, "user_data")
 	}
 	doc, err := s.document(ctx)
 	if value, ok := doc.Meta[item.Name]; ok {

@@ -1,0 +1,12 @@
+package store
+
+import (
+	"nodeagent/internal/state"
+	"nodeagent/internal/sys/rootfs"
+)
+
+// Uploads returns how the copying of snapshots to a bucket has gone.
+func Uploads(root rootfs.FS, bucket string) state.Uploads {
+	data, _ := root.ReadFile(state.UploadsPath) // then none is known of
+	return state.ParseUploads(data, bucket)
+}

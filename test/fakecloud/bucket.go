@@ -1,0 +1,164 @@
+package fakecloud
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/md5"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/xml"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+)
+
+// BucketName is that of the one bucket that there is.
+const BucketName = "vault"
+
+// Bucket is S3 and Cloud Storage's XML API, under their own host names. Its zero value is empty.
+type Bucket struct {
+	// Region is the bucket's on AWS, if it is not the instances'.
+	Region string
+	// Page is the most names in one listing, if that is not 1,000.
+	Page int
+
+	mu      sync.Mutex
+	objects map[string][]byte
+	denied  []string
+}
+
+// Deny refuses the requests with some methods from now on, and no others.
+func (b *Bucket) Deny(methods ...string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.denied = methods
+}
+
+// Put stores an object.
+func (b *Bucket) Put(key string, data []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.put(key, data)
+}
+
+func (b *Bucket) put(key string, data []byte) {
+	if b.objects == nil {
+		b.objects = map[string][]byte{}
+	}
+	b.objects[key] = data
+}
+
+// Keys returns the names of all objects, in order.
+func (b *Bucket) Keys() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Sorted(maps.Keys(b.objects))
+}
+
+func refuse(w http.ResponseWriter, status int, code string) {
+	http.Error(w, "<Error><Code>"+code+"</Code></Error>", status)
+}
+
+var s3Host = regexp.MustCompile(`^(?:([a-z0-9-]+)\.)?s3\.([a-z0-9-]+)\.amazonaws\.com$`)
+
+func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var body []byte
+	if r.Body != nil {
+		body, _ = io.ReadAll(r.Body) // then its hashes are wrong
+	}
+	path, region := r.URL.Path, cmp.Or(b.Region, "us-test-2")
+	admitted := r.Host == "storage.googleapis.com" && r.Header.Get("Authorization") == "Bearer "+GoogleToken
+	if m := s3Host.FindStringSubmatch(r.Host); m != nil && m[2] != region {
+		w.Header().Set("X-Amz-Bucket-Region", region)
+		refuse(w, http.StatusMovedPermanently, "PermanentRedirect")
+		return
+	} else if m != nil {
+		path, admitted = strings.TrimSuffix("/"+m[1], "/")+path, SignedByRole(r, region, body)
+	}
+	name, key, _ := strings.Cut(path[1:], "/")
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case name != BucketName:
+		refuse(w, http.StatusNotFound, "NoSuchBucket")
+	case !admitted || slices.Contains(b.denied, r.Method):
+		refuse(w, http.StatusForbidden, "AccessDenied")
+	case key == "" && r.Method == http.MethodGet:
+		b.list(w, r)
+	default:
+		b.serveObject(w, r, key, body)
+	}
+}
+
+func (b *Bucket) serveObject(w http.ResponseWriter, r *http.Request, key string, body []byte) {
+	data, found := b.objects[key]
+	sum, claimed := md5.Sum(body), r.Header.Get("Content-Md5")
+	switch {
+	case r.Method == http.MethodPut && r.ContentLength != int64(len(body)):
+		refuse(w, http.StatusLengthRequired, "MissingContentLength")
+	case r.Method == http.MethodPut && claimed != "" && claimed != base64.StdEncoding.EncodeToString(sum[:]):
+		refuse(w, http.StatusBadRequest, "BadDigest")
+	case r.Method == http.MethodPut:
+		b.put(key, body)
+	case !found:
+		refuse(w, http.StatusNotFound, "NoSuchKey")
+	case r.Method == http.MethodDelete:
+		delete(b.objects, key)
+		w.WriteHeader(http.StatusNoContent)
+	default:
+		w.Header().Set("Etag", fmt.Sprintf(`"%x"`, md5.Sum(data)))
+		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
+	}
+}
+
+func (b *Bucket) list(w http.ResponseWriter, r *http.Request) {
+	type object struct{ Key string }
+	var page struct {
+		XMLName     xml.Name `xml:"http://s3.amazonaws.com/doc/2006-03-01/ ListBucketResult"`
+		IsTruncated bool
+		Contents    []object
+	}
+	for _, key := range slices.Sorted(maps.Keys(b.objects)) {
+		switch {
+		case !strings.HasPrefix(key, r.URL.Query().Get("prefix")) || key <= r.URL.Query().Get("marker"):
+		case len(page.Contents) == cmp.Or(b.Page, 1000):
+			page.IsTruncated = true
+		default:
+			page.Contents = append(page.Contents, object{key})
+		}
+	}
+	_ = xml.NewEncoder(w).Encode(page) // the client says so
+}
+
+var signedHeaders = regexp.MustCompile(`SignedHeaders=([^,]+)`)
+
+// SignedByRole signs a request again, as S3 does, and compares.
+func SignedByRole(r *http.Request, region string, body []byte) bool {
+	signed, hash := signedHeaders.FindStringSubmatch(r.Header.Get("Authorization")), sha256.Sum256(body)
+	again, err := http.NewRequestWithContext(r.Context(), r.Method, "https://"+r.Host+r.URL.RequestURI(), nil)
+	if err != nil || signed == nil || r.Header.Get("X-Amz-Content-Sha256") != fmt.Sprintf("%x", hash) {
+		return false
+	}
+	for name := range strings.SplitSeq(signed[1], ";") {
+		if name == "content-length" {
+			again.ContentLength = r.ContentLength
+		} else if name != "host" {
+			again.Header.Set(name, r.Header.Get(name))
+		}
+	}
+	at, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")) // then the signature differs
+	keys := aws.Credentials{AccessKeyID: AWSAccessKey, SecretAccessKey: AWSSecretKey, SessionToken: AWSSession}
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
+	err = signer.SignHTTP(r.Context(), keys, again, fmt.Sprintf("%x", hash), "s3", region, at)
+	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") &&
+		r.Header.Get("X-Amz-Security-Token") == AWSSession && time.Since(at).Abs() < 15*time.Minute
+}

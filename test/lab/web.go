@@ -1,0 +1,57 @@
+package lab
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"os/exec"
+	"strings"
+	"time"
+
+	"nodeagent/internal/pki"
+)
+
+// web is what a host needs in order to reach the names of ServeWeb.
+type web struct{ hosts, ca string }
+
+// ServeWeb has the switch play some HTTPS hosts, for the hosts that are launched from now on.
+func (l *Lab) ServeWeb(handler http.Handler, names ...string) error {
+	ca, err := pki.NewCA("the web", time.Now())
+	if err != nil {
+		return err
+	}
+	pair, err := ca.Issue(pki.Spec{Name: "the web", Hosts: names}, time.Now(), 24*time.Hour)
+	if err != nil {
+		return err
+	}
+	l.web = web{Gateway + " " + strings.Join(names, " ") + "\n", string(ca.CertPEM())}
+	config := &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{pair.Cert.Raw}, PrivateKey: pair.Key.Signer}},
+	}
+	return l.net.do(func() error {
+		listener, err := new(net.ListenConfig).Listen(l.ctx, "tcp4", Gateway+":443")
+		if err == nil {
+			l.serve(tls.NewListener(listener, config), handler)
+		}
+		return err
+	})
+}
+
+// OnSwitch calls a function whose sockets and programs are the switch's, and so have no link out.
+func (l *Lab) OnSwitch(do func() error) error { return l.net.do(do) }
+
+// Start runs a program on the switch until the lab is closed.
+func (l *Lab) Start(cmd *exec.Cmd) error {
+	if err := l.net.do(cmd.Start); err != nil {
+		return err
+	}
+	l.onClose(func() error {
+		_ = cmd.Process.Kill() // it may have ended
+		_ = cmd.Wait()
+		return nil
+	})
+	return nil
+}
+
+// Unroute undoes Route.
+func (l *Lab) Unroute(cidr string) error { return l.net.ip("route del " + cidr) }
