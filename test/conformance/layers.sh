@@ -22,11 +22,21 @@ applets() {
 	done
 }
 
-# Tests pass variables with a dash in their names, which Debian's dash and busybox drop, and bash hands on.
 layer busybox
 applets bin
 cp "$debian/usr/bin/busybox" bin/
-cp --remove-destination "$debian/usr/bin/bash-static" bin/sh
+cp "$debian/usr/bin/bash-static" bin/bash
+rm bin/sh
+# Tests go by the wording of busybox's shell. They also pass variables with a dash in their names, which
+# its makers' build hands on, as bash does, and Debian's drops.
+cat >bin/sh <<-'SH'
+	#!/bin/bash
+	while read -rd '' variable; do
+		[[ ${variable%%=*} != *[-.]* ]] || exec -a /bin/sh /bin/bash "$@"
+	done </proc/$$/environ
+	exec -a /bin/sh /bin/busybox "$@"
+SH
+chmod +x bin/sh
 mkdir -p etc root home var usr/bin
 mkdir -m 1777 tmp
 ln -s /bin/busybox usr/bin/env
