@@ -1,12 +1,16 @@
 package lab_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -57,7 +61,7 @@ func (w *world) startMoto() *moto {
 	w.must(err)
 	w.must(w.Start(exec.CommandContext(w.t.Context(), bin+"/moto_server", "-H", lab.Gateway, "-p", "5000")))
 	m := &moto{w, bin, map[string]bool{}}
-	w.until("moto", func() error { return m.describe("RouteTables", new(struct{})) })
+	w.until("moto", func() error { return m.call("ec2", describeRoutes, new(struct{})) })
 	return m
 }
 
@@ -77,11 +81,34 @@ func (m *moto) shell(script string) (out string) {
 	return strings.TrimSpace(out)
 }
 
-func (m *moto) describe(what string, into any) error {
-	req, _ := http.NewRequestWithContext(m.t.Context(), http.MethodGet,
-		motoURL+"/?Version=2016-11-15&Action=Describe"+what, nil)
-	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=made-up/20260101/us-east-1/ec2/aws4_request")
-	resp, err := (&http.Client{Transport: &http.Transport{DialContext: m.Dial, DisableKeepAlives: true}}).Do(req)
+func (m *moto) transport() http.RoundTripper {
+	return &http.Transport{DialContext: m.Dial, DisableKeepAlives: true}
+}
+
+// ServeHTTP is moto, but gives a new balancer the health check that ELB does. The controller crashes without one.
+func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body) // then moto refuses it
+	form, _ := url.ParseQuery(string(body))
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	to, _ := url.Parse(motoURL)
+	proxy := httputil.NewSingleHostReverseProxy(to)
+	proxy.Transport = m.transport()
+	if form.Get("Action") == "CreateLoadBalancer" {
+		proxy.ModifyResponse = func(*http.Response) error {
+			return m.call("elasticloadbalancing", "Version=2012-06-01&Action=ConfigureHealthCheck&LoadBalancerName="+
+				form.Get("LoadBalancerName")+"&HealthCheck.Target=TCP:80&HealthCheck.Interval=30&HealthCheck.Timeout=5"+
+				"&HealthCheck.UnhealthyThreshold=2&HealthCheck.HealthyThreshold=10", new(struct{}))
+		}
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+const describeRoutes = "Version=2016-11-15&Action=DescribeRouteTables"
+
+func (m *moto) call(service, query string, into any) error {
+	req, _ := http.NewRequestWithContext(m.t.Context(), http.MethodGet, motoURL+"/?"+query, nil)
+	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=made-up/20260101/us-east-1/"+service+"/aws4_request")
+	resp, err := m.transport().RoundTrip(req)
 	if err != nil {
 		return err
 	}
@@ -99,7 +126,7 @@ func (m *moto) followRoutes(hosts map[string]*lab.Host, want int) {
 				Instance string `xml:"instanceId"`
 			} `xml:"routeTableSet>item>routeSet>item"`
 		}
-		err, routed := m.describe("RouteTables", &answer), map[string]bool{}
+		err, routed := m.call("ec2", describeRoutes, &answer), map[string]bool{}
 		for _, r := range answer.Routes {
 			if h := hosts[r.Instance]; h != nil {
 				routed[r.Range], err = true, errors.Join(err, m.Route(r.Range, h))
@@ -123,6 +150,9 @@ vpc=$(aws ec2 create-vpc --cidr-block 10.77.0.0/16 --query Vpc.VpcId)
 SUBNET=$(aws ec2 create-subnet --vpc-id $vpc --cidr-block 10.77.0.0/24 \
 	--availability-zone us-east-1a --query Subnet.SubnetId)
 ROUTE_TABLE=$(aws ec2 describe-route-tables --filters Name=vpc-id,Values=$vpc --query 'RouteTables[0].RouteTableId')
+gateway=$(aws ec2 create-internet-gateway --query InternetGateway.InternetGatewayId)
+aws ec2 attach-internet-gateway --vpc-id $vpc --internet-gateway-id $gateway
+aws ec2 create-route --route-table-id $ROUTE_TABLE --destination-cidr-block 0.0.0.0/0 --gateway-id $gateway
 GROUP=$(aws ec2 create-security-group --vpc-id $vpc --group-name lab --description lab --query GroupId)
 IMAGE=$(aws ec2 describe-images --query 'Images[0].ImageId')
 MASTER_PROFILE=lab NODE_PROFILE=lab
@@ -144,7 +174,7 @@ func (m *moto) serveController(master *lab.Host) map[string]string {
 	registry.Image(name, map[string]any{
 		"Entrypoint": []string{"/controller"},
 		"Env": []string{
-			"AWS_ENDPOINT_URL=" + motoURL, "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + master.MetadataURL,
+			"AWS_ENDPOINT_URL=" + m.ok(m.Serve(m)), "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + master.MetadataURL,
 		},
 	}, registry.Layer(lab.Archive(map[string]string{"controller": string(program)})))
 	return lab.Mirror(host, m.ok(m.Serve(registry)))
@@ -177,7 +207,8 @@ func TestAWSsController(t *testing.T) {
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			logs, _ := w.master.Command(context.Background(), "sh", "-c", "tail -n 60 "+controllerLog).Output()
+			logs, _ := w.master.Command(context.Background(), "sh", "-c",
+				"grep -hA12 ' E[0-9]' "+controllerLog).Output()
 			t.Log(string(logs))
 		}
 	})
