@@ -83,7 +83,7 @@ func TestLiveChanges(t *testing.T) {
 
 	// A new build of a program is a change too.
 	node.Metadata.SetUserData(doc)
-	w.sh(node, "cp /usr/bin/containerd /usr/bin/next; echo >> /usr/bin/next; mv /usr/bin/next /usr/bin/containerd")
+	w.sh(node, "c=$(command -v containerd); cp $c $c.next; echo >>$c.next; mv $c.next $c")
 	w.sh(node, "systemctl start nodeagent")
 	w.healthy(node, generation(5), `"change": "settled"`)
 	w.restarted(node, before, "containerd")

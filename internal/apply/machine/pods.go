@@ -112,7 +112,9 @@ func ClearKubeletDir() error {
 			errors.New("volumes are still mounted under "+plan.KubeletDir+", so nothing there is removed"))...)
 	}
 	const live = rootfs.FS("")
-	for _, pattern := range []string{"pods", "*_state", "pod-resources", "device-plugins", "plugins_registry"} {
+	for _, pattern := range []string{
+		"pods", "pods-api", "*_state", "pod-resources", "device-plugins", "plugins_registry",
+	} {
 		paths, err := live.List(plan.KubeletDir, pattern)
 		for _, path := range paths {
 			err = errors.Join(err, os.RemoveAll(path))
