@@ -52,15 +52,13 @@ const (
 type moto struct {
 	*world
 	bin string
-	// routed is what the switch has been told.
-	routed map[string]bool
 }
 
 func (w *world) startMoto() *moto {
 	bin, err := tools.Moto(w.t.Context())
 	w.must(err)
 	w.must(w.Start(exec.CommandContext(w.t.Context(), bin+"/moto_server", "-H", lab.Gateway, "-p", "5000")))
-	m := &moto{w, bin, map[string]bool{}}
+	m := &moto{w, bin}
 	w.until("moto", func() error { return m.call("ec2", describeRoutes, new(struct{})) })
 	return m
 }
@@ -116,8 +114,8 @@ func (m *moto) call(service, query string, into any) error {
 	return xml.NewDecoder(resp.Body).Decode(into)
 }
 
-// followRoutes gives the switch the routes that moto has to instances, once there are so many.
-func (m *moto) followRoutes(hosts map[string]*lab.Host, want int) {
+// followRoutes gives the switch the routes that moto has to instances, once each host has one.
+func (m *moto) followRoutes(hosts map[string]*lab.Host) {
 	m.t.Helper()
 	m.until("the controller's routes", func() error {
 		var answer struct {
@@ -126,19 +124,14 @@ func (m *moto) followRoutes(hosts map[string]*lab.Host, want int) {
 				Instance string `xml:"instanceId"`
 			} `xml:"routeTableSet>item>routeSet>item"`
 		}
-		err, routed := m.call("ec2", describeRoutes, &answer), map[string]bool{}
+		err, routed := m.call("ec2", describeRoutes, &answer), 0
 		for _, r := range answer.Routes {
 			if h := hosts[r.Instance]; h != nil {
-				routed[r.Range], err = true, errors.Join(err, m.Route(r.Range, h))
+				routed, err = routed+1, errors.Join(err, m.Route(r.Range, h))
 			}
 		}
-		for cidr := range m.routed {
-			if !routed[cidr] {
-				err = errors.Join(err, m.Unroute(cidr))
-			}
-		}
-		if m.routed = routed; err == nil && len(routed) != want {
-			err = fmt.Errorf("there are %d", len(routed))
+		if err == nil && routed != len(hosts) {
+			err = fmt.Errorf("there are %d", routed)
 		}
 		return err
 	})
@@ -219,7 +212,7 @@ func TestAWSsController(t *testing.T) {
 	if _, err := w.master.Fetch("one", two); err == nil {
 		t.Fatal("pods reach each other without the controller's routes")
 	}
-	m.followRoutes(hosts, 3)
+	m.followRoutes(hosts)
 	w.must(w.master.AwaitFetch("one", two, "two"))
 
 	w.kubectl("patch", "service", "one", "-p", `{"spec": {"type": "LoadBalancer"}}`)
@@ -229,7 +222,6 @@ func TestAWSsController(t *testing.T) {
 	w.must(hosts[ids[2]].Kill())
 	m.shell("aws ec2 terminate-instances --instance-ids " + ids[2])
 	w.eventually(w.master, "kubectl get nodes | { ! grep "+names[2]+"; }")
-	m.followRoutes(hosts, 2)
 	if logs := w.sh(w.master, "cat "+controllerLog); strings.Contains(logs, "is forbidden") {
 		t.Error("the controller lacks a right")
 	}

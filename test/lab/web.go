@@ -52,6 +52,3 @@ func (l *Lab) Start(cmd *exec.Cmd) error {
 	})
 	return nil
 }
-
-// Unroute undoes Route.
-func (l *Lab) Unroute(cidr string) error { return l.net.ip("route del " + cidr) }
