@@ -15,8 +15,9 @@ import (
 
 // The releases that images get by default. Kubernetes' are the last of each minor version that the lab has run.
 const (
-	NewestKubernetes, PreviousKubernetes = "1.37.2", "1.36.3"
-	NewestContainerd                     = "2.4.2"
+	NewestKubernetes   = "1.37.2"
+	PreviousKubernetes = "1.36.3"
+	NewestContainerd   = "2.4.2"
 )
 
 // EtcdSteps are the releases of etcd that images get, the oldest first.

@@ -58,10 +58,7 @@ func (s source) build(ctx context.Context, bin string) error {
 	if _, err := goTool(edit...); err != nil {
 		return err
 	}
-	link := "-ldflags=-s -w"
-	for _, stamp := range s.stamps {
-		link += " -X " + stamp
-	}
+	link := strings.Join(append([]string{"-ldflags=-s -w"}, s.stamps...), " -X ")
 	for name, pkg := range s.programs {
 		args := []string{"build"}
 		if strings.HasSuffix(name, ".test") {

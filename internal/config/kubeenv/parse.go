@@ -2,6 +2,7 @@ package kubeenv
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -94,7 +95,7 @@ func (d document) collect(root *yaml.Node, vars Vars, problems *problem.List) {
 		}
 		v := Var{Place: at, Value: flatten(value), Node: value, Offset: d.offset}
 		if strings.HasSuffix(at.Name, Adds) { // a second one adds too
-			v.Parts = append(vars[at.Name].Parts, v)
+			v.Parts = slices.Concat(vars[at.Name].Parts, []Var{v})
 		}
 		vars[at.Name] = v
 	}

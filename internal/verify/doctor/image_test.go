@@ -103,107 +103,110 @@ func TestImagesWithNothingWrong(t *testing.T) {
 	}
 }
 
+// faults maps the one finding that is wanted to what causes it.
+var faults = map[string]files{
+	"problem (keys): the defaults hold the password of r.test": {
+		defaults: "REGISTRIES+: {r.test: {username: u, password: p}}",
+	},
+	"warning (guest-agent)": {"/usr/bin/google_guest_agent": ""},
+	"warning (networkd)": {
+		"/etc/netplan/a.yaml": "", "/etc/systemd/networkd.conf.d/a.conf": "[Network]\nManageForeignRoutes=no\n",
+	},
+	"problem (programs): the image lacks kubelet\n": {
+		kubeBin + "kubelet": absent,
+	},
+	"problem (programs): the image lacks runc\n": {
+		"/usr/bin/runc": absent,
+	},
+	"problem (programs): /usr/bin/ctr is not executable": {
+		"/usr/bin/ctr": "#!/bin/sh",
+	},
+	"problem (programs): /usr/bin/nodeagent is for another processor": {
+		"/usr/bin/nodeagent": elfFor("\xb7"),
+	},
+	"warning (control-plane): a master needs kube-scheduler\n": {
+		kubeBin + "kube-scheduler": absent,
+	},
+	"warning (disk-tools): the image lacks mdadm\n": {
+		"/usr/sbin/mdadm": absent,
+	},
+	"kube-apiserver is v1.32.0, but the kubelet is v1.33.2": {
+		kubeBin + "kube-apiserver": program("v1.32.0"),
+	},
+	"problem (version): " + kubeBin + "kubelet is v1.29.1, which is too": {
+		kubeBin + "kubelet": program("v1.29.1"),
+	},
+	"warning (version): cannot tell the version of " + kubeBin: {
+		kubeBin + "kubelet": program("v1.33.2\x00v1.31.0"),
+	},
+	"problem (containerd): there is no containerd.service": {
+		"/lib/systemd/system/containerd.service": absent,
+	},
+	"problem (containerd): /etc/containerd/config.toml": {
+		"/etc/containerd/config.toml": "[unclosed",
+	},
+	"problem (cni-plugins): the CNI plugins portmap are missing from /us": {
+		"/usr/lib/cni/portmap": absent, "/opt/cni/bin/portmap": program(""),
+	},
+	"warning (pause-image): the pause image example.com/pause:2 is not": {
+		defaults: "PAUSE_IMAGE: example.com/pause:2",
+	},
+	"warning (pause-image): no pause image is named": {
+		"/etc/nodeagent/kube-env.d/10-pause.yaml": absent,
+	},
+	"problem (images): /opt/kubernetes/images/app.tar cannot be imported": {
+		"/opt/kubernetes/images/app.tar": archiveOf("index.json", "{}")[:513],
+	},
+	"problem (restore): the image has etcd, and nodeagent restore needs": {"/usr/bin/etcdctl": absent},
+	"warning (unit): nodeagent.service is not enabled": {
+		"/etc/systemd/system/multi-user.target.wants/nodeagent.service": absent,
+	},
+	"problem (defaults): " + defaults: {
+		defaults: "A: [unclosed",
+	},
+	"warning (defaults): " + defaults + ":1: MAX_PODS": {
+		defaults: "MAX_PODS: many",
+	},
+	"problem (keys): " + defaults + " holds KUBE_PROXY_TOKEN": {
+		defaults: "KUBE_PROXY_TOKEN: hunter2hunter2hunter2",
+	},
+	"problem (keys): the image holds a cluster's credentials: /var/lib/k": {
+		"/var/lib/kubelet/pki/kubelet.key": "hunter2",
+	},
+	"problem (etcd-data): the image holds etcd's data: /var/lib/etcd/def": {
+		"/var/lib/etcd/default/member/wal": "",
+	},
+	"problem (etcd-data): the image holds etcd's data: /var/lib/etcd/mem": {
+		"/var/lib/etcd/member.1700000000/snap/db": "",
+	},
+	"problem (etcd-data): the image holds etcd's data: /var/backups/etcd": {
+		"/var/backups/etcd/a-regular-20260101T000000Z.db": "data",
+	},
+	"problem (ssh-keys): the image holds SSH host keys": {
+		"/etc/ssh/ssh_host_rsa_key": "hunter2",
+	},
+	"warning (ssh-keys): the image holds keys that may log in": {
+		"/home/admin/.ssh/authorized_keys": "hunter2",
+	},
+	"warning (cloud-init): the image holds the builder's user data": {
+		"/var/lib/cloud/instances/i-1/user-data.txt": "",
+	},
+	"problem (machine-id): /etc/machine-id is set": {
+		"/etc/machine-id": "0123\n",
+	},
+	"problem (machine-id): /var/lib/dbus/machine-id is set": {
+		"/var/lib/dbus/machine-id": "0123\n",
+	},
+	"problem (state):": {
+		"/var/lib/nodeagent/state.json": "{",
+	},
+	"problem (paused):": {
+		"/var/lib/nodeagent/paused": "",
+	},
+}
+
 func TestImagesWithOneFault(t *testing.T) {
-	for want, changes := range map[string]files{
-		"problem (keys): the defaults hold the password of r.test": {
-			defaults: "REGISTRIES+: {r.test: {username: u, password: p}}",
-		},
-		"warning (guest-agent)": {"/usr/bin/google_guest_agent": ""},
-		"warning (networkd)": {
-			"/etc/netplan/a.yaml": "", "/etc/systemd/networkd.conf.d/a.conf": "[Network]\nManageForeignRoutes=no\n",
-		},
-		"problem (programs): the image lacks kubelet\n": {
-			kubeBin + "kubelet": absent,
-		},
-		"problem (programs): the image lacks runc\n": {
-			"/usr/bin/runc": absent,
-		},
-		"problem (programs): /usr/bin/ctr is not executable": {
-			"/usr/bin/ctr": "#!/bin/sh",
-		},
-		"problem (programs): /usr/bin/nodeagent is for another processor": {
-			"/usr/bin/nodeagent": elfFor("\xb7"),
-		},
-		"warning (control-plane): a master needs kube-scheduler\n": {
-			kubeBin + "kube-scheduler": absent,
-		},
-		"warning (disk-tools): the image lacks mdadm\n": {
-			"/usr/sbin/mdadm": absent,
-		},
-		"kube-apiserver is v1.32.0, but the kubelet is v1.33.2": {
-			kubeBin + "kube-apiserver": program("v1.32.0"),
-		},
-		"problem (version): " + kubeBin + "kubelet is v1.29.1, which is too": {
-			kubeBin + "kubelet": program("v1.29.1"),
-		},
-		"warning (version): cannot tell the version of " + kubeBin: {
-			kubeBin + "kubelet": program("v1.33.2\x00v1.31.0"),
-		},
-		"problem (containerd): there is no containerd.service": {
-			"/lib/systemd/system/containerd.service": absent,
-		},
-		"problem (containerd): /etc/containerd/config.toml": {
-			"/etc/containerd/config.toml": "[unclosed",
-		},
-		"problem (cni-plugins): the CNI plugins portmap are missing from /us": {
-			"/usr/lib/cni/portmap": absent, "/opt/cni/bin/portmap": program(""),
-		},
-		"warning (pause-image): the pause image example.com/pause:2 is not": {
-			defaults: "PAUSE_IMAGE: example.com/pause:2",
-		},
-		"warning (pause-image): no pause image is named": {
-			"/etc/nodeagent/kube-env.d/10-pause.yaml": absent,
-		},
-		"problem (images): /opt/kubernetes/images/app.tar cannot be imported": {
-			"/opt/kubernetes/images/app.tar": archiveOf("index.json", "{}")[:513],
-		},
-		"problem (restore): the image has etcd, and nodeagent restore needs": {"/usr/bin/etcdctl": absent},
-		"warning (unit): nodeagent.service is not enabled": {
-			"/etc/systemd/system/multi-user.target.wants/nodeagent.service": absent,
-		},
-		"problem (defaults): " + defaults: {
-			defaults: "A: [unclosed",
-		},
-		"warning (defaults): " + defaults + ":1: MAX_PODS": {
-			defaults: "MAX_PODS: many",
-		},
-		"problem (keys): " + defaults + " holds KUBE_PROXY_TOKEN": {
-			defaults: "KUBE_PROXY_TOKEN: hunter2hunter2hunter2",
-		},
-		"problem (keys): the image holds a cluster's credentials: /var/lib/k": {
-			"/var/lib/kubelet/pki/kubelet.key": "hunter2",
-		},
-		"problem (etcd-data): the image holds etcd's data: /var/lib/etcd/def": {
-			"/var/lib/etcd/default/member/wal": "",
-		},
-		"problem (etcd-data): the image holds etcd's data: /var/lib/etcd/mem": {
-			"/var/lib/etcd/member.1700000000/snap/db": "",
-		},
-		"problem (etcd-data): the image holds etcd's data: /var/backups/etcd": {
-			"/var/backups/etcd/a-regular-20260101T000000Z.db": "data",
-		},
-		"problem (ssh-keys): the image holds SSH host keys": {
-			"/etc/ssh/ssh_host_rsa_key": "hunter2",
-		},
-		"warning (ssh-keys): the image holds keys that may log in": {
-			"/home/admin/.ssh/authorized_keys": "hunter2",
-		},
-		"warning (cloud-init): the image holds the builder's user data": {
-			"/var/lib/cloud/instances/i-1/user-data.txt": "",
-		},
-		"problem (machine-id): /etc/machine-id is set": {
-			"/etc/machine-id": "0123\n",
-		},
-		"problem (machine-id): /var/lib/dbus/machine-id is set": {
-			"/var/lib/dbus/machine-id": "0123\n",
-		},
-		"problem (state):": {
-			"/var/lib/nodeagent/state.json": "{",
-		},
-		"problem (paused):": {
-			"/var/lib/nodeagent/paused": "",
-		},
-	} {
+	for want, changes := range faults {
 		d := examineFiles(t, changes)
 		text := d.Text()
 		found := len(d.Findings) == 1 && strings.Contains(text, want)
