@@ -8,8 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/tree"
 )
+
+var portRange = pattern.Lazy(`^\s*\d{1,5}([-+]\d{1,5})?\s*$`)
 
 // CheckProxy holds a whole KubeProxyConfiguration to the rules of v's kube-proxy.
 func (v Version) CheckProxy(config tree.Tree) []Fault {
@@ -26,6 +29,9 @@ func (v Version) CheckProxy(config tree.Tree) []Fault {
 	}[config["detectLocalMode"]]
 	if needed != "" && !e.isSet(needed) {
 		e.refuse("detectLocalMode", "needs %s", needed)
+	}
+	if e.Minor < 31 && e.isSet("portRange") && !portRange().MatchString(get[string](e, "portRange")) {
+		e.refuse("portRange", "must be a range of ports, such as 300-2000")
 	}
 	e.logging()
 	e.hiddenMetrics()
@@ -81,8 +87,12 @@ func (e *exam) proxyAddresses() {
 			e.refuse("clusterCIDR", "must be one range, or one of each family")
 		}
 	}
-	isPrimary := func(word string) bool { return word == "primary" && e.Minor >= 31 }
-	e.ranges("nodePortAddresses", slices.DeleteFunc(e.words("nodePortAddresses"), isPrimary))
+	switch words := e.words("nodePortAddresses"); {
+	case e.Minor < 31 || !slices.Contains(words, "primary"):
+		e.ranges("nodePortAddresses", words)
+	case len(words) > 1:
+		e.refuse("nodePortAddresses", "must be either primary alone, or address ranges")
+	}
 }
 
 func isListener(text string) bool {

@@ -136,8 +136,10 @@ func (e *exam) logging() {
 		}
 	}
 	e.needsGate("logging.options.json.splitStream", "LoggingAlphaOptions")
-	if size, _ := ParseQuantity(get[string](e, "logging.options.json.infoBufferSize")); size != 0 {
-		e.needsGate("logging.options.json.infoBufferSize", "LoggingAlphaOptions")
+	for _, options := range []string{"logging.options.json", "logging.options.text"} {
+		if size, _ := ParseQuantity(get[string](e, options+".infoBufferSize")); size != 0 {
+			e.needsGate(options+".infoBufferSize", "LoggingAlphaOptions")
+		}
 	}
 }
 

@@ -109,7 +109,7 @@ const proxyFile = plan.ConfigDir + "/kube-proxy-config.yaml"
 // later matches what a kubelet passes as it reads its file, and exits at once it starts.
 var later = regexp.MustCompile(`kubelet's (cpuManagerPolicy|memoryManagerPolicy|address|containerLogMaxSize|runOnce|` +
 	`configMapAndSecretChangeDetectionStrategy|syncFrequency|evictionSoft\w*|\w+Endpoint|tlsCipherSuites|` +
-	`tlsMinVersion) |reservedMemory adds up`)
+	`tlsMinVersion|tls\w+File) |reservedMemory adds up`)
 
 // TestOverlays compares the agent's verdict on OVERLAYS made-up ones with that of the program
 // that reads the merged file. RELEASES may list other versions to ask.

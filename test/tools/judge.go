@@ -33,12 +33,13 @@ func (j Judge) read(ctx context.Context, program, flag string, config []byte, ar
 	return said
 }
 
-// KubeletPassed is in what a kubelet says once it has validated its file: it has no place for its keys or lock.
+// KubeletPassed is in what a kubelet says once it has validated its file: it can open none of those it needs.
 const KubeletPassed = "/dev/null"
 
 // Kubelet returns what one says of a file.
 func (j Judge) Kubelet(ctx context.Context, config []byte) string {
-	return j.read(ctx, "kubelet", "--config", config, "--cert-dir=/dev/null/none", "--lock-file=/dev/null/none")
+	return j.read(ctx, "kubelet", "--config", config, "--cert-dir=/dev/null/none", "--lock-file=/dev/null/none",
+		"--client-ca-file=/dev/null/none")
 }
 
 // ProxyPassed is in what kube-proxy says once it has validated its file.

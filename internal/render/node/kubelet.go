@@ -179,7 +179,20 @@ func (b *builder) kubeletConfig(cgroupDriver string) tree.Tree {
 	b.size(config, user)
 	b.refuse(kube.Kubelet, b.Version.CheckKubelet(config))
 	b.checkAgainstHost(config)
+	b.checkServingPair(config)
 	return config
+}
+
+func (b *builder) checkServingPair(config tree.Tree) {
+	flags := b.Flags[kube.Kubelet]
+	cert := flags.Get("tls-cert-file", tree.Get[string](config, "tlsCertFile"))
+	key := flags.Get("tls-private-key-file", tree.Get[string](config, "tlsPrivateKeyFile"))
+	if cert != "" && key == "" {
+		b.refuse(kube.Kubelet, []kube.Fault{{Field: "tlsCertFile", Message: "tlsCertFile needs tlsPrivateKeyFile"}})
+	} else if cert == "" && key != "" {
+		b.refuse(kube.Kubelet,
+			[]kube.Fault{{Field: "tlsPrivateKeyFile", Message: "tlsPrivateKeyFile needs tlsCertFile"}})
+	}
 }
 
 func (b *builder) refuse(c kube.Component, faults []kube.Fault) {
