@@ -74,7 +74,8 @@ func TestAFailedUploadIsReportedAndMadeUpFor(t *testing.T) {
 		h.backUp()
 		w.equal("the snapshots in the bucket", len(w.Bucket.Keys()), 2)
 		h.backUp()
-		w.contains(h.metrics(), "nodeagent_backup_age_seconds 0\n", "nodeagent_backup_failed 0")
+		w.Advance(time.Hour) // a snapshot's time is cut to seconds, so the last digit may be either
+		w.contains(h.metrics(), "nodeagent_backup_age_seconds 360", "nodeagent_backup_failed 0")
 	})
 }
 
