@@ -111,16 +111,16 @@ func TestAPrivateRegistry(t *testing.T) {
 
 	doc := w.docs.Node + noSpread
 	node := w.up(lab.Spec{Name: "node", UserData: doc, Daemon: true})
-	pull := func(pod, image string, wants ...string) {
+	pull := func(pod, image, want string) {
 		pulled := strings.NewReplacer(lab.BusyboxImage, image, "Never", "Always")
 		w.must(w.master.Apply(pulled.Replace(lab.WebPod(pod, "node"))))
-		w.eventually(w.master, "kubectl describe pod "+pod, wants...)
+		w.eventually(w.master, "kubectl describe pod "+pod+" | grep -E '"+want+"'")
 	}
 	pull("untrusted", registry+"/web:1", "unknown authority")
 	doc += fmt.Sprintf("REGISTRIES: {'%s': {ca: %q}}\n", registry, ca.CertPEM())
 	node.Metadata.SetUserData(doc)
 	w.settledOn(node, 2)
-	pull("anonymous", registry+"/web:1", "authorization failed")
+	pull("anonymous", registry+"/web:1", "authorization failed|401 Unauthorized") // containerd 2's words, and 1's
 	node.Metadata.SetUserData(doc + "REGISTRIES+: {'" + registry + "': {username: clerk, password: hush-hush}, " +
 		"docker.io: {mirrors: 'https://" + registry + "'}}\n")
 	w.settledOn(node, 3)
