@@ -73,7 +73,8 @@ func newGuest(t *testing.T, cloud string) *guest {
 	t.Cleanup(func() {
 		if t.Failed() {
 			logs, err := g.Shell(`exec 2>&1; set +e; nodeagent status
-				journalctl -q -b -u nodeagent -n 80; journalctl -q -b -n 80; lsblk; systemctl list-jobs`)
+				journalctl -q -b -u nodeagent -n 80; journalctl -q -b -n 80; lsblk; systemctl list-jobs
+				tail -n 20 /var/log/pods/*/*/*`)
 			t.Logf("%s\n%s\n%v", g.Console(), logs, err)
 		}
 		g.CutPower()

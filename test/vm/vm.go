@@ -54,6 +54,9 @@ func (v *VM) Wipe(name string) error {
 	return errors.Join(os.WriteFile(v.dir+"/"+name, nil, 0o600), os.Truncate(v.dir+"/"+name, 2<<30))
 }
 
+// Fill makes a disk hold data, a whole number of sectors, and no more.
+func (v *VM) Fill(name string, data []byte) error { return os.WriteFile(v.dir+"/"+name, data, 0o600) }
+
 // AddConfigDrive gives the guest the cloud's config drive, as a CD.
 func (v *VM) AddConfigDrive(ctx context.Context) error {
 	for name, text := range v.Cloud.ConfigDrive() {
