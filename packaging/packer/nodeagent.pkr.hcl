@@ -68,6 +68,9 @@ locals {
     user    = "ubuntu"
   }
   base = local.ubuntu ? local.canonical : local.debian
+
+  # People log in to EC2's VMs through it. Ubuntu's AMIs have it already.
+  ssm_agent = local.ubuntu ? "" : "https://s3.amazonaws.com/ec2-downloads-windows/SSMAgent/latest/debian_${local.arch}/amazon-ssm-agent.deb"
 }
 
 source "googlecompute" "node" {
@@ -112,8 +115,13 @@ build {
   }
 
   provisioner "shell" {
-    script           = "${path.root}/provision.sh"
-    environment_vars = [for name, value in merge({ KUBERNETES_VERSION = var.kubernetes_version }, var.provision) : "${name}=${value}"]
-    execute_command  = "sudo env {{ .Vars }} sh {{ .Path }} ${local.files} && rm -r ${local.files}"
+    script = "${path.root}/provision.sh"
+    environment_vars = [
+      for name, value in merge({
+        KUBERNETES_VERSION = var.kubernetes_version
+        SSM_AGENT_URL      = source.type == "amazon-ebs" ? local.ssm_agent : ""
+      }, var.provision) : "${name}=${value}"
+    ]
+    execute_command = "sudo env {{ .Vars }} sh {{ .Path }} ${local.files} && rm -r ${local.files}"
   }
 }

@@ -27,6 +27,8 @@ arch=$(dpkg --print-architecture)
 artifacts=https://artifacts.k8s.io/binaries
 : "${ECR_PROVIDER_URL=$artifacts/cloud-provider-aws/v1.37.0/linux/$arch/ecr-credential-provider-linux-$arch}"
 : "${GCP_PROVIDER_URL=$artifacts/cloud-provider-gcp/v35.0.0/auth-provider-gcp/linux/$arch/auth-provider-gcp}"
+# The package of AWS's SSM agent, which Debian's AMIs lack. AWS publishes no checksum beside it.
+: "${SSM_AGENT_URL:=}" "${SSM_AGENT_SHA256:=}"
 
 pin=/etc/apt/preferences.d/nodeagent
 policy=/usr/sbin/policy-rc.d
@@ -170,6 +172,17 @@ install_provider() {
 	install -D "$work/file" "/usr/local/bin/$2"
 }
 
+install_ssm_agent() {
+	if [ -n "$SSM_AGENT_SHA256" ]; then
+		fetch "$SSM_AGENT_URL" "" "$SSM_AGENT_SHA256"
+	else
+		curl -fsSL --retry 3 --proto =https -o "$work/file" "$SSM_AGENT_URL" ||
+			fail "cannot download $SSM_AGENT_URL, which must be https:// unless SSM_AGENT_SHA256 is given"
+	fi
+	dpkg --install "$work/file"
+	systemctl --quiet enable amazon-ssm-agent.service
+}
+
 # The host's network managers must leave alone the interfaces, routes and rules of a network add-on.
 prepare_network() {
 	mkdir -p /etc/systemd/networkd.conf.d /etc/systemd/network/99-default.link.d /etc/NetworkManager/conf.d
@@ -224,6 +237,7 @@ hold
 install_kubernetes
 [ -z "$ECR_PROVIDER_URL" ] || install_provider "$ECR_PROVIDER_URL" ecr-credential-provider
 [ -z "$GCP_PROVIDER_URL" ] || install_provider "$GCP_PROVIDER_URL" auth-provider-gcp
+[ -z "$SSM_AGENT_URL" ] || install_ssm_agent
 prepare_network
 [ -z "$PAUSE_IMAGE" ] || pull_pause
 copy /opt/kubernetes/images "$files"/images/*.tar

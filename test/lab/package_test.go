@@ -157,7 +157,14 @@ func TestProvisioningDownloads(t *testing.T) {
 		"(guest-agent)", "(networkd)")
 
 	damaged.Store(false)
-	out := w.sh(h, provision)
+	ssm := "SSM_AGENT_URL=file:///root/ssm.deb "
+	sum := w.sh(h, `cd /root; mkdir -p ssm/DEBIAN ssm/usr/lib/systemd/system
+		printf 'Package: amazon-ssm-agent\nVersion: 1\nArchitecture: all\n' >ssm/DEBIAN/control
+		printf '[Install]\nWantedBy=multi-user.target\n' >ssm/usr/lib/systemd/system/amazon-ssm-agent.service
+		dpkg-deb -b ssm >/dev/null; sha256sum ssm.deb | cut -c -64`)
+	w.contains(w.sh(h, "! "+ssm+provision), "must be https:// unless SSM_AGENT_SHA256")
+	out := w.sh(h, ssm+"SSM_AGENT_SHA256="+sum+" "+provision)
+	w.sh(h, "systemctl is-enabled amazon-ssm-agent")
 	if regexp.MustCompile(`\((pause-image|control-plane|guest-agent|networkd)`).MatchString(out) {
 		t.Errorf("the image is not whole:\n%s", out)
 	}
