@@ -8,12 +8,13 @@ import (
 
 	"nodeagent/internal/gather"
 	"nodeagent/internal/metadata"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/offline/cluster"
 )
 
 func clusterCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{Use: "cluster", Short: "Make a cluster's keys and documents"}
-	cmd.AddCommand(clusterNewCommand(o), clusterAdminCommand())
+	cmd.AddCommand(clusterNewCommand(o), clusterAdminCommand(), clusterKeysCommand())
 	return cmd
 }
 
@@ -23,7 +24,7 @@ func clusterNewCommand(o *options) *cobra.Command {
 		out  string
 	)
 	cmd := &cobra.Command{
-		Use: "new --name NAME --master HOST[:PORT] --out DIR",
+		Use: "new --name NAME (--master HOST[:PORT] | --terraform) --out DIR",
 		Short: "Make the CAs, keys and tokens, write each role's kube-env, and say what is next on --cloud; " +
 			"never overwrites",
 		Args: cobra.NoArgs,
@@ -49,34 +50,52 @@ func clusterNewCommand(o *options) *cobra.Command {
 	cmd.Flags().StringVar(&opts.Name, "name", "", "the cluster's `NAME`")
 	cmd.Flags().StringVar(&opts.Master, "master", "", "where nodes reach the API server, as `HOST[:PORT]`")
 	cmd.Flags().StringSliceVar(&opts.Masters, "masters", nil,
-		"the stable DNS `NAMES` of several masters, for which --master is the shared endpoint")
+		"the stable DNS `NAMES` of several masters, for which --master is the shared endpoint; "+
+			"with --terraform, their number will do")
+	cmd.Flags().BoolVar(&opts.Terraform, "terraform", false,
+		"also write a configuration for OpenTofu or Terraform that makes the cluster on --cloud")
 	cmd.Flags().StringVar(&out, "out", "", "the `DIR` to write to")
 	return cmd
 }
 
 func clusterAdminCommand() *cobra.Command {
-	var (
-		user     string
-		lifetime time.Duration
-	)
+	var login cluster.Login
 	cmd := &cobra.Command{
 		Use:   "admin FILE",
 		Short: "Print a new administrator's kubeconfig, from the masters' kube-env",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			documents, err := gather.Offline(args, cmd.InOrStdin(), "")
-			if err != nil {
-				return err
-			}
-			text, err := cluster.Admin(documents, user, lifetime, time.Now())
-			if err == nil {
-				_, err = cmd.OutOrStdout().Write(text)
-			}
-			return err
-		},
+		RunE: printFrom(func(documents []cloud.Text, now time.Time) ([]byte, error) {
+			return cluster.Admin(documents, login, now)
+		}),
 	}
-	cmd.Flags().StringVar(&user, "user", "admin", "the `NAME` that the audit log shows")
-	cmd.Flags().DurationVar(&lifetime, "lifetime", cluster.AdminLifetime,
+	cmd.Flags().StringVar(&login.User, "user", "admin", "the `NAME` that the audit log shows")
+	cmd.Flags().DurationVar(&login.Lifetime, "lifetime", cluster.AdminLifetime,
 		"how long it lasts; it cannot be revoked sooner")
+	cmd.Flags().StringVar(&login.Server, "server", "",
+		"where to reach the API server, as `HOST[:PORT]`, if not where nodes do; it need not be in the certificate")
 	return cmd
+}
+
+func clusterKeysCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "keys FILE",
+		Short: "Print the public keys that verify service-account tokens, as a JWKS, from the masters' kube-env",
+		Args:  cobra.ExactArgs(1),
+		RunE:  printFrom(cluster.Keys),
+	}
+}
+
+// printFrom returns a command that prints what is made from the documents that its arguments name.
+func printFrom(derive func([]cloud.Text, time.Time) ([]byte, error)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		documents, err := gather.Offline(args, cmd.InOrStdin(), "")
+		if err != nil {
+			return err
+		}
+		text, err := derive(documents, time.Now())
+		if err == nil {
+			_, err = cmd.OutOrStdout().Write(text)
+		}
+		return err
+	}
 }

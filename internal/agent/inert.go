@@ -126,6 +126,7 @@ func (noCluster) TryLogin(context.Context, *plan.Plan) reconcile.Login  { return
 func (noCluster) Nodes(context.Context) reconcile.Nodes                 { return reconcile.Nodes{} }
 func (noCluster) WatchNode(context.Context, func(reconcile.Node)) error { return errors.ErrUnsupported }
 func (noCluster) Cordon(context.Context) error                          { return nil }
+func (noCluster) DeleteNode(context.Context) error                      { return nil }
 func (noCluster) Declare(context.Context, plan.Reliance) error          { return nil }
 func (noCluster) CanJoin(context.Context) error                         { return nil }
 func (noCluster) ControllersRun(context.Context) error                  { return nil }

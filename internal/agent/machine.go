@@ -117,6 +117,7 @@ type Cluster interface {
 	Keep(ctx context.Context, objects []plan.Object) error
 	Relabel(ctx context.Context, old, labels map[string]string) error
 	Cordon(ctx context.Context) error
+	DeleteNode(ctx context.Context) error
 	Declare(ctx context.Context, r plan.Reliance) error
 	ApplyAddons(ctx context.Context, queue *addons.Queue) error
 	Lingers(ctx context.Context, path string) (bool, error)

@@ -53,6 +53,23 @@ func (a *Agent) reliance(p *plan.Plan) plan.Reliance {
 	return r
 }
 
+// succeed deletes the Node of the master whose volume this VM has taken over, as a providerID cannot be changed.
+// Left there, it would be deleted by the cloud's controller whenever it was not Ready.
+func (s *starter) succeed(ctx context.Context) error {
+	if s.plan.Node.Successor == "" || store.Registration(s.Root).UID != "" {
+		return nil
+	}
+	return s.retry(ctx, "the API server to say whose the Node is", func(ctx context.Context) error {
+		own, err := s.cluster.OwnNode(ctx)
+		if err != nil || !own.LeftBehind(s.plan.Node.Successor) {
+			return err
+		}
+		s.Log.Info("deleting the Node of the earlier VM, " + own.ProviderID)
+		s.state.Pending = append(slices.Clip(s.state.Pending), plan.Kubelet)
+		return s.cluster.DeleteNode(ctx)
+	})
+}
+
 // tendNode returns the action that has a deleted Node register again, and takes the pods off a range that it has lost.
 func (s *starter) tendNode() action {
 	var care reconcile.Care

@@ -23,8 +23,16 @@ func (j *job) awaitMasterDisk() []action {
 	if device == "" || j.Root.Exists(device) {
 		return nil
 	}
-	do := func(ctx context.Context) error { return disks.Await(ctx, j.Root, j.Log, device) }
-	return []action{{step: step.Disks, do: do}}
+	wait, volume := disks.Wait{Root: j.Root, Log: j.Log, Device: device}, j.rendered.Disks.Volume
+	if volume == "" || !j.Live {
+		return []action{{step: step.Disks, do: wait.Run}}
+	}
+	wait.Attach = func(ctx context.Context) error {
+		client := fetch.New(j.Source, j.rendered.Proxy)
+		defer client.Close()
+		return client.Attach(ctx, volume)
+	}
+	return []action{{step: step.Disks, need: says("attach the volume " + volume), do: wait.Run}}
 }
 
 // provision returns the steps disks and release. A master's keys are on its

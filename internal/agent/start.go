@@ -20,7 +20,7 @@ func (s *starter) bringUp() []action {
 		s.startStage(plan.Base), []action{onHost(nil, s.awaitAPIServer)},
 		s.startStage(plan.Control),
 		[]action{onHost(s.newImages, s.importImages), onHost(s.newFirewall, s.loadFirewall)},
-		[]action{onHost(nil, s.awaitAdmission), s.tendNode()},
+		[]action{onHost(nil, s.awaitAdmission), onHost(nil, s.succeed), s.tendNode()},
 		s.startStage(plan.Join),
 		[]action{onHost(nil, s.keepCordon), onHost(nil, s.admitNodes), onHost(nil, s.awaitRegistration)},
 		s.startStage(plan.Registered),

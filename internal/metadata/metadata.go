@@ -7,6 +7,7 @@ package metadata
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -98,6 +99,14 @@ func (c *Client) Publish(ctx context.Context, line string) error {
 		return p.Publish(ctx, line)
 	}
 	return nil
+}
+
+// AskToAttach asks the instance's cloud for a volume, through client.
+func (c *Client) AskToAttach(ctx context.Context, client *http.Client, volume string) (*http.Response, error) {
+	if user, ok := c.source.(service.VolumeUser); ok {
+		return user.AskToAttach(ctx, client, volume)
+	}
+	return nil, errors.New("this host has no cloud's identity to ask with; attach it yourself")
 }
 
 // AskBucket sends a request for an object in a bucket through client, with the

@@ -72,7 +72,11 @@ func TestTheTwoListsOfCloudsAgree(t *testing.T) {
 		if p == nil {
 			t.Fatalf("%s has no source", c.Name)
 		}
-		_, reads := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir())).(service.BucketUser)
+		source := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir()))
+		if _, attaches := source.(service.VolumeUser); attaches != (c.VolumeName != nil) {
+			t.Errorf("%s: only one of its traits and its source knows volumes", c.Name)
+		}
+		_, reads := source.(service.BucketUser)
 		if reads != (c.Bucket.Scheme != "") {
 			t.Errorf("%s has the buckets %q, and whether its source reads them is %t", c.Name, c.Bucket.Scheme, reads)
 		}

@@ -55,7 +55,9 @@ type Node struct {
 	Taints    []Taint
 	// Expected is NUM_NODES.
 	Expected int
-	Reliance Reliance
+	// Successor is the VM's providerID if it attaches the master's volume. While it holds that, no earlier one serves.
+	Successor string
+	Reliance  Reliance
 }
 
 // Taint keeps pods off the Node.

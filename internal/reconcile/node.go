@@ -10,11 +10,17 @@ import (
 // Node is what the cluster has of this host's Node.
 type Node struct {
 	// UID is empty if there is none.
-	UID      string
-	Cordoned bool
+	UID        string
+	ProviderID string
+	Cordoned   bool
 	// Ranges are those that the master has given it.
 	Ranges   []string
 	Reliance plan.Reliance
+}
+
+// LeftBehind reports whether the Node is that of a VM whose place another, with this providerID, has taken.
+func (n Node) LeftBehind(successor string) bool {
+	return successor != "" && n.ProviderID != "" && n.ProviderID != successor
 }
 
 // Care is what a host that has joined must do about its Node.

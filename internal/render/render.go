@@ -77,6 +77,9 @@ func asNode(s settings.Result, reliance plan.Reliance) plan.Node {
 	if s.Master {
 		n.Labels[kube.ControlPlane] = ""
 	}
+	if s.Master && s.Disks.Volume != "" {
+		n.Successor = s.Instance.ProviderID
+	}
 	for _, t := range s.Node.Taints {
 		n.Taints = append(n.Taints, plan.Taint(t))
 	}

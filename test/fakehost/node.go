@@ -113,6 +113,14 @@ func (c client) Cordon(ctx context.Context) error {
 	return c.alterNode(ctx, func(n *reconcile.Node) { n.Cordoned = true })
 }
 
+func (c client) DeleteNode(ctx context.Context) error {
+	return c.request(ctx, func(d *Data) error {
+		delete(d.Nodes, c.Name)
+		c.cluster.commit(d)
+		return nil
+	})
+}
+
 func (c client) Declare(ctx context.Context, r plan.Reliance) error {
 	return c.alterNode(ctx, func(n *reconcile.Node) { n.Reliance = r })
 }

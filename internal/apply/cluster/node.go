@@ -16,7 +16,8 @@ import (
 
 func nodeOf(n kubeapi.Node) reconcile.Node {
 	return reconcile.Node{
-		UID: n.Metadata.UID, Cordoned: n.Spec.Unschedulable, Ranges: n.Spec.PodCIDRs, Reliance: n.Reliance(),
+		UID: n.Metadata.UID, ProviderID: n.Spec.ProviderID, Cordoned: n.Spec.Unschedulable, Ranges: n.Spec.PodCIDRs,
+		Reliance: n.Reliance(),
 	}
 }
 
@@ -63,6 +64,11 @@ func (c *Client) Relabel(ctx context.Context, old, labels map[string]string) err
 // Cordon keeps new pods off the Node.
 func (c *Client) Cordon(ctx context.Context) error {
 	return c.patchNode(ctx, "cordoning", tree.Tree{"spec": tree.Tree{"unschedulable": true}})
+}
+
+// DeleteNode removes the Node, which only a master may.
+func (c *Client) DeleteNode(ctx context.Context) error {
+	return c.with(func(api *kubeapi.Client) error { return api.Delete(ctx, kubeapi.NodePath(c.Node.Name)) })
 }
 
 // Declare says on the Node what this host relies on.

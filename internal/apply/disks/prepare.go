@@ -14,7 +14,6 @@ import (
 
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/sys/command"
 	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/sys/systemd"
@@ -47,16 +46,6 @@ type Work struct {
 
 func task(do func(context.Context) error, format string, args ...any) Task {
 	return Task{plan.Action{Step: step.Disks, What: fmt.Sprintf(format, args...)}, do}
-}
-
-// Await waits until a device is there.
-func Await(ctx context.Context, root rootfs.FS, log *zap.Logger, device string) error {
-	return await.Wait{Log: log, What: "the master's disk, " + device}.Until(ctx, func(context.Context) error {
-		if !root.Exists(device) {
-			return await.NotYet("not attached yet")
-		}
-		return nil
-	})
 }
 
 // Survey finds what there is to do. It only reads.

@@ -143,6 +143,7 @@ type Control struct {
 	CloudFiles []cloudconfig.File
 	// Audit and Authentication are the user's parts of those files.
 	Audit, Authentication tree.Tree
+	AuditDir              string
 	// UsesProxy gives the API server the proxy.
 	UsesProxy bool
 
@@ -178,7 +179,9 @@ type Archive struct {
 
 // Disks says what to do with attached disks.
 type Disks struct {
-	Master        string
+	Master string
+	// Volume is the cloud's ID of that disk, if the master is to attach it.
+	Volume        string
 	Ephemeral     bool
 	FormatNonzero bool
 }

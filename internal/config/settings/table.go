@@ -256,6 +256,8 @@ func (r *resolver) controlRows() []Row {
 		{Name: "AUDIT_POLICY", kind: custom(Document, r.readAuditPolicy),
 			Doc: "An overlay for the audit Policy. " +
 				"Its rules come before the default ones, but cannot put a Secret's body in the log."},
+		{Name: "AUDIT_LOG_DIR", kind: one(&c.AuditDir, absolutePath),
+			Doc: "Where the audit log goes. By default `/var/log/kubernetes`."},
 		{Name: "AUTHENTICATION_CONFIG", kind: custom(Document, r.readAuthentication),
 			Doc: "An AuthenticationConfiguration, as for OIDC."},
 		{Name: "APISERVER_USES_PROXY", kind: boolean(&c.UsesProxy),
@@ -338,6 +340,9 @@ func (r *resolver) hostRows() []Row {
 			kind: one(&r.Disks.Master, stableDevice),
 			Doc: "The disk for etcd and the master's own keys, under `/dev/disk/by-id`. " +
 				"It is awaited. By default `google-master-pd`, if that is there."},
+		{Name: "MASTER_VOLUME", Role: Masters, Steps: step.Set{step.Disks, step.Services},
+			kind: custom(Text, r.readVolume),
+			Doc:  "The ID of an EBS volume that the master attaches to itself, and takes for `MASTER_DISK`."},
 		{Name: "NODE_LOCAL_SSDS_EPHEMERAL", Steps: step.Set{step.Disks}, Default: "false",
 			kind: boolean(&r.Disks.Ephemeral),
 			Doc:  "Local SSDs back the kubelet's and containerd's directories, striped if there are several."},

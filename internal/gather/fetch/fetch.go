@@ -26,6 +26,7 @@ import (
 // Identity is the instance's own, from the metadata service.
 type Identity interface {
 	AskBucket(client *http.Client, req *http.Request) (*http.Response, error)
+	AskToAttach(ctx context.Context, client *http.Client, volume string) (*http.Response, error)
 }
 
 // Client makes single attempts.
@@ -105,6 +106,21 @@ func reasonIn(body io.Reader) (text string) {
 	return text
 }
 
+// Attach asks the instance's cloud for a volume, which appears a little later.
+func (c *Client) Attach(ctx context.Context, volume string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	resp, err := c.Identity.AskToAttach(ctx, c.asInstance(), volume)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return errors.New(resp.Status + reasonIn(resp.Body))
+	}
+	return nil
+}
+
 // Small is a short document.
 type Small struct {
 	Data []byte
@@ -139,13 +155,17 @@ func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Smal
 
 func (c *Client) send(req *http.Request) (*http.Response, error) {
 	if slices.Contains(clouds.BucketSchemes(), req.URL.Scheme) {
-		return c.Identity.AskBucket(&http.Client{Transport: c.Transport, CheckRedirect: neverRedirect}, req)
+		return c.Identity.AskBucket(c.asInstance(), req)
 	}
 	client := &http.Client{Transport: c.Transport, CheckRedirect: checkRedirect}
 	return client.Do(req)
 }
 
-func neverRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+// asInstance returns a client that takes the instance's identity to no other host.
+func (c *Client) asInstance() *http.Client {
+	never := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &http.Client{Transport: c.Transport, CheckRedirect: never}
+}
 
 func checkRedirect(next *http.Request, before []*http.Request) error {
 	next.Header.Del("Referer") // it would carry a signed query to the next host

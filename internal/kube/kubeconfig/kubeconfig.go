@@ -31,16 +31,21 @@ func (c Config) Text() []byte {
 		map[string]string{"client-certificate": c.CertFile, "client-key": c.KeyFile, "token": c.Token})
 }
 
-// Portable returns an administrator's file, which needs no other.
-func Portable(cluster, server string, ca pki.Certs, admin pki.Pair) []byte {
+// Portable returns an administrator's file, which needs no other. certified
+// is the name to expect in the server's certificate, if that is not the one that is dialled.
+func Portable(cluster, server, certified string, ca pki.Certs, admin pki.Pair) []byte {
 	encode := base64.StdEncoding.EncodeToString
 	return text(cluster, cluster+"-admin",
-		map[string]string{"server": server, "certificate-authority-data": encode(ca.PEM())},
+		map[string]string{
+			"server": server, "tls-server-name": certified, "certificate-authority-data": encode(ca.PEM()),
+		},
 		map[string]string{"client-certificate-data": encode(admin.CertPEM()), "client-key-data": encode(admin.Key.PEM)})
 }
 
 func text(name, userName string, cluster, user map[string]string) []byte {
-	maps.DeleteFunc(user, func(_, value string) bool { return value == "" })
+	for _, fields := range []map[string]string{cluster, user} {
+		maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
+	}
 	return yamltext.Marshal(tree.Tree{
 		"apiVersion": "v1", "kind": "Config", "current-context": name,
 		"clusters": []any{tree.Tree{"name": name, "cluster": cluster}},

@@ -3,7 +3,7 @@
 package aws
 
 import (
-	_ "embed"
+	"embed"
 	"net/netip"
 	"strings"
 
@@ -16,6 +16,25 @@ const Name cloud.Name = "aws"
 
 //go:embed advice.txt
 var advice string
+
+//go:embed terraform
+var configuration embed.FS
+
+var terraform = &cloud.Terraform{
+	Files: configuration,
+	Variables: `region      = "eu-west-1"
+image       = "ami-0123456789abcdef0"`,
+	Masters: []string{"FORMAT_NONZERO_DISKS", "true"}, // a new encrypted volume does not read as zeros
+}
+
+var volumeID = pattern.Lazy(`^vol-([0-9a-f]{8}|[0-9a-f]{17})$`)
+
+func volumeName(id string) string {
+	if !volumeID().MatchString(id) {
+		return ""
+	}
+	return "nvme-Amazon_Elastic_Block_Store_" + strings.Replace(id, "-", "", 1)
+}
 
 // TagsOption is the instance's option without which metadata shows no tags.
 const TagsOption = "InstanceMetadataTags"
@@ -34,9 +53,11 @@ func Traits() cloud.Traits {
 		Config:               config,
 		Controller:           controller,
 		Advice:               advice,
+		Terraform:            terraform,
 
 		MetadataAddresses: []netip.Addr{netip.MustParseAddr("169.254.169.254"), netip.MustParseAddr("fd00:ec2::254")},
 		InTreeProvider:    true,
+		VolumeName:        volumeName,
 		LocalSSD:          localSSD,
 		CredentialPlugins: []cloud.CredentialPlugin{{
 			Program: "ecr-credential-provider",

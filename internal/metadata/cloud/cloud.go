@@ -3,6 +3,7 @@
 package cloud
 
 import (
+	"io/fs"
 	"net/netip"
 	"regexp"
 
@@ -50,6 +51,8 @@ type Traits struct {
 	// Advice is what cluster new says to do next. Its ${variables} are those of
 	// that command's own advice.txt.
 	Advice string
+	// Terraform, if it is set, is the configuration that cluster new can write.
+	Terraform *Terraform
 
 	// The rest holds on every host, since an image or a document may be made
 	// before its cloud is known.
@@ -62,12 +65,25 @@ type Traits struct {
 	InTreeProvider bool
 	// MasterDisk is the name, in /dev/disk/by-id, of a disk that a master takes unasked.
 	MasterDisk string
+	// VolumeName, if it is set, returns the name there of a volume that a master can attach
+	// to itself, or "" if the ID is not of this cloud's form.
+	VolumeName func(id string) string
 	// LocalSSD matches the names there of whole local SSDs. Its group, if it has
 	// one, is the disk's number.
 	LocalSSD          func() *regexp.Regexp
 	CredentialPlugins []CredentialPlugin
 	Bucket            Bucket
 	Findings          []Finding
+}
+
+// Terraform is a cloud's part of a cluster's configuration.
+type Terraform struct {
+	// Files has them in the folder terraform.
+	Files fs.FS
+	// Variables has a line for each that the user must set, with an example.
+	Variables string
+	// Masters are further names and values for the masters' document.
+	Masters []string
 }
 
 // CredentialPlugin is a program that logs the kubelet in to a cloud's registries.

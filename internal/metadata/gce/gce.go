@@ -3,7 +3,7 @@
 package gce
 
 import (
-	_ "embed"
+	"embed"
 	"net/netip"
 
 	"nodeagent/internal/metadata/cloud"
@@ -15,6 +15,16 @@ const Name cloud.Name = "gce"
 
 //go:embed advice.txt
 var advice string
+
+//go:embed terraform
+var configuration embed.FS
+
+var terraform = &cloud.Terraform{
+	Files: configuration,
+	Variables: `project     = "my-project"
+region      = "europe-west1"
+image       = "nodeagent-v1-37-2-amd64-20270101-120000"`,
+}
 
 var localSSD = pattern.Lazy(`^google-local-(?:nvme-)?ssd-(\d+)$`)
 
@@ -40,6 +50,7 @@ func Traits() cloud.Traits {
 		PodRange:      "10.64.0.0/14", // a network in auto mode reserves 10.128.0.0/9
 		AliasTrap:     guestAgent,
 		Advice:        advice,
+		Terraform:     terraform,
 
 		MetadataAddresses: []netip.Addr{netip.MustParseAddr("169.254.169.254"), netip.MustParseAddr("fd20:ce::254")},
 		MetadataHosts:     []string{"metadata.google.internal"},

@@ -62,6 +62,13 @@ type BucketUser interface {
 	AskBucket(client *http.Client, req *http.Request) (*http.Response, error)
 }
 
+// VolumeUser is a Source whose cloud has a VolumeName among its traits.
+type VolumeUser interface {
+	// AskToAttach asks the cloud's API, through client and with the instance's identity,
+	// for a volume. It never takes one from another instance.
+	AskToAttach(ctx context.Context, client *http.Client, volume string) (*http.Response, error)
+}
+
 // ContentHash is the header in which AskBucket is given a body's SHA-256, in hex.
 const ContentHash = "X-Content-Sha256"
 

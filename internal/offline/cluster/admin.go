@@ -14,29 +14,49 @@ import (
 // AdminLifetime is how long an administrator's login lasts by default.
 const AdminLifetime = 365 * 24 * time.Hour
 
-// Admin returns a new administrator's kubeconfig, from the masters' documents.
-func Admin(documents []cloud.Text, user string, lifetime time.Duration, now time.Time) ([]byte, error) {
+// Login mirrors the command line.
+type Login struct {
+	User     string
+	Lifetime time.Duration
+	// Server is where to dial, if not where the nodes do.
+	Server string
+}
+
+func resolve(documents []cloud.Text, now time.Time) settings.Result {
 	snap := cloud.Snapshot{Local: true, Documents: documents}
-	s := settings.Resolve(settings.Input{Snapshot: snap, Steps: step.Set{step.Services}, Now: now, Offline: true})
+	return settings.Resolve(settings.Input{Snapshot: snap, Steps: step.Set{step.Services}, Now: now, Offline: true})
+}
+
+// Admin returns a new administrator's kubeconfig, from the masters' documents.
+func Admin(documents []cloud.Text, login Login, now time.Time) ([]byte, error) {
+	s := resolve(documents, now)
 	problems := s.Problems
 	if problems.Err() == nil && (s.Control.CA.Cert == nil || s.API.Host == "") {
 		problems.Errorf(problem.Place{Source: documents[len(documents)-1].Source},
 			"give a master's kube-env that itself holds CA_CERT, CA_KEY and KUBERNETES_MASTER_NAME")
 	}
-	if user == "" {
+	if login.User == "" {
 		problems.Errorf(problem.Place{Name: "--user"}, "is empty")
 	}
-	if lifetime < time.Minute {
+	if login.Lifetime < time.Minute {
 		problems.Errorf(problem.Place{Name: "--lifetime"}, "must be a minute or more")
+	}
+	server, certified := s.API, ""
+	if login.Server != "" {
+		other, err := settings.ParseEndpoint(login.Server)
+		if err != nil {
+			problems.Errorf(problem.Place{Name: "--server"}, "%v", err)
+		}
+		server, certified = other, s.API.Host
 	}
 	if err := problems.Err(); err != nil {
 		return nil, err
 	}
 	spec := master.Admin()
-	spec.Name = user
-	admin, err := s.Control.CA.Issue(spec, now, lifetime)
+	spec.Name = login.User
+	admin, err := s.Control.CA.Issue(spec, now, login.Lifetime)
 	if err != nil {
 		return nil, err
 	}
-	return kubeconfig.Portable(s.Control.ClusterName, s.API.URL(), s.Credentials.Bundle, admin), nil
+	return kubeconfig.Portable(s.Control.ClusterName, server.URL(), certified, s.Credentials.Bundle, admin), nil
 }

@@ -27,6 +27,11 @@ func section(name string) string {
 
 // Advice says what the files in dir are, and what to do next on a cloud.
 func Advice(o Options, dir string) string {
+	if o.Terraform {
+		return strings.NewReplacer("${dir}", shellquote.Join(dir),
+			"${variables}", strings.ReplaceAll(clouds.Named(o.Cloud).Terraform.Variables, "\n", "\n  "),
+		).Replace(section("terraform"))
+	}
 	api, masters, _ := o.check()
 	text := section("files") + "\n" + cmp.Or(clouds.Named(o.Cloud).Advice, section("any"))
 	vms, hosts, member := []string{o.Name + "-master"}, o.Name+"-master", ""

@@ -30,29 +30,38 @@ type Options struct {
 	Name, Master string
 	Masters      []string
 	Cloud        cloud.Name
+	Terraform    bool
 }
 
 func (o Options) check() (api settings.Endpoint, masters []string, problems problem.List) {
 	masters, problems = settings.ParseMembers(problem.Place{Name: "--masters"}, o.Masters)
+	api, err := settings.ParseEndpoint(o.Master)
+	if err != nil && o.Master != "" {
+		problems.Errorf(problem.Place{Name: "--master"}, "%v", err)
+	}
+	if o.Terraform {
+		return api, masters, append(problems, o.checkTerraform(api, masters)...)
+	}
 	if !kube.IsDNSName(o.Name) || len(o.Name) > 63 {
 		problems.Errorf(problem.Place{Name: "--name"}, "give the cluster a name of lower-case letters, digits and '-'")
 	}
-	api, err := settings.ParseEndpoint(o.Master)
 	if o.Master == "" {
 		problems.Errorf(problem.Place{Name: "--master"},
 			"give the name or address at which nodes will reach the master, as HOST[:PORT]")
-	} else if err != nil {
-		problems.Errorf(problem.Place{Name: "--master"}, "%v", err)
 	}
 	return api, masters, problems
 }
 
 func (o Options) podRange() string {
+	if o.Terraform {
+		return roomyPodRange
+	}
 	return cmp.Or(clouds.Named(o.Cloud).PodRange, settings.DefaultClusterRange)
 }
 
-// New returns the files of a new cluster, by their names alone, and any warnings.
+// New returns the files of a new cluster, by their paths within its directory, and any warnings.
 func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
+	o = o.completed()
 	api, masters, problems := o.check()
 	if err := problems.Err(); err != nil {
 		return nil, nil, err
@@ -92,15 +101,24 @@ func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
 	if len(masters) > 0 {
 		role = append(role, "INITIAL_ETCD_CLUSTER", strings.Join(masters, ","))
 	}
+	bucket := "k8s-" + o.Name + "-" + random(7) // all of a cloud's users share one space of names
+	if o.Terraform {
+		all, own := o.managed(bucket)
+		shared, role = append(all, shared...), append(role, own...)
+	}
 	masterDoc := document("Whoever reads this owns the cluster. Keep a copy: etcd's data cannot be read without it.",
 		slices.Concat(role, shared, private))
 	nodeDoc := document("Whoever reads this can join a node to the cluster.",
 		append([]string{"KUBERNETES_MASTER", "false"}, shared...))
-	return []plan.File{
-		plan.Secret("master.kube-env", masterDoc), plan.Secret("node.kube-env", nodeDoc),
+	files := []plan.File{plan.Secret("master.kube-env", masterDoc), plan.Secret("node.kube-env", nodeDoc)}
+	if o.Terraform {
+		more, err := o.configuration(bucket, masterDoc, now)
+		return append(files, more...), problems, err
+	}
+	return append(files,
 		plan.Secret("master.user-data", userData(masterDoc)), plan.Secret("node.user-data", userData(nodeDoc)),
-		plan.Secret("admin.kubeconfig", kubeconfig.Portable(o.Name, api.URL(), pki.Certs{ca.Cert}, admin)),
-	}, problems, nil
+		plan.Secret("admin.kubeconfig", kubeconfig.Portable(o.Name, api.URL(), "", pki.Certs{ca.Cert}, admin)),
+	), problems, nil
 }
 
 // userData wraps a kube-env so that cloud-init passes over it. It stays text

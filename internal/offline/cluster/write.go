@@ -40,6 +40,9 @@ func Write(dir string, files []plan.File) error {
 }
 
 func create(path string, f plan.File) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.Mode)
 	if err != nil {
 		return err

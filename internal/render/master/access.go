@@ -1,6 +1,8 @@
 package master
 
 import (
+	"cmp"
+	"path"
 	"slices"
 
 	"nodeagent/internal/kube"
@@ -19,7 +21,7 @@ func (b *builder) access() map[string]string {
 	flags := map[string]string{
 		"admission-control-config-file": file("admission.yaml", admission()),
 		"audit-policy-file":             file("audit-policy.yaml", auditPolicy(b.Control.Audit)),
-		"audit-log-path":                "/var/log/kubernetes/audit.log",
+		"audit-log-path":                path.Join(cmp.Or(b.Control.AuditDir, "/var/log/kubernetes"), "audit.log"),
 		"audit-log-maxsize":             "100", "audit-log-maxbackup": "5", "audit-log-maxage": "30",
 	}
 	if len(b.Control.Authentication) > 0 {

@@ -61,11 +61,15 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	case nodes > 500:
 		flags["max-requests-inflight"], flags["max-mutating-requests-inflight"] = "1500", "500"
 	}
+	after := []string{"After=" + plan.Etcd}
+	if dir := b.Control.AuditDir; dir != "" { // else the log would go beneath a disk that is not mounted yet
+		after = append(after, `RequiresMountsFor="`+units.Literal(dir)+`"`)
+	}
 	units.Service{
 		Name: "kube-apiserver", Description: "Kubernetes API server " + b.Version.Text, Notify: true,
 		Probe:   b.ownEndpoint(loopback) + "/readyz",
 		Command: append(b.command(kube.APIServer, flags), b.furtherIssuers()...),
-		Unit:    []string{"After=" + plan.Etcd},
+		Unit:    after,
 		Service: append(b.proxy(), "OOMScoreAdjust=-998"),
 	}.AddTo(b.plan)
 }

@@ -65,7 +65,7 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 			server = b.ownEndpoint(addr.String())
 		}
 		name, bundle := b.Control.ClusterName, b.Credentials.Bundle
-		file := plan.Secret(plan.AdminKubeconfig, kubeconfig.Portable(name, server, bundle, admin.Pair))
+		file := plan.Secret(plan.AdminKubeconfig, kubeconfig.Portable(name, server, "", bundle, admin.Pair))
 		file.Issued = fmt.Sprintf("%s; %s at %s under %.8x", admin.issued, name, server, sha256.Sum256(bundle.PEM()))
 		p.Add(file)
 	}

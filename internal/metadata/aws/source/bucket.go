@@ -50,6 +50,14 @@ func (s *source) AskBucket(client *http.Client, req *http.Request) (*http.Respon
 
 var regionName = pattern.Lazy(`^[a-z]+(-[a-z]+)+-\d+$`)
 
+// checkRegion guards what becomes part of a host name.
+func checkRegion(region string) error {
+	if !regionName().MatchString(region) {
+		return fmt.Errorf("%.80q is not an AWS region", region)
+	}
+	return nil
+}
+
 func (s *source) sendSigned(client *http.Client, req *http.Request) (*http.Response, error) {
 	ctx, bucket := req.Context(), req.URL.Host
 	keys, region, err := s.logIn(ctx)
@@ -59,9 +67,9 @@ func (s *source) sendSigned(client *http.Client, req *http.Request) (*http.Respo
 	if known, ok := s.s3.regions.Load(bucket); ok {
 		region = known.(string)
 	}
-	if !regionName().MatchString(region) { // it becomes part of a host name
+	if err := checkRegion(region); err != nil {
 		s.s3.regions.Delete(bucket)
-		return nil, fmt.Errorf("%.80q is not an AWS region", region)
+		return nil, err
 	}
 	const emptyBody = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 	host, hash := "s3."+region+"."+aws.Domain(region), cmp.Or(req.Header.Get(service.ContentHash), emptyBody)

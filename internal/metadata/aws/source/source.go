@@ -1,4 +1,4 @@
-// Package source reads EC2's metadata service, and S3 as the instance's role.
+// Package source reads EC2's metadata service, and asks S3 and EC2 as the instance's role.
 package source
 
 import (

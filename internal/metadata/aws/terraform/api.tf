@@ -1,0 +1,92 @@
+# The API's balancers, and the private names by which hosts find it and the masters.
+
+locals {
+  balancers = toset(var.public_api ? ["internal", "public"] : ["internal"])
+}
+
+resource "aws_lb" "api" {
+  for_each                         = local.balancers
+  name                             = "${local.name}-${each.key}"
+  load_balancer_type               = "network"
+  internal                         = each.key == "internal"
+  subnets                          = each.key == "internal" ? local.private_subnets : local.public_subnets
+  security_groups                  = [aws_security_group.api.id]
+  enable_cross_zone_load_balancing = true
+  depends_on                       = [aws_internet_gateway.main]
+
+  lifecycle {
+    precondition {
+      condition     = each.key == "internal" || length(local.public_subnets) > 0
+      error_message = "Give existing_network its public_subnet_ids, or set public_api = false."
+    }
+  }
+}
+
+resource "aws_lb_target_group" "api" {
+  for_each           = local.balancers
+  name               = "${local.name}-${each.key}"
+  vpc_id             = local.vpc_id
+  target_type        = "ip"
+  protocol           = "TCP"
+  port               = local.api_port
+  preserve_client_ip = true # for the audit log
+
+  health_check {
+    protocol            = "HTTPS"
+    path                = "/readyz"
+    interval            = 5
+    timeout             = 4
+    healthy_threshold   = 2
+    unhealthy_threshold = 2
+  }
+}
+
+resource "aws_lb_target_group_attachment" "api" {
+  for_each         = { for pair in setproduct(local.balancers, keys(local.masters)) : join(" ", pair) => pair }
+  target_group_arn = aws_lb_target_group.api[each.value[0]].arn
+  target_id        = aws_network_interface.master[each.value[1]].private_ip
+  port             = local.api_port
+}
+
+resource "aws_lb_listener" "api" {
+  for_each          = local.balancers
+  load_balancer_arn = aws_lb.api[each.key].arn
+  protocol          = "TCP"
+  port              = local.api_port
+
+  default_action {
+    type             = "forward"
+    target_group_arn = aws_lb_target_group.api[each.key].arn
+  }
+}
+
+resource "aws_route53_zone" "private" {
+  for_each = local.dns_zones
+  name     = each.key
+  comment  = "The cluster ${local.name}"
+
+  vpc {
+    vpc_id = local.vpc_id
+  }
+}
+
+resource "aws_route53_record" "api" {
+  zone_id = aws_route53_zone.private[local.api_host].zone_id
+  name    = local.api_host
+  type    = "A"
+
+  alias {
+    name                   = aws_lb.api["internal"].dns_name
+    zone_id                = aws_lb.api["internal"].zone_id
+    evaluate_target_health = false
+  }
+}
+
+resource "aws_route53_record" "master" {
+  for_each = local.masters
+  zone_id  = aws_route53_zone.private[each.value.dns_zone].zone_id
+  name     = each.value.dns_name
+  type     = "A"
+  ttl      = 60
+  records  = [aws_network_interface.master[each.key].private_ip]
+}

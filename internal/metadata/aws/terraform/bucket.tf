@@ -1,0 +1,77 @@
+# The documents, and etcd's snapshots. What is named "kept" outlives the cluster.
+
+locals {
+  bucket_url = "s3://${local.bucket}"
+  bucket_arn = "${local.arn}:s3:::${local.bucket}"
+
+  # What the masters must know of this configuration. master.kube-env is laid over it.
+  cloud_document = {
+    SERVICEACCOUNT_ISSUER = local.issuer
+    "CLOUD_CONFIG+"       = { Global = { RouteTableID = local.route_table_id } }
+  }
+}
+
+# S3 encrypts every object.
+resource "aws_s3_bucket" "kept" {
+  bucket = local.bucket
+
+  lifecycle {
+    prevent_destroy = true
+  }
+}
+
+resource "aws_s3_bucket_public_access_block" "kept" {
+  bucket                  = aws_s3_bucket.kept.id
+  block_public_acls       = true
+  block_public_policy     = true
+  ignore_public_acls      = true
+  restrict_public_buckets = true
+}
+
+resource "aws_s3_bucket_versioning" "kept" {
+  bucket = aws_s3_bucket.kept.id
+
+  versioning_configuration {
+    status = "Enabled"
+  }
+}
+
+# What is overwritten or deleted can be had back for a time. Snapshots are many and large, so theirs is shorter.
+resource "aws_s3_bucket_lifecycle_configuration" "kept" {
+  bucket = aws_s3_bucket_versioning.kept.bucket
+
+  dynamic "rule" {
+    for_each = { etcd = 7, masters = 90, nodes = 90, pools = 90 }
+
+    content {
+      id     = rule.key
+      status = "Enabled"
+
+      filter {
+        prefix = "${rule.key}/"
+      }
+      noncurrent_version_expiration {
+        noncurrent_days = rule.value
+      }
+      expiration {
+        expired_object_delete_marker = true
+      }
+    }
+  }
+}
+
+resource "aws_s3_object" "document" {
+  for_each     = toset(keys(local.documents))
+  bucket       = aws_s3_bucket_versioning.kept.bucket
+  key          = each.key
+  content      = sensitive(local.documents[each.key])
+  content_type = "application/yaml"
+  depends_on   = [aws_s3_bucket_public_access_block.kept, terraform_data.checks]
+
+  # An object takes at most ten tags.
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
+}

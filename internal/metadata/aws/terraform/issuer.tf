@@ -1,0 +1,99 @@
+# IAM trusts the cluster's service-account tokens, so that a pod can take a role. It must be able to read the public
+# keys without logging in, so they have a bucket of their own, in which anyone may read just those two objects.
+
+locals {
+  issuer_host = "${local.bucket}-issuer.s3.${var.region}.${data.aws_partition.current.dns_suffix}"
+  issuer      = "https://${local.issuer_host}"
+
+  published = {
+    "openid/v1/jwks" = local.jwks
+    ".well-known/openid-configuration" = jsonencode({
+      issuer                                = local.issuer
+      jwks_uri                              = "${local.issuer}/openid/v1/jwks"
+      authorization_endpoint                = "urn:kubernetes:programmatic_authorization"
+      response_types_supported              = ["id_token"]
+      subject_types_supported               = ["public"]
+      claims_supported                      = ["sub", "iss"]
+      id_token_signing_alg_values_supported = distinct(local.key_file.keys[*].alg)
+    })
+  }
+}
+
+resource "aws_s3_bucket" "issuer" {
+  bucket = "${local.bucket}-issuer"
+}
+
+resource "aws_s3_bucket_public_access_block" "issuer" {
+  bucket                  = aws_s3_bucket.issuer.id
+  block_public_acls       = true
+  ignore_public_acls      = true
+  block_public_policy     = false
+  restrict_public_buckets = false
+}
+
+resource "aws_s3_bucket_policy" "issuer" {
+  bucket = aws_s3_bucket_public_access_block.issuer.bucket
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Principal = "*"
+      Action    = "s3:GetObject"
+      Resource  = [for key in keys(local.published) : "${aws_s3_bucket.issuer.arn}/${key}"]
+    }]
+  })
+}
+
+resource "aws_s3_object" "published" {
+  for_each     = local.published
+  bucket       = aws_s3_bucket.issuer.id
+  key          = each.key
+  content      = each.value
+  content_type = "application/json"
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
+}
+
+resource "aws_iam_openid_connect_provider" "cluster" {
+  url            = local.issuer
+  client_id_list = ["sts.amazonaws.com"]
+  depends_on     = [aws_s3_bucket_policy.issuer, aws_s3_object.published]
+}
+
+resource "aws_iam_role" "service_account" {
+  for_each = var.service_account_roles
+  name     = "${local.bucket}-pod-${each.key}"
+  assume_role_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Action    = "sts:AssumeRoleWithWebIdentity"
+      Principal = { Federated = aws_iam_openid_connect_provider.cluster.arn }
+      Condition = {
+        StringEquals = {
+          "${local.issuer_host}:aud" = "sts.amazonaws.com"
+          "${local.issuer_host}:sub" = "system:serviceaccount:${each.value.namespace}:${each.value.service_account}"
+        }
+      }
+    }]
+  })
+}
+
+resource "aws_iam_role_policy" "service_account" {
+  for_each = { for name, role in var.service_account_roles : name => role.policy if role.policy != null }
+  name     = each.key
+  role     = aws_iam_role.service_account[each.key].name
+  policy   = each.value
+}
+
+resource "aws_iam_role_policy_attachment" "service_account" {
+  for_each = merge([
+    for name, role in var.service_account_roles : { for arn in role.policy_arns : "${name} ${arn}" => [name, arn] }
+  ]...)
+  role       = aws_iam_role.service_account[each.value[0]].name
+  policy_arn = each.value[1]
+}

@@ -1,0 +1,110 @@
+# Each master is a group of one VM, with a disk, an address and a name that outlast it. A VM is replaced only when
+# EC2 finds it dead. The groups have no instance refresh, so no apply replaces one: to move to a new image, terminate
+# one VM, and wait until the next is healthy before you go on.
+
+data "aws_ami" "masters" {
+  include_deprecated = true
+
+  filter {
+    name   = "image-id"
+    values = [var.image]
+  }
+}
+
+locals {
+  master_tag = "nodeagent/master-of"
+  usual_type = { x86_64 = "m6i.large", arm64 = "m7g.large" }
+}
+
+resource "aws_ebs_volume" "kept" {
+  for_each          = local.masters
+  availability_zone = element(local.zones, each.value.index)
+  type              = "gp3"
+  size              = var.master_disk_gib
+  encrypted         = true
+  final_snapshot    = true # in case this block is deleted, and its guard with it
+  tags              = { Name = "${local.name}-${each.key}", (local.master_tag) = local.name }
+
+  lifecycle {
+    prevent_destroy = true
+  }
+}
+
+resource "aws_network_interface" "master" {
+  for_each          = local.masters
+  subnet_id         = element(local.private_subnets, each.value.index)
+  security_groups   = [aws_security_group.masters.id]
+  source_dest_check = false # It carries its pods' traffic.
+  tags              = { Name = "${local.name}-${each.key}" }
+}
+
+resource "aws_launch_template" "master" {
+  for_each               = local.masters
+  name                   = "${local.name}-${each.key}"
+  image_id               = var.image
+  instance_type          = coalesce(var.master_instance_type, local.usual_type[data.aws_ami.masters.architecture])
+  update_default_version = true
+
+  user_data = base64encode(yamlencode(merge(
+    { KUBE_ENV_URL = local.master_urls, MASTER_VOLUME = aws_ebs_volume.kept[each.key].id },
+    length(local.masters) > 1 ? { ETCD_HOSTNAME = each.value.dns_name } : {},
+  )))
+
+  iam_instance_profile {
+    arn = aws_iam_instance_profile.host["masters"].arn
+  }
+
+  network_interfaces {
+    device_index          = 0
+    network_interface_id  = aws_network_interface.master[each.key].id
+    delete_on_termination = false
+  }
+
+  block_device_mappings {
+    device_name = data.aws_ami.masters.root_device_name
+
+    ebs {
+      volume_type           = "gp3"
+      volume_size           = 30
+      encrypted             = true
+      delete_on_termination = true
+    }
+  }
+
+  metadata_options {
+    http_endpoint               = "enabled"
+    http_tokens                 = "required"
+    http_put_response_hop_limit = 1
+  }
+}
+
+resource "aws_autoscaling_group" "master" {
+  for_each           = local.masters
+  name               = "${local.name}-${each.key}"
+  availability_zones = [element(local.zones, each.value.index)]
+  min_size           = 1
+  max_size           = 1
+
+  # With a balancer's check, a lost quorum would have every master replaced.
+  health_check_type = "EC2"
+
+  launch_template {
+    id      = aws_launch_template.master[each.key].id
+    version = aws_launch_template.master[each.key].latest_version
+  }
+
+  dynamic "tag" {
+    for_each = merge(var.tags, {
+      Name = "${local.name}-${each.key}", (local.owner_tag) = "owned", (local.master_tag) = local.name
+    })
+
+    content {
+      key                 = tag.key
+      value               = tag.value
+      propagate_at_launch = true
+    }
+  }
+
+  # A VM that asked for a name too soon would be told for minutes that there is none.
+  depends_on = [aws_route.nat, aws_route53_record.master, aws_s3_object.document]
+}

@@ -1,0 +1,162 @@
+# A private and a public subnet in each zone. The VMs have no public addresses.
+
+data "aws_availability_zones" "usual" {
+  exclude_zone_ids = ["use1-az3"] # It has no current instance types.
+
+  filter {
+    name   = "opt-in-status"
+    values = ["opt-in-not-required"]
+  }
+}
+
+data "aws_vpc" "existing" {
+  count = local.own_network ? 0 : 1
+  id    = var.existing_network.vpc_id
+
+  lifecycle {
+    postcondition {
+      condition     = self.enable_dns_hostnames && self.enable_dns_support
+      error_message = "The VPC needs DNS resolution and DNS host names on, or no VM finds the API."
+    }
+  }
+}
+
+data "aws_subnet" "existing" {
+  count  = local.own_network ? 0 : length(var.existing_network.private_subnet_ids)
+  id     = var.existing_network.private_subnet_ids[count.index]
+  vpc_id = var.existing_network.vpc_id
+}
+
+locals {
+  own_network = var.existing_network == null
+  own_zones = local.own_network ? coalescelist(
+    var.zones, chunklist(sort(data.aws_availability_zones.usual.names), 3)[0]
+  ) : []
+
+  zones           = local.own_network ? local.own_zones : data.aws_subnet.existing[*].availability_zone
+  network_range   = local.own_network ? var.network_cidr : data.aws_vpc.existing[0].cidr_block
+  vpc_id          = local.own_network ? aws_vpc.main[0].id : var.existing_network.vpc_id
+  route_table_id  = local.own_network ? aws_route_table.private[0].id : var.existing_network.route_table_id
+  private_subnets = local.own_network ? aws_subnet.private[*].id : var.existing_network.private_subnet_ids
+  public_subnets  = local.own_network ? aws_subnet.public[*].id : var.existing_network.public_subnet_ids
+
+  # The network's own, the way out, and S3's.
+  other_routes = 3
+}
+
+resource "aws_vpc" "main" {
+  count                = local.own_network ? 1 : 0
+  cidr_block           = var.network_cidr
+  enable_dns_hostnames = true
+  tags                 = { Name = local.name }
+
+  lifecycle {
+    precondition {
+      condition     = length(local.own_zones) <= 3
+      error_message = "The network has room for three zones."
+    }
+  }
+}
+
+resource "aws_subnet" "private" {
+  count             = length(local.own_zones)
+  vpc_id            = local.vpc_id
+  availability_zone = local.own_zones[count.index]
+  cidr_block        = cidrsubnet(var.network_cidr, 2, count.index)
+  tags = {
+    Name                              = "${local.name}-private-${local.own_zones[count.index]}"
+    (local.owner_tag)                 = "owned"
+    "kubernetes.io/role/internal-elb" = "1"
+  }
+}
+
+resource "aws_subnet" "public" {
+  count             = length(local.own_zones)
+  vpc_id            = local.vpc_id
+  availability_zone = local.own_zones[count.index]
+  cidr_block        = cidrsubnet(var.network_cidr, 4, 12 + count.index)
+  tags = {
+    Name                     = "${local.name}-public-${local.own_zones[count.index]}"
+    (local.owner_tag)        = "owned"
+    "kubernetes.io/role/elb" = "1"
+  }
+}
+
+# The controller puts Services' balancers in the subnets that have its tag.
+resource "aws_ec2_tag" "existing_subnet" {
+  for_each = toset(
+    local.own_network ? [] : concat(var.existing_network.private_subnet_ids, var.existing_network.public_subnet_ids)
+  )
+  resource_id = each.value
+  key         = local.owner_tag
+  value       = "shared"
+}
+
+resource "aws_internet_gateway" "main" {
+  count  = length(aws_vpc.main)
+  vpc_id = local.vpc_id
+  tags   = { Name = local.name }
+}
+
+resource "aws_route_table" "public" {
+  count  = length(aws_vpc.main)
+  vpc_id = local.vpc_id
+  tags   = { Name = "${local.name}-public" }
+}
+
+resource "aws_route" "internet" {
+  count                  = length(aws_vpc.main)
+  route_table_id         = aws_route_table.public[0].id
+  destination_cidr_block = "0.0.0.0/0"
+  gateway_id             = aws_internet_gateway.main[0].id
+}
+
+resource "aws_route_table_association" "public" {
+  count          = length(aws_subnet.public)
+  subnet_id      = aws_subnet.public[count.index].id
+  route_table_id = aws_route_table.public[0].id
+}
+
+# The controller keeps the pods' routes in one table, so all zones share one way out.
+# Add your own routes as aws_route: a route block here would remove the controller's.
+resource "aws_route_table" "private" {
+  count  = length(aws_vpc.main)
+  vpc_id = local.vpc_id
+  tags   = { Name = "${local.name}-private", (local.owner_tag) = "owned" }
+}
+
+resource "aws_route_table_association" "private" {
+  count          = length(aws_subnet.private)
+  subnet_id      = aws_subnet.private[count.index].id
+  route_table_id = local.route_table_id
+}
+
+resource "aws_eip" "nat" {
+  count  = length(aws_vpc.main)
+  domain = "vpc"
+  tags   = { Name = "${local.name}-nat" }
+}
+
+resource "aws_nat_gateway" "main" {
+  count         = length(aws_vpc.main)
+  allocation_id = aws_eip.nat[0].id
+  subnet_id     = aws_subnet.public[0].id
+  tags          = { Name = local.name }
+  depends_on    = [aws_internet_gateway.main]
+}
+
+resource "aws_route" "nat" {
+  count                  = length(aws_vpc.main)
+  route_table_id         = local.route_table_id
+  destination_cidr_block = "0.0.0.0/0"
+  nat_gateway_id         = aws_nat_gateway.main[0].id
+}
+
+# Documents and backups need neither the NAT gateway nor its fees.
+resource "aws_vpc_endpoint" "s3" {
+  count           = length(aws_vpc.main)
+  vpc_id          = local.vpc_id
+  service_name    = "com.amazonaws.${var.region}.s3"
+  route_table_ids = [local.route_table_id]
+  tags            = { Name = "${local.name}-s3" }
+}

@@ -1,0 +1,36 @@
+locals {
+  admin_endpoint = "${aws_lb.api[var.public_api ? "public" : "internal"].dns_name}:${local.api_port}"
+}
+
+output "kubeconfig_command" {
+  description = "Run this here for admin.kubeconfig, an administrator's login that lasts a day."
+  value = join(" ", [
+    "(umask 077; nodeagent cluster admin master.kube-env --lifetime 24h",
+    "--server ${local.admin_endpoint} > admin.kubeconfig)",
+  ])
+}
+
+output "login_command" {
+  description = "A shell on a VM. A Node's providerID ends in its instance's ID."
+  value       = "aws ssm start-session --region ${var.region} --target INSTANCE_ID"
+}
+
+output "backups" {
+  description = "Where etcd's snapshots are."
+  value       = "${local.bucket_url}/etcd"
+}
+
+output "master_volumes" {
+  description = "The disks that the masters keep."
+  value       = { for name, volume in aws_ebs_volume.kept : name => volume.id }
+}
+
+output "issuer" {
+  description = "The issuer of the cluster's service-account tokens."
+  value       = local.issuer
+}
+
+output "service_account_roles" {
+  description = "What pods give as AWS_ROLE_ARN."
+  value       = { for name, role in aws_iam_role.service_account : name => role.arn }
+}

@@ -1,0 +1,107 @@
+# Each pool is a group over all zones. Its user data only names its documents, so editing those replaces no VM.
+
+data "aws_ami" "pool" {
+  for_each           = var.pools
+  include_deprecated = true
+
+  filter {
+    name   = "image-id"
+    values = [coalesce(each.value.image, var.image)]
+  }
+}
+
+resource "aws_launch_template" "pool" {
+  for_each               = var.pools
+  name                   = "${local.name}-pool-${each.key}"
+  image_id               = data.aws_ami.pool[each.key].id
+  vpc_security_group_ids = [aws_security_group.nodes.id]
+  user_data              = base64encode(yamlencode({ KUBE_ENV_URL = local.pool_urls[each.key] }))
+  update_default_version = true
+
+  iam_instance_profile {
+    arn = aws_iam_instance_profile.host["pool-${each.key}"].arn
+  }
+
+  block_device_mappings {
+    device_name = data.aws_ami.pool[each.key].root_device_name
+
+    ebs {
+      volume_type           = "gp3"
+      volume_size           = each.value.disk_gib
+      encrypted             = true
+      delete_on_termination = true
+    }
+  }
+
+  metadata_options {
+    http_endpoint               = "enabled"
+    http_tokens                 = "required"
+    http_put_response_hop_limit = 1
+  }
+}
+
+locals {
+  autoscaler_tags = {
+    for name, pool in var.pools : name => merge(
+      { enabled = "true", (local.name) = "owned", "node-template/resources/ephemeral-storage" = "${pool.disk_gib}G" },
+      { for key, value in local.pool_labels[name] : "node-template/label/${key}" => value },
+      { for key, value in local.pool_taints[name] : "node-template/taint/${key}" => value },
+    )
+  }
+}
+
+# It has no desired_capacity, which is the autoscaler's to set.
+resource "aws_autoscaling_group" "pool" {
+  for_each            = var.pools
+  name                = "${local.name}-pool-${each.key}"
+  vpc_zone_identifier = local.private_subnets
+  min_size            = each.value.min
+  max_size            = each.value.max
+  suspended_processes = ["AZRebalance"] # It would end nodes without draining them.
+
+  mixed_instances_policy {
+    instances_distribution {
+      on_demand_percentage_above_base_capacity = each.value.spot ? 0 : 100
+      spot_allocation_strategy                 = "price-capacity-optimized"
+    }
+
+    launch_template {
+      launch_template_specification {
+        launch_template_id = aws_launch_template.pool[each.key].id
+        version            = aws_launch_template.pool[each.key].latest_version
+      }
+
+      dynamic "override" {
+        for_each = coalescelist(
+          each.value.instance_types, [local.usual_type[data.aws_ami.pool[each.key].architecture]]
+        )
+
+        content {
+          instance_type = override.value
+        }
+      }
+    }
+  }
+
+  dynamic "tag" {
+    for_each = merge(var.tags, { Name = "${local.name}-${each.key}", (local.owner_tag) = "owned" })
+
+    content {
+      key                 = tag.key
+      value               = tag.value
+      propagate_at_launch = true
+    }
+  }
+
+  dynamic "tag" {
+    for_each = local.autoscaler_tags[each.key]
+
+    content {
+      key                 = "k8s.io/cluster-autoscaler/${tag.key}"
+      value               = tag.value
+      propagate_at_launch = false
+    }
+  }
+
+  depends_on = [aws_route.nat, aws_route53_record.api, aws_s3_object.document]
+}

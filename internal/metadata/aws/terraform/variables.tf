@@ -1,0 +1,102 @@
+variable "region" {
+  description = "The region, such as eu-west-1."
+  type        = string
+}
+
+variable "image" {
+  description = "The ID of the AMI that you baked. A new one is for VMs that start from then on, and replaces none."
+  type        = string
+}
+
+variable "admin_cidrs" {
+  description = "The IPv4 ranges from which people may reach the API, such as [\"203.0.113.7/32\"]."
+  type        = set(string)
+
+  validation {
+    condition     = alltrue([for range in var.admin_cidrs : can(cidrnetmask(range))])
+    error_message = "Each must be an IPv4 range. Write a single address with /32."
+  }
+}
+
+variable "public_api" {
+  description = "Whether the API also has a balancer on the internet. Without one, people need a way into the network."
+  type        = bool
+  default     = true
+}
+
+variable "pools" {
+  description = <<-TEXT
+    The pools of nodes, by name. Each needs its document, pools/NAME.kube-env. Give a spot pool several instance types
+    of one size. By default a pool has the masters' image, and two cores of that image's architecture.
+  TEXT
+  type = map(object({
+    min            = optional(number, 2)
+    max            = optional(number, 10)
+    spot           = optional(bool, false)
+    instance_types = optional(list(string), [])
+    disk_gib       = optional(number, 50)
+    image          = optional(string)
+  }))
+  default = { default = {} }
+}
+
+variable "master_instance_type" {
+  description = "It must be built on Nitro, as all current ones are. By default two cores of the image's architecture."
+  type        = string
+  default     = null
+}
+
+variable "master_disk_gib" {
+  description = "The size of the disk that a master keeps. After growing it, run resize2fs on the master."
+  type        = number
+  default     = 50
+}
+
+variable "network_cidr" {
+  description = "The range of the network that is made. Three quarters of it are for the VMs."
+  type        = string
+  default     = "10.0.0.0/16"
+}
+
+variable "zones" {
+  description = "The zones of the network that is made. By default the region's first three."
+  type        = list(string)
+  default     = []
+}
+
+variable "existing_network" {
+  description = <<-TEXT
+    A network to use instead, with DNS host names on. Give one private subnet in each zone. They must all use the one
+    route table, which needs a way out. The public subnets are for balancers on the internet.
+  TEXT
+  type = object({
+    vpc_id             = string
+    route_table_id     = string
+    private_subnet_ids = list(string)
+    public_subnet_ids  = optional(list(string), [])
+  })
+  default = null
+}
+
+variable "route_quota" {
+  description = "Your account's quota of routes per route table, less any routes of your own. Each VM takes one."
+  type        = number
+  default     = 500
+}
+
+variable "service_account_roles" {
+  description = "IAM roles, by name, each of which only one ServiceAccount may take. policy is a document in JSON."
+  type = map(object({
+    namespace       = string
+    service_account = string
+    policy_arns     = optional(set(string), [])
+    policy          = optional(string)
+  }))
+  default = {}
+}
+
+variable "tags" {
+  description = "Further tags for the VMs and the other resources, as for tracing costs."
+  type        = map(string)
+  default     = {}
+}

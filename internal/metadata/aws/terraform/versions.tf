@@ -1,0 +1,32 @@
+terraform {
+  required_version = ">= 1.6"
+
+  required_providers {
+    aws = {
+      source  = "registry.terraform.io/hashicorp/aws"
+      version = "~> 6.46"
+    }
+  }
+
+  # The state holds the cluster's keys. If you add a backend, choose one that is private and encrypted.
+}
+
+provider "aws" {
+  region = var.region
+
+  default_tags {
+    tags = var.tags
+  }
+}
+
+data "aws_caller_identity" "current" {}
+
+data "aws_partition" "current" {}
+
+locals {
+  # The cloud's controller takes what has this tag for its own, and may change nothing else.
+  owner_tag = "kubernetes.io/cluster/${local.name}"
+
+  arn      = "arn:${data.aws_partition.current.partition}"
+  location = "${var.region}:${data.aws_caller_identity.current.account_id}"
+}

@@ -1,0 +1,95 @@
+# The documents, and etcd's snapshots. What is named "kept" outlives the cluster.
+
+locals {
+  bucket_url = "gs://${local.bucket}"
+  objects    = "projects/_/buckets/${local.bucket}/objects"
+
+  # What the masters must know of this configuration. master.kube-env is laid over it.
+  cloud_document = {
+    PROJECT_ID      = var.project
+    NODE_NETWORK    = local.network_name
+    NODE_SUBNETWORK = local.subnetwork_name
+    "NODE_TAGS+"    = local.node_tag
+  }
+
+  masters_member = google_service_account.host["masters"].member
+  bucket_grants = concat(
+    [
+      { member = local.masters_member, role = "objectViewer", prefixes = ["masters/"] },
+      { member = local.masters_member, role = "objectUser", prefixes = ["etcd/"] },
+    ],
+    [
+      for name in keys(var.pools) : {
+        member   = google_service_account.host["pool-${name}"].member
+        role     = "objectViewer"
+        prefixes = ["nodes/", "pools/${name}.kube-env"]
+      }
+    ],
+  )
+}
+
+# Cloud Storage encrypts every object.
+resource "google_storage_bucket" "kept" {
+  name                        = local.bucket
+  location                    = upper(var.region)
+  uniform_bucket_level_access = true
+  public_access_prevention    = "enforced"
+  depends_on                  = [google_project_service.needed]
+
+  versioning {
+    enabled = true
+  }
+
+  # What is overwritten or deleted can be had back for a time. Snapshots are many and large, so theirs is shorter.
+  dynamic "lifecycle_rule" {
+    for_each = { etcd = 7, masters = 90, nodes = 90, pools = 90 }
+
+    content {
+      action {
+        type = "Delete"
+      }
+      condition {
+        matches_prefix             = ["${lifecycle_rule.key}/"]
+        days_since_noncurrent_time = lifecycle_rule.value
+      }
+    }
+  }
+
+  lifecycle {
+    prevent_destroy = true
+  }
+}
+
+# This is the whole policy, as the usual one lets every viewer of the project read the CA's key.
+resource "google_storage_bucket_iam_policy" "kept" {
+  bucket = google_storage_bucket.kept.name
+  policy_data = jsonencode({
+    bindings = concat(
+      [
+        { role = "roles/storage.admin", members = ["projectOwner:${var.project}"] },
+        { role = "roles/storage.legacyBucketReader", members = [local.masters_member] }, # to list the snapshots
+      ],
+      [
+        for grant in local.bucket_grants : {
+          role    = "roles/storage.${grant.role}"
+          members = [grant.member]
+          condition = {
+            title = join(" ", grant.prefixes)
+            expression = join(" || ", [
+              for prefix in grant.prefixes : "resource.name.startsWith(\"${local.objects}/${prefix}\")"
+            ])
+          }
+        }
+      ],
+    )
+  })
+}
+
+resource "google_storage_bucket_object" "document" {
+  for_each     = toset(keys(local.documents))
+  bucket       = google_storage_bucket.kept.name
+  name         = each.key
+  content      = sensitive(local.documents[each.key])
+  content_type = "application/yaml"
+  depends_on   = [google_storage_bucket_iam_policy.kept, terraform_data.checks]
+}

@@ -1,0 +1,58 @@
+# From outside the cluster only the API can be reached, from admin_cidrs, and SSH through IAP, which checks who asks.
+
+locals {
+  master_tag = "${local.name}-master"
+  node_tag   = "${local.name}-node"
+
+  iap_range     = "35.235.240.0/20"
+  prober_ranges = ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"]
+
+  firewall = {
+    api = {
+      to     = [local.master_tag]
+      ranges = concat(local.prober_ranges, sort(var.admin_cidrs))
+      allow  = { tcp = [local.api_port] }
+    }
+    iap = {
+      to     = [local.master_tag, local.node_tag]
+      ranges = [local.iap_range]
+      allow  = { tcp = [22] }
+    }
+    etcd = {
+      to    = [local.master_tag]
+      tags  = [local.master_tag]
+      allow = { tcp = ["2379-2380"] }
+    }
+    # Pods run on masters too, and network add-ons have ports of their own. So all is open but SSH and etcd.
+    masters = {
+      to     = [local.master_tag]
+      tags   = [local.master_tag, local.node_tag]
+      ranges = [local.pod_range]
+      allow  = { tcp = ["23-2378", "2382-65535"], udp = null, icmp = null, ipip = null }
+    }
+    nodes = {
+      to     = [local.node_tag]
+      tags   = [local.master_tag, local.node_tag]
+      ranges = [local.pod_range]
+      allow  = { all = null }
+    }
+  }
+}
+
+resource "google_compute_firewall" "all" {
+  for_each      = local.firewall
+  name          = "${local.name}-${each.key}"
+  network       = local.network
+  target_tags   = each.value.to
+  source_tags   = try(each.value.tags, null)
+  source_ranges = try(each.value.ranges, null)
+
+  dynamic "allow" {
+    for_each = each.value.allow
+
+    content {
+      protocol = allow.key
+      ports    = allow.value
+    }
+  }
+}

@@ -1,0 +1,116 @@
+# Each master is a group of one VM, which keeps its name, its address and its disk. The groups have no health check,
+# with which a lost quorum would have every master replaced: a VM is made anew only if it stops. No apply replaces one.
+# To move to a new image, update one group's VM, and wait until it is healthy before you go on.
+
+locals {
+  every_vm_metadata = {
+    enable-oslogin          = "TRUE"
+    block-project-ssh-keys  = "TRUE"
+    enable-guest-attributes = "TRUE" # where the agent says how the boot went
+  }
+}
+
+# Compute Engine encrypts every disk.
+resource "google_compute_disk" "kept" {
+  for_each                       = local.masters
+  name                           = "${local.name}-${each.key}-kept"
+  zone                           = element(local.zones, each.value.index)
+  type                           = var.disk_type
+  size                           = var.master_disk_gib
+  create_snapshot_before_destroy = true # in case this block is deleted, and its guard with it
+
+  lifecycle {
+    prevent_destroy = true
+  }
+}
+
+resource "google_compute_address" "master" {
+  for_each     = local.masters
+  name         = "${local.name}-${each.key}"
+  address_type = "INTERNAL"
+  subnetwork   = local.subnetwork
+}
+
+resource "google_compute_instance_template" "master" {
+  for_each       = local.masters
+  name_prefix    = "${local.name}-${each.key}-"
+  machine_type   = var.master_machine_type
+  can_ip_forward = true
+  tags           = [local.master_tag]
+
+  metadata = merge(local.every_vm_metadata, {
+    kube-env = yamlencode(merge(
+      { KUBE_ENV_URL = local.master_urls, MASTER_DISK = "/dev/disk/by-id/google-master-pd" },
+      length(local.masters) > 1 ? { ETCD_HOSTNAME = each.value.dns_name } : {},
+    ))
+  })
+
+  disk {
+    boot         = true
+    source_image = var.image
+    disk_type    = var.disk_type
+    disk_size_gb = 30
+  }
+
+  network_interface {
+    subnetwork = local.subnetwork
+  }
+
+  service_account {
+    email  = google_service_account.host["masters"].email
+    scopes = ["cloud-platform"]
+  }
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
+resource "google_compute_instance_group_manager" "master" {
+  for_each           = local.masters
+  name               = "${local.name}-${each.key}"
+  base_instance_name = "${local.name}-${each.key}"
+  zone               = element(local.zones, each.value.index)
+
+  version {
+    instance_template = google_compute_instance_template.master[each.key].self_link_unique
+  }
+
+  update_policy {
+    type                  = "OPPORTUNISTIC"
+    minimal_action        = "REPLACE"
+    replacement_method    = "RECREATE"
+    max_surge_fixed       = 0
+    max_unavailable_fixed = 1
+  }
+}
+
+# This makes the group's one VM.
+resource "google_compute_per_instance_config" "master" {
+  for_each                       = local.masters
+  name                           = "${local.name}-${each.key}"
+  zone                           = google_compute_instance_group_manager.master[each.key].zone
+  instance_group_manager         = google_compute_instance_group_manager.master[each.key].name
+  most_disruptive_allowed_action = "REFRESH"
+  remove_instance_on_destroy     = true
+
+  preserved_state {
+    disk {
+      device_name = "master-pd"
+      source      = google_compute_disk.kept[each.key].id
+      delete_rule = "NEVER"
+    }
+
+    internal_ip {
+      interface_name = "nic0"
+      auto_delete    = "NEVER"
+
+      ip_address {
+        address = google_compute_address.master[each.key].self_link
+      }
+    }
+  }
+
+  # A VM that asked for a name too soon would be told for minutes that there is none.
+  depends_on = [google_compute_router_nat.main, google_dns_record_set.master, google_storage_bucket_object.document]
+}

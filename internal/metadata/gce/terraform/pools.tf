@@ -1,0 +1,96 @@
+# Each pool is a group in each zone, as cluster-autoscaler takes no regional ones. Its metadata only names its
+# documents, so editing those replaces no VM.
+
+locals {
+  # The first zones take what does not divide.
+  groups = merge([
+    for name, pool in var.pools : {
+      for index, zone in local.zones : "${name}-${zone}" => {
+        pool = name
+        zone = zone
+        min  = floor((pool.min + length(local.zones) - 1 - index) / length(local.zones))
+        max  = floor((pool.max + length(local.zones) - 1 - index) / length(local.zones))
+      }
+    }
+  ]...)
+
+  # cluster-autoscaler reads these in place of the documents. The reservation is the agent's, for four cores.
+  autoscaler_variables = {
+    for name in keys(var.pools) : name => {
+      node_labels   = join(",", [for key, value in local.pool_labels[name] : "${key}=${value}"])
+      node_taints   = join(",", [for key, value in local.pool_taints[name] : "${key}=${value}"])
+      kube_reserved = "cpu=80m,memory=${255 + 11 * try(local.settings[name].MAX_PODS[0], 110)}Mi"
+      os            = "linux"
+    }
+  }
+}
+
+resource "google_compute_instance_template" "pool" {
+  for_each       = var.pools
+  name_prefix    = "${local.name}-${each.key}-"
+  machine_type   = each.value.machine_type
+  can_ip_forward = true
+  tags           = [local.node_tag]
+
+  metadata = merge(local.every_vm_metadata, {
+    kube-env = yamlencode({
+      KUBE_ENV_URL = local.pool_urls[each.key]
+      AUTOSCALER_ENV_VARS = join(";", [
+        for name, value in local.autoscaler_variables[each.key] : "${name}=${value}" if value != ""
+      ])
+    })
+  })
+
+  disk {
+    boot         = true
+    source_image = coalesce(each.value.image, var.image)
+    disk_type    = var.disk_type
+    disk_size_gb = each.value.disk_gib
+  }
+
+  network_interface {
+    subnetwork = local.subnetwork
+  }
+
+  scheduling {
+    provisioning_model          = each.value.spot ? "SPOT" : "STANDARD"
+    preemptible                 = each.value.spot
+    automatic_restart           = !each.value.spot
+    on_host_maintenance         = each.value.spot ? "TERMINATE" : "MIGRATE"
+    instance_termination_action = each.value.spot ? "STOP" : null
+  }
+
+  service_account {
+    email  = google_service_account.host["pool-${each.key}"].email
+    scopes = ["cloud-platform"]
+  }
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
+resource "google_compute_instance_group_manager" "pool" {
+  for_each           = local.groups
+  name               = "${local.name}-pool-${each.value.pool}"
+  base_instance_name = "${local.name}-${each.value.pool}-${regex("[^-]*$", each.value.zone)}"
+  zone               = each.value.zone
+  target_size        = each.value.min
+
+  version {
+    instance_template = google_compute_instance_template.pool[each.value.pool].self_link_unique
+  }
+
+  update_policy {
+    type                  = "OPPORTUNISTIC"
+    minimal_action        = "REPLACE"
+    max_surge_fixed       = 0
+    max_unavailable_fixed = 1
+  }
+
+  depends_on = [google_compute_router_nat.main, google_dns_record_set.api, google_storage_bucket_object.document]
+
+  lifecycle {
+    ignore_changes = [target_size] # It is the autoscaler's to set.
+  }
+}

@@ -1,0 +1,109 @@
+variable "project" {
+  description = "The project's ID."
+  type        = string
+}
+
+variable "region" {
+  description = "The region, such as europe-west1."
+  type        = string
+}
+
+variable "image" {
+  description = "The name of the image that you baked. A new one is for VMs made from then on, and replaces none."
+  type        = string
+}
+
+variable "admin_cidrs" {
+  description = "The IPv4 ranges from which people may reach the API, such as [\"203.0.113.7/32\"]."
+  type        = set(string)
+
+  validation {
+    condition     = alltrue([for range in var.admin_cidrs : can(cidrnetmask(range))])
+    error_message = "Each must be an IPv4 range. Write a single address with /32."
+  }
+}
+
+variable "public_api" {
+  description = "Whether the API also has a balancer on the internet. Without one, people need a way into the network."
+  type        = bool
+  default     = true
+}
+
+variable "pools" {
+  description = <<-TEXT
+    The pools of nodes, by name. Each needs its document, pools/NAME.kube-env. A pool starts with min nodes, spread over
+    the zones. From then on its size is cluster-autoscaler's to set, or yours with gcloud. By default it has the
+    masters' image.
+  TEXT
+  type = map(object({
+    min          = optional(number, 2)
+    max          = optional(number, 10)
+    spot         = optional(bool, false)
+    machine_type = optional(string, "e2-standard-2")
+    disk_gib     = optional(number, 50)
+    image        = optional(string)
+  }))
+  default = { default = {} }
+}
+
+variable "master_machine_type" {
+  description = "The masters' machine type, which must take disk_type."
+  type        = string
+  default     = "e2-standard-2"
+}
+
+variable "master_disk_gib" {
+  description = "The size of the disk that a master keeps. After growing it, run resize2fs on the master."
+  type        = number
+  default     = 50
+}
+
+variable "disk_type" {
+  description = "The type of all disks. The newest machine types take only hyperdisk-balanced."
+  type        = string
+  default     = "pd-balanced"
+}
+
+variable "network_cidr" {
+  description = "The range of the subnetwork that is made."
+  type        = string
+  default     = "10.0.0.0/16"
+}
+
+variable "zones" {
+  description = "The zones of the VMs. By default the region's first three."
+  type        = list(string)
+  default     = []
+}
+
+variable "existing_subnetwork" {
+  description = "The name of a subnetwork to use instead, in this project and region. It needs Cloud NAT."
+  type        = string
+  default     = null
+}
+
+variable "route_quota" {
+  description = "Your quota of static routes in a network, less any routes of your own. Each VM takes one."
+  type        = number
+  default     = 200
+}
+
+variable "service_account_roles" {
+  description = <<-TEXT
+    Google service accounts, by name, each of which only one ServiceAccount may act as. roles are on the project.
+    With uses_nodes it may also act as the nodes' own accounts, which attaching a disk takes.
+  TEXT
+  type = map(object({
+    namespace       = string
+    service_account = string
+    roles           = optional(set(string), [])
+    uses_nodes      = optional(bool, false)
+  }))
+  default = {}
+}
+
+variable "labels" {
+  description = "Further labels for all that takes them."
+  type        = map(string)
+  default     = {}
+}

@@ -1,0 +1,25 @@
+terraform {
+  required_version = ">= 1.6"
+
+  required_providers {
+    google = {
+      source  = "registry.terraform.io/hashicorp/google"
+      version = "~> 7.33"
+    }
+  }
+
+  # The state holds the cluster's keys. If you add a backend, choose one that is private and encrypted.
+}
+
+provider "google" {
+  project        = var.project
+  region         = var.region
+  default_labels = merge(var.labels, { cluster = local.name })
+}
+
+# Compute Engine's API is on already, as the image was baked with it.
+resource "google_project_service" "needed" {
+  for_each           = toset(["dns", "iam", "iamcredentials", "iap", "oslogin", "storage", "sts"])
+  service            = "${each.key}.googleapis.com"
+  disable_on_destroy = false
+}

@@ -1,0 +1,165 @@
+# What the documents say. Names, ranges and labels are read from them, so each is written in one place.
+
+locals {
+  # A pool whose document is missing or unreadable is named by a check below.
+  pool_documents = {
+    for name in keys(var.pools) : name => try(yamldecode(file("${path.module}/pools/${name}.kube-env")), null)
+  }
+  master_document = yamldecode(file("${path.module}/master.kube-env"))
+  node_document   = yamldecode(file("${path.module}/node.kube-env"))
+
+  layers = merge(
+    { "(masters)" = [local.master_document] },
+    { for name, document in local.pool_documents : name => [local.node_document, document] },
+  )
+
+  read_variables = [
+    "ALLOCATE_NODE_CIDRS", "CLUSTER_IP_RANGE", "CONTROLLER_MANAGER_ARGS", "DNS_DOMAIN", "INITIAL_ETCD_CLUSTER",
+    "INSTANCE_PREFIX", "KUBERNETES_MASTER_NAME", "MAX_PODS", "NETWORK_PROVIDER", "NODE_LABELS", "NODE_TAINTS",
+    "NON_MASTER_NODE_LABELS", "SERVICEACCOUNT_ISSUER", "SERVICE_CLUSTER_IP_RANGE",
+  ]
+
+  # Each variable as a list, as the agent reads it: the last NAME, and then every NAME+.
+  settings = {
+    for reader, layers in local.layers : reader => {
+      for name in local.read_variables : name => compact(flatten([
+        for value in flatten([
+          try(layers[1][name], layers[0][name], []),
+          [for layer in layers : try(layer["${name}+"], [])],
+        ]) : [for item in split(",", value) : trimspace(item)] if value != null
+      ]))
+    }
+  }
+  cluster = local.settings["(masters)"]
+
+  api_host      = lower(split(":", local.cluster.KUBERNETES_MASTER_NAME[0])[0])
+  api_port      = try(tonumber(split(":", local.cluster.KUBERNETES_MASTER_NAME[0])[1]), 443)
+  pod_range     = local.cluster.CLUSTER_IP_RANGE[0]
+  service_range = local.cluster.SERVICE_CLUSTER_IP_RANGE[0]
+
+  # The masters, by the first labels of their names. A master's place in the list gives it its zone.
+  master_names = coalescelist(local.cluster.INITIAL_ETCD_CLUSTER, ["master-1.${local.api_host}"])
+  masters = {
+    for index, name in local.master_names : split(".", name)[0] => {
+      index    = index
+      dns_name = name
+      dns_zone = endswith(name, ".${local.api_host}") ? local.api_host : name
+    }
+  }
+  dns_zones = toset(concat([local.api_host], [for master in local.masters : master.dns_zone]))
+
+  # What cluster-autoscaler must know of a pool that has no node yet. The last of a key wins.
+  pool_labels = {
+    for name in keys(var.pools) : name => merge([
+      for label in concat(local.settings[name].NODE_LABELS, local.settings[name].NON_MASTER_NODE_LABELS) :
+      { (split("=", label)[0]) = try(split("=", label)[1], "") }
+    ]...)
+  }
+  pool_taints = {
+    for name in keys(var.pools) : name => merge([
+      for taint in local.settings[name].NODE_TAINTS :
+      { (regex("^[^=:]*", taint)) = regex("^[^=:]*=?(.*)$", taint)[0] }
+    ]...)
+  }
+
+  # The bucket's objects. Nodes may read only their own.
+  documents = merge(
+    {
+      "masters/cloud.kube-env"  = yamlencode(local.cloud_document)
+      "masters/master.kube-env" = file("${path.module}/master.kube-env")
+      "nodes/node.kube-env"     = file("${path.module}/node.kube-env")
+    },
+    {
+      for name in keys(var.pools) :
+      "pools/${name}.kube-env" => try(file("${path.module}/pools/${name}.kube-env"), "")
+    },
+  )
+  master_urls = join(",", [
+    for key in ["masters/cloud.kube-env", "masters/master.kube-env"] : "${local.bucket_url}/${key}"
+  ])
+  pool_urls = {
+    for name in keys(var.pools) :
+    name => "${local.bucket_url}/nodes/node.kube-env,${local.bucket_url}/pools/${name}.kube-env"
+  }
+
+  key_file = jsondecode(file("${path.module}/jwks.json"))
+  jwks     = jsonencode({ keys = local.key_file.keys })
+  account_keys = join("", compact([
+    for name in ["SERVICEACCOUNT_KEY", "SERVICEACCOUNT_VERIFY_KEYS"] : try(local.master_document[name], "")
+  ]))
+
+  most_hosts = length(local.masters) + sum(concat([0], [for pool in var.pools : pool.max]))
+  allocates  = contains(["true", "yes", "on", "y", "1"], lower(try(local.cluster.ALLOCATE_NODE_CIDRS[0], "")))
+  routed     = local.allocates && !contains(local.cluster.NETWORK_PROVIDER, "cni")
+  host_prefix = try(
+    regex(".*--node-cidr-mask-size(?:-ipv4)?[= ](\\d+)", join(" ", local.cluster.CONTROLLER_MANAGER_ARGS))[0], 24
+  )
+  pod_ranges = pow(2, local.host_prefix - split("/", local.pod_range)[1])
+
+  # Two ranges overlap if they are the same under the shorter prefix.
+  overlapping = [
+    for range in [local.pod_range, local.service_range] : range if length(distinct([
+      for each in [range, local.network_range] :
+      cidrhost("${split("/", each)[0]}/${min(split("/", range)[1], split("/", local.network_range)[1])}", 0)
+    ])) == 1
+  ]
+  bad_pools = [
+    for name, pool in var.pools : name
+    if !can(regex("^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$", name)) || pool.min < 0 || pool.min > pool.max
+  ]
+  unread_pools = [for name, document in local.pool_documents : "pools/${name}.kube-env" if !can(keys(document))]
+}
+
+# These stop a plan before it changes anything.
+resource "terraform_data" "checks" {
+  lifecycle {
+    precondition {
+      condition     = join(",", local.cluster.INSTANCE_PREFIX) == local.name
+      error_message = "INSTANCE_PREFIX in master.kube-env must be ${local.name}, as the resources are named after it."
+    }
+    precondition {
+      condition     = length(local.bad_pools) == 0
+      error_message = <<-TEXT
+        The pool ${join(", ", local.bad_pools)} needs a min from 0 to its max, and a name of at most 20 lower-case
+        letters, digits and '-', with a letter first.
+      TEXT
+    }
+    precondition {
+      condition     = length(local.unread_pools) == 0
+      error_message = <<-TEXT
+        ${join(", ", local.unread_pools)} is missing, or is not YAML in UTF-8 with at least one variable.
+        Start from the line "NODE_LABELS+: pool=NAME", and check it with "nodeagent validate node.kube-env FILE".
+      TEXT
+    }
+    precondition {
+      condition     = !local.routed || local.most_hosts + local.other_routes <= var.route_quota
+      error_message = <<-TEXT
+        The masters and the pools at their max would need ${local.most_hosts + local.other_routes} routes, and
+        route_quota is ${var.route_quota}. Pods on the nodes past that would be cut off. Lower a pool's max; or have the
+        cloud raise the quota, and then route_quota; or use a network add-on, which needs no routes: set
+        NETWORK_PROVIDER: cni in both documents, and name its manifest in the masters' ADDON_URLS.
+      TEXT
+    }
+    precondition {
+      condition     = !local.allocates || local.most_hosts <= local.pod_ranges
+      error_message = <<-TEXT
+        CLUSTER_IP_RANGE has room for ${local.pod_ranges} hosts, and the masters and the pools at their max are
+        ${local.most_hosts}. Lower a pool's max, or widen the range in both documents.
+      TEXT
+    }
+    precondition {
+      condition     = length(local.overlapping) == 0
+      error_message = <<-TEXT
+        The network's range, ${local.network_range}, overlaps the documents' ${join(" and ", local.overlapping)}.
+        Before the first apply, change either.
+      TEXT
+    }
+    precondition {
+      condition     = sha256(replace(local.account_keys, "/\\s/", "")) == local.key_file.made_from
+      error_message = <<-TEXT
+        The service-account keys in master.kube-env have changed, so the cloud would refuse pods' tokens.
+        Run: nodeagent cluster keys master.kube-env > jwks.json
+      TEXT
+    }
+  }
+}

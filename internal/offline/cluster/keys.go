@@ -1,0 +1,43 @@
+package cluster
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/text/problem"
+)
+
+// Keys returns the JSON Web Key Set that verifies a cluster's service-account tokens, from the masters' documents.
+func Keys(documents []cloud.Text, now time.Time) ([]byte, error) {
+	s := resolve(documents, now)
+	if err := s.Problems.Err(); err != nil {
+		return nil, err
+	}
+	if s.Control.ServiceAccountKey == nil {
+		return nil, problem.New(problem.Place{Source: documents[len(documents)-1].Source},
+			"give a master's kube-env that itself holds SERVICEACCOUNT_KEY")
+	}
+	var set struct {
+		Keys []map[string]string `json:"keys"`
+		// MadeFrom lets documents.tf see that the set is out of date. RFC 7517 has other readers ignore it.
+		MadeFrom string `json:"made_from"`
+	}
+	keys := append([]string{s.Control.ServiceAccountKey.PublicPEM()}, s.Control.VerifyKeys...)
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		jwk, err := pki.JWK(key)
+		if err != nil {
+			return nil, err
+		}
+		set.Keys = append(set.Keys, jwk)
+	}
+	given := strings.Fields(s.Raw["SERVICEACCOUNT_KEY"] + s.Raw["SERVICEACCOUNT_VERIFY_KEYS"])
+	set.MadeFrom = fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(given, ""))))
+	text, err := json.MarshalIndent(set, "", "  ")
+	return append(text, '\n'), err
+}

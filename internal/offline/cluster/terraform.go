@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/text/problem"
+)
+
+//go:embed documents.tf
+var documentsTF []byte
+
+// roomyPodRange has room for 1,024 hosts, since the range cannot be changed later.
+const roomyPodRange = "10.64.0.0/14"
+
+// shortName is what fits, with the words that are added, into every name that the clouds limit.
+var shortName = pattern.Lazy(`^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$`)
+
+const shortNameRule = "at most 20 lower-case letters, digits and '-', with a letter first"
+
+// completed fills in the names that a configuration serves from a private zone of its own.
+func (o Options) completed() Options {
+	if !o.Terraform {
+		return o
+	}
+	if shortName().MatchString(o.Name) {
+		o.Master = cmp.Or(o.Master, o.Name+".k8s.internal")
+	}
+	api, _ := settings.ParseEndpoint(o.Master) // check says so
+	count, err := strconv.Atoi(strings.Join(o.Masters, ","))
+	if err != nil || count < 1 || count > 99 { // then it is taken for a name
+		return o
+	}
+	o.Masters = nil
+	for i := 1; i <= count && count > 1 && api.Host != ""; i++ {
+		o.Masters = append(o.Masters, fmt.Sprintf("master-%d.%s", i, api.Host))
+	}
+	return o
+}
+
+func (o Options) checkTerraform(api settings.Endpoint, masters []string) (problems problem.List) {
+	if clouds.Named(o.Cloud).Terraform == nil {
+		var names []string
+		for _, c := range clouds.All() {
+			if c.Terraform != nil {
+				names = append(names, string(c.Name))
+			}
+		}
+		problems.Errorf(problem.Place{Name: "--terraform"}, "needs --cloud %s", problem.Choices(names))
+	}
+	if !shortName().MatchString(o.Name) {
+		problems.Errorf(problem.Place{Name: "--name"}, "the cloud's resources are named after it, so give %s",
+			shortNameRule)
+	}
+	if _, err := netip.ParseAddr(api.Host); err == nil || (api.Host != "" && !strings.Contains(api.Host, ".")) {
+		problems.Errorf(problem.Place{Name: "--master"},
+			"becomes a private DNS zone for the balancer, so give a name with a dot in it, or leave it out")
+	}
+	var labels []string
+	for _, name := range masters {
+		label, _, dotted := strings.Cut(name, ".")
+		if !dotted || !shortName().MatchString(label) || slices.Contains(labels, label) || name == api.Host {
+			problems.Errorf(problem.Place{Name: "--masters"}, "%s will not do: give a number up to 9, such as 3, "+
+				"or names other than --master whose first labels differ and have %s", name, shortNameRule)
+		}
+		labels = append(labels, label)
+	}
+	return problems
+}
+
+// managed returns what a configuration adds to the documents of all hosts, and to the masters'.
+func (o Options) managed(bucket string) (shared, masters []string) {
+	traits := clouds.Named(o.Cloud)
+	return []string{"ENABLE_CLOUD_CONTROLLER", "true"}, append([]string{
+		"NODE_LABELS", "node.kubernetes.io/exclude-from-external-load-balancers=true",
+		"ETCD_BACKUP_URL", traits.Bucket.Scheme + "://" + bucket + "/etcd",
+		"AUDIT_LOG_DIR", plan.MasterMount + "/var/log",
+	}, traits.Terraform.Masters...)
+}
+
+const (
+	clusterTF = `# What "nodeagent cluster new" chose. The documents have the same names, so neither can be changed here.
+locals {
+  name   = %q
+  bucket = %q
+}
+`
+	firstPool = `# What the pool of this name adds to node.kube-env. To change its nodes, edit this and apply.
+NODE_LABELS+: pool=default
+`
+	ignored = `# These hold the cluster's keys. A pool's document may hold a password too.
+/*.kube-env
+*.kubeconfig
+*.tfstate*
+*.tfplan
+
+.terraform/
+`
+)
+
+// configuration returns the files that go beside the two documents.
+func (o Options) configuration(bucket string, masterDoc []byte, now time.Time) ([]plan.File, error) {
+	keys, err := Keys([]cloud.Text{{Source: "master.kube-env", Data: masterDoc}}, now)
+	files := []plan.File{
+		plan.Secret("pools/default.kube-env", []byte(firstPool)),
+		plan.Public("jwks.json", keys),
+		plan.Public(".gitignore", []byte(ignored)),
+		plan.Public("cluster.tf", fmt.Appendf(nil, clusterTF, o.Name, bucket)),
+		plan.Public("documents.tf", documentsTF),
+	}
+	own := clouds.Named(o.Cloud).Terraform.Files
+	names, _ := fs.Glob(own, "terraform/*") // the pattern is sound
+	for _, name := range names {
+		text, readErr := fs.ReadFile(own, name)
+		files, err = append(files, plan.Public(path.Base(name), text)), errors.Join(err, readErr)
+	}
+	return files, err
+}
