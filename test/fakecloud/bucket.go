@@ -26,6 +26,8 @@ const BucketName = "vault"
 
 // Bucket is S3 and Cloud Storage's XML API, under their own host names. Its zero value is empty.
 type Bucket struct {
+	// Name replaces BucketName.
+	Name string
 	// Region is the bucket's on AWS, if it is not the instances'.
 	Region string
 	// Page is the most names in one listing, if that is not 1,000.
@@ -88,7 +90,7 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case name != BucketName:
+	case name != cmp.Or(b.Name, BucketName):
 		refuse(w, http.StatusNotFound, "NoSuchBucket")
 	case !admitted || slices.Contains(b.denied, r.Method):
 		refuse(w, http.StatusForbidden, "AccessDenied")
@@ -139,16 +141,19 @@ func (b *Bucket) list(w http.ResponseWriter, r *http.Request) {
 	_ = xml.NewEncoder(w).Encode(page) // the client says so
 }
 
-var signedHeaders = regexp.MustCompile(`SignedHeaders=([^,]+)`)
+var signedHeaders = regexp.MustCompile(`/(\w+)/aws4_request, SignedHeaders=([^,]+)`)
 
-// SignedByRole signs a request again, as S3 does, and compares.
+// SignedByRole signs a request again, as the service that its host names does, and compares.
 func SignedByRole(r *http.Request, region string, body []byte) bool {
 	signed, hash := signedHeaders.FindStringSubmatch(r.Header.Get("Authorization")), sha256.Sum256(body)
 	again, err := http.NewRequestWithContext(r.Context(), r.Method, "https://"+r.Host+r.URL.RequestURI(), nil)
-	if err != nil || signed == nil || r.Header.Get("X-Amz-Content-Sha256") != fmt.Sprintf("%x", hash) {
+	if err != nil || signed == nil || !strings.Contains("."+r.Host, "."+signed[1]+"."+region+".") {
 		return false
 	}
-	for name := range strings.SplitSeq(signed[1], ";") {
+	if signed[1] == "s3" && r.Header.Get("X-Amz-Content-Sha256") != fmt.Sprintf("%x", hash) {
+		return false
+	}
+	for name := range strings.SplitSeq(signed[2], ";") {
 		if name == "content-length" {
 			again.ContentLength = r.ContentLength
 		} else if name != "host" {
@@ -158,7 +163,7 @@ func SignedByRole(r *http.Request, region string, body []byte) bool {
 	at, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")) // then the signature differs
 	keys := aws.Credentials{AccessKeyID: AWSAccessKey, SecretAccessKey: AWSSecretKey, SessionToken: AWSSession}
 	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
-	err = signer.SignHTTP(r.Context(), keys, again, fmt.Sprintf("%x", hash), "s3", region, at)
+	err = signer.SignHTTP(r.Context(), keys, again, fmt.Sprintf("%x", hash), signed[1], region, at)
 	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") &&
 		r.Header.Get("X-Amz-Security-Token") == AWSSession && time.Since(at).Abs() < 15*time.Minute
 }

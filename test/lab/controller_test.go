@@ -1,22 +1,12 @@
 package lab_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/base64"
-	"encoding/xml"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httputil"
-	"net/url"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
-	"nodeagent/internal/metadata/clouds"
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
 	"nodeagent/test/tools"
@@ -43,100 +33,6 @@ func TestTheControllersObjectsAreAccepted(t *testing.T) {
 	}
 }
 
-const (
-	motoURL       = "http://" + lab.Gateway + ":5000"
-	controllerLog = "/var/log/pods/*cloud*/*/*"
-)
-
-// moto is an imitation of AWS's API on the switch.
-type moto struct {
-	*world
-	bin string
-}
-
-func (w *world) startMoto() *moto {
-	bin, err := tools.Moto(w.t.Context())
-	w.must(err)
-	w.must(w.Start(exec.CommandContext(w.t.Context(), bin+"/moto_server", "-H", lab.Gateway, "-p", "5000")))
-	m := &moto{w, bin}
-	w.until("moto", func() error { return m.call("ec2", describeRoutes, new(struct{})) })
-	return m
-}
-
-// shell runs a script on the switch, where the command aws reaches moto.
-func (m *moto) shell(script string) (out string) {
-	m.t.Helper()
-	cmd := exec.CommandContext(m.t.Context(), "sh", "-euc", script)
-	cmd.Env = []string{
-		"PATH=" + m.bin + ":/usr/bin:/bin", "HOME=" + m.Dir, "AWS_ENDPOINT_URL=" + motoURL, "AWS_REGION=us-east-1",
-		"AWS_DEFAULT_REGION=us-east-1", "AWS_ACCESS_KEY_ID=made-up", "AWS_SECRET_ACCESS_KEY=made-up",
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_DEFAULT_OUTPUT=text",
-	}
-	m.must(m.OnSwitch(func() (err error) {
-		out, err = tools.Output(cmd)
-		return err
-	}))
-	return strings.TrimSpace(out)
-}
-
-func (m *moto) transport() http.RoundTripper {
-	return &http.Transport{DialContext: m.Dial, DisableKeepAlives: true}
-}
-
-// ServeHTTP is moto, but gives a new balancer the health check that ELB does. The controller crashes without one.
-func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body) // then moto refuses it
-	form, _ := url.ParseQuery(string(body))
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	to, _ := url.Parse(motoURL)
-	proxy := httputil.NewSingleHostReverseProxy(to)
-	proxy.Transport = m.transport()
-	if form.Get("Action") == "CreateLoadBalancer" {
-		proxy.ModifyResponse = func(*http.Response) error {
-			return m.call("elasticloadbalancing", "Version=2012-06-01&Action=ConfigureHealthCheck&LoadBalancerName="+
-				form.Get("LoadBalancerName")+"&HealthCheck.Target=TCP:80&HealthCheck.Interval=30&HealthCheck.Timeout=5"+
-				"&HealthCheck.UnhealthyThreshold=2&HealthCheck.HealthyThreshold=10", new(struct{}))
-		}
-	}
-	proxy.ServeHTTP(w, r)
-}
-
-const describeRoutes = "Version=2016-11-15&Action=DescribeRouteTables"
-
-func (m *moto) call(service, query string, into any) error {
-	req, _ := http.NewRequestWithContext(m.t.Context(), http.MethodGet, motoURL+"/?"+query, nil)
-	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=made-up/20260101/us-east-1/"+service+"/aws4_request")
-	resp, err := m.transport().RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	return xml.NewDecoder(resp.Body).Decode(into)
-}
-
-// followRoutes gives the switch the routes that moto has to instances, once each host has one.
-func (m *moto) followRoutes(hosts map[string]*lab.Host) {
-	m.t.Helper()
-	m.until("the controller's routes", func() error {
-		var answer struct {
-			Routes []struct {
-				Range    string `xml:"destinationCidrBlock"`
-				Instance string `xml:"instanceId"`
-			} `xml:"routeTableSet>item>routeSet>item"`
-		}
-		err, routed := m.call("ec2", describeRoutes, &answer), 0
-		for _, r := range answer.Routes {
-			if h := hosts[r.Instance]; h != nil {
-				routed, err = routed+1, errors.Join(err, m.Route(r.Range, h))
-			}
-		}
-		if err == nil && routed != len(hosts) {
-			err = fmt.Errorf("there are %d", routed)
-		}
-		return err
-	})
-}
-
 // account makes what cluster new says is needed. Its aws gives each instance the address of a host in the lab.
 const account = `
 vpc=$(aws ec2 create-vpc --cidr-block 10.77.0.0/16 --query Vpc.VpcId)
@@ -156,23 +52,6 @@ aws() {
 }
 `
 
-// serveController returns the file with which a master pulls the real controller under its real name.
-func (m *moto) serveController(master *lab.Host) map[string]string {
-	path, err := tools.AWSController(m.t.Context())
-	m.must(err)
-	program, err := os.ReadFile(path)
-	m.must(err)
-	registry := new(lab.Registry)
-	host, name, _ := strings.Cut(clouds.Named(fakecloud.AWS).Controller.Image(37), "/")
-	registry.Image(name, map[string]any{
-		"Entrypoint": []string{"/controller"},
-		"Env": []string{
-			"AWS_ENDPOINT_URL=" + m.ok(m.Serve(m)), "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + master.MetadataURL,
-		},
-	}, registry.Layer(lab.Archive(map[string]string{"controller": string(program)})))
-	return lab.Mirror(host, m.ok(m.Serve(registry)))
-}
-
 func TestAWSsController(t *testing.T) {
 	fullOnly(t)
 	w := newWorld(t, "--cloud=aws")
@@ -191,7 +70,7 @@ func TestAWSsController(t *testing.T) {
 		h.Metadata.Update(func(d *fakecloud.Data) { d.ID, d.Zone = id, "us-east-1a" })
 		if i == 0 {
 			w.master = h
-			for path, text := range m.serveController(h) {
+			for path, text := range m.serveController(h, m) {
 				w.must(h.Write(path, text))
 			}
 		}

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
 	"os/exec"
@@ -24,7 +25,8 @@ func (l *Lab) ServeWeb(handler http.Handler, names ...string) error {
 	if err != nil {
 		return err
 	}
-	l.web = web{Gateway + " " + strings.Join(names, " ") + "\n", string(ca.CertPEM())}
+	l.web.ca = string(ca.CertPEM())
+	l.Resolve(strings.Join(names, " "), Gateway)
 	config := &tls.Config{
 		Certificates: []tls.Certificate{{Certificate: [][]byte{pair.Cert.Raw}, PrivateKey: pair.Key.Signer}},
 	}
@@ -52,3 +54,45 @@ func (l *Lab) Start(cmd *exec.Cmd) error {
 	})
 	return nil
 }
+
+// Balancer is the address of Balance.
+const Balancer = subnet + "2"
+
+// Balance has the switch pass each connection to a port of Balancer on to the first of some addresses that takes it.
+func (l *Lab) Balance(port string, targets ...string) error {
+	if err := l.net.ip("addr add " + Balancer + "/24 dev br0"); err != nil {
+		return err
+	}
+	return l.net.do(func() error {
+		listener, err := new(net.ListenConfig).Listen(l.ctx, "tcp4", Balancer+":"+port)
+		if err != nil {
+			return err
+		}
+		l.onClose(listener.Close)
+		go func() {
+			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+				go l.passOn(client, targets)
+			}
+		}()
+		return nil
+	})
+}
+
+func (l *Lab) passOn(client net.Conn, targets []string) {
+	defer client.Close()
+	for _, target := range targets {
+		server, err := l.Dial(l.ctx, "tcp4", target)
+		if err != nil {
+			continue
+		}
+		go func() {
+			_, _ = io.Copy(server, client) // either end may hang up
+			server.Close()
+		}()
+		_, _ = io.Copy(client, server)
+		return
+	}
+}
+
+// Resolve gives the hosts that are launched from now on an address for a name.
+func (l *Lab) Resolve(name, address string) { l.web.hosts += address + " " + name + "\n" }

@@ -1,9 +1,6 @@
 package tools
 
-import (
-	"context"
-	"path/filepath"
-)
+import "context"
 
 // AWSController returns the path of AWS's cloud controller manager.
 func AWSController(ctx context.Context) (string, error) {
@@ -14,14 +11,4 @@ func AWSController(ctx context.Context) (string, error) {
 	s.modules = append(s.modules, module+"@v"+version)
 	dir, err := s.cached(ctx, "aws-controller-"+version)
 	return dir + "/controller", err
-}
-
-// Moto returns a directory that holds moto_server, an imitation of AWS, and AWS's command. It needs micromamba.
-func Moto(ctx context.Context) (string, error) {
-	dir, err := Cached("moto-5.1", func(dir string) error {
-		_, err := Run(ctx, "micromamba", "create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge",
-			"moto=5.1", "flask", "flask-cors", "awscli")
-		return err
-	})
-	return filepath.Join(dir, "bin"), err
 }

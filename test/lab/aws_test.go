@@ -1,0 +1,282 @@
+package lab_test
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"nodeagent/test/fakecloud"
+	"nodeagent/test/lab"
+)
+
+const (
+	masterGroup = "orchard-master-1"
+	poolGroup   = "orchard-pool-default"
+	applyAll    = "tofu apply -auto-approve -parallelism=30"
+	planNothing = "tofu plan -detailed-exitcode"
+)
+
+func (m *moto) configure(flags, variables string) *configuration {
+	c := m.world.configure("--cloud aws "+flags, m.environment()...)
+	image := m.shell("aws ec2 describe-images --query 'Images[0].ImageId'")
+	c.write("terraform.tfvars",
+		fmt.Sprintf("region = \"us-east-1\"\nimage = %q\nadmin_cidrs = [\"203.0.113.7/32\"]\n%s\n", image, variables))
+	return c
+}
+
+// inventory lists all that moto has of the kinds that the configuration and the controller make.
+const inventory = `
+aws ec2 describe-instances --filters Name=instance-state-name,Values=running --query Reservations[].Instances[].InstanceId
+aws ec2 describe-volumes --query Volumes[].VolumeId
+aws ec2 describe-vpcs --query Vpcs[].VpcId
+aws ec2 describe-subnets --query Subnets[].SubnetId
+aws ec2 describe-security-groups --query SecurityGroups[].GroupId
+aws ec2 describe-route-tables --query RouteTables[].RouteTableId
+aws ec2 describe-addresses --query Addresses[].AllocationId
+aws ec2 describe-nat-gateways --filter Name=state,Values=available --query NatGateways[].NatGatewayId
+aws ec2 describe-launch-templates --query LaunchTemplates[].LaunchTemplateId
+aws autoscaling describe-auto-scaling-groups --query AutoScalingGroups[].AutoScalingGroupName
+aws elb describe-load-balancers --query LoadBalancerDescriptions[].LoadBalancerName
+aws elbv2 describe-load-balancers --query LoadBalancers[].LoadBalancerName
+aws iam list-roles --query Roles[].RoleName
+aws iam list-open-id-connect-providers --query OpenIDConnectProviderList[].Arn
+aws route53 list-hosted-zones --query HostedZones[].Name
+aws s3api list-buckets --query Buckets[].Name`
+
+// followNames gives the lab the API's private name and its balancer, as moto has them.
+func (m *moto) followNames() {
+	alias := strings.Fields(m.shell(`aws route53 list-resource-record-sets \
+		--hosted-zone-id $(aws route53 list-hosted-zones --query 'HostedZones[0].Id') \
+		--query 'ResourceRecordSets[?AliasTarget].[Name,AliasTarget.DNSName]'`))
+	listener := strings.Fields(m.shell(`aws elbv2 describe-listeners --load-balancer-arn $(
+		aws elbv2 describe-load-balancers --query "LoadBalancers[?DNSName=='` + strings.TrimSuffix(alias[1], ".") + `'].LoadBalancerArn"
+	) --query 'Listeners[0].[Port,DefaultActions[0].TargetGroupArn]'`))
+	targets := m.shell("aws elbv2 describe-target-health --target-group-arn " + listener[1] +
+		" --query 'TargetHealthDescriptions[].Target.[Id,Port]' | tr '\t' :")
+	m.Resolve(strings.TrimSuffix(alias[0], "."), lab.Balancer)
+	m.must(m.Balance(listener[0], strings.Fields(targets)...))
+}
+
+func nodeName(h *lab.Host) string { return h.Name + ".ec2.internal" }
+
+func TestFromNothingOnAWS(t *testing.T) {
+	fullOnly(t)
+	w := newWorld(t)
+	m := w.startMoto()
+	c := m.configure("", `network_cidr = "10.77.0.0/24"`+"\npools = { default = { min = 1, max = 3 } }\n"+
+		strings.ReplaceAll(w.block("aws.md", "service_account_roles"), "policy_arns", "# policy_arns"))
+	c.add("master.kube-env", lab.WithDNS)
+	c.add("node.kube-env", "ROLLOUT_SPREAD: 1s\n")
+	before := strings.Fields(m.shell(inventory))
+	c.holdsNoSecret("what apply prints", c.run(applyAll))
+
+	f := &fleet{gate: m.newGate(), hosts: map[string]*lab.Host{}, disks: map[string]string{}}
+	w.must(w.ServeWeb(f.gate, "ec2.us-east-1.amazonaws.com", c.bucket()+".s3.us-east-1.amazonaws.com"))
+	m.followNames()
+	m.ask("autoscaling", "SetDesiredCapacity", nil, "AutoScalingGroupName", poolGroup, "DesiredCapacity", "2")
+	nodes := f.follow(poolGroup)
+	f.followVolume(f.follow(masterGroup)[0])
+	for _, h := range f.hosts {
+		w.healthy(h)
+		c.holdsNoSecret("the user data", h.Metadata.Data().UserData)
+	}
+	w.eventually(w.master, "kubectl get nodes -o yaml | { ! grep uninitialized; }")
+	m.followRoutes(f.hosts)
+	w.ok(w.master.RunWebPod("one", nodeName(nodes[0])))
+	w.ok(w.master.RunWebPod("two", nodeName(nodes[1])))
+	w.must(w.master.AwaitFetch("one", "http://two.default", "two"))
+	w.kubectl("patch", "service", "one", "-p", `{"spec": {"type": "LoadBalancer"}}`)
+	w.eventually(w.master, "kubectl get service one", "elb.amazonaws.com")
+	f.checkWhatIsKeptFromWhom(c)
+	m.checkAPodsToken(c, nodeName(nodes[0]))
+	w.checkTheAdministrator(c)
+	c.run(planNothing)
+
+	c.add("pools/default.kube-env", "NODE_LABELS+: fruit=pear\n")
+	c.holdsNoSecret("what apply prints", c.run(applyAll))
+	w.equal("the VMs that an edit has replaced", fmt.Sprint(len(f.follow(poolGroup))), "0")
+	w.eventually(w.master, "kubectl get nodes -l fruit=pear", nodeName(nodes[0]), nodeName(nodes[1]))
+
+	f.terminate(nodes[1], true)
+	w.eventually(w.master, "kubectl get nodes | { ! grep "+nodeName(nodes[1])+"; }")
+
+	f.replaceTheMaster()
+	w.must(w.master.AwaitFetch("one", "http://one.default", "one"))
+	c.refuses("tofu destroy -auto-approve", "prevent_destroy")
+	f.tearDown(c, before)
+}
+
+func (f *fleet) replaceTheMaster() {
+	f.kubectl("create", "secret", "generic", "diary", "--from-literal=page=kept")
+	name := nodeName(f.master)
+	f.terminate(f.master, false)
+	f.followVolume(f.follow(masterGroup)[0])
+	f.healthy(f.master)
+	f.equal("the Secret", f.field("secret/diary", ".data.page"), base64.StdEncoding.EncodeToString([]byte("kept")))
+	f.contains(f.field("node/"+name, ".spec.providerID"), f.master.Metadata.Data().ID)
+	f.sh(f.master, `grep -q '"verb":"create".*"name":"diary"' /mnt/disks/master-pd/var/log/audit.log`)
+	f.eventually(f.master, "nodeagent doctor", "No problems found.")
+}
+
+func (f *fleet) checkWhatIsKeptFromWhom(c *configuration) {
+	node, master := f.policyOf(f.template(poolGroup).Profile), f.policyOf(f.template(masterGroup).Profile)
+	bucket := "arn:aws:s3:::" + c.bucket()
+	for _, refused := range []struct {
+		policy           fakecloud.Policy
+		action, resource string
+	}{
+		{node, "s3:GetObject", bucket + "/masters/master.kube-env"}, {node, "s3:GetObject", bucket + "/etcd/a.db"},
+		{node, "s3:PutObject", bucket + "/nodes/node.kube-env"}, {node, "s3:GetObject", bucket + "/pools/b.kube-env"},
+		{master, "s3:PutObject", bucket + "/masters/master.kube-env"},
+		{master, "ec2:AttachVolume", "arn:aws:ec2:us-east-1:123456789012:volume/vol-another"},
+		{master, "elasticloadbalancing:DeleteLoadBalancer", "arn:aws:elasticloadbalancing:::loadbalancer/another"},
+	} {
+		if refused.policy.Allows(fakecloud.Access{Action: refused.action, Resource: refused.resource}) {
+			f.t.Errorf("a role allows %s on %s", refused.action, refused.resource)
+		}
+	}
+	if f.fetchAsAnyone("https://"+c.bucket()+".s3.us-east-1.amazonaws.com/nodes/node.kube-env", nil) == nil {
+		f.t.Error("anyone can read the nodes' document")
+	}
+}
+
+func (m *moto) fetchAsAnyone(url string, into any) error {
+	req, err := http.NewRequestWithContext(m.t.Context(), http.MethodGet, url, nil)
+	m.must(err)
+	req.URL.Scheme, req.URL.Host = "http", strings.TrimPrefix(motoURL, "http://")
+	resp, err := m.transport().RoundTrip(req)
+	m.must(err)
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s", url, resp.Status)
+	} else if into == nil {
+		return nil
+	}
+	return json.NewDecoder(resp.Body).Decode(into)
+}
+
+// podToken returns the one that a pod of a ServiceAccount in kube-system is given for an audience.
+func (w *world) podToken(node, account, audience string) string {
+	w.must(w.master.Apply(fmt.Sprintf(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: %[1]s, namespace: %[2]s}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: holder, namespace: %[2]s}, spec: {nodeName: %s, serviceAccountName: %[1]s,
+containers: [{name: c, image: '%[4]s', args: [-c, 'cat /c/token; sleep 999'], volumeMounts: [{name: c, mountPath: /c}]}],
+volumes: [{name: c, projected: {sources: [{serviceAccountToken: {path: token, audience: '%s'}}]}}]}}`,
+		account, "kube-system", node, lab.BusyboxImage, audience)))
+	w.kubectl("-n", "kube-system", "wait", "--for=condition=Ready", "--timeout=2m", "pod/holder")
+	return w.kubectl("-n", "kube-system", "exec", "holder", "--", "cat", "/c/token")
+}
+
+func (w *world) verifyToken(text string, keys jose.JSONWebKeySet, algorithms []jose.SignatureAlgorithm, want jwt.Expected) {
+	token, err := jwt.ParseSigned(text, algorithms)
+	w.must(err)
+	var claims jwt.Claims
+	w.must(token.Claims(keys, &claims))
+	w.must(claims.Validate(want))
+}
+
+// checkAPodsToken does as STS would: it knows only what IAM has, and what anyone can read.
+func (m *moto) checkAPodsToken(c *configuration, node string) {
+	role := "--role-name " + c.bucket() + "-pod-disks"
+	var trust struct {
+		Principal struct{ Federated string }
+		Condition struct{ StringEquals map[string]string }
+	}
+	m.must(json.Unmarshal([]byte(m.shell(
+		"aws iam get-role --output json --query Role.AssumeRolePolicyDocument.Statement[0] "+role)), &trust))
+	provider := strings.Fields(m.shell("aws iam get-open-id-connect-provider --query '[Url,ClientIDList[0]]' " +
+		"--open-id-connect-provider-arn " + trust.Principal.Federated))
+	var discovery struct {
+		Issuer     string
+		Keys       string                    `json:"jwks_uri"`
+		Algorithms []jose.SignatureAlgorithm `json:"id_token_signing_alg_values_supported"`
+	}
+	var keys jose.JSONWebKeySet
+	m.must(m.fetchAsAnyone("https://"+provider[0]+"/.well-known/openid-configuration", &discovery))
+	m.must(m.fetchAsAnyone(discovery.Keys, &keys))
+	m.equal("the issuer", discovery.Issuer, "https://"+provider[0])
+	m.equal("the audience", trust.Condition.StringEquals[provider[0]+":aud"], provider[1])
+	subject := trust.Condition.StringEquals[provider[0]+":sub"]
+	m.contains(subject, "system:serviceaccount:")
+	m.verifyToken(m.podToken(node, "ebs-csi-controller-sa", "sts.amazonaws.com"), keys, discovery.Algorithms,
+		jwt.Expected{Issuer: discovery.Issuer, Subject: subject, AnyAudience: provider[1:], Time: time.Now()})
+}
+
+// checkTheAdministrator logs in as the outputs say, at a name that is not in the server's certificate.
+func (w *world) checkTheAdministrator(c *configuration) {
+	c.run(`eval "$(tofu output -raw kubeconfig_command)"`)
+	w.must(w.master.Write("/root/admin", c.read("admin.kubeconfig")))
+	const kubectl = "kubectl --kubeconfig /root/admin "
+	server := w.sh(w.master, kubectl+"config view -o jsonpath={..server}")
+	w.contains(server, "orchard-public")
+	w.sh(w.master, "echo "+lab.Balancer+" "+strings.Split(server[len("https://"):], ":")[0]+" >>/etc/hosts")
+	w.contains(w.sh(w.master, kubectl+"get nodes"), w.master.Name)
+}
+
+func (f *fleet) tearDown(c *configuration, before []string) {
+	f.eventually(f.master, "nodeagent status", c.bucket()+"/etcd/")
+	f.sh(f.master, f.block("aws.md", "LoadBalancer\")"))
+	volume := c.run(`tofu output -json master_volumes | grep -o 'vol-[0-9a-f]*'`)
+	for _, h := range f.hosts {
+		f.must(h.Kill())
+	}
+	c.run(strings.Replace(f.block("aws.md", "tofu destroy"), "destroy", "destroy -auto-approve", 1))
+	var left []string
+	for name := range strings.FieldsSeq(f.shell(inventory)) {
+		if has(strings.Join(before, " "), name) != nil {
+			left = append(left, name)
+		}
+	}
+	f.equal("what is left", strings.Join(left, " "), volume+" "+c.bucket())
+	f.equal("what the bucket keeps",
+		f.shell("aws s3 ls --recursive "+c.bucket()+" | awk '{print $4}' | cut -d/ -f1 | uniq"), "etcd")
+}
+
+// network makes one as a company might have it, and prints the variable that names it.
+const network = `
+vpc=$(aws ec2 create-vpc --cidr-block 172.20.0.0/16 --query Vpc.VpcId)
+aws ec2 modify-vpc-attribute --vpc-id $vpc --enable-dns-hostnames
+subnet() {
+	aws ec2 create-subnet --vpc-id $vpc --cidr-block 172.20.$1.0/24 --availability-zone us-east-1$2 \
+		--query Subnet.SubnetId --output json
+}
+echo "existing_network = { vpc_id = \"$vpc\", private_subnet_ids = [$(subnet 1 a), $(subnet 2 b), $(subnet 3 d)],"
+echo "route_table_id = $(aws ec2 create-route-table --vpc-id $vpc --query RouteTable.RouteTableId --output json) }"`
+
+func TestThreeMastersInAnExistingNetworkOnAWS(t *testing.T) {
+	fullOnly(t)
+	w := newWorld(t)
+	m := w.startMoto()
+	c := m.configure("--master api.example.com:6443 --masters a.example.com,b.example.com,c.api.example.com",
+		m.shell(network)+"\n"+w.block("aws.md", "spot"))
+	c.write("pools/batch.kube-env", w.block("aws.md", "NODE_TAINTS"))
+	c.refuses("tofu plan", "public_subnet_ids, or set public_api = false")
+	c.add("terraform.tfvars", "public_api = false\n")
+	c.refuses("tofu plan -var route_quota=20", "route_quota is 20", "network add-on")
+	c.run(applyAll + "; " + planNothing)
+
+	w.equal("the masters' zones",
+		m.shell("aws ec2 describe-volumes --filters Name=tag-key,Values=nodeagent/master-of "+
+			"--query 'sort(Volumes[?Encrypted].AvailabilityZone)'"), "us-east-1a\tus-east-1b\tus-east-1d")
+	userData, err := base64.StdEncoding.DecodeString(m.template("orchard-b").UserData)
+	w.must(err)
+	c.write("b.user-data", string(userData))
+	w.contains(c.run("nodeagent validate --cloud aws master.kube-env b.user-data; cat b.user-data"), "b.example.com")
+	w.contains(m.shell("aws autoscaling describe-auto-scaling-groups --auto-scaling-group-names orchard-pool-batch "+
+		"--query 'AutoScalingGroups[0].Tags[].[Key,Value]'"), "k8s.io/cluster-autoscaler/enabled",
+		"node-template/label/pool\tbatch", "node-template/taint/batch\ttrue:NoSchedule")
+
+	const vms = "aws ec2 describe-instances --query 'Reservations[].Instances[].[InstanceId,State.Name]'"
+	before, image := m.shell(vms), m.shell("aws ec2 describe-images --query 'Images[1].ImageId'")
+	w.contains(c.run(applyAll+" -var image="+image), "0 added", "0 destroyed")
+	w.equal("the VMs after a new image", m.shell(vms), before)
+	c.add("master.kube-env", "INITIAL_ETCD_CLUSTER: a.example.com\n")
+	c.refuses("tofu plan", "prevent_destroy")
+}

@@ -1,0 +1,157 @@
+package lab_test
+
+import (
+	"bytes"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/test/fakecloud"
+	"nodeagent/test/lab"
+	"nodeagent/test/tools"
+)
+
+const (
+	motoURL       = "http://" + lab.Gateway + ":5000"
+	controllerLog = "/var/log/pods/*cloud*/*/*"
+)
+
+// moto is an imitation of AWS's API on the switch.
+type moto struct {
+	*world
+	bin string
+}
+
+func (w *world) startMoto() *moto {
+	bin, err := tools.Moto(w.t.Context())
+	w.must(err)
+	w.must(w.Start(exec.CommandContext(w.t.Context(), bin+"/moto_server", "-H", lab.Gateway, "-p", "5000")))
+	m := &moto{w, bin}
+	w.until("moto", func() error { return m.call("ec2", describeRoutes, new(struct{})) })
+	return m
+}
+
+// environment is that in which AWS's command and its provider reach moto.
+func (m *moto) environment() []string {
+	return []string{
+		"AWS_ENDPOINT_URL=" + motoURL, "AWS_REGION=us-east-1", "AWS_DEFAULT_REGION=us-east-1",
+		"AWS_ACCESS_KEY_ID=made-up", "AWS_SECRET_ACCESS_KEY=made-up", "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_DEFAULT_OUTPUT=text",
+		// A bucket's tags are asked of a host that has the account before the endpoint's name.
+		"AWS_ENDPOINT_URL_S3_CONTROL=http://s3-control.test", "HTTP_PROXY=" + motoURL, "NO_PROXY=" + lab.Gateway,
+	}
+}
+
+// shell runs a script on the switch, where the command aws reaches moto.
+func (m *moto) shell(script string) string {
+	m.t.Helper()
+	return m.ok(m.onSwitch(m.Dir, script, append(m.environment(), "PATH="+m.bin+":/usr/bin:/bin")))
+}
+
+func (m *moto) transport() http.RoundTripper {
+	return &http.Transport{DialContext: m.Dial, DisableKeepAlives: true}
+}
+
+// ServeHTTP is moto, but gives a new balancer the health check that ELB does. The controller crashes without one.
+func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body) // then moto refuses it
+	form, _ := url.ParseQuery(string(body))
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	to, _ := url.Parse(motoURL)
+	proxy := httputil.NewSingleHostReverseProxy(to)
+	proxy.Transport = m.transport()
+	if form.Get("Action") == "CreateLoadBalancer" {
+		proxy.ModifyResponse = func(*http.Response) error {
+			return m.call("elasticloadbalancing", "Version=2012-06-01&Action=ConfigureHealthCheck&LoadBalancerName="+
+				form.Get("LoadBalancerName")+"&HealthCheck.Target=TCP:80&HealthCheck.Interval=30&HealthCheck.Timeout=5"+
+				"&HealthCheck.UnhealthyThreshold=2&HealthCheck.HealthyThreshold=10", new(struct{}))
+		}
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+const describeRoutes = "Version=2016-11-15&Action=DescribeRouteTables"
+
+func (m *moto) call(service, query string, into any) error {
+	req, _ := http.NewRequestWithContext(m.t.Context(), http.MethodGet, motoURL+"/?"+query, nil)
+	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=made-up/20260101/us-east-1/"+service+"/aws4_request")
+	resp, err := m.transport().RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		return errors.Join(err, fmt.Errorf("%s: %s", query, body))
+	}
+	return xml.Unmarshal(body, into)
+}
+
+// ask calls an action with names and values, and decodes the answer unless into is nil.
+func (m *moto) ask(service, action string, into any, pairs ...string) {
+	m.t.Helper()
+	m.must(m.tryAsk(service, action, into, pairs...))
+}
+
+func (m *moto) tryAsk(service, action string, into any, pairs ...string) error {
+	versions := map[string]string{
+		"ec2": "2016-11-15", "autoscaling": "2011-01-01", "iam": "2010-05-08", "elasticloadbalancing": "2015-12-01",
+	}
+	query := url.Values{"Action": {action}, "Version": {versions[service]}}
+	for pair := range slices.Chunk(pairs, 2) {
+		query.Set(pair[0], pair[1])
+	}
+	if into == nil {
+		into = new(struct{})
+	}
+	return m.call(service, query.Encode(), into)
+}
+
+// followRoutes gives the switch the routes that moto has to instances, once each host has one.
+func (m *moto) followRoutes(hosts map[string]*lab.Host) {
+	m.t.Helper()
+	m.until("the controller's routes", func() error {
+		var answer struct {
+			Routes []struct {
+				Range    string `xml:"destinationCidrBlock"`
+				Instance string `xml:"instanceId"`
+			} `xml:"routeTableSet>item>routeSet>item"`
+		}
+		err, routed := m.call("ec2", describeRoutes, &answer), 0
+		for _, r := range answer.Routes {
+			if h := hosts[r.Instance]; h != nil {
+				routed, err = routed+1, errors.Join(err, m.Route(r.Range, h))
+			}
+		}
+		if err == nil && routed != len(hosts) {
+			err = fmt.Errorf("there are %d", routed)
+		}
+		return err
+	})
+}
+
+// serveController returns the file with which a master pulls the real controller under its real name.
+func (m *moto) serveController(master *lab.Host, api http.Handler) map[string]string {
+	path, err := tools.AWSController(m.t.Context())
+	m.must(err)
+	program, err := os.ReadFile(path)
+	m.must(err)
+	registry := new(lab.Registry)
+	host, name, _ := strings.Cut(clouds.Named(fakecloud.AWS).Controller.Image(37), "/")
+	registry.Image(name, map[string]any{
+		"Entrypoint": []string{"/controller"},
+		"Env": []string{
+			"AWS_ENDPOINT_URL=" + m.ok(m.Serve(api)), "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + master.MetadataURL,
+		},
+	}, registry.Layer(lab.Archive(map[string]string{"controller": string(program)})))
+	return lab.Mirror(host, m.ok(m.Serve(registry)))
+}

@@ -1,0 +1,172 @@
+package lab_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"nodeagent/test/fakecloud"
+)
+
+// gate stands before moto, which checks no permissions. It holds each call to the policy of the calling VM's role.
+type gate struct {
+	*moto
+
+	mu       sync.Mutex
+	policies map[string]fakecloud.Policy // by the VM's address
+	allowed  map[string]bool
+	denied   []string
+}
+
+func (m *moto) newGate() *gate {
+	g := &gate{moto: m, policies: map[string]fakecloud.Policy{}, allowed: map[string]bool{}}
+	m.t.Cleanup(func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		m.t.Log("the roles were used for", slices.Sorted(maps.Keys(g.allowed)))
+		for _, call := range slices.Compact(slices.Sorted(slices.Values(g.denied))) {
+			m.t.Error("its role does not allow " + call)
+		}
+	})
+	return g
+}
+
+func (g *gate) policyOf(profileARN string) fakecloud.Policy {
+	var profile struct {
+		Role string `xml:"GetInstanceProfileResult>InstanceProfile>Roles>member>RoleName"`
+	}
+	var inline struct {
+		Text string `xml:"GetRolePolicyResult>PolicyDocument"`
+	}
+	name := profileARN[strings.LastIndex(profileARN, "/")+1:]
+	g.ask("iam", "GetInstanceProfile", &profile, "InstanceProfileName", name)
+	g.ask("iam", "GetRolePolicy", &inline, "RoleName", profile.Role, "PolicyName", "nodeagent")
+	policy, err := fakecloud.ParsePolicy(g.ok(url.PathUnescape(inline.Text)))
+	g.must(err)
+	return policy
+}
+
+func (g *gate) admit(address, profileARN string) {
+	policy := g.policyOf(profileARN)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.policies[address] = policy
+}
+
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body) // then moto refuses it
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	if !g.allows(address, g.needs(r, body)) {
+		http.Error(w, "<Error><Code>AccessDenied</Code></Error>", http.StatusForbidden)
+		return
+	}
+	g.moto.ServeHTTP(w, r)
+}
+
+func (g *gate) allows(address string, needs []fakecloud.Access) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, access := range needs {
+		if !g.policies[address].Allows(access) {
+			g.denied = append(g.denied, fmt.Sprintf("%s %v", address, access))
+			return false
+		}
+		g.allowed[access.Action] = true
+	}
+	return true
+}
+
+var scope = regexp.MustCompile(`/us-east-1/(\w+)/aws4_request`)
+
+func (g *gate) needs(r *http.Request, body []byte) []fakecloud.Access {
+	signed := scope.FindStringSubmatch(r.Header.Get("Authorization"))
+	if signed == nil || (r.TLS != nil && !fakecloud.SignedByRole(r, "us-east-1", body)) {
+		return []fakecloud.Access{{Action: "a call with a bad signature", Resource: r.Host}}
+	}
+	if signed[1] != "s3" {
+		form, _ := url.ParseQuery(string(body)) // then it has no action
+		return g.queryNeeds(signed[1], form)
+	}
+	bucket := "arn:aws:s3:::" + strings.Split(r.Host, ".")[0]
+	if r.URL.Path == "/" {
+		return []fakecloud.Access{{Action: "s3:ListBucket", Resource: bucket}}
+	}
+	verbs := map[string]string{http.MethodGet: "Get", http.MethodPut: "Put", http.MethodDelete: "Delete"}
+	return []fakecloud.Access{{Action: "s3:" + verbs[r.Method] + "Object", Resource: bucket + r.URL.Path}}
+}
+
+// touched has the parameters that name the resources of an action, as AWS's reference of authorization lists them.
+// A word with a / is the kind that the action makes. An action that is not here is on *, which no tag matches.
+var touched = map[string]string{
+	"AttachVolume": "InstanceId VolumeId", "ModifyInstanceAttribute": "InstanceId", "CreateTags": "ResourceId.1",
+	"CreateRoute": "RouteTableId", "DeleteRoute": "RouteTableId", "CreateSecurityGroup": "VpcId security-group/*",
+	"DeleteSecurityGroup": "GroupId", "AuthorizeSecurityGroupIngress": "GroupId",
+	"RevokeSecurityGroupIngress": "GroupId", "CreateLoadBalancer": "loadbalancer/*",
+	"ModifyLoadBalancerAttributes": "LoadBalancerName", "ConfigureHealthCheck": "LoadBalancerName",
+	"RegisterInstancesWithLoadBalancer": "LoadBalancerName", "DeleteLoadBalancer": "LoadBalancerName",
+	"DeregisterInstancesFromLoadBalancer": "LoadBalancerName",
+}
+
+func (g *gate) queryNeeds(service string, form url.Values) (needs []fakecloud.Access) {
+	action, request := form.Get("Action"), map[string]string{}
+	for name := range form {
+		if tag, isKey := strings.CutSuffix(name, ".Key"); isKey && strings.HasPrefix(name, "Tag") {
+			request["aws:RequestTag/"+form.Get(name)] = form.Get(tag + ".Value")
+		}
+	}
+	if touched[action] == "" {
+		return []fakecloud.Access{{Action: service + ":" + action, Resource: "*"}}
+	}
+	arn := "arn:aws:" + service + ":us-east-1:123456789012:"
+	for name := range strings.FieldsSeq(touched[action]) {
+		if !strings.Contains(name, "/") {
+			resource, tags := g.resource(service, form.Get(name))
+			needs = append(needs,
+				fakecloud.Access{Action: service + ":" + action, Resource: arn + resource, Context: tags})
+			continue
+		}
+		needs = append(needs, fakecloud.Access{Action: service + ":" + action, Resource: arn + name, Context: request})
+		if len(request) > 0 {
+			tagging := map[string]string{"ec2": "ec2:CreateTags", "elasticloadbalancing": service + ":AddTags"}
+			needs = append(needs, fakecloud.Access{
+				Action: tagging[service], Resource: arn + name,
+				Context: map[string]string{service + ":CreateAction": action},
+			})
+		}
+	}
+	return needs
+}
+
+// resource returns the end of an ARN, and the tags as conditions see them. What moto does not know has none.
+func (g *gate) resource(service, id string) (string, map[string]string) {
+	var answer struct {
+		EC2 []ec2Tag                      `xml:"tagSet>item"`
+		ELB []struct{ Key, Value string } `xml:"DescribeTagsResult>TagDescriptions>member>Tags>member"`
+	}
+	kind := "loadbalancer"
+	if service == "ec2" {
+		kind = map[string]string{
+			"i": "instance", "vol": "volume", "rtb": "route-table", "sg": "security-group", "vpc": "vpc",
+		}[strings.Split(id, "-")[0]]
+		_ = g.tryAsk(service, "DescribeTags", &answer, "Filter.1.Name", "resource-id", "Filter.1.Value.1", id)
+	} else {
+		_ = g.tryAsk(service, "DescribeTags", &answer, "Version", "2012-06-01", "LoadBalancerNames.member.1", id)
+	}
+	tags := map[string]string{}
+	for _, tag := range answer.EC2 {
+		tags["aws:ResourceTag/"+tag.Key] = tag.Value
+	}
+	for _, tag := range answer.ELB {
+		tags["aws:ResourceTag/"+tag.Key] = tag.Value
+	}
+	return kind + "/" + id, tags
+}
