@@ -1,22 +1,22 @@
 # The API's balancers, and the private names by which hosts find it and the masters.
 
 locals {
-  balancers = toset(var.public_api ? ["internal", "public"] : ["internal"])
+  balancers = toset(var.public_api ? ["private", "public"] : ["private"])
 }
 
 resource "aws_lb" "api" {
   for_each                         = local.balancers
-  name                             = "${local.name}-${each.key}"
+  name                             = "k8s-${local.name}-${each.key}"
   load_balancer_type               = "network"
-  internal                         = each.key == "internal"
-  subnets                          = each.key == "internal" ? local.private_subnets : local.public_subnets
+  internal                         = each.key == "private"
+  subnets                          = each.key == "private" ? local.private_subnets : local.public_subnets
   security_groups                  = [aws_security_group.api.id]
   enable_cross_zone_load_balancing = true
   depends_on                       = [aws_internet_gateway.main]
 
   lifecycle {
     precondition {
-      condition     = each.key == "internal" || length(local.public_subnets) > 0
+      condition     = each.key == "private" || length(local.public_subnets) > 0
       error_message = "Give existing_network its public_subnet_ids, or set public_api = false."
     }
   }
@@ -24,7 +24,7 @@ resource "aws_lb" "api" {
 
 resource "aws_lb_target_group" "api" {
   for_each           = local.balancers
-  name               = "${local.name}-${each.key}"
+  name               = "k8s-${local.name}-${each.key}"
   vpc_id             = local.vpc_id
   target_type        = "ip"
   protocol           = "TCP"
@@ -76,8 +76,8 @@ resource "aws_route53_record" "api" {
   type    = "A"
 
   alias {
-    name                   = aws_lb.api["internal"].dns_name
-    zone_id                = aws_lb.api["internal"].zone_id
+    name                   = aws_lb.api["private"].dns_name
+    zone_id                = aws_lb.api["private"].zone_id
     evaluate_target_health = false
   }
 }

@@ -2,19 +2,19 @@
 # open port. Add your own rules as resources too: an ingress block in a group would remove the controller's.
 
 resource "aws_security_group" "api" {
-  name        = "${local.name}-api"
+  name        = "k8s-${local.name}-api"
   description = "The balancers of the API"
   vpc_id      = local.vpc_id
 }
 
 resource "aws_security_group" "masters" {
-  name        = "${local.name}-masters"
+  name        = "k8s-${local.name}-masters"
   description = "The masters"
   vpc_id      = local.vpc_id
 }
 
 resource "aws_security_group" "nodes" {
-  name        = "${local.name}-nodes"
+  name        = "k8s-${local.name}-nodes"
   description = "The nodes. The controller opens it to the balancers of Services"
   vpc_id      = local.vpc_id
   tags        = { (local.owner_tag) = "owned" }

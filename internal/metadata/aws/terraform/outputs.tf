@@ -1,5 +1,5 @@
 locals {
-  admin_endpoint = "${aws_lb.api[var.public_api ? "public" : "internal"].dns_name}:${local.api_port}"
+  admin_endpoint = "${aws_lb.api[var.public_api ? "public" : "private"].dns_name}:${local.api_port}"
 }
 
 output "kubeconfig_command" {
