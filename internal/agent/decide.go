@@ -90,7 +90,7 @@ func (j *job) surveyDisks(ctx context.Context) (err error) {
 	if j.rendered.plan == nil || len(j.rendered.layout) == 0 {
 		return nil
 	}
-	j.disks, err = j.Host.SurveyDisks(ctx, j.rendered.layout, j.rendered.Disks.FormatNonzero)
+	j.disks, err = j.Host.SurveyDisks(ctx, j.rendered.layout, j.rendered.Disks)
 	for _, skipped := range j.disks.Skipped {
 		j.warn(skipped.Error())
 	}

@@ -10,6 +10,7 @@ import (
 	"nodeagent/internal/apply/addons"
 	"nodeagent/internal/apply/disks"
 	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
@@ -58,7 +59,7 @@ type noHost struct{ root rootfs.FS }
 func (h noHost) Facts() plan.Host { return host.Facts(h.root) }
 
 // SurveyDisks cannot look at a disk, so its tasks are only words.
-func (noHost) SurveyDisks(_ context.Context, layout disks.Layout, _ bool) (disks.Work, error) {
+func (noHost) SurveyDisks(_ context.Context, layout disks.Layout, _ settings.Disks) (disks.Work, error) {
 	work := disks.Work{Layout: layout}
 	for _, v := range layout {
 		what := "format " + v.Device + " if it is blank, and mount it at " + v.Dir

@@ -13,6 +13,7 @@ import (
 	"nodeagent/internal/apply/disks"
 	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/apply/machine"
+	"nodeagent/internal/config/settings"
 	"nodeagent/internal/gather/host"
 	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
@@ -49,8 +50,12 @@ func (l *live) Version(ctx context.Context, kubelet string) (kube.Version, error
 	return l.versions.Of(ctx, kubelet)
 }
 
-func (l *live) SurveyDisks(ctx context.Context, layout disks.Layout, trustNonzero bool) (disks.Work, error) {
-	return disks.Preparer{Log: l.log, Systemd: &l.systemd, TrustNonzero: trustNonzero}.Survey(ctx, layout)
+func (l *live) SurveyDisks(ctx context.Context, layout disks.Layout, asked settings.Disks) (disks.Work, error) {
+	p := disks.Preparer{Log: l.log, Systemd: &l.systemd, TrustNonzero: asked.FormatNonzero}
+	if asked.Volume != "" {
+		p.Kept = asked.Master
+	}
+	return p.Survey(ctx, layout)
 }
 
 func (*live) FirewallRules() (int, error) { return machine.FirewallRules() }

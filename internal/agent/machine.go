@@ -66,7 +66,7 @@ type Host interface {
 	Facts() plan.Host
 	// Version returns a kubelet's, or zero where none can be run. With no program it is a Guess.
 	Version(ctx context.Context, kubelet string) (kube.Version, error)
-	SurveyDisks(ctx context.Context, layout disks.Layout, trustNonzero bool) (disks.Work, error)
+	SurveyDisks(ctx context.Context, layout disks.Layout, asked settings.Disks) (disks.Work, error)
 	// FirewallRules counts those that the kernel has in the agent's table.
 	FirewallRules() (int, error)
 	Sysctl(name string) string

@@ -56,7 +56,7 @@ func (a *Agent) reliance(p *plan.Plan) plan.Reliance {
 // succeed deletes the Node of the master whose volume this VM has taken over, as a providerID cannot be changed.
 // Left there, it would be deleted by the cloud's controller whenever it was not Ready.
 func (s *starter) succeed(ctx context.Context) error {
-	if s.plan.Node.Successor == "" || store.Registration(s.Root).UID != "" {
+	if s.plan.Node.Successor == "" || len(s.state.Good) > 0 {
 		return nil
 	}
 	return s.retry(ctx, "the API server to say whose the Node is", func(ctx context.Context) error {
@@ -65,6 +65,7 @@ func (s *starter) succeed(ctx context.Context) error {
 			return err
 		}
 		s.Log.Info("deleting the Node of the earlier VM, " + own.ProviderID)
+		s.watcher.update(func() { s.noteRegistration(own) }) // so a cordon is kept
 		s.state.Pending = append(slices.Clip(s.state.Pending), plan.Kubelet)
 		return s.cluster.DeleteNode(ctx)
 	})

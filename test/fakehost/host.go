@@ -5,6 +5,7 @@ package fakehost
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -107,6 +108,10 @@ func (p process) AskBucket(_ *http.Client, req *http.Request) (*http.Response, e
 	return answer.Result(), nil
 }
 
+func (process) AskToAttach(context.Context, *http.Client, string) (*http.Response, error) {
+	return nil, errors.ErrUnsupported
+}
+
 func (h *Host) note(format string, args ...any) {
 	h.events = append(h.events, fmt.Sprintf(format, args...))
 }
@@ -160,7 +165,7 @@ func (h hardware) Version(_ context.Context, kubelet string) (kube.Version, erro
 }
 
 // SurveyDisks finds every disk mounted.
-func (hardware) SurveyDisks(_ context.Context, layout disks.Layout, _ bool) (disks.Work, error) {
+func (hardware) SurveyDisks(_ context.Context, layout disks.Layout, _ settings.Disks) (disks.Work, error) {
 	return disks.Work{Layout: layout}, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
 	"nodeagent/test/tools"
 )
@@ -80,6 +81,21 @@ func TestOnlyBlankDisksAreFormatted(t *testing.T) {
 	w.master.Metadata.SetUserData(w.docs.Master + "MASTER_DISK: /dev/disk/by-id/blank\n")
 	w.agent(w.master, "boot", 1, "cannot tell what", "read error")
 	w.equal("a disk that could not be probed", digest(w, blank), before)
+}
+
+func TestADamagedVolumeIsNotTakenForANewOne(t *testing.T) {
+	w := newWorld(t)
+	disk := w.ok(w.Disk(1024))
+	h := w.launch(lab.Spec{
+		Name: "master", Cloud: fakecloud.AWS,
+		UserData: w.docs.Master + "MASTER_VOLUME: vol-0123abcd\nFORMAT_NONZERO_DISKS: true\n",
+		Disks:    map[string]string{"nvme-Amazon_Elastic_Block_Store_vol0123abcd": disk},
+	})
+	const scramble = "dd if=/dev/urandom of=$0 bs=1M conv=fsync status=none count="
+	w.ok(h.Run("sh", "-ec", "mkfs.ext4 -q $0; "+scramble+"1", disk))
+	w.agent(h, "boot --only disks", 1, "a damaged ext4 file system", "neither formatted nor mounted")
+	w.ok(h.Run("sh", "-ec", scramble+"130", disk))
+	w.agent(h, "boot --only disks", 0, "format")
 }
 
 func TestLocalSSDs(t *testing.T) {

@@ -26,6 +26,8 @@ type Preparer struct {
 	Systemd *systemd.Manager
 	// TrustNonzero lets a disk with no signature count as blank, whatever it reads as.
 	TrustNonzero bool
+	// Kept is a device that passes from VM to VM under that setting, and so may be damaged and not new.
+	Kept string
 }
 
 // Task is one thing to do to a disk.
@@ -109,8 +111,13 @@ func marker(device string) string { return plan.StateDir + "/formatting-" + url.
 // examine returns the zero content only for a device that is provably blank.
 func (p Preparer) examine(ctx context.Context, device string) (content, error) {
 	held, err := signature(ctx, device)
-	if err != nil || held.kind != "" || p.TrustNonzero || rootfs.FS("").Exists(marker(device)) {
+	switch {
+	case err != nil || held.kind != "" || rootfs.FS("").Exists(marker(device)):
 		return held, err
+	case p.TrustNonzero && device == p.Kept:
+		return remains(device)
+	case p.TrustNonzero:
+		return held, nil
 	}
 	zero, err := edges(device)
 	if !zero {

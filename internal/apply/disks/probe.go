@@ -3,6 +3,7 @@ package disks
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -71,6 +72,25 @@ func edges(device string) (zero bool, err error) {
 		zero = zero && len(bytes.TrimLeft(block, "\x00")) == 0
 	}
 	return zero, nil
+}
+
+// remains looks for the first spare superblock of an ext4 with blocks of 4 KiB.
+func remains(device string) (content, error) {
+	f, err := os.Open(device)
+	if err != nil {
+		return content{}, err
+	}
+	defer f.Close()
+	spare := make([]byte, 0x5c)
+	if _, err := f.ReadAt(spare, 32768*4096); err != nil && !errors.Is(err, io.EOF) {
+		return content{}, err
+	}
+	const magic, blockSize, group = 0x38, 0x18, 0x5a // where its fields are
+	field := func(at int) uint16 { return binary.LittleEndian.Uint16(spare[at:]) }
+	if field(magic) == 0xef53 && field(blockSize) == 2 && field(group) == 1 {
+		return content{kind: "a damaged ext4 file system, which e2fsck -b 32768 may mend"}, nil
+	}
+	return content{}, nil
 }
 
 func stat(path string) (s syscall.Stat_t, ok bool) {
