@@ -33,7 +33,7 @@ func (m *moto) configure(flags, variables string) *configuration {
 
 // inventory lists all that moto has of the kinds that the configuration and the controller make.
 const inventory = `
-aws ec2 describe-instances --filters Name=instance-state-name,Values=running --query Reservations[].Instances[].InstanceId
+aws ec2 describe-instances --query "Reservations[].Instances[?State.Name=='running'].InstanceId"
 aws ec2 describe-volumes --query Volumes[].VolumeId
 aws ec2 describe-vpcs --query Vpcs[].VpcId
 aws ec2 describe-subnets --query Subnets[].SubnetId
@@ -55,9 +55,11 @@ func (m *moto) followNames() {
 	alias := strings.Fields(m.shell(`aws route53 list-resource-record-sets \
 		--hosted-zone-id $(aws route53 list-hosted-zones --query 'HostedZones[0].Id') \
 		--query 'ResourceRecordSets[?AliasTarget].[Name,AliasTarget.DNSName]'`))
-	listener := strings.Fields(m.shell(`aws elbv2 describe-listeners --load-balancer-arn $(
-		aws elbv2 describe-load-balancers --query "LoadBalancers[?DNSName=='` + strings.TrimSuffix(alias[1], ".") + `'].LoadBalancerArn"
-	) --query 'Listeners[0].[Port,DefaultActions[0].TargetGroupArn]'`))
+	balancer := m.shell(fmt.Sprintf(
+		`aws elbv2 describe-load-balancers --query "LoadBalancers[?DNSName=='%s'].LoadBalancerArn"`,
+		strings.TrimSuffix(alias[1], ".")))
+	listener := strings.Fields(m.shell("aws elbv2 describe-listeners --load-balancer-arn " + balancer +
+		" --query 'Listeners[0].[Port,DefaultActions[0].TargetGroupArn]'"))
 	targets := m.shell("aws elbv2 describe-target-health --target-group-arn " + listener[1] +
 		" --query 'TargetHealthDescriptions[].Target.[Id,Port]' | tr '\t' :")
 	m.Resolve(strings.TrimSuffix(alias[0], "."), lab.Balancer)
@@ -167,15 +169,15 @@ func (w *world) podToken(node, account, audience string) string {
 	w.must(w.master.Apply(fmt.Sprintf(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: %[1]s, namespace: %[2]s}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: holder, namespace: %[2]s}, spec: {nodeName: %s, serviceAccountName: %[1]s,
-containers: [{name: c, image: '%[4]s', args: [-c, 'cat /c/token; sleep 999'], volumeMounts: [{name: c, mountPath: /c}]}],
+containers: [{name: c, image: '%[4]s', args: [-c, 'sleep 999'], volumeMounts: [{name: c, mountPath: /c}]}],
 volumes: [{name: c, projected: {sources: [{serviceAccountToken: {path: token, audience: '%s'}}]}}]}}`,
 		account, "kube-system", node, lab.BusyboxImage, audience)))
 	w.kubectl("-n", "kube-system", "wait", "--for=condition=Ready", "--timeout=2m", "pod/holder")
 	return w.kubectl("-n", "kube-system", "exec", "holder", "--", "cat", "/c/token")
 }
 
-func (w *world) verifyToken(text string, keys jose.JSONWebKeySet, algorithms []jose.SignatureAlgorithm, want jwt.Expected) {
-	token, err := jwt.ParseSigned(text, algorithms)
+func (w *world) verifyToken(text string, keys jose.JSONWebKeySet, algs []jose.SignatureAlgorithm, want jwt.Expected) {
+	token, err := jwt.ParseSigned(text, algs)
 	w.must(err)
 	var claims jwt.Claims
 	w.must(token.Claims(keys, &claims))
@@ -227,6 +229,11 @@ func (f *fleet) tearDown(c *configuration, before []string) {
 	for _, h := range f.hosts {
 		f.must(h.Kill())
 	}
+	// EC2 frees an interface with its VM. moto does not, and lets it be detached only if the VM has another.
+	f.shell(`subnet=$(aws ec2 describe-subnets --query 'Subnets[?DefaultForAz] | [0].SubnetId')
+		spare=$(aws ec2 create-network-interface --subnet-id $subnet --query NetworkInterface.NetworkInterfaceId)
+		aws ec2 attach-network-interface --network-interface-id $spare --device-index 1 --instance-id ` +
+		f.master.Metadata.Data().ID)
 	c.run(strings.Replace(f.block("aws.md", "tofu destroy"), "destroy", "destroy -auto-approve", 1))
 	var left []string
 	for name := range strings.FieldsSeq(f.shell(inventory)) {

@@ -17,7 +17,7 @@ import (
 const mocked = `
 mock_provider "google" {
   mock_data "google_compute_zones" {
-    defaults = { names = ["us-test1-f", "us-test1-b", "us-test1-c", "us-test1-a"] }
+    defaults = { names = ["us-test1-f", "us-test1-ai1a", "us-test1-b", "us-test1-c", "us-test1-a"] }
   }
   mock_data "google_compute_subnetwork" {
     defaults = { ip_cidr_range = "10.128.0.0/20", network = "projects/grove/global/networks/default" }

@@ -35,7 +35,8 @@ func TestKeysAndTokensAreRotated(t *testing.T) {
 	w.eventually(w.master, "kubectl create token default >/root/token")
 	key, err := pki.NewKey()
 	w.must(err)
-	signer := "SERVICEACCOUNT_KEY: " + base64.StdEncoding.EncodeToString(key.PEM) + "\n"
+	signer := "SERVICEACCOUNT_KEY: " + base64.StdEncoding.EncodeToString(key.PEM) + "\n" +
+		"SERVICEACCOUNT_ISSUER: [https://new.test, https://kubernetes.default.svc.cluster.local]\n"
 	const newToken = "KUBE_PROXY_TOKEN: 0123456789abcdef0123456789abcdef"
 	both := signer + newToken + "," + value(w.docs.Node, "KUBE_PROXY_TOKEN") + "\n"
 
@@ -44,6 +45,7 @@ func TestKeysAndTokensAreRotated(t *testing.T) {
 	give(both+encryptedBy("aesgcm", "aescbc"), 0)
 	w.contains(w.sh(w.master, `kubectl --kubeconfig /dev/null -s https://master.lab:6443 \
 		--certificate-authority /etc/kubernetes/pki/ca.crt --token $(cat /root/token) auth whoami`), "default:default")
+	w.contains(w.kubectl("get", "--raw", "/.well-known/openid-configuration"), `"issuer":"https://new.test"`)
 	give(both+encryptedBy("aesgcm"), 1, "could not read /registry/secrets/", "kubectl replace")
 	w.sh(w.master, "kubectl get secrets -A -o json | kubectl replace -f -")
 	give(both+encryptedBy("aescbc"), 2, "secrets are stored with")

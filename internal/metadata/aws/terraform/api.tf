@@ -29,7 +29,7 @@ resource "aws_lb_target_group" "api" {
   target_type        = "ip"
   protocol           = "TCP"
   port               = local.api_port
-  preserve_client_ip = true # for the audit log
+  preserve_client_ip = each.key == "public" # It is for the audit log, but would keep a master from reaching itself.
 
   health_check {
     protocol            = "HTTPS"

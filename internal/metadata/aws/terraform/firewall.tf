@@ -39,6 +39,7 @@ locals {
 
   ingress = merge(
     {
+      "api from masters"     = merge(local.tcp_api, { to = "api", group = "masters" })
       "api from nodes"       = merge(local.tcp_api, { to = "api", group = "nodes" })
       "api from pods"        = merge(local.tcp_api, { to = "api", range = local.pod_range })
       "masters from api"     = merge(local.tcp_api, { to = "masters", group = "api" })

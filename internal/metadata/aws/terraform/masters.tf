@@ -45,10 +45,11 @@ resource "aws_launch_template" "master" {
   instance_type          = coalesce(var.master_instance_type, local.usual_type[data.aws_ami.masters.architecture])
   update_default_version = true
 
-  user_data = base64encode(yamlencode(merge(
-    { KUBE_ENV_URL = local.master_urls, MASTER_VOLUME = aws_ebs_volume.kept[each.key].id },
-    length(local.masters) > 1 ? { ETCD_HOSTNAME = each.value.dns_name } : {},
-  )))
+  user_data = base64encode(yamlencode({
+    KUBE_ENV_URL  = local.master_urls
+    MASTER_VOLUME = aws_ebs_volume.kept[each.key].id
+    ETCD_HOSTNAME = each.value.dns_name
+  }))
 
   iam_instance_profile {
     arn = aws_iam_instance_profile.host["masters"].arn

@@ -52,11 +52,25 @@ resource "google_project_iam_member" "pod" {
   role    = each.value[1]
 }
 
+resource "google_project_iam_custom_role" "attach_disks" {
+  role_id     = replace("${local.bucket}-attach-disks", "-", "_")
+  title       = "${local.name}: attach disks"
+  permissions = ["compute.instances.attachDisk", "compute.instances.detachDisk", "compute.instances.get"]
+  depends_on  = [google_project_service.needed]
+}
+
+resource "google_project_iam_member" "attach_disks" {
+  for_each = { for name, account in var.service_account_roles : name => account if account.attaches_disks }
+  project  = var.project
+  member   = google_service_account.pod[each.key].member
+  role     = google_project_iam_custom_role.attach_disks.name
+}
+
 # Only the pools' accounts: whoever acts as the masters' reads the CA's key.
 resource "google_service_account_iam_member" "uses_nodes" {
   for_each = {
     for pair in setproduct(keys(var.service_account_roles), keys(var.pools)) :
-    join(" ", pair) => pair if var.service_account_roles[pair[0]].uses_nodes
+    join(" ", pair) => pair if var.service_account_roles[pair[0]].attaches_disks
   }
   service_account_id = google_service_account.host["pool-${each.value[1]}"].name
   role               = "roles/iam.serviceAccountUser"

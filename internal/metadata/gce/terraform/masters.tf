@@ -13,9 +13,9 @@ locals {
 # Compute Engine encrypts every disk.
 resource "google_compute_disk" "kept" {
   for_each                       = local.masters
-  name                           = "${local.name}-${each.key}-kept"
+  name                           = "${local.bucket}-${each.key}" # A later cluster may have the same name.
   zone                           = element(local.zones, each.value.index)
-  type                           = var.disk_type
+  type                           = var.master_disk_type
   size                           = var.master_disk_gib
   create_snapshot_before_destroy = true # in case this block is deleted, and its guard with it
 
@@ -39,16 +39,17 @@ resource "google_compute_instance_template" "master" {
   tags           = [local.master_tag]
 
   metadata = merge(local.every_vm_metadata, {
-    kube-env = yamlencode(merge(
-      { KUBE_ENV_URL = local.master_urls, MASTER_DISK = "/dev/disk/by-id/google-master-pd" },
-      length(local.masters) > 1 ? { ETCD_HOSTNAME = each.value.dns_name } : {},
-    ))
+    kube-env = yamlencode({
+      KUBE_ENV_URL  = local.master_urls
+      MASTER_DISK   = "/dev/disk/by-id/google-master-pd"
+      ETCD_HOSTNAME = each.value.dns_name
+    })
   })
 
   disk {
     boot         = true
     source_image = var.image
-    disk_type    = var.disk_type
+    disk_type    = var.master_disk_type
     disk_size_gb = 30
   }
 
@@ -74,6 +75,10 @@ resource "google_compute_instance_group_manager" "master" {
 
   version {
     instance_template = google_compute_instance_template.master[each.key].self_link_unique
+  }
+
+  instance_lifecycle_policy {
+    force_update_on_repair = "YES" # The VM's own template may have been deleted.
   }
 
   update_policy {

@@ -9,7 +9,10 @@ data "google_compute_subnetwork" "existing" {
 
 locals {
   own_network = var.existing_subnetwork == null
-  zones       = coalescelist(var.zones, try(chunklist(sort(data.google_compute_zones.all.names), 3)[0], []))
+
+  # Zones for accelerators have longer names, and lack the usual machine types.
+  usual_zones = sort([for name in data.google_compute_zones.all.names : name if can(regex("-[a-z]$", name))])
+  zones       = coalescelist(var.zones, try(chunklist(local.usual_zones, 3)[0], []))
 
   existing        = one(data.google_compute_subnetwork.existing)
   network_range   = local.own_network ? var.network_cidr : local.existing.ip_cidr_range

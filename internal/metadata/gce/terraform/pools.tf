@@ -44,7 +44,7 @@ resource "google_compute_instance_template" "pool" {
   disk {
     boot         = true
     source_image = coalesce(each.value.image, var.image)
-    disk_type    = var.disk_type
+    disk_type    = each.value.disk_type
     disk_size_gb = each.value.disk_gib
   }
 
@@ -56,7 +56,7 @@ resource "google_compute_instance_template" "pool" {
     provisioning_model          = each.value.spot ? "SPOT" : "STANDARD"
     preemptible                 = each.value.spot
     automatic_restart           = !each.value.spot
-    on_host_maintenance         = each.value.spot ? "TERMINATE" : "MIGRATE"
+    on_host_maintenance         = each.value.migrates && !each.value.spot ? "MIGRATE" : "TERMINATE"
     instance_termination_action = each.value.spot ? "STOP" : null
   }
 
@@ -79,6 +79,10 @@ resource "google_compute_instance_group_manager" "pool" {
 
   version {
     instance_template = google_compute_instance_template.pool[each.value.pool].self_link_unique
+  }
+
+  instance_lifecycle_policy {
+    force_update_on_repair = "YES" # The VM's own template may have been deleted.
   }
 
   update_policy {

@@ -33,7 +33,7 @@ variable "pools" {
   description = <<-TEXT
     The pools of nodes, by name. Each needs its document, pools/NAME.kube-env. A pool starts with min nodes, spread over
     the zones. From then on its size is cluster-autoscaler's to set, or yours with gcloud. By default it has the
-    masters' image.
+    masters' image. A machine type with GPUs needs migrates = false, and the newest take only hyperdisk-balanced.
   TEXT
   type = map(object({
     min          = optional(number, 2)
@@ -41,13 +41,15 @@ variable "pools" {
     spot         = optional(bool, false)
     machine_type = optional(string, "e2-standard-2")
     disk_gib     = optional(number, 50)
+    disk_type    = optional(string, "pd-balanced")
+    migrates     = optional(bool, true)
     image        = optional(string)
   }))
   default = { default = {} }
 }
 
 variable "master_machine_type" {
-  description = "The masters' machine type, which must take disk_type."
+  description = "The masters' machine type, which must take master_disk_type."
   type        = string
   default     = "e2-standard-2"
 }
@@ -58,8 +60,8 @@ variable "master_disk_gib" {
   default     = 50
 }
 
-variable "disk_type" {
-  description = "The type of all disks. The newest machine types take only hyperdisk-balanced."
+variable "master_disk_type" {
+  description = "The type of the masters' disks. It cannot be changed later."
   type        = string
   default     = "pd-balanced"
 }
@@ -91,13 +93,13 @@ variable "route_quota" {
 variable "service_account_roles" {
   description = <<-TEXT
     Google service accounts, by name, each of which only one ServiceAccount may act as. roles are on the project.
-    With uses_nodes it may also act as the nodes' own accounts, which attaching a disk takes.
+    With attaches_disks it may also do that, for which it may act as the nodes' own accounts.
   TEXT
   type = map(object({
     namespace       = string
     service_account = string
     roles           = optional(set(string), [])
-    uses_nodes      = optional(bool, false)
+    attaches_disks  = optional(bool, false)
   }))
   default = {}
 }
