@@ -118,12 +118,18 @@ func TestFromNothingOnAWS(t *testing.T) {
 func (f *fleet) replaceTheMaster() {
 	f.kubectl("create", "secret", "generic", "diary", "--from-literal=page=kept")
 	name := nodeName(f.master)
+	pods := f.field("node/"+name, ".spec.podCIDR")
 	f.terminate(f.master, false)
+	// moto does not mark a dead VM's route, so the controller would leave it in the way of the next one's.
+	f.shell("aws ec2 delete-route --destination-cidr-block " + pods + " --route-table-id $(" +
+		"aws ec2 describe-route-tables --filters Name=tag:Name,Values=orchard-private " +
+		"--query RouteTables[].RouteTableId)")
 	f.followVolume(f.follow(masterGroup)[0])
 	f.healthy(f.master)
 	f.equal("the Secret", f.field("secret/diary", ".data.page"), base64.StdEncoding.EncodeToString([]byte("kept")))
 	f.contains(f.field("node/"+name, ".spec.providerID"), f.master.Metadata.Data().ID)
 	f.sh(f.master, `grep -q '"verb":"create".*"name":"diary"' /mnt/disks/master-pd/var/log/audit.log`)
+	f.followRoutes(f.hosts)
 	f.eventually(f.master, "nodeagent doctor", "No problems found.")
 }
 
