@@ -32,9 +32,9 @@ type configuration struct {
 func (w *world) configure(flags string, env ...string) *configuration {
 	w.t.Helper()
 	bin, mirror := w.ok(tools.Tofu(w.t.Context())), w.ok(tools.Providers(w.t.Context()))
-	c := &configuration{w: w, dir: w.ok(os.MkdirTemp(w.Dir, "tofu-"))}
+	c := &configuration{w: w, dir: w.ok(os.MkdirTemp(w.Dir, "tofu-")), env: env}
 	c.write("../tofurc", fmt.Sprintf("provider_installation {\n filesystem_mirror {\n path = %q\n }\n}\n", mirror))
-	c.env = append(env, "TF_CLI_CONFIG_FILE="+w.Dir+"/tofurc", "TF_CLI_ARGS=-no-color",
+	c.env = append(c.env, "TF_CLI_CONFIG_FILE="+w.Dir+"/tofurc", "TF_CLI_ARGS=-no-color",
 		"PATH="+strings.Join([]string{bin, filepath.Dir(w.AgentPath()), "/usr/bin:/bin"}, ":"))
 	c.run("nodeagent cluster new --terraform --name orchard --out . " + flags + "; tofu init; tofu validate")
 	return c

@@ -93,7 +93,7 @@ func (o Options) managed(bucket string) (shared, masters []string) {
 }
 
 const (
-	clusterTF = `# What "nodeagent cluster new" chose. The documents have the same names, so neither can be changed here.
+	clusterTF = `# The documents have these names too, so neither can be changed here.
 locals {
   name   = %q
   bucket = %q
