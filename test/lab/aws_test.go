@@ -32,9 +32,11 @@ func (m *moto) configure(flags, variables string) *configuration {
 }
 
 // inventory lists all that moto has of the kinds that the configuration and the controller make.
+// Its volumes are all encrypted, unlike the one that moto itself leaks with each VM of a group.
 const inventory = `
-aws ec2 describe-instances --query "Reservations[].Instances[?State.Name=='running'].InstanceId"
-aws ec2 describe-volumes --query Volumes[].VolumeId
+aws ec2 describe-instances --filters Name=instance-state-name,Values=running \
+	--query Reservations[].Instances[].InstanceId
+aws ec2 describe-volumes --query 'Volumes[?Encrypted].VolumeId'
 aws ec2 describe-vpcs --query Vpcs[].VpcId
 aws ec2 describe-subnets --query Subnets[].SubnetId
 aws ec2 describe-security-groups --query SecurityGroups[].GroupId
@@ -82,6 +84,7 @@ func TestFromNothingOnAWS(t *testing.T) {
 	f := &fleet{gate: m.newGate(), hosts: map[string]*lab.Host{}, disks: map[string]string{}}
 	w.must(w.ServeWeb(f.gate, "ec2.us-east-1.amazonaws.com", c.bucket()+".s3.us-east-1.amazonaws.com"))
 	m.followNames()
+	w.showTheControllersErrors()
 	m.ask("autoscaling", "SetDesiredCapacity", nil, "AutoScalingGroupName", poolGroup, "DesiredCapacity", "2")
 	nodes := f.follow(poolGroup)
 	f.followVolume(f.follow(masterGroup)[0])
@@ -108,6 +111,9 @@ func TestFromNothingOnAWS(t *testing.T) {
 
 	f.terminate(nodes[1], true)
 	w.eventually(w.master, "kubectl get nodes | { ! grep "+nodeName(nodes[1])+"; }")
+	w.until("its route to go", func() error {
+		return has(m.shell("aws ec2 describe-route-tables --query 'length(RouteTables[].Routes[?InstanceId][])'"), "2")
+	})
 
 	f.replaceTheMaster()
 	w.must(w.master.AwaitFetch("one", "http://one.default", "one"))
@@ -118,12 +124,7 @@ func TestFromNothingOnAWS(t *testing.T) {
 func (f *fleet) replaceTheMaster() {
 	f.kubectl("create", "secret", "generic", "diary", "--from-literal=page=kept")
 	name := nodeName(f.master)
-	pods := f.field("node/"+name, ".spec.podCIDR")
 	f.terminate(f.master, false)
-	// moto does not mark a dead VM's route, so the controller would leave it in the way of the next one's.
-	f.shell("aws ec2 delete-route --destination-cidr-block " + pods + " --route-table-id $(" +
-		"aws ec2 describe-route-tables --filters Name=tag:Name,Values=orchard-private " +
-		"--query RouteTables[].RouteTableId)")
 	f.followVolume(f.follow(masterGroup)[0])
 	f.healthy(f.master)
 	f.equal("the Secret", f.field("secret/diary", ".data.page"), base64.StdEncoding.EncodeToString([]byte("kept")))

@@ -1,7 +1,6 @@
 package lab_test
 
 import (
-	"context"
 	"encoding/base64"
 	"fmt"
 	"strings"
@@ -77,13 +76,7 @@ func TestAWSsController(t *testing.T) {
 		w.must(h.Boot())
 		hosts[id], names, ids = h, append(names, h.Name+".ec2.internal"), append(ids, id)
 	}
-	t.Cleanup(func() {
-		if t.Failed() {
-			logs, _ := w.master.Command(context.Background(), "sh", "-c",
-				"grep -hA12 ' E[0-9]' "+controllerLog).Output()
-			t.Log(string(logs))
-		}
-	})
+	w.showTheControllersErrors()
 	w.eventually(w.master, "kubectl get nodes -o yaml | { ! grep uninitialized; }")
 	w.ok(w.master.RunWebPod("one", names[1]))
 	w.ok(w.master.RunWebPod("two", names[2]))

@@ -2,6 +2,7 @@ package lab_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -61,7 +63,8 @@ func (m *moto) transport() http.RoundTripper {
 	return &http.Transport{DialContext: m.Dial, DisableKeepAlives: true}
 }
 
-// ServeHTTP is moto, but gives a new balancer the health check that ELB does. The controller crashes without one.
+// ServeHTTP is moto, but marks dead routes, and gives a new balancer the health check that ELB does. The controller
+// crashes without one.
 func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body) // then moto refuses it
 	form, _ := url.ParseQuery(string(body))
@@ -69,6 +72,9 @@ func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	to, _ := url.Parse(motoURL)
 	proxy := httputil.NewSingleHostReverseProxy(to)
 	proxy.Transport = m.transport()
+	if form.Get("Action") == "DescribeRouteTables" {
+		proxy.ModifyResponse = m.markDeadRoutes
+	}
 	if form.Get("Action") == "CreateLoadBalancer" {
 		proxy.ModifyResponse = func(*http.Response) error {
 			return m.call("elasticloadbalancing", "Version=2012-06-01&Action=ConfigureHealthCheck&LoadBalancerName="+
@@ -77,6 +83,29 @@ func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	proxy.ServeHTTP(w, r)
+}
+
+var routeItem = regexp.MustCompile(`(?s)<item>\s*<destinationCidrBlock>.*?</item>`)
+
+// markDeadRoutes calls the route to a VM that has ended a blackhole, as EC2 does.
+func (m *moto) markDeadRoutes(resp *http.Response) error {
+	var dead struct {
+		IDs []string `xml:"reservationSet>item>instancesSet>item>instanceId"`
+	}
+	err := m.tryAsk("ec2", "DescribeInstances", &dead,
+		"Filter.1.Name", "instance-state-name", "Filter.1.Value.1", "terminated")
+	body, readErr := io.ReadAll(resp.Body)
+	text := routeItem.ReplaceAllStringFunc(string(body), func(route string) string {
+		for _, id := range dead.IDs {
+			if target := "<instanceId>" + id + "</instanceId>"; strings.Contains(route, target) {
+				return strings.NewReplacer(target, "", ">active<", ">blackhole<").Replace(route)
+			}
+		}
+		return route
+	})
+	resp.Header.Del("Content-Length")
+	resp.Body, resp.ContentLength = io.NopCloser(strings.NewReader(text)), -1
+	return errors.Join(err, readErr)
 }
 
 const describeRoutes = "Version=2016-11-15&Action=DescribeRouteTables"
@@ -136,6 +165,17 @@ func (m *moto) followRoutes(hosts map[string]*lab.Host) {
 			err = fmt.Errorf("there are %d", routed)
 		}
 		return err
+	})
+}
+
+// showTheControllersErrors does so if the test fails.
+func (w *world) showTheControllersErrors() {
+	w.t.Cleanup(func() {
+		if w.t.Failed() && w.master != nil && w.master.Running() {
+			logs, _ := w.master.Command(context.Background(), "sh", "-c",
+				"grep -hA3 ' [EWF][0-9]' "+controllerLog+" | tail -n 60").Output()
+			w.t.Log(string(logs))
+		}
 	})
 }
 
