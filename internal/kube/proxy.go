@@ -87,12 +87,30 @@ func (e *exam) proxyAddresses() {
 			e.refuse("clusterCIDR", "must be one range, or one of each family")
 		}
 	}
-	switch words := e.words("nodePortAddresses"); {
-	case e.Minor < 31 || !slices.Contains(words, "primary"):
-		e.ranges("nodePortAddresses", words)
-	case len(words) > 1:
-		e.refuse("nodePortAddresses", "must be either primary alone, or address ranges")
+	e.nodePortAddresses()
+}
+
+func (e *exam) nodePortAddresses() {
+	const field = "nodePortAddresses"
+	words, keywords := e.words(field), []string{}
+	switch {
+	case e.Minor >= 37:
+		keywords = []string{"primary", "localhost", "all"}
+	case e.Minor >= 31:
+		keywords = []string{"primary"}
 	}
+	var ranges []string
+	for i, word := range words {
+		switch {
+		case !slices.Contains(keywords, word):
+			ranges = append(ranges, word)
+		case e.Minor < 37 && len(words) > 1:
+			e.refuse(field, "must be either primary alone, or address ranges")
+		case slices.Contains(words[:i], word):
+			e.refuse(field, "has %s twice", word)
+		}
+	}
+	e.ranges(field, ranges)
 }
 
 func isListener(text string) bool {

@@ -34,7 +34,7 @@ var words = map[string]string{
 	"Policy": "none static None Static best-effort NeverVerify NeverVerifyAllowlistedImages TieredReservation",
 	"Scope":  "pod container", "swapBehavior": "NoSwap LimitedSwap UnlimitedSwap", "format": "text json",
 	"Allocatable[]": "pods none kube-reserved system-reserved system-reserved-compressible", "CPUs": "0 0-1,3 1-",
-	"ForVersion": "1.29 1.33 1.36", "mode": "iptables ipvs nftables", "Addresses[]": "primary 10.0.0.0/8",
+	"ForVersion": "1.29 1.33 1.36", "mode": "iptables ipvs nftables", "Addresses[]": "primary all 10.0.0.0/8",
 	"LocalMode": "ClusterCIDR NodeCIDR BridgeInterface InterfaceNamePrefix", "portRange": "1000-2000",
 	"endpoint": "localhost:4317 http://localhost:4317", "filePattern": "a* a=b", "Allowlist[]": "example.test/a a/*/b",
 }

@@ -34,7 +34,7 @@ func (j Judge) read(ctx context.Context, program, flag string, config []byte, ar
 }
 
 // KubeletPassed is in what a kubelet says once it has validated its file: it can open none of those it needs.
-const KubeletPassed = "/dev/null"
+const KubeletPassed = "not a directory"
 
 // Kubelet returns what one says of a file.
 func (j Judge) Kubelet(ctx context.Context, config []byte) string {
