@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"bytes"
 	"cmp"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"path"
 	"slices"
@@ -21,10 +23,12 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-//go:embed documents.tf
-var documentsTF []byte
+// everyCloud has what the clouds' configurations share. Each file goes after the cloud's of the same name.
+//
+//go:embed terraform
+var everyCloud embed.FS
 
-// roomyPodRange has room for 1,024 hosts, since the range cannot be changed later.
+// roomyPodRange has room for 1,024 hosts.
 const roomyPodRange = "10.64.0.0/14"
 
 // shortName is what fits, with the words that are added, into every name that the clouds limit.
@@ -120,13 +124,17 @@ func (o Options) configuration(bucket string, masterDoc []byte, now time.Time) (
 		plan.Public("jwks.json", keys),
 		plan.Public(".gitignore", []byte(ignored)),
 		plan.Public("cluster.tf", fmt.Appendf(nil, clusterTF, o.Name, bucket)),
-		plan.Public("documents.tf", documentsTF),
 	}
-	own := clouds.Named(o.Cloud).Terraform.Files
-	names, _ := fs.Glob(own, "terraform/*") // the pattern is sound
-	for _, name := range names {
-		text, readErr := fs.ReadFile(own, name)
-		files, err = append(files, plan.Public(path.Base(name), text)), errors.Join(err, readErr)
+	parts := map[string][][]byte{}
+	for _, folder := range []fs.FS{clouds.Named(o.Cloud).Terraform.Files, everyCloud} {
+		names, _ := fs.Glob(folder, "terraform/*") // the pattern is sound
+		for _, name := range names {
+			text, readErr := fs.ReadFile(folder, name)
+			parts[name], err = append(parts[name], text), errors.Join(err, readErr)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(parts)) {
+		files = append(files, plan.Public(path.Base(name), bytes.Join(parts[name], []byte("\n"))))
 	}
 	return files, err
 }

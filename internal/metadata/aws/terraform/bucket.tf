@@ -36,12 +36,11 @@ resource "aws_s3_bucket_versioning" "kept" {
   }
 }
 
-# What is overwritten or deleted can be had back for a time. Snapshots are many and large, so theirs is shorter.
 resource "aws_s3_bucket_lifecycle_configuration" "kept" {
   bucket = aws_s3_bucket_versioning.kept.bucket
 
   dynamic "rule" {
-    for_each = { etcd = 7, masters = 90, nodes = 90, pools = 90 }
+    for_each = local.days_kept
 
     content {
       id     = rule.key

@@ -2,22 +2,9 @@ locals {
   admin_endpoint = "${aws_lb.api[var.public_api ? "public" : "private"].dns_name}:${local.api_port}"
 }
 
-output "kubeconfig_command" {
-  description = "Run this here for admin.kubeconfig, an administrator's login that lasts a day."
-  value = join(" ", [
-    "(umask 077; nodeagent cluster admin master.kube-env --lifetime 24h",
-    "--server ${local.admin_endpoint} > admin.kubeconfig)",
-  ])
-}
-
 output "login_command" {
   description = "A shell on a VM. A Node's providerID ends in its instance's ID."
   value       = "aws ssm start-session --region ${var.region} --target INSTANCE_ID"
-}
-
-output "backups" {
-  description = "Where etcd's snapshots are."
-  value       = "${local.bucket_url}/etcd"
 }
 
 output "master_volumes" {

@@ -8,22 +8,6 @@ variable "image" {
   type        = string
 }
 
-variable "admin_cidrs" {
-  description = "The IPv4 ranges from which people may reach the API, such as [\"203.0.113.7/32\"]."
-  type        = set(string)
-
-  validation {
-    condition     = alltrue([for range in var.admin_cidrs : can(cidrnetmask(range))])
-    error_message = "Each must be an IPv4 range. Write a single address with /32."
-  }
-}
-
-variable "public_api" {
-  description = "Whether the API also has a balancer on the internet. Without one, people need a way into the network."
-  type        = bool
-  default     = true
-}
-
 variable "pools" {
   description = <<-TEXT
     The pools of nodes, by name. Each needs its document, pools/NAME.kube-env. Give a spot pool several instance types
@@ -44,12 +28,6 @@ variable "master_instance_type" {
   description = "It must be built on Nitro, as all current ones are. By default two cores of the image's architecture."
   type        = string
   default     = null
-}
-
-variable "master_disk_gib" {
-  description = "The size of the disk that a master keeps. After growing it, run resize2fs on the master."
-  type        = number
-  default     = 50
 }
 
 variable "network_cidr" {

@@ -40,9 +40,8 @@ resource "google_storage_bucket" "kept" {
     enabled = true
   }
 
-  # What is overwritten or deleted can be had back for a time. Snapshots are many and large, so theirs is shorter.
   dynamic "lifecycle_rule" {
-    for_each = { etcd = 7, masters = 90, nodes = 90, pools = 90 }
+    for_each = local.days_kept
 
     content {
       action {

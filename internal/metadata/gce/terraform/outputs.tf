@@ -2,22 +2,9 @@ locals {
   admin_endpoint = "${google_compute_address.api[var.public_api ? "public" : "internal"].address}:${local.api_port}"
 }
 
-output "kubeconfig_command" {
-  description = "Run this here for admin.kubeconfig, an administrator's login that lasts a day."
-  value = join(" ", [
-    "(umask 077; nodeagent cluster admin master.kube-env --lifetime 24h",
-    "--server ${local.admin_endpoint} > admin.kubeconfig)",
-  ])
-}
-
 output "login_command" {
   description = "A shell on a VM, which has its Node's name."
   value       = "gcloud compute ssh --project ${var.project} --tunnel-through-iap NODE"
-}
-
-output "backups" {
-  description = "Where etcd's snapshots are."
-  value       = "${local.bucket_url}/etcd"
 }
 
 output "master_disks" {
