@@ -136,7 +136,7 @@ func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration
 	if err != nil {
 		return
 	}
-	own := reconcile.Node{UID: node.Metadata.UID, Ranges: node.Spec.PodCIDRs}
+	own := reconcile.Node{UID: node.Metadata.UID, ProviderID: node.Spec.ProviderID, Ranges: node.Spec.PodCIDRs}
 	if care := reconcile.CareFor(own, machine.RangesInUse(e.root)); care.Why != "" {
 		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
 	}
@@ -150,7 +150,7 @@ func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration
 		"; then kubectl uncordon " + name
 	id := e.kubeletConfig().ProviderID
 	switch {
-	case id != "" && node.Spec.ProviderID != "" && node.Spec.ProviderID != id:
+	case own.LeftBehind(id):
 		e.problem("stale-node", fix,
 			"the Node object is left over from an earlier VM of the same name: "+
 				"its providerID is %s, and this VM's is %s", node.Spec.ProviderID, id)
