@@ -53,7 +53,6 @@ func (d *demo) launch() error {
 	if err != nil {
 		return err
 	}
-	dns["/etc/resolv.conf"] = "nameserver " + Gateway + "\n" // CoreDNS needs one to forward to
 	const ranges = "ALLOCATE_NODE_CIDRS: 'false'\nMASTER_IP_RANGE: 10.246.0.0/24\nNUM_NODES: 2\n"
 	for _, vm := range []struct {
 		host **Host

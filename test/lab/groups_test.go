@@ -137,8 +137,10 @@ func (f *fleet) boot(vm instance) *lab.Host {
 		UserData: string(userData),
 	})
 	h.Metadata.Update(func(d *fakecloud.Data) { d.ID, d.Zone, d.TagsOff = vm.ID, vm.Zone, true })
-	files := f.withDNS()
-	if vm.tag("nodeagent/master-of") != "" {
+	var files map[string]string
+	if vm.tag("nodeagent/master-of") == "" {
+		files = f.withDNS()
+	} else {
 		files, f.master = f.serveController(h, f.gate), h
 	}
 	for path, text := range files {
@@ -152,7 +154,6 @@ func (f *fleet) boot(vm instance) *lab.Host {
 func (w *world) withDNS() map[string]string {
 	files, err := w.CoreDNS()
 	w.must(err)
-	files["/etc/resolv.conf"] = "nameserver " + lab.Gateway + "\n" // it needs one to forward to
 	return files
 }
 

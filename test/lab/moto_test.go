@@ -38,7 +38,7 @@ func (w *world) startMoto() *moto {
 	w.must(err)
 	w.must(w.Start(exec.CommandContext(w.t.Context(), bin+"/moto_server", "-H", lab.Gateway, "-p", "5000")))
 	m := &moto{w, bin}
-	w.until("moto", func() error { return m.call("ec2", describeRoutes, new(struct{})) })
+	w.until("moto", func() error { return m.tryAsk("ec2", "DescribeRouteTables", nil) })
 	return m
 }
 
@@ -108,8 +108,6 @@ func (m *moto) markDeadRoutes(resp *http.Response) error {
 	return errors.Join(err, readErr)
 }
 
-const describeRoutes = "Version=2016-11-15&Action=DescribeRouteTables"
-
 func (m *moto) call(service, query string, into any) error {
 	req, _ := http.NewRequestWithContext(m.t.Context(), http.MethodGet, motoURL+"/?"+query, nil)
 	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=made-up/20260101/us-east-1/"+service+"/aws4_request")
@@ -155,7 +153,7 @@ func (m *moto) followRoutes(hosts map[string]*lab.Host) {
 				Instance string `xml:"instanceId"`
 			} `xml:"routeTableSet>item>routeSet>item"`
 		}
-		err, routed := m.call("ec2", describeRoutes, &answer), 0
+		err, routed := m.tryAsk("ec2", "DescribeRouteTables", &answer), 0
 		for _, r := range answer.Routes {
 			if h := hosts[r.Instance]; h != nil {
 				routed, err = routed+1, errors.Join(err, m.Route(r.Range, h))

@@ -58,7 +58,7 @@ func (l *Lab) Start(cmd *exec.Cmd) error {
 // Balancer is the address of Balance.
 const Balancer = subnet + "2"
 
-// Balance has the switch pass each connection to a port of Balancer on to the first of some addresses that takes it.
+// Balance has the switch Relay a port of Balancer.
 func (l *Lab) Balance(port string, targets ...string) error {
 	if err := l.net.ip("addr add " + Balancer + "/24 dev br0"); err != nil {
 		return err
@@ -68,14 +68,19 @@ func (l *Lab) Balance(port string, targets ...string) error {
 		if err != nil {
 			return err
 		}
-		l.onClose(listener.Close)
-		go func() {
-			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-				go l.passOn(client, targets)
-			}
-		}()
+		l.Relay(listener, targets...)
 		return nil
 	})
+}
+
+// Relay passes each of a listener's connections on to the first of some addresses in the lab that takes it.
+func (l *Lab) Relay(listener net.Listener, targets ...string) {
+	l.onClose(listener.Close)
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go l.passOn(client, targets)
+		}
+	}()
 }
 
 func (l *Lab) passOn(client net.Conn, targets []string) {

@@ -2,14 +2,20 @@ package tools
 
 import (
 	"context"
+	"os/exec"
 	"path/filepath"
 )
 
-// fromConda installs packages of conda-forge, and returns their prefix. It needs micromamba.
+// condaCreate returns the command that installs packages of conda-forge in dir. It needs micromamba.
+func condaCreate(ctx context.Context, dir string, packages ...string) *exec.Cmd {
+	create := []string{"create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge"}
+	return exec.CommandContext(ctx, "micromamba", append(create, packages...)...)
+}
+
+// fromConda caches such packages, and returns their prefix.
 func fromConda(ctx context.Context, name string, packages ...string) (string, error) {
 	return Cached(name, func(dir string) error {
-		create := []string{"micromamba", "create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge"}
-		_, err := Run(ctx, append(create, packages...)...)
+		_, err := Output(condaCreate(ctx, dir, packages...))
 		return err
 	})
 }

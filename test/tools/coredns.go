@@ -9,8 +9,7 @@ import (
 // CoreDNS returns a static CoreDNS: conda-forge's if micromamba is installed, else one built here.
 func CoreDNS(ctx context.Context) (string, error) {
 	dir, err := Cached("coredns", func(dir string) error {
-		install := exec.CommandContext(ctx, "micromamba", "create", "-q", "-y", "-p", dir,
-			"--override-channels", "-c", "conda-forge", "coredns=1.8.4")
+		install := condaCreate(ctx, dir, "coredns=1.8.4")
 		if install.Err != nil {
 			install = exec.CommandContext(ctx, "go", "install", "github.com/coredns/coredns@v1.12.1")
 			install.Env = append(os.Environ(), "GOBIN="+dir+"/bin", "CGO_ENABLED=0")

@@ -53,14 +53,11 @@ func Kubernetes(ctx context.Context, version string) (string, error) {
 			base := "https://dl.k8s.io/release/v" + version + "/bin/linux/" + runtime.GOARCH
 			return download(ctx, base, filepath.Join(dir, "bin"))
 		}
-		args := []string{
-			"micromamba", "create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge",
-			"kubernetes-server=" + version,
-		}
+		packages := []string{"kubernetes-server=" + version}
 		if version == ReadyMade {
-			args = append(args, "kubernetes-client="+version)
+			packages = append(packages, "kubernetes-client="+version)
 		}
-		_, err := Run(ctx, args...)
+		_, err := Output(condaCreate(ctx, dir, packages...))
 		return err
 	})
 	return filepath.Join(dir, "bin"), err

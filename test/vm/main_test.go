@@ -3,7 +3,6 @@ package vm_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http/httptest"
 	"os"
@@ -99,27 +98,9 @@ func (g *guest) upMaster() *lab.Host {
 	g.must(master.Boot())
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	g.must(err)
-	g.t.Cleanup(func() { listener.Close() })
 	g.Master = listener.Addr().String()
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			go g.relay(near, master.IP+":6443")
-		}
-	}()
+	g.lab.Relay(listener, master.IP+":6443")
 	return master
-}
-
-func (g *guest) relay(near net.Conn, address string) {
-	defer near.Close()
-	far, err := g.lab.Dial(g.t.Context(), "tcp", address)
-	if err != nil {
-		return
-	}
-	go func() {
-		_, _ = io.Copy(far, near) // either end may hang up
-		far.Close()
-	}()
-	_, _ = io.Copy(near, far)
 }
 
 func (g *guest) must(err error) {
