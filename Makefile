@@ -72,7 +72,7 @@ kubernetes-release:
 	$(if $(RELEASE),,$(error give RELEASE, such as 1.38.0))
 	go get $(addsuffix @v0.$(patsubst 1.%,%,$(RELEASE)),k8s.io/apiserver k8s.io/kube-proxy k8s.io/kube-scheduler k8s.io/kubelet)
 	go mod tidy
-	UPDATE=1 go test -count=1 ./internal/kube -run FieldTable
+	UPDATE=1 go test -count=1 ./internal/config/kube -run FieldTable
 	go run ./test/tables $(RELEASE)
 	$(MAKE) generate
 

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/gather"
+	"nodeagent/internal/cli/cluster"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/offline/cluster"
+	"nodeagent/internal/source"
 )
 
 func clusterCommand(o *options) *cobra.Command {
@@ -91,7 +91,7 @@ func clusterKeysCommand() *cobra.Command {
 // printFrom returns a command that prints what is made from the documents that its arguments name.
 func printFrom(derive func([]cloud.Text, time.Time) ([]byte, error)) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		documents, err := gather.Offline(args, cmd.InOrStdin(), "")
+		documents, err := source.Offline(args, cmd.InOrStdin(), "")
 		if err != nil {
 			return err
 		}

@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/cli/doctor"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/text/problem"
-	"nodeagent/internal/verify/doctor"
-	"nodeagent/internal/verify/outcome"
 )
 
 func doctorCommand(o *options) *cobra.Command {

@@ -10,11 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
+	"nodeagent/internal/cli/fleet"
+	"nodeagent/internal/cli/login"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/offline/fleetctl"
-	"nodeagent/internal/offline/login"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/rollout"
 )
 
 // fleetOptions are the flags of the commands that reach a cluster as a person.
@@ -29,9 +30,9 @@ func fleetCommand(shared *options) *cobra.Command {
 	cmd.AddCommand(
 		fleetStatusCommand(o),
 		o.control("pause", "Give no more turns; turns under way, repairs and notices go on", "paused",
-			fleet.Controls.Pause),
-		o.control("resume", "End a pause of the rollouts", "resumed", fleet.Controls.Resume),
-		o.control("retry", "Try again the change that has halted a pool", "asked to try again", fleet.Controls.Retry),
+			api.Controls.Pause),
+		o.control("resume", "End a pause of the rollouts", "resumed", api.Controls.Resume),
+		o.control("retry", "Try again the change that has halted a pool", "asked to try again", api.Controls.Retry),
 	)
 	for _, sub := range cmd.Commands() {
 		sub.Args = cobra.MaximumNArgs(1)
@@ -66,7 +67,7 @@ func fleetStatusCommand(o *fleetOptions) *cobra.Command {
 			if watch {
 				return o.watch(ctx, cmd, api, pool)
 			}
-			s, err := fleetctl.Status(ctx, api, pool)
+			s, err := fleet.Status(ctx, api, pool)
 			if err != nil {
 				return err
 			}
@@ -79,10 +80,10 @@ func fleetStatusCommand(o *fleetOptions) *cobra.Command {
 
 func (o *fleetOptions) watch(ctx context.Context, cmd *cobra.Command, api *kubeapi.Client, pool string) error {
 	var told atomic.Value
-	show := func(s fleet.Summary) error {
+	show := func(s rollout.Summary) error {
 		return o.print(cmd, s, time.Now().Format(time.TimeOnly)+"\n"+s.Text()+"\n", 0)
 	}
-	last, err := fleetctl.Watch(ctx, api, pool, show, func(err error) {
+	last, err := fleet.Watch(ctx, api, pool, show, func(err error) {
 		if ctx.Err() == nil && told.Swap(err.Error()) != err.Error() && !errors.Is(err, context.Canceled) {
 			o.logger().Warn("waiting for the cluster: " + err.Error())
 		}
@@ -93,11 +94,11 @@ func (o *fleetOptions) watch(ctx context.Context, cmd *cobra.Command, api *kubea
 	return err
 }
 
-func (o *fleetOptions) control(verb, short, done string, change func(fleet.Controls, string)) *cobra.Command {
+func (o *fleetOptions) control(verb, short, done string, change func(api.Controls, string)) *cobra.Command {
 	return &cobra.Command{
 		Use: verb + " [POOL]", Short: short,
 		RunE: o.inCluster(func(ctx context.Context, cmd *cobra.Command, api *kubeapi.Client, pool string) error {
-			s, err := fleetctl.Control(ctx, api, pool, change)
+			s, err := fleet.Control(ctx, api, pool, change)
 			if err != nil {
 				return err
 			}

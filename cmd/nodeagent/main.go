@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/text/problem"
-	"nodeagent/internal/verify/outcome"
 )
 
 // exitStatus ends a command that has said all that there is to say.

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
 

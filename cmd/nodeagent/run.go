@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/daemon"
+	"nodeagent/internal/node/daemon"
 )
 
 func runCommand(o *options) *cobra.Command {

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/config/scheduler"
-	"nodeagent/internal/offline/policyfile"
+	"nodeagent/internal/cli/scheduler"
+	policies "nodeagent/internal/config/scheduler"
 	"nodeagent/internal/text/problem"
 )
 
@@ -26,14 +26,14 @@ func schedulerCommand() *cobra.Command {
 }
 
 func schedulerUpgradeCommand() *cobra.Command {
-	var opts policyfile.Options
+	var opts scheduler.Options
 	cmd := &cobra.Command{
 		Use:     "upgrade FILE --to VERSION",
 		Short:   "Bring a policy's default rules up to an OpenShift release, in place",
 		Example: "  nodeagent scheduler upgrade /etc/origin/master/scheduler.json --to 3.11 --dry-run",
 		Args:    onePolicy,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return policyfile.Upgrade(args[0], opts, policyStreams(cmd))
+			return scheduler.Upgrade(args[0], opts, policyStreams(cmd))
 		},
 	}
 	flags := cmd.Flags()
@@ -43,7 +43,7 @@ func schedulerUpgradeCommand() *cobra.Command {
 	flags.StringVar(&opts.Priorities, "priorities", "", "a `FILE` whose rules replace the priorities")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "print a diff and write nothing")
 	versions := func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		return scheduler.Versions(), cobra.ShellCompDirectiveNoFileComp
+		return policies.Versions(), cobra.ShellCompDirectiveNoFileComp
 	}
 	for _, name := range []string{"to", "from"} {
 		_ = cmd.RegisterFlagCompletionFunc(name, versions) // it fails only for a flag that does not exist
@@ -59,7 +59,7 @@ func schedulerConvertCommand() *cobra.Command {
 		Example: "  nodeagent scheduler convert scheduler.json > scheduler-config.yaml",
 		Args:    onePolicy,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return policyfile.Convert(args[0], strict, policyStreams(cmd))
+			return scheduler.Convert(args[0], strict, policyStreams(cmd))
 		},
 	}
 	cmd.Flags().BoolVar(&strict, "strict", false, "fail if a rule is only approximated, or is dropped")
@@ -73,6 +73,6 @@ func onePolicy(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func policyStreams(cmd *cobra.Command) policyfile.Streams {
-	return policyfile.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
+func policyStreams(cmd *cobra.Command) scheduler.Streams {
+	return scheduler.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/node/outcome"
 )
 
 func statusCommand(o *options) *cobra.Command {

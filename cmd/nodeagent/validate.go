@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/gather"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/source"
 )
 
 func validateCommand(o *options) *cobra.Command {
@@ -24,7 +24,7 @@ func validateCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			documents, err := gather.Offline(args, cmd.InOrStdin(), o.source.Root)
+			documents, err := source.Offline(args, cmd.InOrStdin(), o.source.Root)
 			if err != nil {
 				return err
 			}

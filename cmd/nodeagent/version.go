@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 )
 
 // version is set by the Makefile.

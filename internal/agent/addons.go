@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/apply/addons"
+	"nodeagent/internal/await"
+	"nodeagent/internal/controlplane/addons"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
 )
 
 // addonTime is how long an add-on may wait for another that it needs.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/files"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
@@ -55,6 +55,6 @@ func (r renderer) asWritten(path string) (*state.Original, bool) {
 	if err != nil || savedErr != nil || info.ModTime().After(saved.ModTime()) {
 		return nil, false
 	}
-	f, _, err := hostfiles.Inspect(r.root, path)
+	f, _, err := files.Inspect(r.root, path)
 	return f, err == nil && f != nil
 }

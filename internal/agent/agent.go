@@ -11,18 +11,18 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/source"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/verify/outcome"
-	"nodeagent/internal/verify/status"
 )
 
 // Agent acts on one host.
@@ -44,7 +44,7 @@ type Agent struct {
 	// Version is this program's.
 	Version string
 
-	builds     host.Builds
+	builds     facts.Builds
 	watcher    watcher
 	teller     teller
 	noticeNews chan struct{}
@@ -73,10 +73,10 @@ func New(log *zap.Logger, root rootfs.FS) *Agent {
 }
 
 // blankGatherer knows nothing of what the host has read before.
-func (a *Agent) blankGatherer() *gather.Gatherer {
-	return &gather.Gatherer{
+func (a *Agent) blankGatherer() *source.Gatherer {
+	return &source.Gatherer{
 		Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
-		Connect: func(proxy settings.Proxy) gather.Web { return a.Remote(a.Source, proxy) },
+		Connect: func(proxy settings.Proxy) source.Web { return a.Remote(a.Source, proxy) },
 		Resolve: func(ctx context.Context, snap cloud.Snapshot) settings.Result {
 			return a.renderer().resolve(ctx, snap, a.Steps)
 		},
@@ -84,7 +84,7 @@ func (a *Agent) blankGatherer() *gather.Gatherer {
 }
 
 // Gatherer returns a reader of the agent's input.
-func (a *Agent) Gatherer() *gather.Gatherer {
+func (a *Agent) Gatherer() *source.Gatherer {
 	g, current := a.blankGatherer(), a.Current()
 	if current == nil {
 		return g
@@ -121,19 +121,19 @@ func (a *Agent) Boot(ctx context.Context) outcome.Outcome {
 func (a *Agent) boot(ctx context.Context) outcome.Outcome {
 	o := a.applyInput(ctx)
 	switch {
-	case errors.Is(o.Err, reconcile.ErrNoTurn): // drift may be what keeps the API server down
+	case errors.Is(o.Err, policy.ErrNoTurn): // drift may be what keeps the API server down
 		a.Log.Warn(o.Err.Error())
-		if a.runLocked(ctx, a.newJob(reconcile.Request{Intent: reconcile.Repair})).Err == nil {
+		if a.runLocked(ctx, a.newJob(policy.Request{Intent: policy.Repair})).Err == nil {
 			return a.applyInput(ctx)
 		}
-	case errors.Is(o.Err, reconcile.ErrNoData) && a.Live: // without the lock, which a restore needs
+	case errors.Is(o.Err, policy.ErrNoData) && a.Live: // without the lock, which a restore needs
 		wait := await.Wait{Log: a.Log, What: "the cluster's data", Pace: await.Every(2 * time.Second)}
 		tries := 0
 		err := wait.Until(ctx, func(ctx context.Context) error {
 			if tries++; tries > 1 {
 				o = a.applyInput(ctx)
 			}
-			if errors.Is(o.Err, reconcile.ErrNoData) {
+			if errors.Is(o.Err, policy.ErrNoData) {
 				return await.NotYet("%w", o.Err)
 			}
 			return nil
@@ -155,7 +155,7 @@ func (a *Agent) applyInput(ctx context.Context) outcome.Outcome {
 	if err != nil {
 		return outcome.Of(err)
 	}
-	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap, Force: a.Force})
+	j := a.newJob(policy.Request{Intent: policy.Apply, Snapshot: snap, Force: a.Force})
 	if err := j.assess(ctx); err != nil {
 		return j.outcome(err)
 	}
@@ -175,16 +175,16 @@ func (a *Agent) runLocked(ctx context.Context, j *job) outcome.Outcome {
 
 // Assess says whether a request is refused or must wait, as far as that shows
 // without the cluster. Done means that it may be run. It changes nothing, and needs no lock.
-func (a *Agent) Assess(ctx context.Context, r reconcile.Request) outcome.Outcome {
+func (a *Agent) Assess(ctx context.Context, r policy.Request) outcome.Outcome {
 	j := a.newJob(r)
 	return j.outcome(j.assess(ctx))
 }
 
 // Outdated reports whether the stored input now renders to another plan, which has not been rolled back.
 func (a *Agent) Outdated(ctx context.Context) bool {
-	j := a.newJob(reconcile.Request{Intent: reconcile.Refresh})
+	j := a.newJob(policy.Request{Intent: policy.Refresh})
 	_ = j.assess(ctx) // a change that is refused is one all the same
-	return a.Steps.Has(step.Services) && j.target.Cause == reconcile.NewPlan
+	return a.Steps.Has(step.Services) && j.target.Cause == policy.NewPlan
 }
 
 // Retries reports whether a change that was rolled back is to be tried again.
@@ -194,7 +194,7 @@ func (a *Agent) Retries() bool {
 }
 
 // Run carries out a request. The caller holds the lock.
-func (a *Agent) Run(ctx context.Context, r reconcile.Request) outcome.Outcome {
+func (a *Agent) Run(ctx context.Context, r policy.Request) outcome.Outcome {
 	j := a.newJob(r)
 	return j.outcome(j.run(ctx))
 }
@@ -203,14 +203,14 @@ func (a *Agent) Run(ctx context.Context, r reconcile.Request) outcome.Outcome {
 // holds it until the document changes. It returns that generation's number.
 func (a *Agent) Rollback(ctx context.Context) (int, outcome.Outcome) {
 	if st, _, err := a.foresee(ctx, cloud.Snapshot{}); err != nil || st.Current == 0 {
-		return 0, outcome.Of(errors.Join(err, reconcile.ErrNoGeneration))
+		return 0, outcome.Of(errors.Join(err, policy.ErrNoGeneration))
 	}
 	lock, err := store.Acquire(ctx, a.Root, a.Log)
 	if err != nil {
 		return 0, outcome.Of(err)
 	}
 	defer lock.Release()
-	j := a.newJob(reconcile.Request{Intent: reconcile.Undo, Force: a.Force})
+	j := a.newJob(policy.Request{Intent: policy.Undo, Force: a.Force})
 	o := j.outcome(j.run(ctx))
 	if j.target.Cause.GoesBack() { // else there was nothing to go back to, which says nothing about the host
 		a.Status.Begin()

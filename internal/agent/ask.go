@@ -6,49 +6,49 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply/join"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/await"
+	"nodeagent/internal/kube/bootstrap"
+	"nodeagent/internal/node/health"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/health"
 )
 
 // warmUp is how long after its start a kubelet may still be on its way to Ready.
 const warmUp = 20 * time.Second
 
 // ask finds the answer to a question, as the host that this is before the change.
-func (j *job) ask(ctx context.Context, question reconcile.Question) error {
+func (j *job) ask(ctx context.Context, question policy.Question) error {
 	cluster := j.Cluster(j.state.Node)
 	defer cluster.Close()
 	switch question {
-	case reconcile.AskServer:
+	case policy.AskServer:
 		j.asked.Server = new(cluster.VersionFor(ctx, j.target.Plan))
-	case reconcile.AskDrain:
+	case policy.AskDrain:
 		j.asked.Drain = new(cluster.Drain(ctx))
-	case reconcile.AskLogin:
+	case policy.AskLogin:
 		j.asked.Login = new(cluster.TryLogin(ctx, j.target.Plan))
-	case reconcile.AskAdmission:
-		_, err := j.newJoiner(cluster).ask(ctx, join.Request{Trial: true})
-		j.asked.Admission = &reconcile.Admission{Err: err}
-	case reconcile.AskPermit:
+	case policy.AskAdmission:
+		_, err := j.newJoiner(cluster).ask(ctx, bootstrap.Request{Trial: true})
+		j.asked.Admission = &policy.Admission{Err: err}
+	case policy.AskPermit:
 		j.asked.Permit = j.askPermit(ctx, cluster)
-	case reconcile.AskServing:
+	case policy.AskServing:
 		v, err := cluster.Verification(ctx)
-		j.asked.Serving = &reconcile.Serving{Signed: v != nil, Verified: v != nil && v.On, Err: err}
-	case reconcile.AskTurns:
+		j.asked.Serving = &policy.Serving{Signed: v != nil, Verified: v != nil && v.On, Err: err}
+	case policy.AskTurns:
 		j.asked.Turns = new(j.readTurns(ctx))
-	case reconcile.AskHealth:
+	case policy.AskHealth:
 		goal, err := j.baseline(ctx)
 		j.asked.Health = &goal
 		return err
-	case reconcile.AskNodes:
+	case policy.AskNodes:
 		j.asked.Nodes = new(cluster.Nodes(ctx))
-	case reconcile.AskValues:
+	case policy.AskValues:
 		samples, err := j.Etcd.Samples(ctx, j.target.Plan.Terms, j.asked.Narrowed())
-		j.asked.Values = &reconcile.Values{Samples: samples, Err: err}
-	case reconcile.AskMemory:
+		j.asked.Values = &policy.Values{Samples: samples, Err: err}
+	case policy.AskMemory:
 		j.asked.Memory = new(j.memory())
-	case reconcile.AskSnapshot:
+	case policy.AskSnapshot:
 		j.asked.Snapshot = new(j.inspectSnapshot(ctx))
 	default:
 		panic(question)
@@ -61,13 +61,13 @@ func (j *job) ask(ctx context.Context, question reconcile.Question) error {
 
 // askHealth completes a decision whose trial depends on how healthy the host is.
 func (j *job) askHealth(ctx context.Context) error {
-	if j.decision.Question != reconcile.AskHealth {
+	if j.decision.Question != policy.AskHealth {
 		return nil //nolint:nilerr // a question is no failure
 	}
-	if err := j.ask(ctx, reconcile.AskHealth); err != nil {
+	if err := j.ask(ctx, policy.AskHealth); err != nil {
 		return err
 	}
-	j.decision = reconcile.Decide(j.asked)
+	j.decision = policy.Decide(j.asked)
 	return objection(j.decision)
 }
 

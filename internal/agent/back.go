@@ -14,7 +14,7 @@ import (
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -23,7 +23,7 @@ import (
 
 // chooseEarlier takes the target's generation, or else the newest good one before it that can be had.
 func (j *job) chooseEarlier(ctx context.Context, r renderer) (first error) {
-	for _, number := range append([]int{j.target.Number}, reconcile.GoodBefore(j.state, j.target.Number)...) {
+	for _, number := range append([]int{j.target.Number}, policy.GoodBefore(j.state, j.target.Number)...) {
 		err := j.goBackTo(ctx, r, number)
 		if err == nil {
 			return nil
@@ -49,7 +49,7 @@ func (j *job) goBackTo(ctx context.Context, r renderer, number int) error {
 	if left.Documents != nil {
 		older := r.resolve(ctx, g.Snapshot, step.Set{step.Services})
 		pins := r.resolve(ctx, left, step.Set{step.Services}).Pin(older, j.allKeys(cmp.Or(unpinned, stored.Plan)))
-		if j.target.Cause == reconcile.FailedTrial { // these shut nobody out, and may be why it failed
+		if j.target.Cause == policy.FailedTrial { // these shut nobody out, and may be why it failed
 			maps.DeleteFunc(pins, func(name, _ string) bool { return strings.HasPrefix(name, "ETCD_") })
 		}
 		g = j.pin(ctx, r, g, pins)
@@ -58,9 +58,9 @@ func (j *job) goBackTo(ctx context.Context, r renderer, number int) error {
 		return j.unrendered
 	}
 	j.target.Generation = g
-	j.target = reconcile.Back(j.target, j.state, reconcile.Rollback{
+	j.target = policy.Back(j.target, j.state, policy.Rollback{
 		From: *j.current, Unpinned: unpinned,
-		Candidates: reconcile.Candidates{
+		Candidates: policy.Candidates{
 			Stored: stored, Rendered: j.rendered.plan, Builds: r.buildsOf(stored.Plan), Now: j.Clock.Now(),
 		},
 	})

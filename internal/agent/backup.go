@@ -7,16 +7,16 @@ import (
 	"io"
 	"time"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/await"
+	"nodeagent/internal/etcd"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
 )
 
 func (j *job) backUp() []action {
-	if j.decision.Backup == reconcile.Needless {
+	if j.decision.Backup == policy.Needless {
 		return nil
 	}
 	files := j.store()
@@ -27,13 +27,13 @@ func (j *job) backUp() []action {
 			write = func(to io.Writer) error { return j.Etcd.Download(ctx, to) }
 		}
 		if err == nil {
-			name, err = files.BackUp(j.target.Plan.Node.Name, reconcile.BeforeChange, j.Clock.Now(), write)
+			name, err = files.BackUp(j.target.Plan.Node.Name, policy.BeforeChange, j.Clock.Now(), write)
 		}
 		switch {
 		case err == nil:
 			j.Log.Info("backed up etcd to " + name)
 			j.backedUp = true
-		case j.decision.Backup == reconcile.Required:
+		case j.decision.Backup == policy.Required:
 			return fmt.Errorf("the change is not applied, since etcd cannot be backed up first: %w", err)
 		default:
 			j.warn("etcd is not backed up: " + err.Error())
@@ -72,7 +72,7 @@ func (a *Agent) BackUp(ctx context.Context) (string, error) {
 	if b == nil || !a.Live {
 		return "", errNoEtcd("backup")
 	}
-	name, err := a.servedStore(b).BackUp(st.Node.Name, reconcile.Regular, a.Clock.Now(),
+	name, err := a.servedStore(b).BackUp(st.Node.Name, policy.Regular, a.Clock.Now(),
 		func(to io.Writer) error { return a.Etcd.Download(ctx, to) })
 	switch {
 	case b.Bucket == "":
@@ -99,7 +99,7 @@ func (a *Agent) BackUp(ctx context.Context) (string, error) {
 func (a *Agent) upload(ctx context.Context, snapshot string) error {
 	g := a.Current()
 	if g == nil || g.Plan == nil {
-		return reconcile.ErrNoGeneration
+		return policy.ErrNoGeneration
 	}
 	keep := state.NodeOf(g.Plan).Backups
 	if keep == nil || keep.Bucket == "" {

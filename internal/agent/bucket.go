@@ -7,16 +7,16 @@ import (
 	"net/url"
 	"os"
 
-	"nodeagent/internal/apply/etcd"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/facts"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 )
 
-// The variables that leave a reconcile.Mark.
+// The variables that leave a policy.Mark.
 const (
 	authorityVariable = "CA_CERT"
 	restoreVariable   = "ETCD_RESTORE"
@@ -38,11 +38,11 @@ func (a *Agent) remote(snap cloud.Snapshot) Remote {
 
 // marksOf returns what a generation's uploads tell a later master that has nothing but the document.
 func (a *Agent) marksOf(g *state.Generation) []string {
-	marks := []string{reconcile.Mark(authorityVariable, g.Plan.Terms.Authority)}
+	marks := []string{policy.Mark(authorityVariable, g.Plan.Terms.Authority)}
 	e := a.settingsOf(g.Snapshot).Control.Etcd
 	for _, request := range [][2]string{{restoreVariable, e.Restore}, {afreshVariable, e.Afresh}} {
 		if request[1] != "" {
-			marks = append(marks, reconcile.Mark(request[0], request[1]))
+			marks = append(marks, policy.Mark(request[0], request[1]))
 		}
 	}
 	return marks
@@ -55,7 +55,7 @@ type bucketMemory struct {
 	outage bool
 }
 
-func (j *job) listBucket(ctx context.Context) (etcd.Bucket, []reconcile.Upload, error) {
+func (j *job) listBucket(ctx context.Context) (etcd.Bucket, []policy.Upload, error) {
 	web := j.remote(j.target.Snapshot)
 	defer web.Close()
 	bucket := etcd.Bucket{Objects: web, Folder: j.target.Plan.Datastore.Bucket}
@@ -76,14 +76,14 @@ func (j *job) consultBucket(ctx context.Context) (m bucketMemory) {
 		return bucketMemory{fmt.Sprintf("it cannot tell whether its bucket has a snapshot (%v), "+
 			"and takes no request of the document's until ETCD_BACKUP_URL can be listed or is removed", err), true}
 	}
-	if newest, found := reconcile.Marked(uploads, authorityVariable, s.Keys().Authorities...); found {
+	if newest, found := policy.Marked(uploads, authorityVariable, s.Keys().Authorities...); found {
 		m.text = "it has this cluster's " + bucket.URL(newest.Name()).String()
 	}
 	for _, request := range []struct {
 		variable string
 		word     *string
 	}{{restoreVariable, &data.Restore}, {afreshVariable, &data.Afresh}} {
-		if _, acted := reconcile.Marked(uploads, request.variable, *request.word); acted && m.text != "" {
+		if _, acted := policy.Marked(uploads, request.variable, *request.word); acted && m.text != "" {
 			m.text += ", and the document's " + request.variable + " has acted before"
 			*request.word = ""
 		}
@@ -100,7 +100,7 @@ func (j *job) bucketIsBack(ctx context.Context) bool {
 }
 
 // bucketDismissal is the note that lets this machine found a cluster whatever the bucket has, until it has done so.
-func (a *Agent) bucketDismissal() string { return "dismissed the bucket on " + host.MachineID(a.Root) }
+func (a *Agent) bucketDismissal() string { return "dismissed the bucket on " + facts.MachineID(a.Root) }
 
 // downloaded is a snapshot from a bucket, in a file that has no name, so that no kill leaves it behind.
 type downloaded struct {

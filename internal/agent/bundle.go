@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"nodeagent/internal/cli/doctor"
 	"nodeagent/internal/config/settings"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/verify/doctor"
 )
 
 // WriteBundle writes an archive for a bug report. The secrets of every stored

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/text/problem"
@@ -18,7 +18,7 @@ type choice struct {
 	current *state.Generation
 	// adopted says that current's plan was read from the host, and has yet to be stored.
 	adopted bool
-	target  reconcile.Target
+	target  policy.Target
 	// rendered is the target's input as it renders now, and unrendered why it does not.
 	rendered   rendering
 	unrendered error
@@ -38,19 +38,19 @@ func (j *job) choose(ctx context.Context) error {
 	r := j.renderer()
 	r.foreign = j.foreign
 	unreadable := j.findCurrent(ctx, r)
-	goesBack := j.request.Intent == reconcile.Undo ||
-		(j.request.Intent != reconcile.Apply && reconcile.PhaseOf(j.state) == reconcile.RollingBack)
+	goesBack := j.request.Intent == policy.Undo ||
+		(j.request.Intent != policy.Apply && policy.PhaseOf(j.state) == policy.RollingBack)
 	if unreadable != nil && goesBack { // to leave a generation takes only its number
 		j.current = &state.Generation{Number: j.state.Current, Steps: j.request.Steps}
 		j.caveats = append(j.caveats, unreadable.Error()+"; so its credentials are not kept, nor its document held")
 	}
-	t, err := reconcile.Choose(j.state, j.current, j.request)
+	t, err := policy.Choose(j.state, j.current, j.request)
 	if err != nil && unreadable != nil {
 		return fmt.Errorf("%w that can be read: %w", err, unreadable)
 	} else if err != nil {
 		return err
 	}
-	j.target, r.holdEtcd = t, t.Cause != reconcile.Drift
+	j.target, r.holdEtcd = t, t.Cause != policy.Drift
 	if t.Cause.GoesBack() {
 		err = j.chooseEarlier(ctx, r)
 	} else {
@@ -75,25 +75,25 @@ func (j *job) findCurrent(ctx context.Context, r renderer) error {
 		}
 		j.current = &g
 	}
-	if j.request.Intent == reconcile.Repair && !j.request.Steps.Has(step.Services) {
+	if j.request.Intent == policy.Repair && !j.request.Steps.Has(step.Services) {
 		j.current = lastFiles(j.Root, j.current, j.request.Steps)
 	}
 	return nil
 }
 
 func (j *job) chooseLatest(ctx context.Context, r renderer) error {
-	c := reconcile.Candidates{Now: j.Clock.Now()}
-	if j.target.Cause != reconcile.NewInput {
+	c := policy.Candidates{Now: j.Clock.Now()}
+	if j.target.Cause != policy.NewInput {
 		c.Stored, c.Builds = *j.current, r.buildsOf(j.current.Plan)
 	}
 	if j.target.Snapshot.Documents != nil { // what --only wrote is stored without its input
 		j.rendered, j.unrendered = r.render(ctx, j.state, j.target.Generation)
 	}
-	if j.unrendered != nil && (j.request.Intent != reconcile.Repair || c.Stored.Plan == nil) {
+	if j.unrendered != nil && (j.request.Intent != policy.Repair || c.Stored.Plan == nil) {
 		return j.unrendered
 	}
 	c.Rendered = j.rendered.plan
-	j.target = reconcile.Select(j.target, j.request.Intent, c)
+	j.target = policy.Select(j.target, j.request.Intent, c)
 	return nil
 }
 

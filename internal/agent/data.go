@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/etcd"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -46,7 +46,7 @@ func (j *job) restoredNote(request string) string { return j.note(restoreVariabl
 func (j *job) afreshNote(word string) string      { return j.note(afreshVariable, word) }
 
 // findData adds what the rules need to know of a master's data.
-func (j *job) findData(s *reconcile.Situation) {
+func (j *job) findData(s *policy.Situation) {
 	s.Data = j.rendered.data
 	files, home := j.store(), j.rendered.Stored.Home
 	if files.Data == "" {

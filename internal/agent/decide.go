@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/files"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 )
 
 // decide finds the target and its difference from the host, and has the rules
@@ -27,7 +27,7 @@ func (j *job) decide(ctx context.Context) error {
 	}
 	j.asked = j.situation()
 	j.bucket = j.consultBucket(ctx)
-	if j.state.Node.Shared && j.target.Cause == reconcile.NewInput && j.current != nil {
+	if j.state.Node.Shared && j.target.Cause == policy.NewInput && j.current != nil {
 		j.asked.Variables = j.rendered.ChangedFrom(j.renderer().resolve(ctx, j.current.Snapshot, j.current.Steps))
 	}
 	if j.Live && j.current != nil && j.target.Cause.CanWait() {
@@ -38,8 +38,8 @@ func (j *job) decide(ctx context.Context) error {
 		return err
 	}
 	for {
-		j.decision = reconcile.Decide(j.asked)
-		if j.decision.Verb != reconcile.Ask {
+		j.decision = policy.Decide(j.asked)
+		if j.decision.Verb != policy.Ask {
 			return objection(j.decision)
 		}
 		if err := j.ask(ctx, j.decision.Question); err != nil {
@@ -51,9 +51,9 @@ func (j *job) decide(ctx context.Context) error {
 // compare finds the files that differ. The Salt files are no reason not to have a node, so they may be left out.
 func (j *job) compare() (err error) {
 	j.writable = j.target.Steps
-	j.changes, err = hostfiles.Compare(j.Root, j.state, j.target.Steps, j.target.Plan.Files)
-	ofParams := func(c hostfiles.Change) bool { return c.Step == step.Params }
-	i := slices.IndexFunc(j.changes, func(c hostfiles.Change) bool { return ofParams(c) && j.Root.ReadOnly(c.Path) })
+	j.changes, err = files.Compare(j.Root, j.state, j.target.Steps, j.target.Plan.Files)
+	ofParams := func(c files.Change) bool { return c.Step == step.Params }
+	i := slices.IndexFunc(j.changes, func(c files.Change) bool { return ofParams(c) && j.Root.ReadOnly(c.Path) })
 	if i >= 0 && j.target.Steps.Has(step.Services) {
 		j.warn("the Salt files are not written, since " + j.changes[i].Path + " is on a read-only file system")
 		j.writable = slices.DeleteFunc(slices.Clone(j.writable), func(s step.Step) bool { return s == step.Params })
@@ -62,29 +62,29 @@ func (j *job) compare() (err error) {
 	return err
 }
 
-func objection(d reconcile.Decision) error {
-	if d.Verb == reconcile.Wait {
+func objection(d policy.Decision) error {
+	if d.Verb == policy.Wait {
 		return deferral{d.Until}
 	}
 	return d.Reason
 }
 
-func (j *job) situation() reconcile.Situation {
-	s := reconcile.Situation{
+func (j *job) situation() policy.Situation {
+	s := policy.Situation{
 		Now: j.Clock.Now(), Request: j.request, State: j.state, Current: j.current, Target: j.target,
-		Stored: j.rendered.Stored, Changed: hostfiles.Changed(j.changes), Hosted: j.hosted(),
+		Stored: j.rendered.Stored, Changed: files.Changed(j.changes), Hosted: j.hosted(),
 		Live: j.Live, Unattended: j.Daemon,
 	}
 	if j.rendered.plan != nil {
 		s.Input = &j.rendered.Result
 	}
-	if j.target.Cause == reconcile.NewPlan {
+	if j.target.Cause == policy.NewPlan {
 		s.Agent = j.builds.Of(j.Root, j.rendered.Host.Agent)
 	}
 	j.findData(&s)
 	binds := slices.ContainsFunc(j.disks.Layout, func(v disks.Volume) bool { return len(v.Binds) > 0 })
-	s.NewBinds = binds && slices.ContainsFunc(j.changes, func(c hostfiles.Change) bool {
-		return c.Step == step.Disks && c.Kind == hostfiles.Create
+	s.NewBinds = binds && slices.ContainsFunc(j.changes, func(c files.Change) bool {
+		return c.Step == step.Disks && c.Kind == files.Create
 	})
 	return s
 }

@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"slices"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/etcd"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state/store"
 )
 
 // Defragment gives etcd's free pages back to the disk if that is worth it, and says what
 // it did. A member stands still meanwhile, so masters take turns, as they do for a restart.
 func (a *Agent) Defragment(ctx context.Context) (_ string, err error) {
-	j := a.newJob(reconcile.Request{})
+	j := a.newJob(policy.Request{})
 	j.state, err = a.peek()
 	if err != nil {
 		return "", err
@@ -40,7 +40,7 @@ func (a *Agent) Defragment(ctx context.Context) (_ string, err error) {
 		return "Defragmented, and lifted the alarm " + etcd.NoSpace + ".", a.makeRoom(ctx)
 	}
 	if j.state.Node.Shared {
-		j.decision.Turn = reconcile.Required
+		j.decision.Turn = policy.Required
 		if err := j.takeTurn(ctx); err != nil {
 			return "", err
 		}

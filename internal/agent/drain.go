@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/await"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/outcome"
 )
 
 // drain returns the action with which a host makes way for a new minor version.
@@ -29,7 +29,7 @@ func (j *job) drainForUpgrade(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	renewed := time.Now()
-	err := j.evictAll(bounded, cluster, reconcile.ForUpgrade, time.Time{}, func(ctx context.Context) {
+	err := j.evictAll(bounded, cluster, policy.ForUpgrade, time.Time{}, func(ctx context.Context) {
 		if j.turn && time.Since(renewed) > time.Minute { // or the other masters would give it up
 			renewed = time.Now()
 			j.renewTurn(ctx, cluster)
@@ -44,7 +44,7 @@ func (j *job) drainForUpgrade(ctx context.Context) error {
 	if !j.Daemon {
 		return errors.New(reason)
 	}
-	reconcile.Block(j.state, j.target, j.decision, reason+"; mend that, and run nodeagent fleet retry")
+	policy.Block(j.state, j.target, j.decision, reason+"; mend that, and run nodeagent fleet retry")
 	held, _ := j.state.Held()
 	return errors.Join(fmt.Errorf("%s; %w", held, outcome.ErrHeld), store.Save(j.Root, j.state))
 }
@@ -56,7 +56,7 @@ func (a *Agent) evictAll(
 	wait := await.Wait{Log: a.Log, What: "the pods to leave, for the " + reason, Pace: await.Every(time.Second)}
 	return wait.Until(ctx, func(ctx context.Context) error {
 		meanwhile(ctx)
-		err := cluster.Mark(ctx, func(m reconcile.Marks) reconcile.Marks { return m.Holding(reason) })
+		err := cluster.Mark(ctx, func(m policy.Marks) policy.Marks { return m.Holding(reason) })
 		if err == nil {
 			err = cluster.Evict(ctx, by)
 		}
@@ -68,7 +68,7 @@ func (a *Agent) evictAll(
 }
 
 func uncordon(ctx context.Context, cluster Cluster, reason string) error {
-	return cluster.Mark(ctx, func(m reconcile.Marks) reconcile.Marks { return m.Releasing(reason) })
+	return cluster.Mark(ctx, func(m policy.Marks) policy.Marks { return m.Releasing(reason) })
 }
 
 // undrain lifts the cordon of a job that has drained the host and then changed nothing.
@@ -83,13 +83,13 @@ func (j *job) undrain(ctx context.Context) {
 	defer cancel()
 	cluster := j.Cluster(j.state.Node)
 	defer cluster.Close()
-	if err := uncordon(ctx, cluster, reconcile.ForUpgrade); err != nil {
+	if err := uncordon(ctx, cluster, policy.ForUpgrade); err != nil {
 		j.Log.Warn("the Node is not uncordoned yet: " + err.Error())
 	}
 }
 
 // isLeftCordoned reports whether the Node has the cordon of an upgrade that no job is at work on.
-func (a *Agent) isLeftCordoned(own reconcile.Node) (left bool) {
-	a.teller.locked(func() { left = !a.teller.draining && slices.Contains(own.Holds, reconcile.ForUpgrade) })
+func (a *Agent) isLeftCordoned(own policy.Node) (left bool) {
+	a.teller.locked(func() { left = !a.teller.draining && slices.Contains(own.Holds, policy.ForUpgrade) })
 	return left
 }

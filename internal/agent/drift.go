@@ -11,14 +11,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"nodeagent/internal/apply/hostfiles"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/files"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // slowInterval is how often those things are looked at that cost more than all the others:
@@ -44,7 +44,7 @@ type watcher struct {
 	host  plan.Host
 	sized time.Time
 	// etcd is what its etcd was chosen from.
-	etcd reconcile.Etcd
+	etcd policy.Etcd
 	// asked is when containerd and etcd last had nothing to tell.
 	asked time.Time
 	// sysctls are those that have been set.
@@ -54,7 +54,7 @@ type watcher struct {
 	self     atomic.Pointer[state.Node]
 	instance string
 	// node is its Node, if there is news of that.
-	node *reconcile.Node
+	node *policy.Node
 	// claimed says that the Node has been given all that the plan has for it.
 	claimed bool
 	// enrolled is when the masters were last told which VM this is.
@@ -201,11 +201,11 @@ func (a *Agent) changedMaster() string {
 }
 
 func (w *watcher) changedFile(root rootfs.FS) string {
-	stamps := hostfiles.Stamps(root, w.plan.Files)
+	stamps := files.Stamps(root, w.plan.Files)
 	if stamps != nil && slices.Equal(stamps, w.intact) {
 		return ""
 	}
-	changes, err := hostfiles.Compare(root, &state.State{}, step.All(), w.plan.Files)
+	changes, err := files.Compare(root, &state.State{}, step.All(), w.plan.Files)
 	switch {
 	case err != nil:
 		return err.Error()
@@ -216,7 +216,7 @@ func (w *watcher) changedFile(root rootfs.FS) string {
 	return ""
 }
 
-func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds, machine Host) string {
+func (w *watcher) changedHost(root rootfs.FS, builds *facts.Builds, machine Host) string {
 	for _, program := range slices.Sorted(maps.Keys(w.host.Builds)) {
 		if builds.Of(root, program) != w.host.Builds[program] {
 			return program + " has been replaced"
@@ -225,14 +225,14 @@ func (w *watcher) changedHost(root rootfs.FS, builds *host.Builds, machine Host)
 	if w.host.Cores == 0 || time.Since(w.sized) < slowInterval {
 		return ""
 	}
-	if cores, memory := host.Size(root); cores != w.host.Cores || memory != w.host.Memory {
+	if cores, memory := facts.Size(root); cores != w.host.Cores || memory != w.host.Memory {
 		return "the machine's size has changed"
 	}
 	if now := machine.Facts(); now.MTU != 0 && (now.MTU != w.host.MTU || hasNewFamily(now, w.host)) {
 		return "the network has changed"
 	}
 	was := w.host.Containerd
-	if now, err := host.DropIns(root, was.Imports); err == nil && !reflect.DeepEqual(now, was.DropIns) {
+	if now, err := facts.DropIns(root, was.Imports); err == nil && !reflect.DeepEqual(now, was.DropIns) {
 		return "containerd's drop-ins have changed"
 	}
 	w.sized = time.Now()

@@ -4,12 +4,12 @@ import (
 	"context"
 	"time"
 
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/gather/fetch"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/facts"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/sys/await"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/source/fetch"
 )
 
 // These waits come before a plan is acted on.
@@ -19,8 +19,8 @@ const dhcpTime = time.Minute
 
 // awaitNetwork is for a plan that has the address and MTU of that route's interface.
 func (j *job) awaitNetwork() []action {
-	early := func() bool { return host.StartedWithin(j.Root, dhcpTime) }
-	if j.rendered.plan == nil || j.rendered.Host.MTU != 0 || j.request.Intent == reconcile.Repair ||
+	early := func() bool { return facts.StartedWithin(j.Root, dhcpTime) }
+	if j.rendered.plan == nil || j.rendered.Host.MTU != 0 || j.request.Intent == policy.Repair ||
 		!j.target.Steps.Has(step.Services) || !early() {
 		return nil
 	}

@@ -6,11 +6,11 @@ import (
 	"strings"
 	"sync"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/await"
+	"nodeagent/internal/etcd"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
 )
 
 // readyEtcd returns what must come before etcd may start: the rest of a restore, and

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/apply/machine"
+	"nodeagent/internal/host/machine"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 )

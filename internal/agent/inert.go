@@ -7,24 +7,25 @@ import (
 	"runtime/debug"
 	"time"
 
-	"nodeagent/internal/apply/addons"
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/apply/join"
+	"nodeagent/internal/api"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/controlplane/addons"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/host/systemd"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/sys/systemd"
 	"nodeagent/internal/text/problem"
-	"nodeagent/internal/verify/health"
 )
 
 // inertMachine is that of a directory. Nothing runs there and it has no
@@ -60,7 +61,7 @@ func (noUnits) Refresh(context.Context, ...string) error           { return nil 
 
 type noHost struct{ root rootfs.FS }
 
-func (h noHost) Facts() plan.Host { return host.Facts(h.root) }
+func (h noHost) Facts() plan.Host { return facts.Facts(h.root) }
 
 // SurveyDisks cannot look at a disk, so its tasks are only words.
 func (noHost) SurveyDisks(_ context.Context, layout disks.Layout, _ settings.Disks) (disks.Work, error) {
@@ -87,8 +88,8 @@ func (noHost) Console(string)                                                   
 
 type noEtcd struct{}
 
-func (noEtcd) Ask(context.Context, []string) ([]etcd.Answer, error)  { return nil, nil }
-func (noEtcd) Release(context.Context, string) reconcile.EtcdRelease { return reconcile.EtcdRelease{} }
+func (noEtcd) Ask(context.Context, []string) ([]etcd.Answer, error) { return nil, nil }
+func (noEtcd) Release(context.Context, string) policy.EtcdRelease   { return policy.EtcdRelease{} }
 func (noEtcd) Versions(_ context.Context, hosts []string) []etcd.Running {
 	return make([]etcd.Running, len(hosts))
 }
@@ -125,27 +126,27 @@ func (noHealth) Close()                                   {}
 
 type noCluster struct{}
 
-func (noCluster) VersionFor(context.Context, *plan.Plan) kube.Version   { return kube.Version{} }
-func (noCluster) Version(context.Context) kube.Version                  { return kube.Version{} }
-func (noCluster) Drain(context.Context) reconcile.Drain                 { return reconcile.Drain{Absent: true} }
-func (noCluster) TryLogin(context.Context, *plan.Plan) reconcile.Login  { return reconcile.Login{} }
-func (noCluster) Nodes(context.Context) reconcile.Nodes                 { return reconcile.Nodes{} }
-func (noCluster) WatchNode(context.Context, func(reconcile.Node)) error { return errors.ErrUnsupported }
-func (noCluster) Cordon(context.Context) error                          { return nil }
-func (noCluster) DeleteNode(context.Context) error                      { return nil }
-func (noCluster) Declare(context.Context, plan.Reliance) error          { return nil }
-func (noCluster) CanJoin(context.Context) error                         { return nil }
-func (noCluster) ControllersRun(context.Context) error                  { return nil }
-func (noCluster) Keep(context.Context, []plan.Object) error             { return nil }
-func (noCluster) ApplyAddons(context.Context, *addons.Queue) error      { return nil }
-func (noCluster) Lingers(context.Context, string) (bool, error)         { return true, nil }
-func (noCluster) Close()                                                {}
+func (noCluster) VersionFor(context.Context, *plan.Plan) kube.Version { return kube.Version{} }
+func (noCluster) Version(context.Context) kube.Version                { return kube.Version{} }
+func (noCluster) Drain(context.Context) policy.Drain                  { return policy.Drain{Absent: true} }
+func (noCluster) TryLogin(context.Context, *plan.Plan) policy.Login   { return policy.Login{} }
+func (noCluster) Nodes(context.Context) policy.Nodes                  { return policy.Nodes{} }
+func (noCluster) WatchNode(context.Context, func(policy.Node)) error  { return errors.ErrUnsupported }
+func (noCluster) Cordon(context.Context) error                        { return nil }
+func (noCluster) DeleteNode(context.Context) error                    { return nil }
+func (noCluster) Declare(context.Context, plan.Reliance) error        { return nil }
+func (noCluster) CanJoin(context.Context) error                       { return nil }
+func (noCluster) ControllersRun(context.Context) error                { return nil }
+func (noCluster) Keep(context.Context, []plan.Object) error           { return nil }
+func (noCluster) ApplyAddons(context.Context, *addons.Queue) error    { return nil }
+func (noCluster) Lingers(context.Context, string) (bool, error)       { return true, nil }
+func (noCluster) Close()                                              {}
 
-func (noCluster) OwnNode(context.Context) (reconcile.Node, error) {
-	return reconcile.Node{}, errors.ErrUnsupported
+func (noCluster) OwnNode(context.Context) (policy.Node, error) {
+	return policy.Node{}, errors.ErrUnsupported
 }
 
-func (noCluster) Join(context.Context, *plan.Plan, cloud.Snapshot, join.Request) ([]byte, error) {
+func (noCluster) Join(context.Context, *plan.Plan, cloud.Snapshot, bootstrap.Request) ([]byte, error) {
 	return nil, nil
 }
 
@@ -155,20 +156,20 @@ func (noCluster) Verification(context.Context) (*plan.Verification, error) {
 
 func (noCluster) SetVerification(context.Context, *plan.Verification) error { return nil }
 
-func (noCluster) Controls(context.Context) (fleet.Controls, error)             { return nil, nil }
-func (noCluster) AnyStaged(context.Context) (bool, error)                      { return false, nil }
-func (noCluster) Tell(context.Context, fleet.Report, fleet.Report, bool) error { return nil }
-func (noCluster) Note(context.Context, fleet.Event) error                      { return nil }
-func (noCluster) Evict(context.Context, time.Time) error                       { return nil }
+func (noCluster) Controls(context.Context) (api.Controls, error)           { return nil, nil }
+func (noCluster) AnyStaged(context.Context) (bool, error)                  { return false, nil }
+func (noCluster) Tell(context.Context, api.Report, api.Report, bool) error { return nil }
+func (noCluster) Note(context.Context, api.Event) error                    { return nil }
+func (noCluster) Evict(context.Context, time.Time) error                   { return nil }
 
-func (noCluster) Mark(context.Context, func(reconcile.Marks) reconcile.Marks) error { return nil }
+func (noCluster) Mark(context.Context, func(policy.Marks) policy.Marks) error { return nil }
 
-func (noCluster) PoolOf(context.Context, *plan.Plan, cloud.Snapshot) (*fleet.Pool, error) {
+func (noCluster) PoolOf(context.Context, *plan.Plan, cloud.Snapshot) (*rollout.Pool, error) {
 	return nil, nil
 }
 
 func (noCluster) Relabel(context.Context, map[string]string, map[string]string) error { return nil }
 
-func (noCluster) UpdateTurns(context.Context, func(reconcile.TurnsAt) (reconcile.Turns, error)) error {
+func (noCluster) UpdateTurns(context.Context, func(policy.TurnsAt) (policy.Turns, error)) error {
 	return nil
 }

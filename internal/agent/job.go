@@ -6,20 +6,20 @@ import (
 	"fmt"
 	"time"
 
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/files"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
-	"nodeagent/internal/verify/status"
 )
 
 // job is one request on its way through the sequence. Each stage fills in its part.
 type job struct {
 	*Agent
-	request reconcile.Request
+	request policy.Request
 	// wanted is the request's input, for which another may stand in.
 	wanted cloud.Snapshot
 	state  *state.State
@@ -32,10 +32,10 @@ type job struct {
 	disks disks.Work
 	// writable are the target's steps whose files are written.
 	writable step.Set
-	changes  []hostfiles.Change
-	asked    reconcile.Situation
+	changes  []files.Change
+	asked    policy.Situation
 	bucket   bucketMemory
-	decision reconcile.Decision
+	decision policy.Decision
 
 	progress
 }
@@ -47,7 +47,7 @@ type progress struct {
 	// turn says that the other masters wait for this one.
 	turn bool
 	// permit is the turn in its pool that a node has begun.
-	permit *reconcile.Permit
+	permit *policy.Permit
 	// reconsider says that a new VM has asked which document its pool can do with.
 	reconsider bool
 	written    bool
@@ -59,7 +59,7 @@ type progress struct {
 	handOver bool
 }
 
-func (a *Agent) newJob(r reconcile.Request) *job {
+func (a *Agent) newJob(r policy.Request) *job {
 	r.Steps = a.Steps
 	return &job{Agent: a, request: r, wanted: r.Snapshot}
 }
@@ -73,7 +73,7 @@ func (j *job) outcome(err error) outcome.Outcome {
 	if d, ok := errors.AsType[deferral](err); ok {
 		return outcome.Outcome{Result: outcome.Deferred, Due: d.until}
 	}
-	if errors.Is(err, reconcile.ErrQueued) {
+	if errors.Is(err, policy.ErrQueued) {
 		return outcome.Outcome{Result: outcome.Queued, Due: j.Clock.Now().Add(j.queuePause())}
 	}
 	o := outcome.Of(err)
@@ -95,7 +95,7 @@ func (j *job) assess(ctx context.Context) (err error) {
 	if err := j.choose(ctx); err != nil {
 		return err
 	}
-	return objection(reconcile.Decide(j.situation()))
+	return objection(policy.Decide(j.situation()))
 }
 
 // run carries the request out, and takes back a change that fails its trial. The caller holds the lock.
@@ -126,7 +126,7 @@ func (j *job) run(ctx context.Context) (err error) {
 	if failure, ok := errors.AsType[trialFailure](err); ok {
 		err = j.takeBack(ctx, failure)
 	}
-	if errors.Is(err, reconcile.ErrNoData) {
+	if errors.Is(err, policy.ErrNoData) {
 		j.noteBackups()
 	}
 	return j.verdict(err)
@@ -138,7 +138,7 @@ func (j *job) converge(ctx context.Context) error {
 	if err := j.decide(ctx); err != nil {
 		return err
 	}
-	if j.target.Cause == reconcile.NewInput {
+	if j.target.Cause == policy.NewInput {
 		clear(j.warned)
 	}
 	j.Status.Update(func(r *status.Record) { r.State = status.Applying })
@@ -172,19 +172,19 @@ func (j *job) verdict(err error) error {
 	cause, intent := j.target.Cause, j.request.Intent
 	harmless := err == nil || errors.Is(err, outcome.ErrScript) || errors.Is(err, errAddon)
 	switch {
-	case cause == reconcile.FailedTrial && reconcile.PhaseOf(j.state) == reconcile.RollingBack:
+	case cause == policy.FailedTrial && policy.PhaseOf(j.state) == policy.RollingBack:
 		// Whatever is in the way, it is not the user's input, and something has been changed.
 		return fmt.Errorf("generation %d failed: %s; it cannot be rolled back yet: %s",
 			j.state.Current, j.state.Trial.Failed, err.Error())
-	case cause == reconcile.FailedTrial && !harmless:
+	case cause == policy.FailedTrial && !harmless:
 		return fmt.Errorf("%s; and generation %d is not healthy either: %w", held, j.state.Current, err)
-	case cause == reconcile.FailedTrial && intent != reconcile.Undo:
+	case cause == policy.FailedTrial && intent != policy.Undo:
 		return j.heldError(held)
 	case err != nil:
 		return err
-	case intent == reconcile.Repair && j.unrendered != nil:
+	case intent == policy.Repair && j.unrendered != nil:
 		return fmt.Errorf("the host is kept to its stored plan, whose input is no longer valid: %w", j.unrendered)
-	case intent == reconcile.Repair || intent == reconcile.Undo || !j.target.Steps.Has(step.Services):
+	case intent == policy.Repair || intent == policy.Undo || !j.target.Steps.Has(step.Services):
 	case failed:
 		return j.heldError(held)
 	case held != "":

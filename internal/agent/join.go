@@ -8,14 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply/join"
+	"nodeagent/internal/await"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
 )
 
 // enrolPause is the time that the masters get to label a Node, before they are told again which VM it is.
@@ -27,7 +27,7 @@ type joiner struct {
 	plan      *plan.Plan
 	on        cloud.Snapshot
 	cluster   Cluster
-	applicant join.Applicant
+	applicant bootstrap.Applicant
 }
 
 func (j *job) newJoiner(cluster Cluster) *joiner {
@@ -49,7 +49,7 @@ func (a *Agent) mustJoin(p *plan.Plan) string {
 	return ""
 }
 
-func (j *joiner) ask(ctx context.Context, r join.Request) ([]byte, error) {
+func (j *joiner) ask(ctx context.Context, r bootstrap.Request) ([]byte, error) {
 	r.Returning = j.Root.Exists(plan.KubeletClientCert)
 	if !r.Trial {
 		j.watcher.update(func() { j.watcher.enrolled = time.Now() })
@@ -59,7 +59,7 @@ func (j *joiner) ask(ctx context.Context, r join.Request) ([]byte, error) {
 
 // attempt is one of an await.Wait's.
 func (j *joiner) attempt(ctx context.Context) error {
-	return j.applicant.Attempt(j.plan.Node.Name, func(r join.Request, key *pki.Key) error {
+	return j.applicant.Attempt(j.plan.Node.Name, func(r bootstrap.Request, key *pki.Key) error {
 		certificate, err := j.ask(ctx, r)
 		if err == nil {
 			err = j.install(certificate, key)
@@ -134,22 +134,22 @@ func (s *starter) join() action {
 
 // lacksRecord reports whether the masters are to be told which VM a Node is, as after a token or a restore.
 // It is called with the watcher's lock.
-func (w *watcher) lacksRecord(own reconcile.Node) bool {
+func (w *watcher) lacksRecord(own policy.Node) bool {
 	return w.isUnproven(own) && time.Since(w.enrolled) > enrolPause
 }
 
-func (w *watcher) isUnproven(own reconcile.Node) bool {
+func (w *watcher) isUnproven(own policy.Node) bool {
 	return w.plan.Node.Reliance.Identity && !own.Proven(w.instance)
 }
 
 // enrol tells them. A node that runs does not depend on the cloud's API, so a failure is only a warning.
-func (s *starter) enrol(ctx context.Context, own reconcile.Node) {
+func (s *starter) enrol(ctx context.Context, own policy.Node) {
 	var lacks bool
 	s.watcher.update(func() { lacks = s.watcher.lacksRecord(own) })
 	if !lacks {
 		return
 	}
-	if _, err := s.newJoiner(s.cluster).ask(ctx, join.Request{}); err != nil {
+	if _, err := s.newJoiner(s.cluster).ask(ctx, bootstrap.Request{}); err != nil {
 		s.Log.Warn("the Node lacks the labels of its identity: " + err.Error())
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/files"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/state/store"
@@ -59,7 +59,7 @@ func (s *starter) newFirewall(context.Context) (string, error) {
 	if _, planned := s.plan.File(plan.Firewall); !planned {
 		return "", nil
 	}
-	changed := slices.Contains(hostfiles.Changed(s.changes), plan.Firewall) && s.pending(plan.Kubelet)
+	changed := slices.Contains(files.Changed(s.changes), plan.Firewall) && s.pending(plan.Kubelet)
 	if lacks, err := s.lacksRules(s.plan); !changed && !lacks && (err == nil || !s.Live) {
 		return "", nil
 	}

@@ -8,7 +8,7 @@ import (
 
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/units"
@@ -51,7 +51,7 @@ func (s *starter) followCluster(ctx context.Context) error {
 	if err := errors.Join(kubeletsErr, poolsErr); err != nil || (!kubelets && !pools) {
 		return err
 	}
-	if len(s.state.Good) == 0 && s.request.Intent == reconcile.Apply { // a new master has guessed wrong
+	if len(s.state.Good) == 0 && s.request.Intent == policy.Apply { // a new master has guessed wrong
 		return errAgain
 	}
 	s.watcher.update(func() { s.watcher.outdated = true })

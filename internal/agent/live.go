@@ -10,39 +10,39 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/apply/cluster"
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/apply/machine"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/systemd"
+	"nodeagent/internal/kube/cluster"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/systemd"
-	"nodeagent/internal/verify/health"
 )
 
 // live is the machine that the agent runs on.
 type live struct {
 	log      *zap.Logger
 	systemd  systemd.Manager
-	versions host.Versions
+	versions facts.Versions
 }
 
 func liveMachine(log *zap.Logger) Machine {
 	l := &live{log: log}
 	return Machine{
 		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l, Remote: connect, Notices: fromMetadata,
-		Etcd:    liveEtcd{log, new(host.Builds), new(sync.Map)},
+		Etcd:    liveEtcd{log, new(facts.Builds), new(sync.Map)},
 		Health:  func(n state.Node) health.Source { return &health.Checker{Node: n, Systemd: &l.systemd} },
 		Cluster: func(n state.Node) Cluster { return &cluster.Client{Node: n, Read: os.ReadFile} },
 	}
 }
 
-func (*live) Facts() plan.Host { return host.Facts("") }
+func (*live) Facts() plan.Host { return facts.Facts("") }
 
 func (l *live) Version(ctx context.Context, kubelet string) (kube.Version, error) {
 	if kubelet == "" {
@@ -104,15 +104,15 @@ func (*live) Console(line string) { machine.Console(line) }
 
 type liveEtcd struct {
 	log    *zap.Logger
-	builds *host.Builds
+	builds *facts.Builds
 	// releases has the version of each build that has been asked.
 	releases *sync.Map
 }
 
-func (l liveEtcd) Release(ctx context.Context, program string) reconcile.EtcdRelease {
+func (l liveEtcd) Release(ctx context.Context, program string) policy.EtcdRelease {
 	build := l.builds.Of("", program)
 	known, _ := l.releases.Load(build)
-	release, ok := known.(reconcile.EtcdRelease)
+	release, ok := known.(policy.EtcdRelease)
 	if !ok && build != "" {
 		release, _ = etcd.ReleaseOf(context.WithoutCancel(ctx), program) // its unit says what is wrong with it
 	}

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"slices"
 
-	"nodeagent/internal/apply/hostfiles"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/files"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -61,7 +61,7 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 	case a.isUndecided(st, snap):
 		a.warn("by the firmware, the state here belongs to another machine; " +
 			"nothing starts until the cloud has said whether this is the same instance")
-		err = fmt.Errorf("%w that is known to be this machine's", reconcile.ErrNoGeneration)
+		err = fmt.Errorf("%w that is known to be this machine's", policy.ErrNoGeneration)
 	case a.isForeign(st, snap):
 		err = a.disown(ctx, st)
 	}
@@ -73,7 +73,7 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 }
 
 func (a *Agent) claim(st *state.State, snap cloud.Snapshot) {
-	st.Machine, st.Instance = cmp.Or(host.MachineID(a.Root), st.Machine), cmp.Or(snap.Instance.ID, st.Instance)
+	st.Machine, st.Instance = cmp.Or(facts.MachineID(a.Root), st.Machine), cmp.Or(snap.Instance.ID, st.Instance)
 }
 
 // Current returns the generation in use, or nil if this machine has none.
@@ -92,11 +92,11 @@ func (a *Agent) Current() *state.Generation {
 // IsNew reports whether a snapshot is neither in use nor held.
 func (a *Agent) IsNew(snap cloud.Snapshot) bool {
 	st, err := a.peek()
-	return err != nil || a.isForeign(st, snap) || reconcile.IsNew(st, a.Current(), snap)
+	return err != nil || a.isForeign(st, snap) || policy.IsNew(st, a.Current(), snap)
 }
 
 func (a *Agent) recover(ctx context.Context) error {
-	finished, err := hostfiles.Recover(a.Root)
+	finished, err := files.Recover(a.Root)
 	if !finished || err != nil {
 		return err
 	}
@@ -123,7 +123,7 @@ func (a *Agent) Guard(ctx context.Context) error {
 }
 
 func (a *Agent) isForeign(st *state.State, snap cloud.Snapshot) bool {
-	return st.Current != 0 && st.Differs(state.Identity{Machine: host.MachineID(a.Root), Instance: snap.Instance.ID})
+	return st.Current != 0 && st.Differs(state.Identity{Machine: facts.MachineID(a.Root), Instance: snap.Instance.ID})
 }
 
 // isUndecided reports whether the firmware says that this is another machine, and the cloud has yet to be asked.
@@ -172,11 +172,11 @@ func (a *Agent) leaveHome(st *state.State, home master.Home) error {
 
 // withdraw removes the files of some steps, and puts back those that they replaced.
 func (a *Agent) withdraw(ctx context.Context, st *state.State, steps step.Set) error {
-	changes, err := hostfiles.Compare(a.Root, st, steps, nil)
+	changes, err := files.Compare(a.Root, st, steps, nil)
 	if err != nil {
 		return err
 	}
-	return a.commit(ctx, st, hostfiles.Batch{Steps: steps, Changes: changes})
+	return a.commit(ctx, st, files.Batch{Steps: steps, Changes: changes})
 }
 
 // stopUnits stops all but containerd, which is the image's.

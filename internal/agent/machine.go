@@ -7,23 +7,24 @@ import (
 	"net/url"
 	"time"
 
-	"nodeagent/internal/apply/addons"
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/apply/join"
+	"nodeagent/internal/api"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/gather"
-	"nodeagent/internal/gather/fetch"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/controlplane/addons"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/systemd"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/rollout"
+	"nodeagent/internal/source"
+	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/systemd"
-	"nodeagent/internal/verify/health"
 )
 
 // Machine is what the agent acts on, but for files and for the downloads and calls to the cloud that need no
@@ -53,7 +54,7 @@ func fromMetadata(source *metadata.Client) Notices { return source }
 
 // Remote is the web and the cloud's buckets. Package fetch documents the methods.
 type Remote interface {
-	gather.Web
+	source.Web
 	etcd.Objects
 	Download(ctx context.Context, from *url.URL, to io.Writer) error
 }
@@ -106,7 +107,7 @@ type Host interface {
 type Etcd interface {
 	Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error)
 	// Release is zero for a program that does not tell.
-	Release(ctx context.Context, program string) reconcile.EtcdRelease
+	Release(ctx context.Context, program string) policy.EtcdRelease
 	Versions(ctx context.Context, hosts []string) []etcd.Running
 	Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error)
 	Samples(ctx context.Context, terms plan.Terms, resources []string) (pki.Samples, error)
@@ -122,25 +123,25 @@ type Etcd interface {
 type Cluster interface {
 	VersionFor(ctx context.Context, p *plan.Plan) kube.Version
 	Version(ctx context.Context) kube.Version
-	Drain(ctx context.Context) reconcile.Drain
-	TryLogin(ctx context.Context, p *plan.Plan) reconcile.Login
-	OwnNode(ctx context.Context) (reconcile.Node, error)
-	WatchNode(ctx context.Context, see func(reconcile.Node)) error
-	Nodes(ctx context.Context) reconcile.Nodes
+	Drain(ctx context.Context) policy.Drain
+	TryLogin(ctx context.Context, p *plan.Plan) policy.Login
+	OwnNode(ctx context.Context) (policy.Node, error)
+	WatchNode(ctx context.Context, see func(policy.Node)) error
+	Nodes(ctx context.Context) policy.Nodes
 	CanJoin(ctx context.Context) error
 	ControllersRun(ctx context.Context) error
 	Verification(ctx context.Context) (*plan.Verification, error)
-	Controls(ctx context.Context) (fleet.Controls, error)
+	Controls(ctx context.Context) (api.Controls, error)
 	AnyStaged(ctx context.Context) (bool, error)
-	PoolOf(ctx context.Context, p *plan.Plan, on cloud.Snapshot) (*fleet.Pool, error)
+	PoolOf(ctx context.Context, p *plan.Plan, on cloud.Snapshot) (*rollout.Pool, error)
 
-	Tell(ctx context.Context, was, r fleet.Report, staged bool) error
-	Note(ctx context.Context, e fleet.Event) error
-	Mark(ctx context.Context, change func(reconcile.Marks) reconcile.Marks) error
+	Tell(ctx context.Context, was, r api.Report, staged bool) error
+	Note(ctx context.Context, e api.Event) error
+	Mark(ctx context.Context, change func(policy.Marks) policy.Marks) error
 	Evict(ctx context.Context, by time.Time) error
-	Join(ctx context.Context, p *plan.Plan, on cloud.Snapshot, r join.Request) ([]byte, error)
+	Join(ctx context.Context, p *plan.Plan, on cloud.Snapshot, r bootstrap.Request) ([]byte, error)
 	SetVerification(ctx context.Context, v *plan.Verification) error
-	UpdateTurns(ctx context.Context, change func(reconcile.TurnsAt) (reconcile.Turns, error)) error
+	UpdateTurns(ctx context.Context, change func(policy.TurnsAt) (policy.Turns, error)) error
 	Keep(ctx context.Context, objects []plan.Object) error
 	Relabel(ctx context.Context, old, labels map[string]string) error
 	Cordon(ctx context.Context) error

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/etcd"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/units"
 )
 
@@ -18,14 +18,14 @@ func (r renderer) findEtcd(ctx context.Context, out *rendering) {
 	if usual == "" {
 		return
 	}
-	var programs []reconcile.EtcdProgram
+	var programs []policy.EtcdProgram
 	steps, _ := r.root.List(plan.EtcdSteps, "3.*") // then a refusal says which is missing
 	for i := range steps {
 		steps[i] += "/etcd"
 	}
 	for _, program := range append(steps, usual) {
 		if release := r.Etcd.Release(ctx, program); release.Minor != 0 {
-			programs = append(programs, reconcile.EtcdProgram{Path: program, EtcdRelease: release})
+			programs = append(programs, policy.EtcdProgram{Path: program, EtcdRelease: release})
 		}
 	}
 	if len(programs) == 0 {
@@ -45,8 +45,8 @@ func (r renderer) findEtcd(ctx context.Context, out *rendering) {
 }
 
 // surveyEtcd finds the version of the data, and what the members run.
-func (r renderer) surveyEtcd(ctx context.Context, programs []reconcile.EtcdProgram, d plan.Datastore) reconcile.Etcd {
-	e := reconcile.Etcd{Programs: programs}
+func (r renderer) surveyEtcd(ctx context.Context, programs []policy.EtcdProgram, d plan.Datastore) policy.Etcd {
+	e := policy.Etcd{Programs: programs}
 	others := slices.DeleteFunc(slices.Clone(d.Members), func(name string) bool { return name == d.Self })
 	if d.Data == "" || !r.root.Exists(d.Data+"/member") {
 		for _, other := range r.Etcd.Versions(ctx, others) {
@@ -72,7 +72,7 @@ func (r renderer) surveyEtcd(ctx context.Context, programs []reconcile.EtcdProgr
 	if own.Cluster == 0 || e.Data >= e.Goal().Minor {
 		return e
 	}
-	e.Members = []reconcile.EtcdRelease{own.Release}
+	e.Members = []policy.EtcdRelease{own.Release}
 	for _, other := range r.Etcd.Versions(ctx, others) {
 		if other.Cluster != e.Data {
 			e.Members = nil
@@ -84,8 +84,8 @@ func (r renderer) surveyEtcd(ctx context.Context, programs []reconcile.EtcdProgr
 }
 
 // nextEtcd returns the step that a plan's etcd, which was chosen from some programs, can now make, or "".
-func (a *Agent) nextEtcd(ctx context.Context, p *plan.Plan, chosen string, was reconcile.Etcd) string {
-	i := slices.IndexFunc(was.Programs, func(program reconcile.EtcdProgram) bool { return program.Path == chosen })
+func (a *Agent) nextEtcd(ctx context.Context, p *plan.Plan, chosen string, was policy.Etcd) string {
+	i := slices.IndexFunc(was.Programs, func(program policy.EtcdProgram) bool { return program.Path == chosen })
 	if i < 0 || was.Programs[i].Minor >= was.Goal().Minor {
 		return ""
 	}
@@ -104,7 +104,7 @@ func (j *job) migrate(ctx context.Context) error {
 			break
 		}
 		j.Log.Info("etcd moves on to " + next)
-		j.request = reconcile.Request{Intent: reconcile.Refresh, Steps: j.request.Steps}
+		j.request = policy.Request{Intent: policy.Refresh, Steps: j.request.Steps}
 		j.choice = choice{}
 		if err := j.converge(ctx); err != nil {
 			return err
@@ -126,10 +126,10 @@ func (j *job) checkEtcdAgain(ctx context.Context) error {
 func CheckEtcd(ctx context.Context, program, data string) error {
 	minor, err := etcd.Store{Data: data}.Minor()
 	if err == nil && minor != 0 {
-		var release reconcile.EtcdRelease
+		var release policy.EtcdRelease
 		release, err = etcd.ReleaseOf(ctx, program)
 		if err == nil {
-			err = reconcile.CheckEtcd(release, minor)
+			err = policy.CheckEtcd(release, minor)
 		}
 	}
 	if err != nil {

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply/machine"
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/machine"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
 )
 
 // maxWatchPause spares an API server that is coming back to a whole fleet.
@@ -31,7 +31,7 @@ func (a *Agent) confirmRanges(ctx context.Context, self state.Node) {
 	defer api.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if own, err := api.OwnNode(ctx); err == nil && reconcile.CareFor(own, inUse).Why == "" {
+	if own, err := api.OwnNode(ctx); err == nil && policy.CareFor(own, inUse).Why == "" {
 		return
 	}
 	if err := a.Root.Remove(plan.AllocatedNetwork); err != nil {
@@ -73,7 +73,7 @@ func (s *starter) succeed(ctx context.Context) error {
 
 // tendNode returns the action that has a deleted Node register again, and takes the pods off a range that it has lost.
 func (s *starter) tendNode() action {
-	var care reconcile.Care
+	var care policy.Care
 	need := func(ctx context.Context) (string, error) {
 		inUse := machine.RangesInUse(s.Root)
 		if len(inUse) == 0 && !s.kubeletHasHadTime(ctx) { // it is about to register anyway
@@ -85,7 +85,7 @@ func (s *starter) tendNode() action {
 		defer cancel()
 		s.watcher.update(func() { s.watcher.node = nil })
 		if own, err := api.OwnNode(brief); err == nil { // else the wait for health says why
-			care = reconcile.CareFor(own, inUse)
+			care = policy.CareFor(own, inUse)
 			if care.Why != "" {
 				return "restart " + plan.Kubelet + ", since " + care.Why, nil
 			}
@@ -162,12 +162,12 @@ func (s *starter) claimNode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if care := reconcile.CareFor(own, machine.RangesInUse(s.Root)); care.Why != "" {
+	if care := policy.CareFor(own, machine.RangesInUse(s.Root)); care.Why != "" {
 		return await.Stop(errors.New(care.Why)) // the next run sees to that
 	}
 	was, labels := store.Registration(s.Root), s.plan.Node.Labels
 	if s.state.Labels == nil || !maps.Equal(s.state.Labels, labels) || own.UID != was.UID {
-		if err := reconcile.CheckSkew(s.plan.Node.Version, s.cluster.Version(ctx)); err != nil {
+		if err := policy.CheckSkew(s.plan.Node.Version, s.cluster.Version(ctx)); err != nil {
 			return await.Stop(err)
 		}
 		if err := s.cluster.Relabel(ctx, s.state.Labels, labels); err != nil {
@@ -181,8 +181,8 @@ func (s *starter) claimNode(ctx context.Context) error {
 		}
 		own.Cordoned = true
 	}
-	if slices.Contains(own.Holds, reconcile.ForUpgrade) {
-		if err := uncordon(ctx, s.cluster, reconcile.ForUpgrade); err != nil {
+	if slices.Contains(own.Holds, policy.ForUpgrade) {
+		if err := uncordon(ctx, s.cluster, policy.ForUpgrade); err != nil {
 			return err
 		}
 		own.Holds = nil
@@ -205,7 +205,7 @@ func (s *starter) claimNode(ctx context.Context) error {
 }
 
 // noteRegistration is called with the watcher's lock.
-func (a *Agent) noteRegistration(own reconcile.Node) {
+func (a *Agent) noteRegistration(own policy.Node) {
 	if err := store.Put(a.Root, state.Registration{UID: own.UID, Cordoned: own.Cordoned}.File()); err != nil {
 		a.Log.Warn("whether the Node is cordoned is not recorded: " + err.Error())
 	}
@@ -214,7 +214,7 @@ func (a *Agent) noteRegistration(own reconcile.Node) {
 // WatchNode follows this host's Node until ctx ends, so that Drift knows of it, and calls changed when that may matter.
 func (a *Agent) WatchNode(ctx context.Context, changed chan<- struct{}) {
 	w := &a.watcher
-	see := func(own reconcile.Node) {
+	see := func(own policy.Node) {
 		w.update(func() {
 			w.node = &own
 			if was := store.Registration(a.Root); own.UID != "" && (own.UID == was.UID || was.UID == "") {
@@ -250,7 +250,7 @@ func (a *Agent) changedNode() string {
 	if own == nil {
 		return ""
 	}
-	switch was, care := store.Registration(a.Root), reconcile.CareFor(*own, machine.RangesInUse(a.Root)); {
+	switch was, care := store.Registration(a.Root), policy.CareFor(*own, machine.RangesInUse(a.Root)); {
 	case care.Why != "" && (was.UID != "" || a.watcher.claimed):
 		return care.Why
 	case !a.watcher.claimed:

@@ -8,13 +8,13 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/gather/fetch"
+	"nodeagent/internal/await"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/node/status"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/status"
 )
 
 // stopTime is what is left of a notice's time for the runtime to end the pods in.
@@ -146,7 +146,7 @@ func (w *noticeWatch) leave(ctx context.Context, self state.Node, n cloud.Notice
 		bounded, cancel = context.WithTimeout(ctx, self.Fleet.DrainTimeout)
 	}
 	defer cancel()
-	switch err := w.evictAll(bounded, cluster, reconcile.ForNotice, by, func(context.Context) {}); {
+	switch err := w.evictAll(bounded, cluster, policy.ForNotice, by, func(context.Context) {}); {
 	case ctx.Err() != nil:
 		return
 	case err != nil:
@@ -170,7 +170,7 @@ func (w *noticeWatch) leave(ctx context.Context, self state.Node, n cloud.Notice
 // comeBack undoes a drain for a notice that has passed, and reports whether none is left.
 func (w *noticeWatch) comeBack(ctx context.Context, self state.Node) bool {
 	var held bool
-	w.teller.locked(func() { held = w.teller.node != nil && slices.Contains(w.teller.node.Holds, reconcile.ForNotice) })
+	w.teller.locked(func() { held = w.teller.node != nil && slices.Contains(w.teller.node.Holds, policy.ForNotice) })
 	if !held {
 		return true
 	}
@@ -179,5 +179,5 @@ func (w *noticeWatch) comeBack(ctx context.Context, self state.Node) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second) // the next notice must not wait for this
 	defer cancel()
 	w.Log.Info("no notice stands, so the Node serves again")
-	return uncordon(ctx, cluster, reconcile.ForNotice) == nil
+	return uncordon(ctx, cluster, policy.ForNotice) == nil
 }

@@ -3,11 +3,11 @@ package agent
 import (
 	"slices"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // A run without the step services makes no generation. Its files are stored

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"strings"
 
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/files"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/text/problem"
-	"nodeagent/internal/verify/outcome"
 )
 
 // Preview is what a boot would do. Its JSON is what plan --json prints.
@@ -23,12 +23,12 @@ type Preview struct {
 
 // FileChange is one file that a boot would change.
 type FileChange struct {
-	Path   string         `json:"path"`
-	Step   step.Step      `json:"step"`
-	Change hostfiles.Kind `json:"change"`
-	Mode   string         `json:"mode,omitempty"`
-	Secret bool           `json:"secret"`
-	Diff   string         `json:"diff"`
+	Path   string     `json:"path"`
+	Step   step.Step  `json:"step"`
+	Change files.Kind `json:"change"`
+	Mode   string     `json:"mode,omitempty"`
+	Secret bool       `json:"secret"`
+	Diff   string     `json:"diff"`
 }
 
 // Text returns the preview for a person.
@@ -61,7 +61,7 @@ func (a *Agent) Plan(ctx context.Context) (*Preview, outcome.Outcome) {
 	if err != nil {
 		return nil, outcome.Of(err)
 	}
-	j := a.newJob(reconcile.Request{Intent: reconcile.Apply, Snapshot: snap, Force: a.Force})
+	j := a.newJob(policy.Request{Intent: policy.Apply, Snapshot: snap, Force: a.Force})
 	p, err := j.preview(ctx)
 	if err != nil {
 		return nil, j.outcome(err)
@@ -96,7 +96,7 @@ func (j *job) preview(ctx context.Context) (*Preview, error) {
 	actions = append(actions, j.application()...)
 	changing := j.changingSteps()
 	if j.target.Steps.Has(step.Services) { // what follows the write goes by the state that it leaves
-		*j.state = reconcile.Record(j.state, j.target, j.decision, nil, j.Clock.Now()).State
+		*j.state = policy.Record(j.state, j.target, j.decision, nil, j.Clock.Now()).State
 	}
 	err := describe(ctx, actions, func(a action, what string) {
 		if a.live && !j.Live { // none of it happens under --root, so with no change there is nothing to say

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/apply/release"
 	"nodeagent/internal/config/containerd"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/release"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/render/node"
@@ -20,7 +20,7 @@ func (r renderer) findPrograms(out *rendering, dirs []string) {
 	out.Host.Programs, out.Host.Builds = map[string]string{}, map[string]string{}
 	// An image may get its programs after its files. advice is empty for one that the host can do without.
 	find := func(name string, dirs []string, fallback, advice string) string {
-		program := host.Find(r.root, name, dirs...)
+		program := facts.Find(r.root, name, dirs...)
 		if program == "" && advice != "" && r.Live {
 			out.Problems.Errorf(out.Place("KUBE_BIN_DIR"), "%s is not in %s; %s", name, strings.Join(dirs, ", "),
 				advice)
@@ -61,15 +61,15 @@ func (r renderer) findPrograms(out *rendering, dirs []string) {
 // findPlugins finds the CNI plugins. Add-ons install theirs in the first of the usual places,
 // so with one that is containerd's directory, and the image's plugins are linked into it.
 func (r renderer) findPlugins(out *rendering) {
-	dir, usual := r.cniDir(out), host.CNIDirs()[0]
+	dir, usual := r.cniDir(out), facts.CNIDirs()[0]
 	out.Host.CNIBinDir = dir
-	chosen := dir == out.Software.CNIBinDir || !slices.Contains(append(host.CNIDirs(), release.CNI.Current()), dir)
+	chosen := dir == out.Software.CNIBinDir || !slices.Contains(append(facts.CNIDirs(), release.CNI.Current()), dir)
 	if !out.Network.AddOn || chosen {
 		return
 	}
 	out.Host.CNIBinDir = usual
 	if dir == usual {
-		dir = path.Dir(cmp.Or(host.Find(r.root, "loopback", host.CNIDirs()[1:]...), usual+"/"))
+		dir = path.Dir(cmp.Or(facts.Find(r.root, "loopback", facts.CNIDirs()[1:]...), usual+"/"))
 	}
 	listed := dir
 	for _, wanted := range out.releases {
@@ -90,7 +90,7 @@ func (r renderer) findPlugins(out *rendering) {
 func (r renderer) cniDir(out *rendering) string {
 	image, current := out.Host.Containerd, release.CNI.Current()
 	configured := containerd.Image(image, containerd.Newest).CNIBinDir()
-	dirs := slices.Concat([]string{configured}, host.CNIDirs(), []string{current})
+	dirs := slices.Concat([]string{configured}, facts.CNIDirs(), []string{current})
 	switch {
 	case slices.ContainsFunc(out.releases, func(wanted release.Release) bool { return wanted.Store == release.CNI }),
 		!out.Steps.Has(step.Release) && out.Given("CNI_STORAGE_URL_BASE") && r.root.Exists(current):
@@ -98,12 +98,12 @@ func (r renderer) cniDir(out *rendering) string {
 	case out.Software.CNIBinDir != "":
 		return out.Software.CNIBinDir
 	case out.Network.AddOn:
-		dirs = append(host.CNIDirs()[:1], dirs...)
+		dirs = append(facts.CNIDirs()[:1], dirs...)
 	}
-	if found := host.Find(r.root, "loopback", dirs...); found != "" {
+	if found := facts.Find(r.root, "loopback", dirs...); found != "" {
 		return path.Dir(found)
 	}
-	return cmp.Or(configured, host.CNIDirs()[0])
+	return cmp.Or(configured, facts.CNIDirs()[0])
 }
 
 // checkNamedFiles finds the files that a component is told to read, and that neither the plan nor the host has.

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/await"
+	"nodeagent/internal/node/health"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/health"
-	"nodeagent/internal/verify/status"
 )
 
 const (

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"slices"
 
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/hostfiles"
-	"nodeagent/internal/apply/release"
-	"nodeagent/internal/gather/fetch"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/files"
+	"nodeagent/internal/host/release"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
+	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/units"
 )
 
@@ -53,9 +53,9 @@ func (j *job) diskTasks(tasks []disks.Task) []action {
 }
 
 func (j *job) mountUnits() []action {
-	batch := hostfiles.Batch{Files: j.disks.Layout.Files(), Steps: step.Set{step.Disks}}
+	batch := files.Batch{Files: j.disks.Layout.Files(), Steps: step.Set{step.Disks}}
 	batch.Changes = slices.DeleteFunc(slices.Clone(j.changes),
-		func(c hostfiles.Change) bool { return c.Step != step.Disks })
+		func(c files.Change) bool { return c.Step != step.Disks })
 	if len(batch.Changes) == 0 {
 		return nil
 	}

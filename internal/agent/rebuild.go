@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 
-	"nodeagent/internal/apply/hostfiles"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/host/files"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // replaceCorrupt sets a corrupt state aside, and stores its spare copy or the one that rebuild makes.
@@ -56,7 +56,7 @@ func (a *Agent) rebuild(ctx context.Context, st *state.State) error {
 		}
 	}
 	if nearest != nil {
-		reconcile.Rebuild(st, *nearest, *newest, good)
+		policy.Rebuild(st, *nearest, *newest, good)
 	}
 	return nil
 }
@@ -74,6 +74,6 @@ func (a *Agent) compareStored(ctx context.Context, st *state.State, number int) 
 		}
 		g.Plan = rendered.plan
 	}
-	changes, err := hostfiles.Compare(a.Root, st, g.Steps, g.Plan.Files)
+	changes, err := files.Compare(a.Root, st, g.Steps, g.Plan.Files)
 	return g, len(changes), err
 }

@@ -6,21 +6,21 @@ import (
 	"errors"
 	"slices"
 
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/release"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/release"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
 
@@ -28,7 +28,7 @@ import (
 type renderer struct {
 	Machine
 	root   rootfs.FS
-	builds *host.Builds
+	builds *facts.Builds
 	// foreign says that the state on disk is another machine's, and will be discarded.
 	foreign bool
 	// written is the version in the state.
@@ -48,7 +48,7 @@ type rendering struct {
 	plan     *plan.Plan
 	releases []release.Release
 	layout   disks.Layout
-	data     reconcile.Data
+	data     policy.Data
 }
 
 // resolve reads the settings for the version that this host will run.
@@ -58,7 +58,7 @@ func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.S
 	if !steps.Has(step.Services) || result.Raw == nil || len(result.Unread) > 0 {
 		return result
 	}
-	kubelet := host.Find(r.root, string(kube.Kubelet), r.kubeDirs(result, steps)...)
+	kubelet := facts.Find(r.root, string(kube.Kubelet), r.kubeDirs(result, steps)...)
 	version, err := r.Host.Version(ctx, kubelet)
 	switch {
 	case err != nil:
@@ -85,7 +85,7 @@ func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.S
 // else the one that the root was last written for, which a newer agent must not change.
 func (r renderer) unasked(kubelet string) kube.Version {
 	if program, err := r.root.Path(kubelet); err == nil && kubelet != "" {
-		if version, ok := host.Stamped(program); ok {
+		if version, ok := facts.Stamped(program); ok {
 			return version
 		}
 	}
@@ -117,7 +117,7 @@ func (r renderer) kubeDirs(s settings.Result, steps step.Set) []string {
 	case s.Software.BinDir != "":
 		return []string{s.Software.BinDir}
 	}
-	return append(host.BinDirs(), current)
+	return append(facts.BinDirs(), current)
 }
 
 // render plans a generation's input. Bad input is a problem.List, which comes with as much as was found out.
@@ -167,9 +167,9 @@ func (r renderer) findDisks(ctx context.Context, out *rendering) (err error) {
 // binDirs returns where the programs that are not Kubernetes' may be.
 func (r rendering) binDirs() []string {
 	if r.Settings == nil || r.Software.BinDir == "" {
-		return host.BinDirs()
+		return facts.BinDirs()
 	}
-	return slices.Insert(host.BinDirs(), 0, r.Software.BinDir)
+	return slices.Insert(facts.BinDirs(), 0, r.Software.BinDir)
 }
 
 func (r renderer) findHost(ctx context.Context, st *state.State, out *rendering) error {
@@ -180,7 +180,7 @@ func (r renderer) findHost(ctx context.Context, st *state.State, out *rendering)
 	dirs := out.binDirs()
 	image, lost, err := store.ImageFile(r.root, st, plan.ContainerdConfig)
 	if err == nil {
-		out.Host.Containerd, err = host.Containerd(r.root, node.ImageConfig(image, lost), out.Node.Containerd, dirs)
+		out.Host.Containerd, err = facts.Containerd(r.root, node.ImageConfig(image, lost), out.Node.Containerd, dirs)
 		out.Host.Containerd.Lost = lost
 	}
 	if err != nil {
@@ -188,7 +188,7 @@ func (r renderer) findHost(ctx context.Context, st *state.State, out *rendering)
 	}
 	r.findPrograms(out, dirs)
 	r.findPlugins(out)
-	out.Host.CredentialProviders = host.CredentialProviders(r.root, dirs...)
+	out.Host.CredentialProviders = facts.CredentialProviders(r.root, dirs...)
 	err = r.findStored(st, out)
 	r.findEtcd(ctx, out)
 	return err

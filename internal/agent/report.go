@@ -8,15 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/apply/motd"
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/motd"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/outcome"
-	"nodeagent/internal/verify/status"
 )
 
 const inProgressLine = "set-up is in progress; see nodeagent status"
@@ -66,7 +66,7 @@ func (a *Agent) Report(ctx context.Context, o outcome.Outcome) outcome.Outcome {
 	if a.motdIsOutdated(o, worked) {
 		a.setMotd(line)
 	}
-	if text := fmt.Sprint(o.Err); o.Phase() != reconcile.Refused {
+	if text := fmt.Sprint(o.Err); o.Phase() != policy.Refused {
 		a.refusal = ""
 	} else if text != a.refusal {
 		a.refusal = text

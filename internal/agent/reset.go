@@ -11,18 +11,18 @@ import (
 	"syscall"
 	"time"
 
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/apply/motd"
-	"nodeagent/internal/apply/release"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/await"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/motd"
+	"nodeagent/internal/host/release"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/units"
 )
 
@@ -89,7 +89,7 @@ func (a *Agent) stopEverything(ctx context.Context, st *state.State) error {
 	}
 	if err == nil && slices.Contains(st.Node.Names(), plan.Proxy) {
 		r := a.renderer()
-		proxy = host.Find(a.Root, string(kube.Proxy), r.kubeDirs(r.resolve(ctx, g.Snapshot, g.Steps), g.Steps)...)
+		proxy = facts.Find(a.Root, string(kube.Proxy), r.kubeDirs(r.resolve(ctx, g.Snapshot, g.Steps), g.Steps)...)
 	}
 	return a.Host.RemovePods(ctx, tools, proxy)
 }
@@ -128,8 +128,8 @@ func (a *Agent) dismissCopies(st *state.State, deleted master.Stored) (err error
 		dirs, bucket = append(dirs, b.Dir), cmp.Or(bucket, b.Bucket)
 	}
 	lineage := deleted.Lineage()
-	keys := reconcile.Keys{Authorities: append(lineage.Authorities, deleted.Signer()), Encryption: deleted.Encryption()}
-	which := func(c reconcile.Contents) bool { return !deleted.HasData || keys.Own(c) }
+	keys := policy.Keys{Authorities: append(lineage.Authorities, deleted.Signer()), Encryption: deleted.Encryption()}
+	which := func(c policy.Contents) bool { return !deleted.HasData || keys.Own(c) }
 	for _, dir := range dirs {
 		files := etcd.Store{
 			Root: a.Root, Data: deleted.Data, Backups: dir, Prefix: plan.Terms(lineage.Terms).EtcdPrefix(),

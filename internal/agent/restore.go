@@ -8,17 +8,17 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/await"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather/fetch"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/verify/outcome"
 )
 
 // errHandedOver ends a job whose restore the daemon is to finish.
@@ -64,8 +64,8 @@ func (a *Agent) Restore(ctx context.Context, snapshot string, confirm func() err
 
 // restoreRequest keeps to the generation in use. A master without data applies no
 // document, so it takes the newest, which may have the keys that the snapshot needs.
-func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r reconcile.Request, err error) {
-	r = reconcile.Request{Intent: reconcile.Repair, Restore: snapshot, Force: a.Force}
+func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r policy.Request, err error) {
+	r = policy.Request{Intent: policy.Repair, Restore: snapshot, Force: a.Force}
 	if a.Current() != nil {
 		j := a.newJob(r)
 		_ = j.assess(ctx) // the caller does that again
@@ -74,7 +74,7 @@ func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r reconcil
 			return r, nil
 		}
 	}
-	r.Intent = reconcile.Apply
+	r.Intent = policy.Apply
 	r.Snapshot, err = a.Gatherer().Await(ctx)
 	return r, err
 }
@@ -91,7 +91,7 @@ func (j *job) snapshotFile(ctx context.Context) (string, error) {
 	}
 }
 
-func (j *job) inspectSnapshot(ctx context.Context) (snap reconcile.Snapshot) {
+func (j *job) inspectSnapshot(ctx context.Context) (snap policy.Snapshot) {
 	file, err := j.snapshotFile(ctx)
 	if err == nil {
 		snap.Contents, _, err = j.store().Inspect(file)
@@ -121,7 +121,7 @@ func (j *job) restoreTool() (string, error) {
 	}
 	for _, dirs := range places {
 		for _, name := range etcd.RestoreTools() {
-			if tool := host.Find(j.Root, name, dirs...); tool != "" {
+			if tool := facts.Find(j.Root, name, dirs...); tool != "" {
 				return tool, nil
 			}
 		}

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/systemd"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/sys/systemd"
-	"nodeagent/internal/verify/outcome"
 )
 
 // script runs the user's script, unless it has run since the machine booted, and says how that ended.

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/await"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/health"
 )
 
 // healthTimeout bounds the wait for health, unless the caller has set a deadline.
@@ -37,10 +37,10 @@ type starter struct {
 
 func (j *job) newStarter() *starter {
 	s := &starter{job: j, plan: j.target.Plan}
-	fromStore := j.request.Intent != reconcile.Apply && !j.target.Cause.GoesBack()
+	fromStore := j.request.Intent != policy.Apply && !j.target.Cause.GoesBack()
 	applied := slices.Contains(j.state.Good, j.state.Current) && j.state.Labels != nil
 	s.stale = fromStore && j.state.Node.Shared && applied
-	j.unkept = j.unkept || (fromStore && j.state.Node.Shared && j.target.Cause == reconcile.NewPlan)
+	j.unkept = j.unkept || (fromStore && j.state.Node.Shared && j.target.Cause == policy.NewPlan)
 	return s
 }
 

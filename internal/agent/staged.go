@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/api"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
 )
@@ -15,7 +15,7 @@ import (
 const permitTime = 3 * time.Second
 
 // askPermit gives none if the cluster does not answer.
-func (j *job) askPermit(ctx context.Context, cluster Cluster) *reconcile.Permit {
+func (j *job) askPermit(ctx context.Context, cluster Cluster) *policy.Permit {
 	if j.permit != nil {
 		return j.permit
 	}
@@ -23,13 +23,13 @@ func (j *job) askPermit(ctx context.Context, cluster Cluster) *reconcile.Permit 
 	defer cancel()
 	if !j.state.Node.Master {
 		own, _ := cluster.OwnNode(ctx)
-		return &reconcile.Permit{Token: own.Turn}
+		return &policy.Permit{Token: own.Turn}
 	}
 	controls, err := cluster.Controls(ctx)
 	if err != nil {
-		return &reconcile.Permit{Token: j.state.Turn.Token}
+		return &policy.Permit{Token: j.state.Turn.Token}
 	}
-	return &reconcile.Permit{Token: controls.Retried(fleet.MastersPool), Paused: controls.Paused(fleet.MastersPool)}
+	return &policy.Permit{Token: controls.Retried(api.MastersPool), Paused: controls.Paused(api.MastersPool)}
 }
 
 // awaitTurn ends a job that has no turn, which so holds no lock while it waits, and begins one that it has.
@@ -52,7 +52,7 @@ func (j *job) awaitTurn() []action {
 			}
 		}
 		t.update(func() { t.begun, t.queued = state.Turn{}, used })
-		return reconcile.ErrQueued
+		return policy.ErrQueued
 	})}
 }
 
@@ -69,8 +69,8 @@ func (j *job) leaveTurn(err error) {
 	t := &j.teller
 	t.update(func() {
 		t.begun, t.draining = state.Turn{}, false
-		changes := j.request.Intent != reconcile.Repair && !errors.Is(err, context.Canceled)
-		if changes && !errors.Is(err, reconcile.ErrQueued) {
+		changes := j.request.Intent != policy.Repair && !errors.Is(err, context.Canceled)
+		if changes && !errors.Is(err, policy.ErrQueued) {
 			t.queued = state.Turn{}
 		}
 	})
@@ -91,7 +91,7 @@ func (a *Agent) Released() (turn, again bool) {
 		return false, false
 	}
 	st, err := a.peek()
-	return true, err == nil && reconcile.MayRetry(st, token)
+	return true, err == nil && policy.MayRetry(st, token)
 }
 
 // changedFleet is a master's look at what its pools and its people ask of it. It is called with the watcher's lock.
@@ -106,7 +106,7 @@ func (a *Agent) changedFleet(ctx context.Context) string {
 	defer cancel()
 	if w.held {
 		if controls, err := cluster.Controls(ctx); err == nil {
-			a.teller.locked(func() { a.teller.retried = controls.Retried(fleet.MastersPool) })
+			a.teller.locked(func() { a.teller.retried = controls.Retried(api.MastersPool) })
 		}
 	}
 	if w.givesTurns {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/fleet"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
 )
 
@@ -17,7 +17,7 @@ import (
 // has halted. It takes the newer one in its turn, like any other node.
 func (j *job) standIn(ctx context.Context) {
 	r := j.request
-	if !j.Live || r.Intent != reconcile.Apply || r.Force || len(j.state.Good) > 0 || len(r.Snapshot.Versions) == 0 ||
+	if !j.Live || r.Intent != policy.Apply || r.Force || len(j.state.Good) > 0 || len(r.Snapshot.Versions) == 0 ||
 		!r.Steps.Has(step.Services) {
 		return
 	}
@@ -27,7 +27,7 @@ func (j *job) standIn(ctx context.Context) {
 	}
 	// A document without a limit asks too, as it may be the one that has dropped its pool's.
 	pool, err := j.askPool(ctx, newest)
-	staged := reconcile.TakesTurns(state.Fleet(newest.Fleet)) || reconcile.TakesTurns(j.state.Node.Fleet)
+	staged := policy.TakesTurns(state.Fleet(newest.Fleet)) || policy.TakesTurns(j.state.Node.Fleet)
 	var good *cloud.Snapshot
 	if err == nil && pool.Good.ID != "" {
 		good, err = j.lastGood(ctx, pool, newest)
@@ -57,17 +57,17 @@ func forces(newest rendering, older settings.Result) bool {
 }
 
 // askPool returns a blank record for a pool that has none. A token is refused where no pool takes turns.
-func (j *job) askPool(ctx context.Context, newest rendering) (*fleet.Pool, error) {
+func (j *job) askPool(ctx context.Context, newest rendering) (*rollout.Pool, error) {
 	ctx, cancel := context.WithTimeout(ctx, permitTime)
 	defer cancel()
 	cluster := j.Cluster(state.NodeOf(newest.plan))
 	defer cluster.Close()
 	pool, err := cluster.PoolOf(ctx, newest.plan, j.request.Snapshot)
-	return cmp.Or(pool, &fleet.Pool{}), err
+	return cmp.Or(pool, &rollout.Pool{}), err
 }
 
 // lastGood returns nil if the newest document will do.
-func (j *job) lastGood(ctx context.Context, pool *fleet.Pool, newest rendering) (*cloud.Snapshot, error) {
+func (j *job) lastGood(ctx context.Context, pool *rollout.Pool, newest rendering) (*cloud.Snapshot, error) {
 	wanted := j.documentOf(j.request.Snapshot)
 	good, needed := pool.Fallback(wanted.ID)
 	switch {

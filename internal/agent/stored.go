@@ -7,14 +7,14 @@ import (
 	"path"
 	"slices"
 
-	"nodeagent/internal/apply/disks"
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/apply/etcd/database"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/etcd/database"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
 )
 
 func hasData(root rootfs.FS, home master.Home) bool { return root.Exists(home.Data + "/member") }
@@ -27,7 +27,7 @@ func isInhabited(root rootfs.FS, home master.Home) bool {
 // holding is what one home has.
 type holding struct {
 	master.Stored
-	contents   *reconcile.Contents
+	contents   *policy.Contents
 	unreadable error
 	// moved says that another VM has served it last, and own that it is the document's cluster's.
 	moved, own bool
@@ -79,7 +79,7 @@ func (r renderer) examine(st *state.State, out *rendering, home master.Home) (h 
 	if home.Mount != "" && !r.root.Exists(home.LineageFile()) { // no generation has served it here
 		h.moved = true
 	}
-	var contents reconcile.Contents
+	var contents policy.Contents
 	if h.HasData && !served {
 		contents, err = etcd.Store{Root: r.root, Prefix: master.EtcdPrefix(out.Settings)}.Read(home.Data)
 		if err == nil {
@@ -88,7 +88,7 @@ func (r renderer) examine(st *state.State, out *rendering, home master.Home) (h 
 			h.unreadable = err
 		}
 	}
-	keys := reconcile.Keys{Authorities: out.Credentials.Bundle.IDs(), Encryption: out.Control.Encryption}
+	keys := policy.Keys{Authorities: out.Credentials.Bundle.IDs(), Encryption: out.Control.Encryption}
 	h.own = keys.Claim(h.Stored, contents)
 	return h, nil
 }

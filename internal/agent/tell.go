@@ -12,17 +12,17 @@ import (
 	"sync"
 	"time"
 
+	"nodeagent/internal/api"
+	"nodeagent/internal/await"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/gather/host"
+	"nodeagent/internal/host/facts"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/problem"
-	"nodeagent/internal/verify/status"
 )
 
 const (
@@ -45,12 +45,12 @@ type teller struct {
 	fault, unread string
 	// invalid is told in place of the last error, if that is about the input.
 	invalid string
-	events  []fleet.Event
+	events  []api.Event
 	// running is the document of the generation that was written at a time.
-	running   fleet.Document
+	running   api.Document
 	runningOf time.Time
 	// node is the Node as it was last seen, or nil.
-	node *reconcile.Node
+	node *policy.Node
 	// retried is the word of the last fleet retry for the masters, and heeded the last token that Released has told of.
 	retried, heeded string
 
@@ -85,16 +85,16 @@ func (a *Agent) resolved(snap cloud.Snapshot) settings.Result {
 }
 
 // documentOf names an input as its whole pool does, whatever credentials a rollback has kept.
-func (a *Agent) documentOf(snap cloud.Snapshot) fleet.Document {
+func (a *Agent) documentOf(snap cloud.Snapshot) api.Document {
 	if snap.Documents == nil {
-		return fleet.Document{}
+		return api.Document{}
 	}
 	snap.Pinned = nil
 	r := a.resolved(snap)
-	d := fleet.Document{ID: r.DocumentID()}
+	d := api.Document{ID: r.DocumentID()}
 	for _, u := range r.DocumentURLs {
 		if snap.Versions[u.String()] == "" {
-			return fleet.Document{ID: d.ID}
+			return api.Document{ID: d.ID}
 		}
 		d.Versions = append(d.Versions, snap.Versions[u.String()])
 		d.Source = fmt.Sprintf("%.5x", sha256.Sum256([]byte(d.Source+u.String())))
@@ -145,22 +145,22 @@ func (a *Agent) Note(warning bool, reason, message string) {
 	t := &a.teller
 	t.update(func() {
 		t.events = append(t.events[max(len(t.events)+1-mostEvents, 0):],
-			fleet.Event{Warning: warning, Reason: reason, Message: oneLine(message)})
+			api.Event{Warning: warning, Reason: reason, Message: oneLine(message)})
 	})
 }
 
 // standing returns what the host would report now.
-func (a *Agent) standing(st *state.State) fleet.Report {
+func (a *Agent) standing(st *state.State) api.Report {
 	record, notice := a.Status.Current(), status.ReadNotice(a.Root)
-	s := reconcile.Standing{
+	s := policy.Standing{
 		Phase: record.Change, Failed: record.State == status.Failed, Paused: a.Root.Exists(state.PausedPath),
-		Report: fleet.Report{
-			Agent: a.Version, Kernel: host.Kernel(a.Root), Error: oneLine(record.LastError),
+		Report: api.Report{
+			Agent: a.Version, Kernel: facts.Kernel(a.Root), Error: oneLine(record.LastError),
 			Notice: notice.Text, Leaving: notice.Draining, Returns: notice.Returns,
 		},
 	}
 	if !record.ChangeDue.IsZero() {
-		s.Phase = cmp.Or(s.Phase, reconcile.Waiting)
+		s.Phase = cmp.Or(s.Phase, policy.Waiting)
 	}
 	g, _ := store.Generation(a.Root, st.Current) // then it is not known what runs
 	t := &a.teller
@@ -169,7 +169,7 @@ func (a *Agent) standing(st *state.State) fleet.Report {
 			t.running, t.runningOf = a.documentOf(g.Snapshot), g.Time
 		}
 		s.Running, s.Wants, s.Fault = t.running, cmp.Or(t.wants, t.running.ID), t.fault
-		s.Image = cmp.Or(t.image, g.Snapshot.Instance.Image, host.Image(a.Root))
+		s.Image = cmp.Or(t.image, g.Snapshot.Instance.Image, facts.Image(a.Root))
 		s.Queued, s.Begun, s.Draining = t.queued, t.begun, t.draining
 		s.Unread = t.unread
 		s.Invalid, s.Error = t.invalid != "", cmp.Or(t.invalid, s.Error)
@@ -177,7 +177,7 @@ func (a *Agent) standing(st *state.State) fleet.Report {
 			s.Granted = t.node.Turn
 		}
 	})
-	return reconcile.ReportOf(st, s)
+	return policy.ReportOf(st, s)
 }
 
 // tell brings the Node's report up to date, and makes the Events that are due. With nothing new it writes nothing.
@@ -191,7 +191,7 @@ func (a *Agent) tell(ctx context.Context) error {
 	if err := a.sendReport(ctx, cluster); err != nil {
 		return err
 	}
-	var events []fleet.Event
+	var events []api.Event
 	t := &a.teller
 	t.locked(func() { events, t.events = t.events, nil })
 	for i, event := range events {
@@ -211,14 +211,14 @@ func (a *Agent) sendReport(ctx context.Context, cluster Cluster) error {
 	if err != nil {
 		return err
 	}
-	var node *reconcile.Node
+	var node *policy.Node
 	t.locked(func() { node = t.node })
 	if node == nil {
-		node = new(reconcile.Node)
+		node = new(policy.Node)
 		*node, err = cluster.OwnNode(ctx)
 	}
 	report := a.standing(st)
-	staged := reconcile.TakesTurns(st.Node.Fleet) || report.Rules.Limit != ""
+	staged := policy.TakesTurns(st.Node.Fleet) || report.Rules.Limit != ""
 	if err != nil || node.UID == "" || (reflect.DeepEqual(report, node.Report) && staged == node.Staged) {
 		return err
 	}

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/health"
 )
 
 // A component that starts before it can succeed backs off for seconds. This

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/files"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
-	"nodeagent/internal/verify/health"
 )
 
 const (
@@ -36,7 +36,7 @@ type trialFailure struct {
 
 // try brings up a generation that is on trial, and ends the trial if it passes.
 func (s *starter) try(ctx context.Context) error {
-	if reconcile.PhaseOf(s.state) != reconcile.OnTrial {
+	if policy.PhaseOf(s.state) != policy.OnTrial {
 		return nil
 	}
 	limit := nodeTrial
@@ -45,7 +45,7 @@ func (s *starter) try(ctx context.Context) error {
 	switch {
 	case s.plan.Node.Master:
 		limit = masterTrial
-	case s.target.Cause == reconcile.Drift:
+	case s.target.Cause == policy.Drift:
 		limit = resumedTrial
 	default:
 		lost = func(r health.Report) bool { return errors.Is(r.NodeFault, health.ErrNoNode) || s.showsOutage(r) }
@@ -82,8 +82,8 @@ func (s *starter) try(ctx context.Context) error {
 
 // editedInput returns a file of a unit on trial that is not as it was written, or "".
 func (s *starter) editedInput() string {
-	changes, _ := hostfiles.Compare(s.Root, &state.State{}, s.writable, s.plan.Files) // the next look tells of that
-	for _, path := range hostfiles.Changed(changes) {
+	changes, _ := files.Compare(s.Root, &state.State{}, s.writable, s.plan.Files) // the next look tells of that
+	for _, path := range files.Changed(changes) {
 		restarted := func(unit string) bool { return slices.Contains(s.decision.Restarts, unit) }
 		if slices.ContainsFunc(s.plan.Readers([]string{path}), restarted) {
 			return path
@@ -167,6 +167,6 @@ func (j *job) takeBack(ctx context.Context, cause trialFailure) error {
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), masterTrial)
 		defer cancel()
 	}
-	j.request = reconcile.Request{Intent: reconcile.Repair, Steps: j.target.Steps}
+	j.request = policy.Request{Intent: policy.Repair, Steps: j.target.Steps}
 	return j.converge(ctx)
 }

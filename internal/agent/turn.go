@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"nodeagent/internal/apply/cluster"
+	"nodeagent/internal/await"
+	"nodeagent/internal/kube/cluster"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/verify/status"
+	"nodeagent/internal/policy"
 )
 
 // apiPatience outlasts the elections that another master's restart causes.
@@ -18,15 +18,15 @@ const apiPatience = 30 * time.Second
 var errServerStopped = errors.New("its API server is stopped")
 
 func (j *job) queue() []action {
-	if j.decision.Turn == reconcile.Needless {
+	if j.decision.Turn == policy.Needless {
 		return nil
 	}
 	return []action{onHost(nil, j.takeTurn)}
 }
 
-func (j *job) readTurns(ctx context.Context) (at reconcile.TurnsAt) {
+func (j *job) readTurns(ctx context.Context) (at policy.TurnsAt) {
 	at.Err = j.insist(ctx, "the API server, to say whose turn it is", func(ctx context.Context, api Cluster) error {
-		return api.UpdateTurns(ctx, func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+		return api.UpdateTurns(ctx, func(now policy.TurnsAt) (policy.Turns, error) {
 			at = now
 			return now.Turns, nil
 		})
@@ -36,12 +36,12 @@ func (j *job) readTurns(ctx context.Context) (at reconcile.TurnsAt) {
 
 // takeTurn waits until no other master is restarting.
 func (j *job) takeTurn(ctx context.Context) error {
-	j.Status.Update(func(r *status.Record) { r.Change = reconcile.Queued })
+	j.Status.Update(func(r *status.Record) { r.Change = policy.Queued })
 	defer j.Status.Update(func(r *status.Record) { r.Change = "" })
-	take := func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+	take := func(now policy.TurnsAt) (policy.Turns, error) {
 		next, err := now.Take(j.state.Node.Name, j.decision.Rollout, now.Now)
 		switch {
-		case errors.Is(err, reconcile.ErrTaken):
+		case errors.Is(err, policy.ErrTaken):
 			return next, await.NotYet("%w", err)
 		case err != nil:
 			return next, await.Stop(err)
@@ -51,19 +51,19 @@ func (j *job) takeTurn(ctx context.Context) error {
 	pausable := j.Daemon && !j.turn && j.decision.Used.Change != ""
 	err := j.insist(ctx, "this master's turn to restart", func(ctx context.Context, api Cluster) error {
 		if pausable && j.askPermit(ctx, api).Paused {
-			return await.Stop(reconcile.ErrQueued)
+			return await.Stop(policy.ErrQueued)
 		}
 		return api.UpdateTurns(ctx, take)
 	})
 	switch {
-	case errors.Is(err, reconcile.ErrQueued):
+	case errors.Is(err, policy.ErrQueued):
 		j.teller.update(func() { j.teller.queued = j.decision.Used })
 		return err
-	case err == nil || ctx.Err() != nil || errors.Is(err, reconcile.ErrHalted):
+	case err == nil || ctx.Err() != nil || errors.Is(err, policy.ErrHalted):
 		j.turn = j.turn || err == nil
 		return err
-	case j.decision.Turn == reconcile.Required:
-		return reconcile.NoTurn(err)
+	case j.decision.Turn == policy.Required:
+		return policy.NoTurn(err)
 	}
 	j.Log.Warn("going on without a turn, which a repair does not need: " + err.Error())
 	return nil
@@ -71,7 +71,7 @@ func (j *job) takeTurn(ctx context.Context) error {
 
 // renewTurn keeps one that lasts from being taken for abandoned.
 func (j *job) renewTurn(ctx context.Context, api Cluster) {
-	err := api.UpdateTurns(ctx, func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+	err := api.UpdateTurns(ctx, func(now policy.TurnsAt) (policy.Turns, error) {
 		return now.Take(j.state.Node.Name, j.decision.Rollout, now.Now)
 	})
 	if err != nil {
@@ -90,7 +90,7 @@ func (j *job) endTurn(ctx context.Context, failure error) {
 	defer cancel()
 	_, failed := st.Held()
 	err = j.insist(ctx, "the API server, to end this master's turn", func(ctx context.Context, api Cluster) error {
-		return api.UpdateTurns(ctx, func(now reconcile.TurnsAt) (reconcile.Turns, error) {
+		return api.UpdateTurns(ctx, func(now policy.TurnsAt) (policy.Turns, error) {
 			return now.End(st.Node.Name, failed && !st.Retries()), nil
 		})
 	})

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/await"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/problem"
 )
 

@@ -9,10 +9,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/apply/hostfiles"
+	"nodeagent/internal/host/files"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/state"
 	"nodeagent/internal/state/store"
@@ -25,7 +25,7 @@ func (j *job) write(ctx context.Context) error {
 		return err
 	}
 	next := *j.state
-	batch := hostfiles.Batch{Files: j.target.Plan.Files, Steps: j.writable, Changes: j.changes}
+	batch := files.Batch{Files: j.target.Plan.Files, Steps: j.writable, Changes: j.changes}
 	if j.target.Steps.Has(step.Services) {
 		entry, err := j.record(&batch)
 		if err != nil {
@@ -55,14 +55,14 @@ func (j *job) write(ctx context.Context) error {
 }
 
 // record puts the target's generation in a batch.
-func (j *job) record(batch *hostfiles.Batch) (reconcile.Entry, error) {
+func (j *job) record(batch *files.Batch) (policy.Entry, error) {
 	numbers, err := store.Generations(j.Root)
 	if err != nil {
-		return reconcile.Entry{}, err
+		return policy.Entry{}, err
 	}
-	entry := reconcile.Record(j.state, j.target, j.decision, numbers, j.Clock.Now())
+	entry := policy.Record(j.state, j.target, j.decision, numbers, j.Clock.Now())
 	j.keep(batch, entry.Generation)
-	failed := j.target.Cause == reconcile.FailedTrial && j.current.Snapshot.Documents != nil
+	failed := j.target.Cause == policy.FailedTrial && j.current.Snapshot.Documents != nil
 	if (j.adopted || failed) && j.current.Number != entry.Generation.Number {
 		left := *j.current
 		left.Failed = failed
@@ -79,7 +79,7 @@ func (j *job) record(batch *hostfiles.Batch) (reconcile.Entry, error) {
 }
 
 // keep puts a generation in a batch, if it is not stored as it is.
-func (j *job) keep(batch *hostfiles.Batch, g state.Generation) {
+func (j *job) keep(batch *files.Batch, g state.Generation) {
 	file := g.File()
 	// One that cannot be read is rewritten.
 	if stored, _ := j.Root.ReadFile(file.Path); !bytes.Equal(stored, file.Data) {
@@ -88,8 +88,8 @@ func (j *job) keep(batch *hostfiles.Batch, g state.Generation) {
 }
 
 // commit writes a batch, and has systemd read the units among it.
-func (a *Agent) commit(ctx context.Context, st *state.State, batch hostfiles.Batch) error {
-	if err := hostfiles.Commit(a.Root, st, batch); err != nil {
+func (a *Agent) commit(ctx context.Context, st *state.State, batch files.Batch) error {
+	if err := files.Commit(a.Root, st, batch); err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -114,11 +114,11 @@ func (j *job) noteChange() {
 	case t.Cause.GoesBack():
 		held, _ := j.state.Held()
 		j.Note(true, "RolledBack", fmt.Sprintf("back on generation %d; %s", t.Number, held))
-	case t.Cause != reconcile.Drift:
+	case t.Cause != policy.Drift:
 		j.Note(false, "Changed", fmt.Sprintf("generation %d, of the document %s", t.Number,
 			j.documentOf(t.Snapshot).ID))
 	case len(j.changes) > 0 && !j.Daemon: // which tells of its repairs itself
-		j.Note(false, "Repaired", "restored "+strings.Join(hostfiles.Changed(j.changes), ", "))
+		j.Note(false, "Repaired", "restored "+strings.Join(files.Changed(j.changes), ", "))
 	}
 }
 
@@ -126,11 +126,11 @@ func (j *job) logChanges() {
 	t, files := j.target, zap.Int("files", len(j.changes))
 	wrote := fmt.Sprintf("wrote generation %d", t.Number)
 	switch {
-	case t.Cause == reconcile.Drift:
+	case t.Cause == policy.Drift:
 		for _, c := range j.changes {
 			j.Log.Info("restored " + c.Path + ": " + c.Summary())
 		}
-	case t.Cause == reconcile.NewPlan || t.Cause == reconcile.NewHost:
+	case t.Cause == policy.NewPlan || t.Cause == policy.NewHost:
 		j.Log.Info(wrote+", as the agent, a program or the machine has changed", files)
 	case len(j.changes) == 0:
 	case t.Steps.Has(step.Services):

@@ -10,11 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/apply/join"
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/rollout"
 )
 
 func (c *controller) identity(name string) (plan.Identity, bool) {
@@ -25,18 +26,18 @@ func (c *controller) identity(name string) (plan.Identity, bool) {
 }
 
 // advise tells a VM of a listed identity its pool's record. It asks the cloud nothing.
-func (c *controller) advise(ctx context.Context, caller cloud.Caller, claimed string) (*fleet.Pool, error) {
+func (c *controller) advise(ctx context.Context, caller cloud.Caller, claimed string) (*rollout.Pool, error) {
 	identity, listed := c.identity(caller.Identity)
-	name, err := fleet.ParsePool(cmp.Or(identity.Labels[plan.PoolLabel], claimed))
+	name, err := api.ParsePool(cmp.Or(identity.Labels[plan.PoolLabel], claimed))
 	if !listed || err != nil { // its join says so
 		return nil, nil //nolint:nilerr // it has no pool
 	}
 	record, err := c.api.Pool(ctx, name)
-	return &fleet.Pool{Passed: record.Passed, Halted: record.Halted, Good: record.Good}, err
+	return &rollout.Pool{Passed: record.Passed, Halted: record.Halted, Good: record.Good}, err
 }
 
 // admit gives a VM that has proved who it is its Node's name, and the certificate that it asks for.
-func (c *controller) admit(ctx context.Context, caller cloud.Caller, r join.Request) ([]byte, error) {
+func (c *controller) admit(ctx context.Context, caller cloud.Caller, r bootstrap.Request) ([]byte, error) {
 	identity, listed := c.identity(caller.Identity)
 	if !listed {
 		return nil, cloud.Refuse(cloud.NotListed, "%s is not in the masters' NODE_IDENTITIES; "+
@@ -162,7 +163,7 @@ func (c *controller) clear(ctx context.Context, name string, node kubeapi.Node, 
 		return fmt.Errorf("deleting the earlier VM's Node: %w", err)
 	} else {
 		message := "its earlier VM is gone, and " + by.ID + " takes its place"
-		c.tell(ctx, "gone", name, fleet.Event{Reason: "NodeReplaced", Message: message})
+		c.tell(ctx, "gone", name, api.Event{Reason: "NodeReplaced", Message: message})
 	}
 	pods, err := kubeapi.List[kubeapi.Pod](ctx, c.api, "/api/v1/pods?"+query.Encode())
 	for _, pod := range pods {

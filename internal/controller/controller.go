@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata"
@@ -117,7 +117,7 @@ func (c *controller) lead(ctx context.Context) {
 		all.Go(func() { c.keepRecords(ctx, nodes, records) })
 	}
 	if c.GivesTurns {
-		controls := mirror(ctx, c, &all, kubeapi.SystemMaps, kubeapi.Named(fleet.ControlsName),
+		controls := mirror(ctx, c, &all, kubeapi.SystemMaps, kubeapi.Named(api.ControlsName),
 			func(m kubeapi.ConfigMap) string { return m.Metadata.Name })
 		all.Go(func() { c.giveTurns(ctx, nodes, controls) })
 	}

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 )
@@ -43,14 +43,14 @@ func (e *events) due(key string) bool {
 func (c *controller) report(ctx context.Context, kind, node string, err error) {
 	if refusal, ok := errors.AsType[*cloud.Refusal](err); ok {
 		message := refusal.Reason + ": " + refusal.Message
-		c.tell(ctx, refusal.Reason, node, fleet.Event{Warning: true, Reason: kind + "Refused", Message: message})
+		c.tell(ctx, refusal.Reason, node, api.Event{Warning: true, Reason: kind + "Refused", Message: message})
 	} else {
-		c.tell(ctx, "outage", node, fleet.Event{Warning: true, Reason: kind + "Delayed", Message: err.Error()})
+		c.tell(ctx, "outage", node, api.Event{Warning: true, Reason: kind + "Delayed", Message: err.Error()})
 	}
 }
 
 // tell logs an Event, and makes it.
-func (c *controller) tell(ctx context.Context, cause, node string, e fleet.Event) {
+func (c *controller) tell(ctx context.Context, cause, node string, e api.Event) {
 	slot := crc32.ChecksumIEEE([]byte(node)) % eventSlots
 	name := strings.ToLower(fmt.Sprintf("nodeagent.%s.%s.%d", e.Reason, cause, slot))
 	if !c.events.due(name) {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/await"
 )
 
 // findPause is the least time between two calls to the cloud's API, whatever is asked of the controller.

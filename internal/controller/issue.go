@@ -12,8 +12,8 @@ import (
 	"net/http"
 	"slices"
 
-	"nodeagent/internal/apply/join"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
@@ -27,7 +27,7 @@ func isForNode(request *x509.CertificateRequest, name string) bool {
 		len(subject.Names) == 2 && len(request.EmailAddresses)+len(request.URIs) == 0
 }
 
-func checkClientRequest(r join.Request) error {
+func checkClientRequest(r bootstrap.Request) error {
 	if r.CSR == nil {
 		return nil
 	}

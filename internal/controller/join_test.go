@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/apply/join"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
@@ -33,17 +33,17 @@ func TestEvidenceServesOneRequestBriefly(t *testing.T) {
 		foreign.Authorities = []string{"theirs"}
 		stolen := w.seal(v, foreign)
 		w.answers(stolen, refused, "made for another cluster")
-		w.answers(join.Envelope{Request: good.Request, Evidence: stolen.Evidence}, refused, "made for another cluster")
+		w.answers(bootstrap.Envelope{Request: good.Request, Evidence: stolen.Evidence}, refused, "made for another cluster")
 
 		key, err := pki.NewKey()
 		w.must(err)
 		thiefs := v.request()
 		thiefs.CSR, err = key.Request(kube.NodeUser+v.name(), kube.NodeGroup)
 		w.must(err)
-		w.answers(join.Envelope{Request: w.seal(v, thiefs).Request, Evidence: good.Evidence}, refused, "request")
+		w.answers(bootstrap.Envelope{Request: w.seal(v, thiefs).Request, Evidence: good.Evidence}, refused, "request")
 
 		for _, text := range []string{"", "{}", "a.b.c", string(bytes.ToUpper(good.Evidence))} {
-			w.answers(join.Envelope{Request: good.Request, Evidence: []byte(text)}, refused, "the evidence is no ")
+			w.answers(bootstrap.Envelope{Request: good.Request, Evidence: []byte(text)}, refused, "the evidence is no ")
 		}
 		if writes := w.written(); writes != "" {
 			w.Errorf("refusals have caused %s", writes)
@@ -115,7 +115,7 @@ func TestWhoTakesAName(t *testing.T) {
 			w.server.objects[nodePath] = fmt.Sprintf(
 				`{"metadata": {"uid": "1", "labels": {%s}}, "spec": {"providerID": %q}}`, labels, providerID)
 		}
-		writes := func(v vm, r join.Request, want ...string) {
+		writes := func(v vm, r bootstrap.Request, want ...string) {
 			w.Helper()
 			w.answers(w.seal(v, r), http.StatusOK, "")
 			if got := w.written(); got != strings.Join(want, ", ") {

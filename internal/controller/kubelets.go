@@ -13,11 +13,11 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
 )
 
 const (
@@ -60,7 +60,7 @@ func (c *controller) publish(ctx context.Context, v plan.Verification) error {
 		c.log.Info("every kubelet can be verified")
 	} else {
 		message := "kubelets are not verified yet: " + v.WaitingFor
-		c.tell(ctx, "nodes", c.Self, fleet.Event{Reason: "VerificationWaits", Message: message})
+		c.tell(ctx, "nodes", c.Self, api.Event{Reason: "VerificationWaits", Message: message})
 	}
 	return c.api.SetVerification(ctx, v)
 }

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/tree"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"time"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/tree"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/apply/join"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata"
@@ -139,11 +139,11 @@ func (v vm) name() string {
 	return v.Data().Name
 }
 
-func (v vm) request() join.Request {
-	return join.Request{Name: v.name(), Authorities: []string{"ours"}}
+func (v vm) request() bootstrap.Request {
+	return bootstrap.Request{Name: v.name(), Authorities: []string{"ours"}}
 }
 
-func (w *world) seal(v vm, r join.Request) (e join.Envelope) {
+func (w *world) seal(v vm, r bootstrap.Request) (e bootstrap.Envelope) {
 	w.Helper()
 	var err error
 	e.Request, _ = json.Marshal(r)
@@ -152,9 +152,9 @@ func (w *world) seal(v vm, r join.Request) (e join.Envelope) {
 	return e
 }
 
-func (w *world) post(from string, e join.Envelope) (int, string) {
+func (w *world) post(from string, e bootstrap.Envelope) (int, string) {
 	body, _ := json.Marshal(e)
-	r := httptest.NewRequestWithContext(w.Context(), http.MethodPost, join.Path, bytes.NewReader(body))
+	r := httptest.NewRequestWithContext(w.Context(), http.MethodPost, bootstrap.Path, bytes.NewReader(body))
 	r.RemoteAddr = from + ":4242"
 	answer := httptest.NewRecorder()
 	w.handler().ServeHTTP(answer, r)
@@ -162,7 +162,7 @@ func (w *world) post(from string, e join.Envelope) (int, string) {
 }
 
 // answers sends a request, which must get a status and some words.
-func (w *world) answers(e join.Envelope, status int, words string) {
+func (w *world) answers(e bootstrap.Envelope, status int, words string) {
 	w.Helper()
 	time.Sleep(time.Second)
 	if got, text := w.post("10.0.0.1", e); got != status || !strings.Contains(text, words) {

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
 )
 
 const (

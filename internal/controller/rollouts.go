@@ -9,11 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/text/tree"
 )
 
@@ -35,7 +36,7 @@ type rollouts struct {
 }
 
 type member struct {
-	fleet.Member
+	rollout.Member
 	version string
 	vm      cloud.Ref
 }
@@ -55,7 +56,7 @@ func (c *controller) giveTurns(
 		asked, controlNews := controls.View()
 		var err error
 		if registered != nil && asked != nil {
-			err = r.round(ctx, registered, asked[fleet.ControlsName].Data)
+			err = r.round(ctx, registered, asked[api.ControlsName].Data)
 		}
 		c.warn(ctx, "giving turns", err)
 		if err != nil || registered == nil || asked == nil {
@@ -67,7 +68,7 @@ func (c *controller) giveTurns(
 	}
 }
 
-func (r *rollouts) round(ctx context.Context, nodes map[string]kubeapi.Node, controls fleet.Controls) (err error) {
+func (r *rollouts) round(ctx context.Context, nodes map[string]kubeapi.Node, controls api.Controls) (err error) {
 	if r.pools == nil {
 		r.saved = map[string]string{}
 		if r.pools, err = r.api.Pools(ctx); err != nil {
@@ -75,18 +76,18 @@ func (r *rollouts) round(ctx context.Context, nodes map[string]kubeapi.Node, con
 		}
 	}
 	r.follow(nodes)
-	groups := fleet.ByPool(r.withFates(ctx), r.guards())
+	groups := rollout.ByPool(r.withFates(ctx), r.guards())
 	for name, members := range groups {
-		staged := slices.ContainsFunc(members, func(m fleet.Member) bool { return m.Report.Rules.Limit != "" })
-		if r.pools[name].Pool == nil && staged && name != fleet.MastersPool && name != fleet.Silent {
-			r.pools[name] = kubeapi.PoolRecord{Pool: &fleet.Pool{Retried: controls.Retried(name)}}
+		staged := slices.ContainsFunc(members, func(m rollout.Member) bool { return m.Report.Rules.Limit != "" })
+		if r.pools[name].Pool == nil && staged && name != api.MastersPool && name != rollout.Silent {
+			r.pools[name] = kubeapi.PoolRecord{Pool: &rollout.Pool{Retried: controls.Retried(name)}}
 		}
 	}
 	labels := map[string]string{}
 	for name, record := range r.pools {
 		failure := record.Failure
-		record.Advance(fleet.Round{
-			Now: time.Now(), Members: groups[name], Masters: groups[fleet.MastersPool],
+		record.Advance(rollout.Round{
+			Now: time.Now(), Members: groups[name], Masters: groups[api.MastersPool],
 			Paused: controls.Paused(name), Retried: controls.Retried(name),
 		})
 		if err := r.save(ctx, name, len(groups[name]) == 0); err != nil {
@@ -94,7 +95,7 @@ func (r *rollouts) round(ctx context.Context, nodes map[string]kubeapi.Node, con
 		}
 		if f := record.Failure; f != failure && f.Node != "" {
 			message := fmt.Sprintf("the pool %s stops at the change %s: %s", name, f.Change, f.Reason)
-			r.tell(ctx, "failure", f.Node, fleet.Event{Warning: true, Reason: "RolloutHalted", Message: message})
+			r.tell(ctx, "failure", f.Node, api.Event{Warning: true, Reason: "RolloutHalted", Message: message})
 		}
 		for node := range record.Turns {
 			labels[node] = record.Label(node)
@@ -119,17 +120,17 @@ func (r *rollouts) follow(nodes map[string]kubeapi.Node) {
 }
 
 // guards marks the pools that identities have, which get a record for that, and returns all records.
-func (r *rollouts) guards() map[string]*fleet.Pool {
+func (r *rollouts) guards() map[string]*rollout.Pool {
 	guarded := map[string]bool{}
 	for _, identity := range r.Identities {
 		if name := identity.Labels[plan.PoolLabel]; name != "" {
 			guarded[name] = true
 			if r.pools[name].Pool == nil {
-				r.pools[name] = kubeapi.PoolRecord{Pool: &fleet.Pool{}}
+				r.pools[name] = kubeapi.PoolRecord{Pool: &rollout.Pool{}}
 			}
 		}
 	}
-	pools := map[string]*fleet.Pool{}
+	pools := map[string]*rollout.Pool{}
 	for name, record := range r.pools {
 		record.Guarded, record.Tokens = guarded[name], guarded[name] && r.Tokens
 		pools[name] = record.Pool
@@ -138,7 +139,7 @@ func (r *rollouts) guards() map[string]*fleet.Pool {
 }
 
 // withFates returns the members. During a rollout it has the cloud asked, in the background, about those that are down.
-func (r *rollouts) withFates(ctx context.Context) []fleet.Member {
+func (r *rollouts) withFates(ctx context.Context) []rollout.Member {
 	active := false
 	for _, record := range r.pools {
 		active = active || len(record.Turns) > 0 || record.Blocked != ""
@@ -148,7 +149,7 @@ func (r *rollouts) withFates(ctx context.Context) []fleet.Member {
 	maps.DeleteFunc(r.fates, func(name string, _ fate) bool {
 		return r.members[name].Name == "" || r.members[name].Ready
 	})
-	all := make([]fleet.Member, 0, len(r.members))
+	all := make([]rollout.Member, 0, len(r.members))
 	for name, m := range r.members {
 		f := r.fates[name]
 		if active && !m.Ready && !f.gone && m.Report.State != "" && r.vms != nil && time.Since(f.asked) > fateLife {
@@ -203,7 +204,7 @@ func (r *rollouts) label(ctx context.Context, wanted map[string]string) {
 		}
 	}
 	each(ctx, patches, func(ctx context.Context, name string, token any) {
-		patch := tree.Tree{"metadata": tree.Tree{"labels": tree.Tree{fleet.TurnLabel: token}}}
+		patch := tree.Tree{"metadata": tree.Tree{"labels": tree.Tree{api.TurnLabel: token}}}
 		r.warn(ctx, "labelling a turn", r.api.Patch(ctx, kubeapi.NodePath(name), patch))
 	})
 }

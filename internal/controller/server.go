@@ -15,8 +15,8 @@ import (
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
-	"nodeagent/internal/apply/join"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
@@ -69,14 +69,14 @@ func (c *controller) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if !c.ready.Load() {
-			reply(w, http.StatusServiceUnavailable, join.Answer{Message: "its API server is not ready for it"})
+			reply(w, http.StatusServiceUnavailable, bootstrap.Answer{Message: "its API server is not ready for it"})
 		}
 	})
-	mux.HandleFunc("POST "+join.Path, c.serveJoin)
+	mux.HandleFunc("POST "+bootstrap.Path, c.serveJoin)
 	return mux
 }
 
-func reply(w http.ResponseWriter, status int, answer join.Answer) {
+func reply(w http.ResponseWriter, status int, answer bootstrap.Answer) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Connection", "close")
 	w.WriteHeader(status)
@@ -86,17 +86,17 @@ func reply(w http.ResponseWriter, status int, answer join.Answer) {
 func (c *controller) serveJoin(w http.ResponseWriter, r *http.Request) {
 	address, _, _ := net.SplitHostPort(r.RemoteAddr) // it is a TCP address
 	if why := c.limits.turnAway(address); why != "" {
-		reply(w, http.StatusTooManyRequests, join.Answer{Message: why})
+		reply(w, http.StatusTooManyRequests, bootstrap.Answer{Message: why})
 		return
 	}
 	var (
-		envelope join.Envelope
-		request  join.Request
+		envelope bootstrap.Envelope
+		request  bootstrap.Request
 	)
-	if json.NewDecoder(http.MaxBytesReader(w, r.Body, join.MaxSize)).Decode(&envelope) != nil ||
+	if json.NewDecoder(http.MaxBytesReader(w, r.Body, bootstrap.MaxSize)).Decode(&envelope) != nil ||
 		json.Unmarshal(envelope.Request, &request) != nil || !kube.IsDNSName(request.Name) {
 		c.limits.countJunk(address)
-		reply(w, http.StatusBadRequest, join.Answer{Message: "this is no request to join, or is over 16 KiB"})
+		reply(w, http.StatusBadRequest, bootstrap.Answer{Message: "this is no request to join, or is over 16 KiB"})
 		return
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), workTime)
@@ -105,16 +105,16 @@ func (c *controller) serveJoin(w http.ResponseWriter, r *http.Request) {
 	case c.limits.working <- struct{}{}:
 		defer func() { <-c.limits.working }()
 	case <-time.After(queueTime):
-		reply(w, http.StatusTooManyRequests, join.Answer{Message: "many VMs are joining; the node tries again"})
+		reply(w, http.StatusTooManyRequests, bootstrap.Answer{Message: "many VMs are joining; the node tries again"})
 		return
 	}
-	var answer join.Answer
+	var answer bootstrap.Answer
 	caller, err := c.identify(ctx, envelope, request)
 	switch {
 	case err != nil:
 		c.limits.countUnproven(address, err)
 	case !c.limits.asksOf.of(caller.ID).Allow():
-		reply(w, http.StatusTooManyRequests, join.Answer{Message: "this VM asks too often; the node tries again"})
+		reply(w, http.StatusTooManyRequests, bootstrap.Answer{Message: "this VM asks too often; the node tries again"})
 		return
 	case request.Pool != "":
 		answer.Pool, err = c.advise(ctx, caller, request.Pool)
@@ -130,11 +130,11 @@ func (c *controller) serveJoin(w http.ResponseWriter, r *http.Request) {
 	if errors.As(err, new(*cloud.Refusal)) {
 		status = http.StatusForbidden
 	}
-	reply(w, status, join.Answer{Message: err.Error()})
+	reply(w, status, bootstrap.Answer{Message: err.Error()})
 }
 
 // identify says whose a request is.
-func (c *controller) identify(ctx context.Context, e join.Envelope, r join.Request) (cloud.Caller, error) {
+func (c *controller) identify(ctx context.Context, e bootstrap.Envelope, r bootstrap.Request) (cloud.Caller, error) {
 	if !slices.Contains(r.Authorities, c.Authority) {
 		return cloud.Caller{}, cloud.Refuse(cloud.OtherCluster,
 			"the evidence was made for another cluster; give the node this one's CA_CERT")

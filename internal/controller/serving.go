@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 )

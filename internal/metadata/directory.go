@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 
 	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
 

@@ -5,10 +5,10 @@ import (
 	"net/http"
 	"testing"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/rootfs"
 )
 
 func TestDetection(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/await"
 )
 
 // WatchNotices tells of all notices that stand: once every kind has been read, or any stands, and then whenever

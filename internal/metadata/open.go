@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/problem"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/pillar"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/sys/await"
 	"nodeagent/test/lab"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
@@ -99,34 +99,34 @@ func (b *bench) rollout() {
 }
 
 // beat writes the Nodes' statuses for a while, as their kubelets would every five minutes.
-func (b *bench) beat(api *kubeapi.Client, nodes int, span time.Duration) {
+func (b *bench) beat(server *kubeapi.Client, nodes int, span time.Duration) {
 	ticks := time.NewTicker(5 * time.Minute / time.Duration(nodes))
 	defer ticks.Stop()
 	for i, end := 1, time.Now().Add(span); (<-ticks.C).Before(end); i++ {
 		ready := tree.Tree{"type": "Ready", "lastHeartbeatTime": time.Now().UTC().Format(time.RFC3339)}
-		check(api.PatchLists(b.ctx, kubeapi.NodePath(fmt.Sprint("node-", i))+"/status",
+		check(server.PatchLists(b.ctx, kubeapi.NodePath(fmt.Sprint("node-", i))+"/status",
 			tree.Tree{"status": tree.Tree{"conditions": []any{ready}}}))
 	}
 }
 
 // addNodes registers copies of a Node, with as many images as a node in use has.
-func (b *bench) addNodes(api *kubeapi.Client, from, to int) {
+func (b *bench) addNodes(server *kubeapi.Client, from, to int) {
 	var model struct{ Status tree.Tree }
-	check(api.Get(b.ctx, kubeapi.NodePath("master"), &model))
+	check(server.Get(b.ctx, kubeapi.NodePath("master"), &model))
 	var images []any
 	for i := range 20 {
 		name := fmt.Sprint("registry.example.com/team/app-", i)
 		images = append(images, tree.Tree{"names": []string{fmt.Sprintf("%s@sha256:%064d", name, i), name + ":1"}})
 	}
 	model.Status["images"] = images
-	report := fleet.Report{Pool: "web", State: fleet.Settled, Rules: fleet.Rules{Limit: "10%"}}
-	annotations := tree.Tree{fleet.ReportAnnotation: string(must(json.Marshal(report)))}
+	report := api.Report{Pool: "web", State: api.Settled, Rules: api.Rules{Limit: "10%"}}
+	annotations := tree.Tree{api.ReportAnnotation: string(must(json.Marshal(report)))}
 	var group errgroup.Group
 	group.SetLimit(32)
 	for i := from; i < to; i++ {
 		group.Go(func() error {
 			meta := tree.Tree{"name": fmt.Sprint("node-", i), "annotations": annotations}
-			return api.Post(b.ctx, kubeapi.Nodes, tree.Tree{"metadata": meta, "status": model.Status}, nil)
+			return server.Post(b.ctx, kubeapi.Nodes, tree.Tree{"metadata": meta, "status": model.Status}, nil)
 		})
 	}
 	check(group.Wait())
@@ -140,15 +140,15 @@ func (b *bench) scale() {
 	b.installTime(master)
 	transport := b.admin(master).Transport.(*http.Transport).Clone()
 	transport.DisableKeepAlives, transport.ForceAttemptHTTP2 = false, true
-	api := kubeapi.Over(apiServer, transport)
+	server := kubeapi.Over(apiServer, transport)
 	var figures [][]float64
 	had := 1
 	for _, size := range []int{500, 5000} {
 		title(fmt.Sprintf("fleet status and the controller, at %d Nodes", size))
-		b.addNodes(api, had, size)
+		b.addNodes(server, had, size)
 		had = size
 		sh(master, "systemctl restart "+plan.ControllerUnit)
-		b.beat(api, size, 20*time.Second)
+		b.beat(server, size, 20*time.Second)
 		memory, cpu := controllerUsage(master)
 		line("the controller, in its first 20 s", "%.2g s of CPU, and %.3g MiB", cpu, memory)
 		var used [2]samples

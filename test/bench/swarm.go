@@ -16,17 +16,18 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/apply/cluster"
-	"nodeagent/internal/apply/join"
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
+	"nodeagent/internal/await"
+	"nodeagent/internal/kube/bootstrap"
+	"nodeagent/internal/kube/cluster"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/tree"
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
@@ -78,7 +79,7 @@ type member struct {
 	on     cloud.Snapshot
 	pair   []byte
 	api    *cluster.Client
-	report fleet.Report
+	report api.Report
 }
 
 func runSwarm(order string) {
@@ -116,9 +117,9 @@ func (s *swarm) newMember(vm *fakecloud.Instance) *member {
 	login := kubeconfig.Config{Server: "https://" + server, CAFile: plan.CABundle, Token: s.Token}
 	m.plan.Add(plan.Public(plan.CABundle, s.CA), plan.Secret(plan.BootstrapKubeconfig, login.Text()))
 	m.api = &cluster.Client{Node: state.Node{Name: m.plan.Node.Name}, Read: m.read}
-	m.report = fleet.Report{
-		Pool: fleet.DefaultPool, State: fleet.Settled, Running: fleet.Document{ID: "0"}, Wants: "0",
-		Rules: fleet.Rules{Limit: "10%", Soak: soakTime},
+	m.report = api.Report{
+		Pool: api.DefaultPool, State: api.Settled, Running: api.Document{ID: "0"}, Wants: "0",
+		Rules: api.Rules{Limit: "10%", Soak: soakTime},
 	}
 	return m
 }
@@ -135,7 +136,7 @@ func (m *member) read(path string) ([]byte, error) {
 func (m *member) retry(ctx context.Context, do func(context.Context) error) {
 	check(await.Wait{Log: zap.NewNop()}.Until(ctx, func(ctx context.Context) error {
 		err := do(ctx)
-		if errors.Is(err, join.ErrRefused) {
+		if errors.Is(err, bootstrap.ErrRefused) {
 			m.refused.Add(1)
 		} else if err != nil {
 			m.retried.Add(1)
@@ -145,9 +146,9 @@ func (m *member) retry(ctx context.Context, do func(context.Context) error) {
 }
 
 func (m *member) join(ctx context.Context) {
-	var applicant join.Applicant
+	var applicant bootstrap.Applicant
 	m.retry(ctx, func(ctx context.Context) error {
-		return applicant.Attempt(m.plan.Node.Name, func(r join.Request, key *pki.Key) (err error) {
+		return applicant.Attempt(m.plan.Node.Name, func(r bootstrap.Request, key *pki.Key) (err error) {
 			if m.Token == "" {
 				m.pair, err = m.api.Join(ctx, &m.plan, m.on, r)
 			} else {
@@ -202,18 +203,18 @@ func (m *member) bootstrap(ctx context.Context, request []byte) (certificate []b
 }
 
 func (m *member) tell(ctx context.Context) {
-	m.retry(ctx, func(ctx context.Context) error { return m.api.Tell(ctx, fleet.Report{}, m.report, true) })
+	m.retry(ctx, func(ctx context.Context) error { return m.api.Tell(ctx, api.Report{}, m.report, true) })
 }
 
 // change waits for a turn and takes it, with the requests that the agent makes.
 func (m *member) change(ctx context.Context) {
 	const document = "1"
-	m.report.Wants, m.report.Change, m.report.State = document, document, fleet.Waiting
+	m.report.Wants, m.report.Change, m.report.State = document, document, api.Waiting
 	m.tell(ctx)
 	for m.report.Turn == "" {
 		watching, cancel := context.WithCancel(ctx)
-		_ = m.api.WatchNode(watching, func(own reconcile.Node) { // it is made again
-			if fleet.Permits(own.Turn, document) {
+		_ = m.api.WatchNode(watching, func(own policy.Node) { // it is made again
+			if rollout.Permits(own.Turn, document) {
 				m.report.Turn = own.Turn
 				cancel()
 			}
@@ -221,14 +222,14 @@ func (m *member) change(ctx context.Context) {
 		cancel()
 	}
 	m.count(1)
-	m.report.State = fleet.Changing
+	m.report.State = api.Changing
 	m.tell(ctx)
 	must(m.api.OwnNode(ctx))
 	time.Sleep(trialTime)
 	m.count(-1)
-	m.report.State, m.report.Running.ID = fleet.Settled, document
+	m.report.State, m.report.Running.ID = api.Settled, document
 	m.tell(ctx)
-	check(m.api.Note(ctx, fleet.Event{Reason: "Changed", Message: document}))
+	check(m.api.Note(ctx, api.Event{Reason: "Changed", Message: document}))
 }
 
 func (s *swarm) count(more int64) {

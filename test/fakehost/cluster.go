@@ -13,16 +13,17 @@ import (
 	"sync"
 	"time"
 
-	"nodeagent/internal/apply/addons"
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/api"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/controlplane/addons"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/health"
 	"nodeagent/test/fakecloud"
 )
 
@@ -52,7 +53,7 @@ type API struct {
 	Down bool
 	// Version and ProxyToken are those of a cluster that has no master among its hosts.
 	Version, ProxyToken string
-	Turns               reconcile.Turns
+	Turns               policy.Turns
 	Objects             []plan.Object
 	// Labels are the Nodes', and Drained those that have been drained, by name.
 	Labels  map[string]map[string]string
@@ -73,8 +74,8 @@ func NewCluster(date time.Time) *Cluster {
 	return &Cluster{
 		offset: time.Until(date), stores: []*Data{newData()}, news: make(chan struct{}),
 		API: API{Labels: map[string]map[string]string{}, Drained: map[string]bool{}, Fleet: Fleet{
-			Controls: fleet.Controls{}, Pools: map[string]*fleet.Pool{}, Budgeted: map[string]bool{},
-			Events: map[string][]fleet.Event{}, Free: map[string]bool{},
+			Controls: api.Controls{}, Pools: map[string]*rollout.Pool{}, Budgeted: map[string]bool{},
+			Events: map[string][]api.Event{}, Free: map[string]bool{},
 		}},
 	}
 }
@@ -244,7 +245,7 @@ func (h *Host) serverVersion() kube.Version {
 	return version
 }
 
-func (c client) Drain(ctx context.Context) (d reconcile.Drain) {
+func (c client) Drain(ctx context.Context) (d policy.Drain) {
 	d.Err = c.request(ctx, func(data *Data) (err error) {
 		drained := c.cluster.Drained[c.node.Name]
 		d.Cordoned = drained || len(data.Nodes[c.Name].Holds) > 0
@@ -259,7 +260,7 @@ func (c client) Drain(ctx context.Context) (d reconcile.Drain) {
 
 var tokenLine = regexp.MustCompile(`token: \W?(\w+)`)
 
-func (c client) TryLogin(ctx context.Context, p *plan.Plan) (login reconcile.Login) {
+func (c client) TryLogin(ctx context.Context, p *plan.Plan) (login policy.Login) {
 	login.Err = c.request(ctx, func(*Data) error {
 		f, _ := p.File(plan.ProxyKubeconfig)
 		token := tokenLine.FindSubmatch(f.Data)
@@ -282,9 +283,9 @@ func (c client) CanJoin(ctx context.Context) error {
 
 func (c client) ControllersRun(ctx context.Context) error { return c.CanJoin(ctx) }
 
-func (c client) UpdateTurns(ctx context.Context, change func(reconcile.TurnsAt) (reconcile.Turns, error)) error {
+func (c client) UpdateTurns(ctx context.Context, change func(policy.TurnsAt) (policy.Turns, error)) error {
 	return c.request(ctx, func(*Data) error {
-		next, err := change(reconcile.TurnsAt{Turns: c.cluster.Turns, Now: c.cluster.date()})
+		next, err := change(policy.TurnsAt{Turns: c.cluster.Turns, Now: c.cluster.date()})
 		if err == nil {
 			c.cluster.Turns = next
 		}

@@ -18,8 +18,8 @@ import (
 	"go.etcd.io/bbolt"
 	"golang.org/x/crypto/nacl/secretbox"
 
-	"nodeagent/internal/apply/etcd/database"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/etcd/database"
+	"nodeagent/internal/policy"
 )
 
 // Data is what one etcd holds. It is written to each member's disk as a real database, which the agent reads.
@@ -28,7 +28,7 @@ type Data struct {
 	ID string
 	// Secrets has the key that each is stored with, by name.
 	Secrets map[string]Key
-	Nodes   map[string]reconcile.Node
+	Nodes   map[string]policy.Node
 	// Authorities is the PEM that it was last served under.
 	Authorities string
 	// ConfigMaps are the names of the agent's.
@@ -63,7 +63,7 @@ func newData() *Data {
 	rand.Read(id[:])
 	return &Data{
 		ID:      fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
-		Secrets: map[string]Key{}, Nodes: map[string]reconcile.Node{}, members: map[string]membership{},
+		Secrets: map[string]Key{}, Nodes: map[string]policy.Node{}, members: map[string]membership{},
 	}
 }
 

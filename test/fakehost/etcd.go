@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/apply/etcd"
-	"nodeagent/internal/apply/etcd/database"
+	"nodeagent/internal/await"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/await"
 )
 
 // A member's write-ahead log is one file, which holds the number of its cluster's Data.
@@ -62,7 +62,7 @@ func (h *Host) openData(unit string) bool {
 		return false
 	}
 	// The unit's own check would stop it too, but the agent must not come to that.
-	release := reconcile.ParseEtcdRelease(h.unit(plan.Etcd).program)
+	release := policy.ParseEtcdRelease(h.unit(plan.Etcd).program)
 	if release.Minor != 0 && h.data.Minor != 0 && !release.Serves(h.data.Minor) {
 		h.note("etcd %s is kept from data of 3.%d", release, h.data.Minor)
 		return false
@@ -154,8 +154,8 @@ func (s store) Ask(_ context.Context, hosts []string) ([]etcd.Answer, error) {
 	return s.cluster.ask(hosts), nil
 }
 
-func (s store) Release(_ context.Context, program string) reconcile.EtcdRelease {
-	return reconcile.ParseEtcdRelease(s.read(program))
+func (s store) Release(_ context.Context, program string) policy.EtcdRelease {
+	return policy.ParseEtcdRelease(s.read(program))
 }
 
 func (s store) Versions(_ context.Context, hosts []string) []etcd.Running {
@@ -168,7 +168,7 @@ func (s store) Versions(_ context.Context, hosts []string) []etcd.Running {
 		}
 		// It takes a certificate to ask.
 		if h != nil && h.data != nil && h.unit(plan.Etcd).running() && s.Root.Exists(plan.EtcdCert) {
-			all[i] = etcd.Running{Release: reconcile.ParseEtcdRelease(h.unit(plan.Etcd).program), Cluster: h.data.Minor}
+			all[i] = etcd.Running{Release: policy.ParseEtcdRelease(h.unit(plan.Etcd).program), Cluster: h.data.Minor}
 		}
 	}
 	return all

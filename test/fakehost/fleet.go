@@ -10,24 +10,25 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
+	"nodeagent/internal/await"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/sys/await"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/rollout"
 )
 
 // Fleet is what the API servers hold of rollouts and drains.
 type Fleet struct {
-	Controls fleet.Controls
+	Controls api.Controls
 	// Pools are the controller's records.
-	Pools map[string]*fleet.Pool
+	Pools map[string]*rollout.Pool
 	// Free are the hosts whose last turn was given while they were down.
 	Free map[string]bool
 	// Budgeted are the hosts with a pod that may not be evicted.
 	Budgeted map[string]bool
 	// Events are each host's, and Reports counts the writes of all.
-	Events  map[string][]fleet.Event
+	Events  map[string][]api.Event
 	Reports int
 	// NoEvents has a webhook for Events be down.
 	NoEvents bool
@@ -59,16 +60,16 @@ func (c *Cluster) changeLeader() {
 
 func (c *Cluster) round(d *Data) {
 	c.givesTurns = true
-	groups := fleet.ByPool(c.members(d), c.Pools)
+	groups := rollout.ByPool(c.members(d), c.Pools)
 	for name := range groups {
-		if c.Pools[name] == nil && name != fleet.MastersPool && name != fleet.Silent {
-			c.Pools[name] = &fleet.Pool{}
+		if c.Pools[name] == nil && name != api.MastersPool && name != rollout.Silent {
+			c.Pools[name] = &rollout.Pool{}
 		}
 	}
 	labels := map[string]string{}
 	for name, p := range c.Pools {
-		p.Advance(fleet.Round{
-			Now: time.Now(), Members: groups[name], Masters: groups[fleet.MastersPool],
+		p.Advance(rollout.Round{
+			Now: time.Now(), Members: groups[name], Masters: groups[api.MastersPool],
 			Paused: c.Controls.Paused(name), Retried: c.Controls.Retried(name),
 		})
 		for node, turn := range p.Turns {
@@ -84,14 +85,14 @@ func (c *Cluster) round(d *Data) {
 // silence is how long a Node stays Ready without its kubelet.
 const silence = 50 * time.Second
 
-func (c *Cluster) members(d *Data) (all []fleet.Member) {
+func (c *Cluster) members(d *Data) (all []rollout.Member) {
 	for _, h := range c.hosts {
 		if _, err := h.connect(); err == nil && h.unit(plan.Kubelet).well() {
 			h.heard = time.Now()
 			h.minor, _ = parseVersion(h.unit(plan.Kubelet).program)
 		}
 		if n := d.Nodes[h.Name]; n.UID != "" {
-			all = append(all, fleet.Member{
+			all = append(all, rollout.Member{
 				Name: h.Name, Master: h.isMaster(), Ready: time.Since(h.heard) < silence, Minor: h.minor.Minor,
 				Turn: n.Turn, Report: n.Report,
 			})
@@ -101,12 +102,12 @@ func (c *Cluster) members(d *Data) (all []fleet.Member) {
 }
 
 // Summary returns what fleet status would show, which is zero if nothing is served.
-func (c *Cluster) Summary() (s fleet.Summary) {
-	c.WithData(func(d *Data, _ []Key) { s = fleet.Summarise(c.members(d), c.Pools, c.Controls) })
+func (c *Cluster) Summary() (s rollout.Summary) {
+	c.WithData(func(d *Data, _ []Key) { s = rollout.Summarise(c.members(d), c.Pools, c.Controls) })
 	return s
 }
 
-func (c client) Controls(ctx context.Context) (controls fleet.Controls, err error) {
+func (c client) Controls(ctx context.Context) (controls api.Controls, err error) {
 	err = c.request(ctx, func(*Data) error {
 		controls = maps.Clone(c.cluster.Controls)
 		return nil
@@ -125,8 +126,8 @@ func (c client) AnyStaged(ctx context.Context) (staged bool, err error) {
 }
 
 // PoolOf answers as to a token: with a blank record, even beside an error, and only where turns are given.
-func (c client) PoolOf(ctx context.Context, p *plan.Plan, _ cloud.Snapshot) (*fleet.Pool, error) {
-	pool := &fleet.Pool{}
+func (c client) PoolOf(ctx context.Context, p *plan.Plan, _ cloud.Snapshot) (*rollout.Pool, error) {
+	pool := &rollout.Pool{}
 	err := c.request(ctx, func(*Data) error {
 		if !c.cluster.givesTurns {
 			return errors.New("403 Forbidden")
@@ -137,14 +138,14 @@ func (c client) PoolOf(ctx context.Context, p *plan.Plan, _ cloud.Snapshot) (*fl
 	return pool, err
 }
 
-func (c client) Tell(ctx context.Context, _, r fleet.Report, staged bool) error {
-	return c.alterNode(ctx, func(n *reconcile.Node) {
+func (c client) Tell(ctx context.Context, _, r api.Report, staged bool) error {
+	return c.alterNode(ctx, func(n *policy.Node) {
 		n.Report, n.Staged = r, staged
 		c.cluster.Reports++
 	})
 }
 
-func (c client) Note(ctx context.Context, e fleet.Event) error {
+func (c client) Note(ctx context.Context, e api.Event) error {
 	return c.request(ctx, func(*Data) error {
 		if c.cluster.NoEvents {
 			return errors.New("failed calling webhook")
@@ -154,12 +155,12 @@ func (c client) Note(ctx context.Context, e fleet.Event) error {
 	})
 }
 
-func (c client) Mark(ctx context.Context, change func(reconcile.Marks) reconcile.Marks) error {
+func (c client) Mark(ctx context.Context, change func(policy.Marks) policy.Marks) error {
 	return c.request(ctx, func(d *Data) error {
 		own := d.Nodes[c.Name]
 		cordoned := own.Cordoned || len(own.Holds) > 0
-		m := change(reconcile.Marks{
-			Cordoned: cordoned, Hold: reconcile.Hold{For: own.Holds, Cordon: cordoned && !own.Cordoned},
+		m := change(policy.Marks{
+			Cordoned: cordoned, Hold: policy.Hold{For: own.Holds, Cordon: cordoned && !own.Cordoned},
 		})
 		if own.UID != "" && !slices.Equal(own.Holds, m.Hold.For) {
 			own.Cordoned, own.Holds = m.Cordoned && !m.Hold.Cordon, m.Hold.For

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/health"
 )
 
 type checker struct {

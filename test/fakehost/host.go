@@ -17,19 +17,19 @@ import (
 	"time"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/apply/disks"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/gather/fetch"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/host/disks"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
+	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/verify/health"
 	"nodeagent/test/fakecloud"
 )
 
@@ -162,7 +162,7 @@ type hardware struct{ process }
 
 func (h hardware) Facts() plan.Host {
 	defer h.lock()()
-	facts := host.Facts(h.Root)
+	facts := facts.Facts(h.Root)
 	if facts.CgroupV1 = true; h.address.IsValid() {
 		facts.Addresses, facts.MTU = []netip.Addr{h.address}, 1460
 	}

@@ -7,18 +7,18 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/apply/join"
+	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 )
 
 // CertificateLife is that of the certificate which a node gets by identity. No kubelet here renews one.
 const CertificateLife = 24 * time.Hour
 
-func (c client) Join(ctx context.Context, _ *plan.Plan, _ cloud.Snapshot, r join.Request) (cert []byte, _ error) {
+func (c client) Join(ctx context.Context, _ *plan.Plan, _ cloud.Snapshot, r bootstrap.Request) (cert []byte, _ error) {
 	err := c.request(ctx, func(d *Data) (err error) {
 		if c.cluster.NotAdmitted != nil || r.Trial {
 			return c.cluster.NotAdmitted
@@ -57,8 +57,8 @@ func (h *Host) joinsByIdentity() bool {
 	return strings.Contains(h.unit(plan.Kubelet).inputs, " rejoin\n")
 }
 
-func (h *Host) newNode() reconcile.Node {
-	return reconcile.Node{UID: rand.Text(), Instance: h.instance}
+func (h *Host) newNode() policy.Node {
+	return policy.Node{UID: rand.Text(), Instance: h.instance}
 }
 
 func (c client) Verification(ctx context.Context) (v *plan.Verification, err error) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/node"
 )
 
@@ -69,7 +69,7 @@ func (c *Cluster) announce() {
 	c.news = make(chan struct{})
 }
 
-func (c client) OwnNode(ctx context.Context) (own reconcile.Node, err error) {
+func (c client) OwnNode(ctx context.Context) (own policy.Node, err error) {
 	err = c.request(ctx, func(d *Data) error {
 		own = d.Nodes[c.Name]
 		return nil
@@ -77,7 +77,7 @@ func (c client) OwnNode(ctx context.Context) (own reconcile.Node, err error) {
 	return own, err
 }
 
-func (c client) WatchNode(ctx context.Context, see func(reconcile.Node)) error {
+func (c client) WatchNode(ctx context.Context, see func(policy.Node)) error {
 	for end := time.After(10 * time.Minute); ; {
 		unlock := c.lock()
 		news := c.cluster.news
@@ -96,7 +96,7 @@ func (c client) WatchNode(ctx context.Context, see func(reconcile.Node)) error {
 	}
 }
 
-func (c client) alterNode(ctx context.Context, alter func(*reconcile.Node)) error {
+func (c client) alterNode(ctx context.Context, alter func(*policy.Node)) error {
 	return c.request(ctx, func(d *Data) error {
 		own := d.Nodes[c.Name]
 		if own.UID == "" {
@@ -110,7 +110,7 @@ func (c client) alterNode(ctx context.Context, alter func(*reconcile.Node)) erro
 }
 
 func (c client) Cordon(ctx context.Context) error {
-	return c.alterNode(ctx, func(n *reconcile.Node) { n.Cordoned = true })
+	return c.alterNode(ctx, func(n *policy.Node) { n.Cordoned = true })
 }
 
 func (c client) DeleteNode(ctx context.Context) error {
@@ -122,11 +122,11 @@ func (c client) DeleteNode(ctx context.Context) error {
 }
 
 func (c client) Declare(ctx context.Context, r plan.Reliance) error {
-	return c.alterNode(ctx, func(n *reconcile.Node) { n.Reliance = r })
+	return c.alterNode(ctx, func(n *policy.Node) { n.Reliance = r })
 }
 
-func (c client) Nodes(ctx context.Context) reconcile.Nodes {
-	all := reconcile.Nodes{Reliances: map[string]plan.Reliance{}}
+func (c client) Nodes(ctx context.Context) policy.Nodes {
+	all := policy.Nodes{Reliances: map[string]plan.Reliance{}}
 	all.Err = c.request(ctx, func(d *Data) error {
 		for name, n := range d.Nodes {
 			if h := c.cluster.byName(name + domain); h == nil || !h.isMaster() {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	sd "nodeagent/internal/host/systemd"
 	"nodeagent/internal/plan"
-	sd "nodeagent/internal/sys/systemd"
 	"nodeagent/internal/units"
 )
 

@@ -12,10 +12,10 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"nodeagent/internal/config/containerd"
-	"nodeagent/internal/gather/host"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/tree"
 	"nodeagent/test/tools"
 )
@@ -69,7 +69,7 @@ func (i image) dump() containerd.Config {
 func (i image) boot(lines string) (*plan.Plan, error) {
 	s := resolve(kube.Newest, "PAUSE_IMAGE: registry.test/pause:9\n"+lines)
 	own, _ := i.root.ReadFile(plan.ContainerdConfig)
-	runtime := must(host.Containerd(i.root, own, s.Node.Containerd, host.BinDirs()))
+	runtime := must(facts.Containerd(i.root, own, s.Node.Containerd, facts.BinDirs()))
 	p, problems := render(s, plan.Host{Containerd: runtime, CNIBinDir: "/srv/cni"})
 	for _, f := range p.Files {
 		if strings.Contains(f.Path, "containerd") {

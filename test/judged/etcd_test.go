@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/test/tools"
 )
 

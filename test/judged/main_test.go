@@ -4,10 +4,10 @@ package judged_test
 import (
 	"time"
 
+	"nodeagent/internal/cli/cluster"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/offline/cluster"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/render/node"

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/test/tools"

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/policy"
 	"nodeagent/test/fakecloud"
 )
 
@@ -38,7 +38,7 @@ func TestTheBucketKeepsTwoDaysOfHoursAndAMonthOfDays(t *testing.T) {
 			}
 		}
 		names := strings.ReplaceAll(strings.Join(w.Bucket.Keys(), " "), "etcd/", "")
-		uploads := reconcile.ParseUploads(strings.Fields(names))
+		uploads := policy.ParseUploads(strings.Fields(names))
 		days := map[string]bool{}
 		for _, u := range uploads {
 			days[u.Taken.Format(time.DateOnly)] = true
@@ -129,11 +129,11 @@ func TestABucketThatCannotBeListedFoundsNothing(t *testing.T) {
 		h.waitsForData()
 		w.contains(h.status().LastError, "cannot tell whether its bucket has a snapshot", "AccessDenied")
 		w.Bucket.Deny()
-		h.restsIn(1, reconcile.Settled)
+		h.restsIn(1, policy.Settled)
 		h.backUp()
 
 		h.doc = w.otherCluster() + only(h.doc, "ETCD_BACKUP_URL")
-		h.heir("").restsIn(1, reconcile.Settled) // the first cluster's snapshots are not its own
+		h.heir("").restsIn(1, policy.Settled) // the first cluster's snapshots are not its own
 	})
 }
 

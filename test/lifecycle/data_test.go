@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/offline/cluster"
+	"nodeagent/internal/cli/cluster"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/render/master"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
 )
 
 // founded returns a master that has a Secret and a snapshot of it, and its cluster's ID.
@@ -142,7 +142,7 @@ func TestAMasterThatHasLostItsDataWaits(t *testing.T) {
 					}
 					h.powerOn()
 					time.Sleep(time.Minute)
-					w.contains(h.machine.Console(), "it has this cluster's "+snapshot, reconcile.WaysOut)
+					w.contains(h.machine.Console(), "it has this cluster's "+snapshot, policy.WaysOut)
 					w.equal("whether it has founded a cluster", h.root.Exists(etcdLog), false)
 
 					c.wayOut(h, snapshot)
@@ -217,7 +217,7 @@ func TestThreeMastersAreRestoredByHand(t *testing.T) {
 		}
 		for _, h := range masters {
 			w.must(<-done)
-			h.restsIn(1, reconcile.Settled)
+			h.restsIn(1, policy.Settled)
 			w.equal("the Secrets", len(h.machine.Serving().Secrets), 0)
 		}
 	}, members...)

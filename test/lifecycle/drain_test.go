@@ -4,10 +4,10 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/test/fakehost"
 )
 
@@ -66,13 +66,13 @@ func TestABudgetThatBlocksHaltsTheRollout(t *testing.T) {
 		for _, h := range p {
 			h.installKubernetes(nextVersion)
 		}
-		p[0].holds(reconcile.ForUpgrade)
+		p[0].holds(policy.ForUpgrade)
 		w.shows("halted", "n1: ", "keeps the pod default/web")
 		time.Sleep(10 * time.Minute)
 		w.equal("the holds, and who is touched", []any{p[0].ownNode().Holds, p.touched()}, "[[] []]")
 
-		w.control(fleet.Controls.Retry)
-		p[0].holds(reconcile.ForUpgrade)
+		w.control(api.Controls.Retry)
+		p[0].holds(policy.ForUpgrade)
 		p[0].powerOff()
 		p[0].setBudget(false)
 		p[0].powerOn()
@@ -86,7 +86,7 @@ func TestANoticeWaitsForNothing(t *testing.T) {
 		"a pause": func(h *host) { h.must(h.agent().Pause(h.Context())) },
 		"a trial": func(h *host) {
 			h.setDoc(killsKubelet)
-			h.enters(2, reconcile.OnTrial)
+			h.enters(2, policy.OnTrial)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -94,7 +94,7 @@ func TestANoticeWaitsForNothing(t *testing.T) {
 				h := w.pool(1, draining)[0]
 				before(h)
 				h.machine.Announce(spot)
-				w.equal("whether it is cordoned at once", h.holds(reconcile.ForNotice) <= time.Second, true)
+				w.equal("whether it is cordoned at once", h.holds(policy.ForNotice) <= time.Second, true)
 				time.Sleep(5 * time.Minute)
 				w.contains(h.status().Text(w.Now()), "spot")
 				w.shows("notices: n1 (spot")
@@ -141,6 +141,6 @@ func TestAVMInAWarmPoolDoesNotRegister(t *testing.T) {
 		time.Sleep(time.Hour)
 		w.equal("its kubelet", h.machine.Inputs(plan.Kubelet), "")
 		h.machine.Announce()
-		h.restsIn(1, reconcile.Settled)
+		h.restsIn(1, policy.Settled)
 	})
 }

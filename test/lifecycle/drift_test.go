@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/policy"
 )
 
 // repairs checks that the daemon undoes an edit, and says so once.
@@ -36,7 +36,7 @@ func TestDriftIsRepairedWithNoGenerationOrTrial(t *testing.T) {
 		h.repairs(pillar)
 		h.did()
 		h.machine.StopUnit(plan.Proxy)
-		h.restsIn(1, reconcile.Settled)
+		h.restsIn(1, policy.Settled)
 		h.did("start kube-proxy")
 	})
 }
@@ -48,7 +48,7 @@ func TestDriftIsRepairedWhileTheDocumentIsInvalid(t *testing.T) {
 				h := w.launch("node", w.nodeDoc)
 				h.steps = steps
 				h.booted().startDaemon().setDoc("NUM_NODES: [\n")
-				w.until("the refusal", func() bool { return h.status().Change == reconcile.Refused })
+				w.until("the refusal", func() bool { return h.status().Change == policy.Refused })
 				h.repairs(pillar)
 
 				h.stopDaemon() // a new daemon has only what is stored
@@ -87,7 +87,7 @@ func TestANodeOutlivesTheCertificateThatItJoinedWith(t *testing.T) {
 			"KUBELET_CERT: "+encode(login.CertPEM())+"\nKUBELET_KEY: "+encode(login.Key.PEM)+"\n")
 		h.booted().startDaemon()
 		h.setDoc(pods(50))
-		h.restsIn(2, reconcile.Settled)
+		h.restsIn(2, policy.Settled)
 		w.Advance(2 * time.Hour)
 		h.repairs(plan.KubeletConfig)
 		h.rollback(1)

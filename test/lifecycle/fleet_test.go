@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/test/fakehost"
 )
 
@@ -88,11 +88,11 @@ func (w *world) converges() {
 	w.until("the fleet converges", func() bool { return w.Summary().Converged })
 }
 
-func (w *world) control(do func(fleet.Controls, string)) {
+func (w *world) control(do func(api.Controls, string)) {
 	w.With(func(api *fakehost.API) { do(api.Controls, "") })
 }
 
-func (h *host) ownNode() (own reconcile.Node) {
+func (h *host) ownNode() (own policy.Node) {
 	h.WithData(func(d *fakehost.Data, _ []fakehost.Key) { own = d.Nodes[h.machine.Name] })
 	return own
 }
@@ -121,10 +121,10 @@ func TestAHostReportsWhatHappensToItAndElseNothing(t *testing.T) {
 		w.equal("the reports of an idle hour", w.reports(), reports)
 
 		h.setDoc(pods(50))
-		h.restsIn(2, reconcile.Settled)
+		h.restsIn(2, policy.Settled)
 		h.setDoc(killsKubelet)
 		w.shows("RolledBack n1", "kubelet.service keeps crashing")
-		h.restsIn(2, reconcile.Held)
+		h.restsIn(2, policy.Held)
 		for _, c := range []struct{ lines, place string }{
 			{"MAX_PODS: hunter2\n", ": MAX_PODS; nodeagent validate"},
 			{"KUBE_PROXY_TOKEN: [hunter2\n", fmt.Sprintf(":%d; nodeagent validate", strings.Count(w.nodeDoc, "\n")+1)},
@@ -157,20 +157,20 @@ func TestARolloutHaltsAndGoesOn(t *testing.T) {
 		p[0].powerOn()
 		p[1].write(plan.KubeletConfig, "{") // a repair needs no turn, and brings no change
 		time.Sleep(10 * time.Minute)
-		p[1].is(1, reconcile.Queued)
+		p[1].is(1, policy.Queued)
 		p[1].runs(plan.Kubelet, "maxPods")
 		p.touched()
 
-		w.control(fleet.Controls.Retry)
+		w.control(api.Controls.Retry)
 		time.Sleep(10 * time.Minute)
 		p[0].did("restart kubelet", "restart kubelet")
 		w.equal("the others that a retry touches", p.touched(), "[]")
 
-		w.control(fleet.Controls.Pause)
+		w.control(api.Controls.Pause)
 		p.setDoc(pods(50))
 		time.Sleep(10 * time.Minute)
 		w.equal("those that change in a pause", p.touched(), "[]")
-		w.control(fleet.Controls.Resume)
+		w.control(api.Controls.Resume)
 		w.converges()
 		for _, h := range p {
 			h.did("restart kubelet")
@@ -285,7 +285,7 @@ func TestRollingTheCanaryBackByHandHaltsThePool(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.pool(3, staged+"ROLLOUT_SOAK: 2m\n")
 		p.setDoc(pods(50))
-		p[0].restsIn(2, reconcile.Settled)
+		p[0].restsIn(2, policy.Settled)
 		p[0].rollback(1)
 		time.Sleep(10 * time.Minute)
 		w.shows("halted", "by hand")

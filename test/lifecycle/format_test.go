@@ -6,11 +6,11 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/units"
-	"nodeagent/internal/verify/outcome"
 	"nodeagent/test/fakehost"
 )
 
@@ -36,7 +36,7 @@ func (h *host) offer(generation int) outcome.Outcome {
 	h.Helper()
 	g, err := store.Generation(h.root, generation)
 	h.must(err)
-	return h.agent().Run(h.Context(), reconcile.Request{Intent: reconcile.Apply, Snapshot: g.Snapshot})
+	return h.agent().Run(h.Context(), policy.Request{Intent: policy.Apply, Snapshot: g.Snapshot})
 }
 
 // secrets returns what a master's data cannot be served without.
@@ -57,11 +57,11 @@ func (h *host) secrets() (all string) {
 func TestTheFirstReleasesNodeOnTrial(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.frozen("node-trial")
-		h.is(3, reconcile.OnTrial)
+		h.is(3, policy.OnTrial)
 		h.startDaemon()
 		time.Sleep(time.Minute)
-		h.restsIn(4, reconcile.Settled) // this agent sets more sysctls
-		h.did("restart kubelet")        // that was owed
+		h.restsIn(4, policy.Settled) // this agent sets more sysctls
+		h.did("restart kubelet")     // that was owed
 		h.runs(plan.Kubelet, "--v=3")
 
 		h.rollback(3)
@@ -78,9 +78,9 @@ func TestTheFirstReleasesNodeWithARejectedDocument(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.frozen("node-rejected")
 		h.ends("the rejected document", h.offer(4), outcome.Held, "kubelet.service keeps crashing")
-		h.is(5, reconcile.Held) // with this agent's sysctls
+		h.is(5, policy.Held) // with this agent's sysctls
 		h.ends("the document in use", h.offer(3), outcome.Done)
-		h.is(5, reconcile.Settled)
+		h.is(5, policy.Settled)
 		h.did()
 	})
 }
@@ -101,9 +101,9 @@ func TestTheFirstReleasesMasterOnTrial(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.frozen("master-trial")
 		secrets := h.secrets()
-		h.is(3, reconcile.OnTrial)
+		h.is(3, policy.OnTrial)
 		h.startDaemon()
-		w.contains(h.restsIn(2, reconcile.Held).Held, "kube-apiserver.service keeps crashing")
+		w.contains(h.restsIn(2, policy.Held).Held, "kube-apiserver.service keeps crashing")
 		h.runs(plan.APIServer, "--request-timeout=70s")
 		h.stopDaemon()
 		h.ends("the rejected document", h.offer(3), outcome.Held)
@@ -116,8 +116,8 @@ func TestTheFirstReleasesMasterWithARejectedDocument(t *testing.T) {
 		h := w.frozen("master-rejected")
 		secrets, etcd := h.secrets(), h.read(units.Path(plan.Etcd))
 		// This agent describes etcd in other words, which is a change like any other.
-		h.startDaemon().enters(4, reconcile.OnTrial)
-		h.restsIn(4, reconcile.Held)
+		h.startDaemon().enters(4, policy.OnTrial)
+		h.restsIn(4, policy.Held)
 		h.did("back up etcd", "restart etcd")
 		h.stopDaemon()
 		h.ends("the rejected document", h.offer(3), outcome.Held, "kube-apiserver.service keeps crashing")

@@ -14,15 +14,15 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/daemon"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
+	"nodeagent/internal/node/daemon"
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
-	"nodeagent/internal/verify/outcome"
-	"nodeagent/internal/verify/status"
 	"nodeagent/test/fakehost"
 )
 
@@ -215,7 +215,7 @@ func (h *host) status() status.View {
 }
 
 // is checks the generation and the phase of its change.
-func (h *host) is(generation int, phase reconcile.Phase) {
+func (h *host) is(generation int, phase policy.Phase) {
 	h.Helper()
 	view := h.status()
 	h.equal("the generation and phase of "+h.machine.Name, []any{view.Generation, view.Change},
@@ -223,7 +223,7 @@ func (h *host) is(generation int, phase reconcile.Phase) {
 }
 
 // enters waits for a phase, and returns how long that took.
-func (h *host) enters(generation int, phase reconcile.Phase) time.Duration {
+func (h *host) enters(generation int, phase policy.Phase) time.Duration {
 	h.Helper()
 	return h.until(fmt.Sprintf("%s is %s on generation %d", h.machine.Name, phase, generation), func() bool {
 		view := h.status()
@@ -232,7 +232,7 @@ func (h *host) enters(generation int, phase reconcile.Phase) time.Duration {
 }
 
 // restsIn waits until the host is healthy in a phase, and the agent has finished.
-func (h *host) restsIn(generation int, phase reconcile.Phase) status.View {
+func (h *host) restsIn(generation int, phase policy.Phase) status.View {
 	h.Helper()
 	var view status.View
 	h.until(fmt.Sprintf("%s rests %s on generation %d", h.machine.Name, phase, generation), func() bool {

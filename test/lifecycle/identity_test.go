@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/apply/join"
+	"nodeagent/internal/kube/bootstrap"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/verify/outcome"
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/fakehost"
 )
@@ -30,7 +30,7 @@ func (w *world) admit(admit bool) {
 	w.With(func(api *fakehost.API) {
 		api.NotAdmitted = nil
 		if !admit {
-			api.NotAdmitted = fmt.Errorf("%w: it is not listed", join.ErrRefused)
+			api.NotAdmitted = fmt.Errorf("%w: it is not listed", bootstrap.ErrRefused)
 		}
 	})
 }

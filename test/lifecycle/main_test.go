@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"nodeagent/internal/offline/cluster"
+	"nodeagent/internal/cli/cluster"
 	"nodeagent/test/fakehost"
 )
 

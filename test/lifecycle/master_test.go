@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/apply/etcd"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/policy"
 	"nodeagent/test/fakehost"
 )
 
@@ -39,12 +39,12 @@ func TestAMastersTrialAndRollback(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.master().startDaemon()
 		h.setDoc(timeout)
-		h.enters(2, reconcile.OnTrial)
-		h.restsIn(2, reconcile.Settled)
+		h.enters(2, policy.OnTrial)
+		h.restsIn(2, policy.Settled)
 		h.did("restart kube-apiserver")
 
 		h.setDoc(timeout + killsServer)
-		w.contains(h.restsIn(2, reconcile.Held).Held, "kube-apiserver.service keeps crashing")
+		w.contains(h.restsIn(2, policy.Held).Held, "kube-apiserver.service keeps crashing")
 		h.did("restart kube-apiserver", "restart kube-apiserver")
 		h.runs(plan.APIServer, "--request-timeout=70s")
 	})
@@ -62,7 +62,7 @@ func TestAnotherEtcdIsBackedUpFirst(t *testing.T) {
 		h.machine.FailBackups(nil)
 		h.boot(outcome.Done)
 		h.did("back up etcd", "restart etcd")
-		h.is(2, reconcile.Settled)
+		h.is(2, policy.Settled)
 	})
 }
 
@@ -78,7 +78,7 @@ func TestARenewalIsNoChange(t *testing.T) {
 			if took := w.until("the renewal", func() bool { return h.read(serverCert) != old }); took > 10*time.Second {
 				w.Errorf("it waited for %s", took)
 			}
-			h.restsIn(2, reconcile.Settled)
+			h.restsIn(2, policy.Settled)
 			h.runs(plan.APIServer, h.read(serverCert))
 		}
 		// The certificates that generation 1 was stored with have expired.
@@ -98,7 +98,7 @@ func TestAPlanThatIsHeldIsStillRenewed(t *testing.T) {
 		h.startDaemon()
 		w.Advance(renewal)
 		w.until("the renewal", func() bool { return h.read(serverCert) != old })
-		h.restsIn(1, reconcile.Held)
+		h.restsIn(1, policy.Held)
 		h.runs(plan.APIServer, h.read(serverCert))
 		h.runs(plan.Kubelet, olderLine)
 	})
@@ -123,12 +123,12 @@ func (w *world) trio() (masters trio) {
 func (masters trio) settleOn(generation int) {
 	for _, h := range masters {
 		h.Helper()
-		h.restsIn(generation, reconcile.Settled)
+		h.restsIn(generation, policy.Settled)
 	}
 }
 
 // in returns those that are in a phase.
-func (masters trio) in(phase reconcile.Phase) trio {
+func (masters trio) in(phase policy.Phase) trio {
 	return slices.DeleteFunc(slices.Clone(masters), func(h *host) bool { return h.status().Change != phase })
 }
 
@@ -149,7 +149,7 @@ func (w *world) queuedTrio() trio {
 		h.setDoc(timeout)
 	}
 	w.until("two wait for one", func() bool {
-		return len(masters.in(reconcile.OnTrial)) == 1 && len(masters.in(reconcile.Queued)) == 2
+		return len(masters.in(policy.OnTrial)) == 1 && len(masters.in(policy.Queued)) == 2
 	})
 	return masters
 }
@@ -187,10 +187,10 @@ func TestAChangeThatFailsOnOneMasterHaltsTheOthers(t *testing.T) {
 				for _, h := range masters {
 					c.breaks(h)
 				}
-				w.until("two are halted", func() bool { return len(masters.in(reconcile.Refused)) == 2 })
-				failed := masters.in(reconcile.Held)[0]
+				w.until("two are halted", func() bool { return len(masters.in(policy.Refused)) == 2 })
+				failed := masters.in(policy.Held)[0]
 				time.Sleep(time.Minute)
-				for _, h := range masters.in(reconcile.Refused) {
+				for _, h := range masters.in(policy.Refused) {
 					_, o := h.agent().Plan(w.Context())
 					h.ends("plan", o, outcome.Halted, "since it failed on "+failed.machine.Name)
 					w.equal("the last error", h.status().LastError, o.Err)
@@ -200,7 +200,7 @@ func TestAChangeThatFailsOnOneMasterHaltsTheOthers(t *testing.T) {
 				for _, h := range masters {
 					c.mends(h)
 				}
-				w.until("all have settled", func() bool { return len(masters.in(reconcile.Settled)) == 3 })
+				w.until("all have settled", func() bool { return len(masters.in(policy.Settled)) == 3 })
 			}, members...)
 		})
 	}
@@ -211,11 +211,11 @@ func TestAnInterruptedTrialKeepsTheTurn(t *testing.T) {
 		masters := w.trio()
 		first := masters[0]
 		first.setDoc(timeout)
-		first.enters(2, reconcile.OnTrial)
+		first.enters(2, policy.OnTrial)
 		first.stopDaemon()
 		masters[1].setDoc(timeout)
 		time.Sleep(time.Minute)
-		masters[1].is(1, reconcile.Queued)
+		masters[1].is(1, policy.Queued)
 
 		first.startDaemon()
 		masters[:2].settleOn(2)
@@ -258,7 +258,7 @@ func TestAMasterWithoutAQuorumTakesNoTurn(t *testing.T) {
 		masters[1].powerOn()
 		masters[2].powerOn()
 		w.until("one has tried it", func() bool {
-			return len(masters.in(reconcile.Held)) == 1 && len(masters.in(reconcile.Refused)) == 2
+			return len(masters.in(policy.Held)) == 1 && len(masters.in(policy.Refused)) == 2
 		})
 	}, members...)
 }
@@ -270,11 +270,11 @@ func TestAForcedChangeActsOnce(t *testing.T) {
 		h := masters[0]
 		const force = "FORCE_CHANGE: monday\n"
 		h.setDoc(timeout + force)
-		h.enters(2, reconcile.Starting)
+		h.enters(2, policy.Starting)
 		h.runs(plan.APIServer, "--request-timeout=70s")
 
 		h.setDoc(pods(50) + force)
-		h.enters(2, reconcile.Refused)
+		h.enters(2, policy.Refused)
 		h.stopDaemon()
 		a := h.agent()
 		a.Force = true
@@ -300,11 +300,11 @@ func TestMastersWhoseDocumentsDifferAreHaltedToo(t *testing.T) {
 		masters := w.trio()
 		masters[1].doc += pods(50)
 		masters[1].setDoc("")
-		masters[1].restsIn(2, reconcile.Settled)
+		masters[1].restsIn(2, policy.Settled)
 		masters[0].setDoc(killsServer)
-		masters[0].restsIn(1, reconcile.Held)
+		masters[0].restsIn(1, policy.Held)
 		masters[1].setDoc(killsServer)
-		w.contains(masters[1].restsIn(2, reconcile.Refused).LastError, "since it failed on m1")
+		w.contains(masters[1].restsIn(2, policy.Refused).LastError, "since it failed on m1")
 	}, members...)
 }
 

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/policy"
 	"nodeagent/test/fakehost"
 )
 
@@ -119,7 +119,7 @@ func TestAStepThatFailsIsTakenBack(t *testing.T) {
 		h.reimage("3.5.37", "3.6.17 "+fakehost.Fatal, "3.7.4")
 		h.startDaemon()
 		time.Sleep(10 * time.Minute)
-		w.contains(h.restsIn(1, reconcile.Held).Held, "etcd.service")
+		w.contains(h.restsIn(1, policy.Held).Held, "etcd.service")
 		h.runs(plan.Etcd, "/opt/etcd/3.5/etcd")
 		h.servesOn(5, id)
 	})
@@ -164,7 +164,7 @@ func TestThreeMastersMigrate(t *testing.T) {
 		}
 		w.With(func(api *fakehost.API) { api.MostAway = 0 })
 		w.until("the last step", func() bool {
-			return len(masters.in(reconcile.Settled)) == 3 && masters[0].machine.Serving().Minor == 7
+			return len(masters.in(policy.Settled)) == 3 && masters[0].machine.Serving().Minor == 7
 		})
 		for _, h := range masters {
 			h.servesOn(7, id)

@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
-	"nodeagent/internal/verify/status"
 	"nodeagent/test/fakehost"
 )
 
@@ -22,15 +22,15 @@ func (w *world) setDown(down bool) { w.With(func(api *fakehost.API) { api.Down =
 func TestFirstBoot(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.launch("node", w.nodeDoc+"NODE_LABELS: team=red\n")
-		h.is(0, reconcile.None)
+		h.is(0, policy.None)
 		w.setDown(true)
 		h.boot(outcome.TimedOut, "connection refused")
-		h.is(1, reconcile.Starting)
+		h.is(1, policy.Starting)
 		h.did("start containerd", "start kubelet", "start kube-proxy")
 
 		w.setDown(false)
 		h.boot(outcome.Done)
-		h.is(1, reconcile.Settled)
+		h.is(1, policy.Settled)
 		h.did()
 		w.With(func(api *fakehost.API) { w.equal("the labels", api.Labels["node"], "map[team:red]") })
 		w.equal("the plan", h.plan(), "No changes.\n")
@@ -41,17 +41,17 @@ func TestAGoodChangePassesItsTrial(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node().startDaemon()
 		h.setDoc(pods(50))
-		h.enters(2, reconcile.OnTrial)
-		h.restsIn(2, reconcile.Settled)
+		h.enters(2, policy.OnTrial)
+		h.restsIn(2, policy.Settled)
 		h.did("restart kubelet")
 		h.runs(plan.Kubelet, "maxPods: 50")
 
 		h.setDoc(pods(50) + "NUM_NODES: 7\n") // no unit reads that
-		h.restsIn(3, reconcile.Settled)
+		h.restsIn(3, policy.Settled)
 		h.did()
 
 		h.setDoc(pods(50) + "KUBE_PROXY_DISABLE: true\n")
-		h.restsIn(4, reconcile.Settled)
+		h.restsIn(4, policy.Settled)
 		h.did("stop kube-proxy")
 	})
 }
@@ -61,8 +61,8 @@ func TestABadChangeIsRolledBackAndHeld(t *testing.T) {
 		h := w.node().startDaemon()
 		good := h.read(plan.KubeletConfig)
 		h.setDoc(killsKubelet)
-		h.enters(2, reconcile.OnTrial)
-		view := h.restsIn(1, reconcile.Held)
+		h.enters(2, policy.OnTrial)
+		view := h.restsIn(1, policy.Held)
 		w.contains(view.LastError, "the document was rolled back: kubelet.service keeps crashing")
 		w.equal("the agent's state", view.State, status.Ready)
 		h.runs(plan.Kubelet, good)
@@ -75,12 +75,12 @@ func TestABadChangeIsRolledBackAndHeld(t *testing.T) {
 		h.did()
 
 		h.setDoc("")
-		w.equal("the last error", h.restsIn(1, reconcile.Settled).LastError, "")
+		w.equal("the last error", h.restsIn(1, policy.Settled).LastError, "")
 		h.setDoc(killsKubelet) // it has changed since, so it is tried again
-		h.enters(3, reconcile.OnTrial)
-		h.restsIn(1, reconcile.Held)
+		h.enters(3, policy.OnTrial)
+		h.restsIn(1, policy.Held)
 		h.setDoc(pods(50))
-		h.restsIn(4, reconcile.Settled)
+		h.restsIn(4, policy.Settled)
 	})
 }
 
@@ -102,9 +102,9 @@ func TestAnOutageIsNoReasonToRollBack(t *testing.T) {
 		h := w.node().startDaemon()
 		w.setDown(true)
 		h.setDoc(pods(50))
-		h.enters(2, reconcile.Starting)
+		h.enters(2, policy.Starting)
 		w.setDown(false)
-		h.restsIn(2, reconcile.Settled)
+		h.restsIn(2, policy.Settled)
 		h.did("restart kubelet")
 	})
 }
@@ -116,7 +116,7 @@ func TestAVerdictOutlastsTheTimeout(t *testing.T) {
 		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
 		defer cancel()
 		h.ends("boot", h.agent().Boot(ctx), outcome.Held)
-		h.is(1, reconcile.Held)
+		h.is(1, policy.Held)
 	})
 }
 
@@ -124,22 +124,22 @@ func TestAVerdictOutlastsTheTimeout(t *testing.T) {
 func (h *host) cutOnTrial(lines string) {
 	h.Helper()
 	h.startDaemon().setDoc(lines)
-	h.enters(2, reconcile.OnTrial)
+	h.enters(2, policy.OnTrial)
 	h.stopDaemon()
 	h.machine.Reboot()
-	h.is(2, reconcile.OnTrial)
+	h.is(2, policy.OnTrial)
 }
 
 func TestATrialGoesOnAfterAPowerCut(t *testing.T) {
 	for name, c := range map[string]struct {
 		first, then string
 		generation  int
-		phase       reconcile.Phase
+		phase       policy.Phase
 	}{
-		"good":            {pods(50), pods(50), 2, reconcile.Settled},
-		"bad":             {killsKubelet, killsKubelet, 1, reconcile.Held},
-		"bad, then good":  {killsKubelet, pods(50), 3, reconcile.Settled},
-		"bad, then worse": {killsKubelet, killsKubelet + pods(50), 1, reconcile.Held},
+		"good":            {pods(50), pods(50), 2, policy.Settled},
+		"bad":             {killsKubelet, killsKubelet, 1, policy.Held},
+		"bad, then good":  {killsKubelet, pods(50), 3, policy.Settled},
+		"bad, then worse": {killsKubelet, killsKubelet + pods(50), 1, policy.Held},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
@@ -161,7 +161,7 @@ func TestAResumedTrialWaitsForTheNetwork(t *testing.T) {
 		h.startDaemon()
 		time.Sleep(time.Minute)
 		w.setDown(false)
-		h.restsIn(2, reconcile.Settled)
+		h.restsIn(2, policy.Settled)
 	})
 }
 
@@ -169,11 +169,11 @@ func TestARollbackThatFailsIsTriedAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node().startDaemon()
 		h.setDoc(killsKubelet)
-		h.enters(2, reconcile.OnTrial)
+		h.enters(2, policy.OnTrial)
 		obstacle := string(h.root) + plan.KubeletConfig
 		w.must(errors.Join(os.Remove(obstacle), os.Mkdir(obstacle, 0o755)))
 		h.write(plan.BinDir+"/kubelet", version+" "+fakehost.Fatal) // it must go on crashing without its file
-		h.enters(2, reconcile.RollingBack)
+		h.enters(2, policy.RollingBack)
 		w.until("the failure is told",
 			func() bool { return strings.Contains(h.status().LastError, "cannot be rolled back yet") })
 		if strings.Contains(h.logged(), "nothing was changed") {
@@ -182,7 +182,7 @@ func TestARollbackThatFailsIsTriedAgain(t *testing.T) {
 
 		h.installKubernetes(version)
 		w.must(os.Remove(obstacle))
-		h.restsIn(1, reconcile.Held)
+		h.restsIn(1, policy.Held)
 	})
 }
 
@@ -199,7 +199,7 @@ func TestRollbackByHand(t *testing.T) {
 		h.rollback(2)
 		h.runs(plan.Kubelet, "maxPods: 20")
 		h.rollback(1)
-		w.contains(h.restsIn(1, reconcile.Held).Held, "by hand")
+		w.contains(h.restsIn(1, policy.Held).Held, "by hand")
 		h.machine.Events()
 		h.boot(outcome.Done)
 		time.Sleep(time.Minute)
@@ -226,22 +226,22 @@ func TestAChangeWaitsForItsShareOfTheSpread(t *testing.T) {
 		h := w.node().startDaemon()
 		old := h.read(plan.KubeletConfig)
 		h.setDoc(spread + pods(50))
-		h.enters(1, reconcile.Waiting)
+		h.enters(1, policy.Waiting)
 		due := h.status().ChangeDue
 
 		h.write(plan.KubeletConfig, "edited")
 		w.until("the repair", func() bool { return h.read(plan.KubeletConfig) == old })
-		w.equal("when it is due", h.restsIn(1, reconcile.Waiting).ChangeDue, due)
+		w.equal("when it is due", h.restsIn(1, policy.Waiting).ChangeDue, due)
 		time.Sleep(due.Sub(w.Now()) - time.Second)
-		h.is(1, reconcile.Waiting)
+		h.is(1, policy.Waiting)
 		time.Sleep(2 * time.Second)
-		h.is(2, reconcile.OnTrial)
-		h.restsIn(2, reconcile.Settled)
+		h.is(2, policy.OnTrial)
+		h.restsIn(2, policy.Settled)
 
 		h.setDoc(spread + pods(60))
-		h.enters(2, reconcile.Waiting)
+		h.enters(2, policy.Waiting)
 		h.boot(outcome.Done) // a person does not wait
-		h.restsIn(3, reconcile.Settled)
+		h.restsIn(3, policy.Settled)
 	})
 }
 
@@ -251,11 +251,11 @@ func TestARefusedChangeGoesAheadOnceItMay(t *testing.T) {
 		h.installKubernetes("v1.33.4")
 		h.booted().startDaemon()
 		h.installKubernetes(version)
-		w.contains(h.restsIn(1, reconcile.Refused).LastError, "kubectl drain node")
+		w.contains(h.restsIn(1, policy.Refused).LastError, "kubectl drain node")
 		h.did()
 
 		w.With(func(api *fakehost.API) { api.Drained["node"] = true })
-		w.equal("the last error", h.restsIn(2, reconcile.Settled).LastError, "")
+		w.equal("the last error", h.restsIn(2, policy.Settled).LastError, "")
 		h.runs(plan.Kubelet, version+" of kubelet")
 	})
 }
@@ -267,7 +267,7 @@ func TestAFailedScriptLeavesTheNode(t *testing.T) {
 		h.machine.Events()
 		h.startDaemon()
 		time.Sleep(2 * time.Minute)
-		w.equal("the agent's state", h.restsIn(1, reconcile.Settled).State, status.Failed)
+		w.equal("the agent's state", h.restsIn(1, policy.Settled).State, status.Failed)
 		h.did()
 	})
 }

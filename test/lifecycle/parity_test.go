@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
 )
 
 func doc(lines string) func(*host) { return func(h *host) { h.setDoc(lines) } }

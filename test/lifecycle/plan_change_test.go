@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
 	"nodeagent/test/fakehost"
 )
 
@@ -45,7 +45,7 @@ func TestAPlanThatDiffersIsAChange(t *testing.T) {
 				h := w.launch("node", w.nodeDoc+spread).booted().startDaemon()
 				time.Sleep(time.Minute)
 				cause(h)
-				h.enters(1, reconcile.Waiting)
+				h.enters(1, policy.Waiting)
 				w.contains(h.plan(), "restart kubelet.service")
 				before := h.read(plan.KubeletConfig)
 				h.repairs(pillar)
@@ -53,8 +53,8 @@ func TestAPlanThatDiffersIsAChange(t *testing.T) {
 				h.did()
 
 				time.Sleep(h.status().ChangeDue.Sub(w.Now()) + time.Second)
-				h.is(2, reconcile.OnTrial)
-				h.restsIn(2, reconcile.Settled)
+				h.is(2, policy.OnTrial)
+				h.restsIn(2, policy.Settled)
 				h.did("restart kubelet")
 				w.equal("the plan", h.plan(), "No changes.\n")
 			})
@@ -67,8 +67,8 @@ func TestAPlanChangesWithoutMetadata(t *testing.T) {
 		h := w.node()
 		w.must(h.metadata.WriteFile("/kube-env", []byte("MAX_PODS: x\n"), 0o600))
 		h.writtenByOlderAgent()
-		h.startDaemon().enters(2, reconcile.OnTrial)
-		w.contains(h.restsIn(2, reconcile.Refused).LastError, "MAX_PODS")
+		h.startDaemon().enters(2, policy.OnTrial)
+		w.contains(h.restsIn(2, policy.Refused).LastError, "MAX_PODS")
 	})
 }
 
@@ -86,10 +86,10 @@ func TestARollbackBringsBackTheFilesThatWereThere(t *testing.T) {
 		h.startDaemon().repairs(plan.KubeletConfig)
 		h.did("restart kubelet")
 		w.equal("the kubelet's file", h.read(plan.KubeletConfig), old)
-		w.contains(h.restsIn(1, reconcile.Held).Held, "the plan for this agent and machine was rolled back by hand")
+		w.contains(h.restsIn(1, policy.Held).Held, "the plan for this agent and machine was rolled back by hand")
 
 		h.setCores(4) // another plan has not been tried
-		h.restsIn(3, reconcile.Settled)
+		h.restsIn(3, policy.Settled)
 	})
 }
 
@@ -114,10 +114,10 @@ func TestARollbackSaysThatItCannotBringBackAProgram(t *testing.T) {
 		h.write(plan.BinDir+"/kube-proxy", version+" "+fakehost.Fatal)
 		h.boot(outcome.Failed, "kube-proxy.service keeps crashing", "cannot bring back the image's programs",
 			plan.BinDir+"/kube-proxy", "generation 1 is not healthy either")
-		h.is(1, reconcile.Held)
+		h.is(1, policy.Held)
 
 		h.startDaemon().installKubernetes(version)
-		h.restsIn(3, reconcile.Settled)
+		h.restsIn(3, policy.Settled)
 	})
 }
 
@@ -138,7 +138,7 @@ func TestAPlanThatNoLongerWorksIsNotWaitedOn(t *testing.T) {
 				h := w.launch("node", w.nodeDoc+spread).booted()
 				c.cause(h)
 				h.machine.Reboot()
-				if took := h.startDaemon().enters(2, reconcile.Settled); took > 30*time.Second {
+				if took := h.startDaemon().enters(2, policy.Settled); took > 30*time.Second {
 					w.Errorf("it took %s", took)
 				}
 				h.rollback(1) // nor does a rollback bring it back
@@ -175,7 +175,7 @@ func TestDHCPMayAnswerLate(t *testing.T) {
 				h.startDaemon()
 				time.Sleep(20 * time.Second)
 				h.machine.SetAddress(netip.MustParseAddr("10.77.0.99"))
-				h.restsIn(generation, reconcile.Settled)
+				h.restsIn(generation, policy.Settled)
 				h.runs(plan.Kubelet, "--node-ip=10.77.0.99")
 			})
 		})

@@ -10,12 +10,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"nodeagent/internal/node/status"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state/store"
 	"nodeagent/internal/units"
-	"nodeagent/internal/verify/status"
 	"nodeagent/test/fakehost"
 )
 
@@ -215,7 +215,7 @@ func keptBadChangeOnTrial(h *host) error {
 
 // converged returns what keeps the cluster from being as its documents say.
 func (s *simulation) converged(setting string) error {
-	var nodes map[string]reconcile.Node
+	var nodes map[string]policy.Node
 	s.WithData(func(d *fakehost.Data, _ []fakehost.Key) { nodes = maps.Clone(d.Nodes) })
 	for _, h := range s.all {
 		name := h.machine.Name
@@ -233,7 +233,7 @@ func (s *simulation) converged(setting string) error {
 		}
 	}
 	for _, h := range s.all {
-		if view := h.status(); !view.Healthy || view.Change != reconcile.Settled || view.State != status.Ready {
+		if view := h.status(); !view.Healthy || view.Change != policy.Settled || view.State != status.Ready {
 			return fmt.Errorf("%s stays %s and %s: %s %s",
 				h.machine.Name, view.State, view.Change, view.Fault, view.LastError)
 		}

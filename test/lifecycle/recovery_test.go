@@ -6,10 +6,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
 	"nodeagent/test/fakehost"
 )
 
@@ -24,7 +24,7 @@ func TestARollbackFindsItsWayPastADroppedToken(t *testing.T) {
 		h := w.node()
 		h.setDoc(killsKubelet + "KUBE_PROXY_DAEMONSET: true\nKUBE_PROXY_TOKEN: ''\n")
 		h.boot(outcome.Held)
-		h.restsIn(1, reconcile.Held)
+		h.restsIn(1, policy.Held)
 		w.contains(h.logged(), "does not work with the newer KUBE_PROXY_TOKEN")
 		h.runs(plan.Proxy, "token: ")
 	})
@@ -104,9 +104,9 @@ func TestATrialThatAnOutageSpoiltIsTriedAgain(t *testing.T) {
 			inWorld(t, func(w *world) {
 				h := w.node().startDaemon()
 				h.setDoc(pods(50))
-				h.enters(2, reconcile.OnTrial)
+				h.enters(2, policy.OnTrial)
 				spoil(w)
-				h.restsIn(3, reconcile.Settled)
+				h.restsIn(3, policy.Settled)
 				h.runs(plan.Kubelet, "maxPods: 50")
 			})
 		})
@@ -117,14 +117,14 @@ func TestAMastersTrialThatLostItsQuorumIsTriedAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		masters := w.trio()
 		masters[0].setDoc(timeout)
-		masters[0].enters(2, reconcile.OnTrial)
+		masters[0].enters(2, policy.OnTrial)
 		masters[1:].powerOff()
-		masters[0].enters(1, reconcile.Held)
+		masters[0].enters(1, policy.Held)
 		for _, h := range masters[1:] {
 			h.setDoc(timeout)
 			h.powerOn()
 		}
-		w.until("all have it", func() bool { return len(masters.in(reconcile.Settled)) == 3 })
+		w.until("all have it", func() bool { return len(masters.in(policy.Settled)) == 3 })
 		masters[0].runs(plan.APIServer, "--request-timeout=70s")
 	}, members...)
 }
@@ -142,7 +142,7 @@ func TestATrialProvesThatPodsWork(t *testing.T) {
 		w.equal("the fault", born.status().Fault, "no new pod can start")
 		born.setDoc(stopsPods + pods(50)) // what did not work before is no reason to roll back
 		born.boot(outcome.Failed)
-		born.is(2, reconcile.Settled)
+		born.is(2, policy.Settled)
 	})
 }
 
@@ -184,7 +184,7 @@ func TestANodesCredentialsWaitUntilTheyCanBeTried(t *testing.T) {
 		h.boot(outcome.Refused, "its credentials cannot be tried")
 		h.setDoc("KUBE_PROXY_DISABLE: true\n")
 		h.boot(outcome.TimedOut)
-		h.is(2, reconcile.Starting)
+		h.is(2, policy.Starting)
 	})
 }
 
@@ -193,9 +193,9 @@ func TestATrialOfFilesThatWereEditedShowsNothing(t *testing.T) {
 		h := w.node().startDaemon()
 		good := h.read(plan.KubeletConfig)
 		h.setDoc(killsKubelet)
-		h.enters(2, reconcile.OnTrial)
+		h.enters(2, policy.OnTrial)
 		h.write(plan.KubeletConfig, good)
 		w.until("a verdict", func() bool { return strings.Contains(h.status().Held, "keeps crashing") })
-		h.restsIn(1, reconcile.Held)
+		h.restsIn(1, policy.Held)
 	})
 }

@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
-	"nodeagent/internal/verify/outcome"
 	"nodeagent/test/fakehost"
 )
 
@@ -177,7 +177,7 @@ func TestARebuiltStatePassesOverAGenerationThatFailed(t *testing.T) {
 		h.boot(outcome.Done)
 		h.corrupt(state.Path)
 		h.rollback(1)
-		h.restsIn(1, reconcile.Held)
+		h.restsIn(1, policy.Held)
 		h.runs(plan.Kubelet, "KubeletConfiguration")
 	})
 }

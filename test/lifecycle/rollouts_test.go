@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/api"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state/store"
 	"nodeagent/test/fakehost"
 )
@@ -43,7 +43,7 @@ func (s *simulation) upgrade(event) string {
 }
 
 func (s *simulation) steer(e event) string {
-	s.control(among(e.variant, fleet.Controls.Pause, fleet.Controls.Resume, fleet.Controls.Retry))
+	s.control(among(e.variant, api.Controls.Pause, api.Controls.Resume, api.Controls.Retry))
 	return among(e.variant, "fleet pause", "fleet resume", "fleet retry")
 }
 
@@ -64,7 +64,7 @@ func (s *simulation) toggleBudget(e event) string {
 }
 
 func (s *simulation) calmFleet() {
-	s.control(fleet.Controls.Resume)
+	s.control(api.Controls.Resume)
 	for _, h := range s.nodes {
 		h.machine.Announce()
 		h.setBudget(false)
@@ -77,7 +77,7 @@ func (p pool) keptLimit() error {
 	var busy []string
 	for _, h := range p {
 		st, _ := store.Load(h.root)
-		if h.off || (st.Trial == nil && !slices.Contains(h.ownNode().Holds, reconcile.ForUpgrade)) {
+		if h.off || (st.Trial == nil && !slices.Contains(h.ownNode().Holds, policy.ForUpgrade)) {
 			continue
 		}
 		free := false

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
-	"nodeagent/internal/verify/outcome"
+	"nodeagent/internal/policy"
 )
 
 func TestChangesThatNoRollbackCouldUndo(t *testing.T) {
@@ -69,7 +69,7 @@ func TestAKeyGoesOnlyWhenThatCanBeChecked(t *testing.T) {
 		w.writeSecret("diary")
 		h.machine.StopUnit(plan.Etcd)
 		h.boot(outcome.Refused, "cannot tell whether a stored object still needs the key")
-		h.startDaemon().restsIn(3, reconcile.Settled)
+		h.startDaemon().restsIn(3, policy.Settled)
 		w.equal("the keys", len(h.machine.Serving().Keys), 1)
 	})
 }

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/reconcile"
+	"nodeagent/internal/policy"
 	"nodeagent/test/fakehost"
 )
 
@@ -27,13 +27,13 @@ func TestEventsThatCannotBeMadeHoldNoRolloutUp(t *testing.T) {
 func TestAnOldRetryDoesNotRepeatAForcedChange(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.master().startDaemon()
-		w.control(fleet.Controls.Retry)
+		w.control(api.Controls.Retry)
 		h.setDoc(killsServer + "FORCE_CHANGE: monday\n")
-		h.restsIn(1, reconcile.Held)
+		h.restsIn(1, policy.Held)
 		time.Sleep(10 * time.Minute)
 		const again = "trying again what has failed here"
 		w.equal("whether it is tried again unasked", strings.Contains(h.logged(), again), false)
-		w.control(fleet.Controls.Retry)
+		w.control(api.Controls.Retry)
 		time.Sleep(time.Minute)
 		w.contains(h.logged(), again)
 	})
@@ -42,10 +42,10 @@ func TestAnOldRetryDoesNotRepeatAForcedChange(t *testing.T) {
 func TestAPauseStopsMastersThatWaitForTheirTurns(t *testing.T) {
 	inWorld(t, func(w *world) {
 		masters := w.queuedTrio()
-		w.control(fleet.Controls.Pause)
+		w.control(api.Controls.Pause)
 		time.Sleep(10 * time.Minute)
-		w.equal("those that still wait", len(masters.in(reconcile.Queued)), 2)
-		w.control(fleet.Controls.Resume)
+		w.equal("those that still wait", len(masters.in(policy.Queued)), 2)
+		w.control(api.Controls.Resume)
 		time.Sleep(10 * time.Minute)
 		masters.settleOn(2)
 		w.tookTurns()
@@ -53,7 +53,7 @@ func TestAPauseStopsMastersThatWaitForTheirTurns(t *testing.T) {
 }
 
 func TestSeveralMastersGiveTheirControllerItsRightsForTheFirstStagedNode(t *testing.T) {
-	for _, cut := range []reconcile.Phase{"never", reconcile.Queued, reconcile.OnTrial} {
+	for _, cut := range []policy.Phase{"never", policy.Queued, policy.OnTrial} {
 		t.Run("killed when "+string(cut), func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				masters := w.trio()

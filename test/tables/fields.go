@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/text/tree"
 )
 

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/test/tools"
 )
 

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 )
 
 var (

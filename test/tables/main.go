@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/test/tools"
 )
 
@@ -40,7 +40,7 @@ func main() {
 type table map[string]map[int]string
 
 func run(ctx context.Context, versions []string) error {
-	const dir = "internal/kube/"
+	const dir = "internal/config/kube/"
 	text, err := os.ReadFile(dir + "known.txt")
 	if err != nil {
 		return err

@@ -1,7 +1,7 @@
 package scheduler
 
 import (
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/text/tree"
 )
 

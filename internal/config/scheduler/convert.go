@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/text/tree"
 )
 

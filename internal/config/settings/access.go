@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/text/tree"
 )
 

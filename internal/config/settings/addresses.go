@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 )

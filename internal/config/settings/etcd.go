@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"

@@ -10,8 +10,8 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
 )

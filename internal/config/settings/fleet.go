@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/pattern"
 )
@@ -16,11 +16,11 @@ import (
 func (r *resolver) fleetRows() []Row {
 	f := &r.Fleet
 	limit := func(text string) (string, error) {
-		parsed, err := fleet.ParseLimit(text)
+		parsed, err := api.ParseLimit(text)
 		return string(parsed), err
 	}
 	return []Row{
-		{Name: "NODE_POOL", Role: Nodes, Default: fleet.DefaultPool, kind: one(&f.Pool, fleet.ParsePool),
+		{Name: "NODE_POOL", Role: Nodes, Default: api.DefaultPool, kind: one(&f.Pool, api.ParsePool),
 			Doc: "The group that a node rolls out with. Its identity's `pool` wins."},
 		{Name: "ROLLOUT_MAX_UNAVAILABLE", Role: Nodes, kind: one(&f.Limit, limit),
 			Doc: "A count, or a percentage of the pool. With it a change takes turns, in place of `ROLLOUT_SPREAD`."},
@@ -50,7 +50,7 @@ func hookName(s string) (string, error) {
 func (r *resolver) finishFleet() {
 	f := &r.Fleet
 	if r.Master {
-		f.Pool = fleet.MastersPool
+		f.Pool = api.MastersPool
 		r.Fleet.GivesTurns = f.DrainForUpgrade || r.given("ROLLOUT_MAX_UNAVAILABLE")
 	}
 	if f.DrainOnNotice && r.Cloud != "" && (!r.traits.Notices || r.in.Local) {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan/step"

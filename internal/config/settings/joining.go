@@ -8,9 +8,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"nodeagent/internal/api"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"
@@ -173,7 +173,7 @@ func (m mapping) trust(at *yaml.Node, labels map[string]string, key, value strin
 		key = plan.TrustedPrefix + key
 	}
 	_, name, _ := strings.Cut(key, "/")
-	_, badPool := fleet.ParsePool(value)
+	_, badPool := api.ParsePool(value)
 	switch other, given := labels[key]; {
 	case kube.KubeletMaySet(key):
 		m.errorf(at, "any node can give itself the label %s, so it cannot be trusted; write %s%s",

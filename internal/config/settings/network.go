@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/plan"

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
 )

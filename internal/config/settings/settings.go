@@ -13,7 +13,7 @@ import (
 
 	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/config/containerd"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"

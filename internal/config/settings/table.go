@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan/step"
 )

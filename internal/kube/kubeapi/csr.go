@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"slices"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 )
 
 // CSRs is the path of the certificate signing requests.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"nodeagent/internal/fleet"
+	"nodeagent/internal/api"
 	"nodeagent/internal/text/tree"
 )
 
@@ -12,7 +12,7 @@ import (
 const Events = "/api/v1/namespaces/default/events"
 
 // NodeEvent returns the object for an Event of some name about a Node, from a component on a host.
-func NodeEvent(name, node, component, host string, e fleet.Event) tree.Tree {
+func NodeEvent(name, node, component, host string, e api.Event) tree.Tree {
 	severity, now := "Normal", time.Now().UTC().Format(time.RFC3339)
 	if e.Warning {
 		severity = "Warning"

@@ -7,9 +7,10 @@ import (
 	"net/url"
 	"strings"
 
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/api"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/rollout"
 	"nodeagent/internal/text/tree"
 )
 
@@ -24,21 +25,21 @@ const (
 )
 
 // Report returns what the Node's agent says. It is zero if that says nothing.
-func (n Node) Report() (r fleet.Report) {
-	if json.Unmarshal([]byte(n.Metadata.Annotations[fleet.ReportAnnotation]), &r) != nil {
-		return fleet.Report{}
+func (n Node) Report() (r api.Report) {
+	if json.Unmarshal([]byte(n.Metadata.Annotations[api.ReportAnnotation]), &r) != nil {
+		return api.Report{}
 	}
 	return r
 }
 
 // Member returns the Node as its fleet sees it.
-func (n Node) Member() fleet.Member {
+func (n Node) Member() rollout.Member {
 	version, _ := kube.ParseVersion(n.Status.NodeInfo.KubeletVersion) // zero until it has reported
 	labels := n.Metadata.Labels
-	return fleet.Member{
+	return rollout.Member{
 		Name: n.Metadata.Name, Created: n.Metadata.CreationTimestamp, Master: n.IsMaster(),
 		Ready: n.Ready().Status == "True", Minor: version.Minor, Report: n.Report(),
-		TrustedPool: labels[plan.PoolLabel], Proven: labels[plan.InstanceLabel] != "", Turn: labels[fleet.TurnLabel],
+		TrustedPool: labels[plan.PoolLabel], Proven: labels[plan.InstanceLabel] != "", Turn: labels[api.TurnLabel],
 	}
 }
 
@@ -71,21 +72,21 @@ func (c *Client) WriteConfigMap(
 }
 
 // Controls returns what people have asked of the rollouts.
-func (c *Client) Controls(ctx context.Context) (fleet.Controls, error) {
-	m, err := c.ReadConfigMap(ctx, SystemMaps, fleet.ControlsName)
+func (c *Client) Controls(ctx context.Context) (api.Controls, error) {
+	m, err := c.ReadConfigMap(ctx, SystemMaps, api.ControlsName)
 	return m.Data, err
 }
 
 // PoolRecord is a pool's, and the version at which it was read.
 type PoolRecord struct {
-	*fleet.Pool
+	*rollout.Pool
 	Version string
 }
 
 func poolIn(m ConfigMap) PoolRecord {
-	p := &fleet.Pool{}
+	p := &rollout.Pool{}
 	if json.Unmarshal([]byte(m.Data["pool"]), p) != nil {
-		p = &fleet.Pool{}
+		p = &rollout.Pool{}
 	}
 	return PoolRecord{p, m.Metadata.ResourceVersion}
 }

@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"sync"
 
-	"nodeagent/internal/sys/await"
+	"nodeagent/internal/await"
 )
 
 // Mirror is a copy of a collection, by the objects' names.

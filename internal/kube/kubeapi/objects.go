@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 )
 

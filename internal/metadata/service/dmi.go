@@ -3,7 +3,7 @@ package service
 import (
 	"strings"
 
-	"nodeagent/internal/sys/rootfs"
+	"nodeagent/internal/host/rootfs"
 )
 
 // DMI reads what the firmware says about the machine.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/aws/smithy-go/encoding/httpbinding"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // Provider finds and opens one cloud's source.

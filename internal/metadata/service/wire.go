@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"nodeagent/internal/await"
 	"nodeagent/internal/config/kubeenv"
-	"nodeagent/internal/sys/await"
 	"nodeagent/internal/text/problem"
 )
 

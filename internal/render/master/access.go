@@ -5,7 +5,7 @@ import (
 	"path"
 	"slices"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"

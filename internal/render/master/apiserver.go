@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"

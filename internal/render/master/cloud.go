@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 )

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/fleet"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/api"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
@@ -90,8 +90,8 @@ func (b *builder) controllerObjects() (objects []plan.Object) {
 		}
 	}
 	if b.RunsController() {
-		add(true, controllerRights, plan.InstanceLabel, fleet.StagedLabel)
-		add(b.Fleet.GivesTurns, turnRights, fleet.StagedLabel)
+		add(true, controllerRights, plan.InstanceLabel, api.StagedLabel)
+		add(b.Fleet.GivesTurns, turnRights, api.StagedLabel)
 		add(len(b.Control.Identities) > 0, joinRights, plan.InstanceLabel)
 		add(b.Node.ServingCert, servingRights)
 	}

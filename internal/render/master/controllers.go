@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"

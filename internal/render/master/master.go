@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"

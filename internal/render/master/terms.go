@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"nodeagent/internal/config/containerd"
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/pattern"
 	"nodeagent/internal/text/problem"

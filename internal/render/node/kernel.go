@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/plan"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"

@@ -4,7 +4,7 @@ import (
 	"net"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/kube"
+	"nodeagent/internal/config/kube"
 	"nodeagent/internal/text/tree"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // RunDir holds the locks and the status. Under --root there is no /run.

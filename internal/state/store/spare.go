@@ -7,9 +7,9 @@ import (
 	"path"
 	"slices"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // No other source can tell what a rollback is to bring back, so each record is stored twice.

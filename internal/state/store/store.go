@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/units"
 )
 

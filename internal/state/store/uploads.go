@@ -1,8 +1,8 @@
 package store
 
 import (
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/state"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // Uploads returns how the copying of snapshots to a bucket has gone.

@@ -12,10 +12,10 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/aws"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/rootfs"
 	"nodeagent/internal/text/pattern"
 )
 

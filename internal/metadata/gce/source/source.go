@@ -18,11 +18,11 @@ import (
 
 	gcemeta "cloud.google.com/go/compute/metadata"
 
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/gce"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/await"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // hangSeconds is how long the server holds a watch. Google's own agent uses the same.

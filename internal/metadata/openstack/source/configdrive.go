@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"nodeagent/internal/config/kubeenv"
+	"nodeagent/internal/host/command"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/command"
-	"nodeagent/internal/sys/rootfs"
 )
 
 // drive is OpenStack's config drive, read into memory.

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/openstack"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/sys/rootfs"
 )
 
 const (

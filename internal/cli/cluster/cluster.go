@@ -1,0 +1,148 @@
+// Package cluster makes a new cluster's keys and documents, and writes them
+// into a directory on the administrator's own machine.
+package cluster
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/render/master"
+	"nodeagent/internal/text/problem"
+	"nodeagent/internal/text/yamltext"
+)
+
+// Options mirror the command line.
+type Options struct {
+	Name, Master        string
+	Masters, Identities []string
+	Cloud               cloud.Name
+	Terraform           bool
+}
+
+func (o Options) check() (api settings.Endpoint, masters []string, problems problem.List) {
+	masters, problems = settings.ParseMembers(problem.Place{Name: "--masters"}, o.Masters)
+	problems = append(problems, o.checkIdentities()...)
+	api, err := settings.ParseEndpoint(o.Master)
+	if err != nil && o.Master != "" {
+		problems.Errorf(problem.Place{Name: "--master"}, "%v", err)
+	}
+	if o.byIdentity() && strconv.Itoa(api.Port) == plan.JoinPort {
+		problems.Errorf(problem.Place{Name: "--master"}, "nodes join at that port; give the API server another")
+	}
+	if o.Terraform {
+		return api, masters, append(problems, o.checkTerraform(api, masters)...)
+	}
+	if !kube.IsDNSName(o.Name) || len(o.Name) > 63 {
+		problems.Errorf(problem.Place{Name: "--name"}, "give the cluster a name of lower-case letters, digits and '-'")
+	}
+	if o.Master == "" {
+		problems.Errorf(problem.Place{Name: "--master"},
+			"give the name or address at which nodes will reach the master, as HOST[:PORT]")
+	}
+	return api, masters, problems
+}
+
+func (o Options) podRange() string {
+	if o.Terraform {
+		return roomyPodRange
+	}
+	return cmp.Or(clouds.Named(o.Cloud).PodRange, settings.DefaultClusterRange)
+}
+
+// New returns the files of a new cluster, by their paths within its directory, and any warnings.
+func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
+	o = o.completed()
+	api, masters, problems := o.check()
+	if err := problems.Err(); err != nil {
+		return nil, nil, err
+	}
+	ca, caErr := pki.NewCA(o.Name, now)
+	etcd, etcdErr := pki.NewCA(o.Name+"-etcd", now)
+	frontProxy, proxyErr := pki.NewCA(o.Name+"-front-proxy", now)
+	accounts, accountsErr := pki.NewKey()
+	admin, adminErr := ca.Issue(master.Admin(), now, AdminLifetime)
+	if err := errors.Join(caErr, etcdErr, proxyErr, accountsErr, adminErr); err != nil {
+		return nil, nil, err
+	}
+	encode := base64.StdEncoding.EncodeToString
+	joining, nodes := o.joining()
+	shared := append([]string{
+		"INSTANCE_PREFIX", o.Name,
+		"KUBERNETES_MASTER_NAME", o.Master,
+		"CLUSTER_IP_RANGE", o.podRange(),
+		"SERVICE_CLUSTER_IP_RANGE", settings.DefaultServiceRange,
+		"ALLOCATE_NODE_CIDRS", "true",
+		"ENABLE_CLUSTER_DNS", "true",
+		"DNS_SERVER_IP", settings.Tenth(netip.MustParsePrefix(settings.DefaultServiceRange)).String(),
+		"DNS_DOMAIN", "cluster.local",
+		"ENABLE_METADATA_CONCEALMENT", "true",
+		"CA_CERT", encode(ca.CertPEM()),
+	}, joining...)
+	private := []string{
+		"CA_KEY", encode(ca.Key.PEM),
+		"ETCD_CA_CERT", encode(etcd.CertPEM()), "ETCD_CA_KEY", encode(etcd.Key.PEM),
+		"REQUESTHEADER_CA_CERT", encode(frontProxy.CertPEM()), "REQUESTHEADER_CA_KEY", encode(frontProxy.Key.PEM),
+		"SERVICEACCOUNT_KEY", encode(accounts.PEM),
+		"ENCRYPTION_PROVIDER_CONFIG", encode(pki.NewEncryption().Text),
+	}
+	role := []string{"KUBERNETES_MASTER", "true"}
+	if len(masters) > 0 {
+		role = append(role, "INITIAL_ETCD_CLUSTER", strings.Join(masters, ","))
+	}
+	bucket := "k8s-" + o.Name + "-" + random(7) // all of a cloud's users share one space of names
+
+	if o.Terraform { // a new pool cannot join until the masters have taken its identity, so they have no spread
+		all, own := o.managed(bucket)
+		shared, role = append(all, shared...), append(role, own...)
+		nodes = append(nodes, "ROLLOUT_MAX_UNAVAILABLE", "10%")
+	} else {
+		shared = append(shared, "ROLLOUT_SPREAD", "10m")
+	}
+	masterDoc := document("Whoever reads this owns the cluster. Keep a copy: etcd's data cannot be read without it.",
+		slices.Concat(role, shared, private))
+	masterDoc = append(masterDoc, o.identities()...)
+	nodeDoc := document("This "+o.nodeDocument()+".",
+		slices.Concat([]string{"KUBERNETES_MASTER", "false"}, nodes, shared))
+	files := []plan.File{plan.Secret("master.kube-env", masterDoc), plan.Secret("node.kube-env", nodeDoc)}
+	if o.Terraform {
+		more, err := o.configuration(bucket, masterDoc, now)
+		return append(files, more...), problems, err
+	}
+	return append(files,
+		plan.Secret("master.user-data", userData(masterDoc)), plan.Secret("node.user-data", userData(nodeDoc)),
+		plan.Secret("admin.kubeconfig", kubeconfig.Portable(o.Name, api.URL(), "", pki.Certs{ca.Cert}, admin)),
+	), problems, nil
+}
+
+// userData wraps a kube-env so that cloud-init passes over it. It stays text
+// that can be edited, and further parts can be added.
+func userData(doc []byte) []byte {
+	const header = "Content-Type: multipart/mixed; boundary=\"part\"\nMIME-Version: 1.0\n\n"
+	return fmt.Appendf(nil, header+"--part\nContent-Type: text/x-kube-env\n\n%s\n--part--\n", doc)
+}
+
+// random returns up to 26 characters, of five random bits each.
+func random(length int) string { return strings.ToLower(rand.Text())[:length] }
+
+func document(comment string, pairs []string) []byte {
+	var entries yamltext.Ordered
+	for pair := range slices.Chunk(pairs, 2) {
+		entries = append(entries, yamltext.Entry{Key: pair[0], Value: yamltext.Quoted(pair[1])})
+	}
+	return append([]byte("# "+comment+"\n"), yamltext.Marshal(entries)...)
+}

@@ -1,0 +1,151 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"syscall"
+	"time"
+
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/host/machine"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/policy"
+)
+
+const (
+	// maxSkew is well inside what certificates and tokens allow for.
+	maxSkew     = time.Minute
+	cloudTaint  = "node.cloudprovider.kubernetes.io/uninitialized"
+	fixTheClock = "set the clock of the host that is wrong, and run chrony or systemd-timesyncd"
+)
+
+// cluster follows the way to a working Node, and stops at the first obstacle.
+func (e *exam) cluster(ctx context.Context) {
+	api, err := e.checker.API()
+	joining := errors.Is(err, kubeapi.ErrNoCertificate)
+	if joining {
+		api, err = e.checker.Joining()
+	}
+	if err != nil {
+		e.problem("credentials", "run nodeagent boot, which writes them again",
+			"the host's credentials cannot be read: %v", err)
+		return
+	}
+	if err := api.Get(ctx, "/version", nil); err != nil && kubeapi.Code(err) == 0 {
+		e.unreachable(api.Server, err)
+		return
+	}
+	skew := time.Since(api.Date())
+	if api.Date().IsZero() {
+		skew = 0
+	}
+	if skew.Abs() > maxSkew {
+		direction := "behind"
+		if skew > 0 {
+			direction = "ahead of"
+		}
+		e.problem("clock", fixTheClock,
+			"clock skew: this host's clock is %s %s the API server's", skew.Abs().Round(time.Second), direction)
+	}
+	switch {
+	case e.admission(ctx):
+	case joining:
+		e.joining(ctx, api)
+	default:
+		e.node(ctx, api, skew)
+	}
+}
+
+func (e *exam) unreachable(server string, err error) {
+	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
+	switch {
+	case errors.As(err, new(*net.DNSError)):
+		e.problem("master-name", "mend KUBERNETES_MASTER_NAME or its DNS record",
+			"the master's name does not resolve: %v", err)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		e.problem("master-port", "check that the master has booted, and the port in KUBERNETES_MASTER_NAME",
+			"the port of %s is closed: %v", server, err)
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		e.problem("wrong-ca", "give this host the CA_CERT that the master has",
+			"wrong CA: CA_CERT did not sign the certificate of %s", server)
+	case errors.As(err, new(x509.HostnameError)):
+		e.problem("master-certificate", "add that name to MASTER_EXTRA_SANS on the master",
+			"the certificate of %s does not have its name: %v", server, err)
+	case invalid.Cert != nil && invalid.Reason == x509.Expired:
+		e.problem("clock", fixTheClock+"; if it is right, run nodeagent boot on the master",
+			"clock skew, or an expired certificate, at %s: %v", server, err)
+	default:
+		e.problem("master-port", "open that port to this host in the cloud's firewall, and check the routes",
+			"%s does not answer: %v", server, err)
+	}
+}
+
+func (e *exam) joining(ctx context.Context, api *kubeapi.Client) {
+	requests, err := kubeapi.List[kubeapi.CSR](ctx, api, kubeapi.CSRs)
+	switch kubeapi.Code(err) {
+	case http.StatusUnauthorized:
+		e.problem("token", "give this node a BOOTSTRAP_TOKEN that the master has",
+			"the API server refuses the token to join with: it has expired, was revoked, or is wrong")
+	case http.StatusForbidden:
+		e.problem("token", "bind its user to the role system:node-bootstrapper; nodeagent boot on the master does",
+			"the token is known, but is refused the right to ask for a certificate: %v", err)
+	}
+	for _, r := range requests {
+		request, err := r.Parse()
+		if err == nil && request.Subject.CommonName == kube.NodeUser+e.st.Node.Name && r.Decision().Type != "Approved" {
+			e.problem("csr", "kubectl certificate approve "+r.Metadata.Name+
+				"; for other nodes, check the controller manager and run nodeagent boot on the master",
+				"the kubelet's certificate request %s is not approved", r.Metadata.Name)
+			return
+		}
+	}
+}
+
+func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration) {
+	name := e.st.Node.Name
+	node, err := api.Node(ctx, name)
+	if kubeapi.Code(err) == http.StatusUnauthorized {
+		e.problem("certificate", "run nodeagent reset, and boot again",
+			"the API server refuses this host's certificate: it has expired, or is another cluster's")
+	}
+	// Restarting the kubelet alone would leave its pods on a range that may go to another node.
+	const rejoin = "the daemon registers it again, and without the daemon nodeagent boot does"
+	if kubeapi.Code(err) == http.StatusNotFound && e.st.Labels != nil {
+		e.problem("node-deleted", rejoin, "the Node %s has been deleted", name)
+	}
+	if err != nil {
+		return
+	}
+	own := policy.Node{UID: node.Metadata.UID, ProviderID: node.Spec.ProviderID, Ranges: node.Spec.PodCIDRs}
+	if care := policy.CareFor(own, machine.RangesInUse(e.root)); care.Why != "" {
+		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
+	}
+	e.routes(ctx, api, node)
+	e.certificates(ctx, api, node)
+	if slices.ContainsFunc(node.Spec.Taints, func(t kube.Taint) bool { return t.Key == cloudTaint }) {
+		e.problem("cloud-controller",
+			"deploy the cloud controller manager; or remove CLOUD_PROVIDER_FLAG, and the taint with kubectl",
+			"no cloud controller has cleared the taint %s, so no ordinary pod is scheduled here", cloudTaint)
+	}
+	fix := "kubectl drain " + name + " --ignore-daemonsets, and kubectl delete node " + name + "; " + rejoin +
+		"; then kubectl uncordon " + name
+	id := e.kubeletConfig().ProviderID
+	switch {
+	case own.LeftBehind(id):
+		e.problem("stale-node", fix,
+			"the Node object is left over from an earlier VM of the same name: "+
+				"its providerID is %s, and this VM's is %s", node.Spec.ProviderID, id)
+	case node.Metadata.CreationTimestamp.Add(skew + 2*time.Second).Before(e.st.Born): // both times are cut to seconds
+		report := e.warning
+		if node.Spec.Unschedulable {
+			report = e.problem
+		}
+		report("stale-node", fix,
+			"the Node object is older than this host's first boot, "+
+				"so it is left over from an earlier VM of the same name, with that one's taints, cordon and pod range")
+	}
+}

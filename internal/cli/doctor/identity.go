@@ -1,0 +1,104 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/kube/bootstrap"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+)
+
+// byIdentity returns the generation in use if it joins by identity, or else nil.
+func (e *exam) byIdentity() *state.Generation {
+	g, err := store.Generation(e.root, e.st.Current)
+	if err != nil || g.Plan == nil || !g.Plan.Node.Reliance.Identity {
+		return nil
+	}
+	return &g
+}
+
+// admission asks the masters what they would say to a node that has to join by identity, and reports whether it has.
+func (e *exam) admission(ctx context.Context) bool {
+	data, _ := e.root.ReadFile(plan.KubeletClientCert) // then it has none
+	g := e.byIdentity()
+	if expires, _ := pki.FirstExpiry(data); g == nil || time.Now().Before(expires) {
+		return false
+	}
+	if !e.askAdmission(ctx, g, e.problem) {
+		e.problem("identity", "none while the daemon runs; else run nodeagent boot",
+			"the kubelet has no valid certificate yet, though the masters would admit this VM")
+	}
+	return true
+}
+
+// askAdmission reports a VM that the masters would not admit.
+func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report func(_, _, _ string, _ ...any)) bool {
+	_, err := bootstrap.Ask(ctx, g.Plan, g.Snapshot,
+		bootstrap.Request{Trial: true, Returning: e.root.Exists(plan.KubeletClientCert)})
+	switch {
+	case errors.Is(err, bootstrap.ErrRefused):
+		cause, fix, found := strings.Cut(err.Error(), "; ")
+		if !found {
+			fix = "see kubectl get events --field-selector reason=JoinRefused"
+		}
+		report("identity", fix, "%s", cause)
+	case errors.Is(err, bootstrap.ErrClosed):
+		report("join-port", "see systemctl status "+plan.ControllerUnit+" on the masters", "%v", err)
+	case err != nil:
+		report("cloud-api",
+			"if this lasts, check the roles of the VM and the masters, and their way to the cloud's API",
+			"%v", err)
+	}
+	return err != nil
+}
+
+// certificates looks at what the masters know of this host's Node, and at how its kubelet serves.
+func (e *exam) certificates(ctx context.Context, api *kubeapi.Client, node kubeapi.Node) {
+	own := policy.Node{Instance: node.Metadata.Labels[plan.InstanceLabel]}
+	if g := e.byIdentity(); g != nil && !own.Proven(e.st.Instance) {
+		if !e.askAdmission(ctx, g, e.warning) {
+			e.warning("identity", "if this lasts, run nodeagent boot, and see "+plan.ControllerUnit+" on the masters",
+				"the Node lacks the labels of its identity")
+		}
+	}
+	v, _ := api.Verification(ctx) // an outage is reported by itself
+	switch serves := node.Reliance().ServingCert; {
+	case e.st.Node.Master && serves && v != nil && !v.On:
+		e.warning("verification", "give those nodes VERIFY_KUBELET_CERTS, or delete them",
+			"the masters do not verify kubelets yet, as they wait for %s", v.WaitingFor)
+	case e.st.Node.Master:
+	case !serves && v != nil && v.On:
+		e.problem("serving-certificate", "give this node VERIFY_KUBELET_CERTS: true",
+			"the masters verify kubelets, and this one signs its own certificate, so logs and exec fail")
+	case serves:
+		e.servingRequest(ctx, api, v != nil)
+	}
+}
+
+func (e *exam) servingRequest(ctx context.Context, api *kubeapi.Client, signed bool) {
+	report := e.problem
+	if e.root.Exists(plan.KubeletServerCert) {
+		report = e.warning
+	}
+	request, _ := api.NewestServingRequest(ctx, e.st.Node.Name)
+	switch decision := request.Decision(); {
+	case request.Metadata.Name == "":
+	case slices.Contains([]string{"Denied", "Failed"}, decision.Type):
+		report("serving-certificate", "mend that; the kubelet asks again by itself",
+			"the kubelet is refused a serving certificate: %s", decision.Message)
+	case decision.Type == "" && !signed:
+		report("serving-certificate", "give the masters VERIFY_KUBELET_CERTS: true",
+			"no master approves the kubelet's request %s for a serving certificate", request.Metadata.Name)
+	case decision.Type == "":
+		report("serving-certificate", "see kubectl get events --field-selector reason=ServingDelayed",
+			"the kubelet's request %s for a serving certificate is not decided yet", request.Metadata.Name)
+	}
+}

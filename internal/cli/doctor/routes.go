@@ -1,0 +1,78 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/plan"
+)
+
+// routeSample is how many other nodes are tried.
+const routeSample = "20"
+
+// routes dials other nodes' bridges from this one's, as a pod's packet would go.
+func (e *exam) routes(ctx context.Context, api *kubeapi.Client, self kubeapi.Node) {
+	if !e.st.Node.Master { // a kubelet may not list the Nodes, and kube-proxy may
+		proxy, err := kubeapi.Open(os.ReadFile, plan.ProxyKubeconfig)
+		if err != nil {
+			return
+		}
+		defer proxy.Close()
+		api = proxy
+	}
+	others, _ := kubeapi.List[kubeapi.Node](ctx, api, "/api/v1/nodes?limit="+routeSample) // then none is tried
+	missing := make([]string, len(others))
+	var group sync.WaitGroup
+	for i, other := range others {
+		if other.Metadata.Name != self.Metadata.Name && other.Ready().Status == "True" {
+			group.Go(func() { missing[i] = unrouted(ctx, self, other) })
+		}
+	}
+	group.Wait()
+	missing = slices.DeleteFunc(missing, func(s string) bool { return s == "" })
+	if len(missing) > 0 {
+		e.problem("routes", "route each Node's pod range to that node, and let the firewall pass pods' addresses; "+
+			"or use a network add-on", "pods here cannot reach those on %s", strings.Join(missing, ", "))
+	}
+}
+
+// unrouted names a node that answers at its own address, but not between the two bridges.
+func unrouted(ctx context.Context, self, other kubeapi.Node) string {
+	from, to := gateway(self), gateway(other)
+	if !from.IsValid() || !to.IsValid() || len(other.Status.Addresses) == 0 ||
+		!answers(ctx, nil, other.Status.Addresses[0].Address) {
+		return ""
+	}
+	if !rootfs.FS("").Exists(plan.BridgeDevice) || answers(ctx, &net.TCPAddr{IP: from.AsSlice()}, to.String()) {
+		return ""
+	}
+	return other.Metadata.Name + " (" + other.Reliance().PodRange[0] + ")"
+}
+
+// gateway returns the address of a node's bridge, if that is the agent's.
+func gateway(n kubeapi.Node) netip.Addr {
+	pods, err := netip.ParsePrefix(append(n.Reliance().PodRange, "")[0])
+	if err != nil {
+		return netip.Addr{}
+	}
+	return pods.Masked().Addr().Next()
+}
+
+func answers(ctx context.Context, from net.Addr, host string) bool {
+	dialer := net.Dialer{LocalAddr: from, Timeout: 2 * time.Second}
+	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, plan.KubeletPort))
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil || errors.Is(err, syscall.ECONNREFUSED)
+}

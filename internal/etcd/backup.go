@@ -1,0 +1,138 @@
+package etcd
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"nodeagent/internal/etcd/database"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/policy"
+)
+
+// Store is a master's data and its backups, as files.
+type Store struct {
+	Root rootfs.FS
+	// Data is etcd's directory, Keys that of its keys, and Backups that of its snapshots.
+	Data, Keys, Backups string
+	// Kept is the number of snapshots of each occasion, and Prefix the API server's.
+	Kept   int
+	Prefix string
+}
+
+func (s Store) member() string { return s.Data + "/member" }
+
+// BackUp has write make a snapshot, removes the oldest of the same cluster, and returns the new one's path.
+func (s Store) BackUp(
+	host string, occasion policy.Occasion, now time.Time, write func(io.Writer) error,
+) (string, error) {
+	unfinished, err := s.Root.List(s.Backups, "."+host+"-*.db?*") // what a power cut left
+	unfinished = slices.DeleteFunc(unfinished, s.isBeingWritten)
+	if err := errors.Join(err, s.remove(unfinished), s.Root.MkdirAll(s.Backups, 0o700)); err != nil {
+		return "", err
+	}
+	dir, err := s.Root.Path(s.Backups)
+	if err == nil {
+		err = s.checkRoom(dir)
+	}
+	if err != nil {
+		return "", err
+	}
+	prefix := fmt.Sprintf("%s-%s-", host, occasion)
+	name := prefix + now.UTC().Format(policy.Stamp) + ".db"
+	file, err := renameio.NewPendingFile(dir+"/"+name, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return "", err
+	}
+	defer file.Cleanup() //nolint:errcheck // it only tidies up after another error
+	if err := write(file); err != nil {
+		return "", err
+	}
+	if err := errors.Join(file.CloseAtomicallyReplace(), rootfs.Sync(dir)); err != nil {
+		return "", err
+	}
+	name = path.Join(s.Backups, name)
+	return name, s.prune(prefix+"2*Z.db", name)
+}
+
+// isBeingWritten spares the file of another backup, as the timer's may run beside that of a change.
+func (s Store) isBeingWritten(name string) bool {
+	info, err := s.Root.Stat(name)
+	return err == nil && time.Since(info.ModTime()).Abs() < 10*time.Minute
+}
+
+// checkRoom leaves etcd room to grow, as the two often share a disk.
+func (s Store) checkRoom(dir string) error {
+	var disk syscall.Statfs_t
+	info, err := s.Root.Stat(s.member() + database.File)
+	if err := errors.Join(err, syscall.Statfs(dir, &disk)); err != nil {
+		return err
+	}
+	if free, needed := int64(disk.Bavail)*disk.Bsize, 2*info.Size(); free < needed {
+		return fmt.Errorf("%s has %d KiB free, and a snapshot needs %d; make room, or set ETCD_BACKUP_DIR", s.Backups,
+			free>>10, needed>>10)
+	}
+	return nil
+}
+
+// prune keeps the newest, and every snapshot of another cluster. Those that
+// cannot be read go first, and then those that a wrong clock dated after the newest.
+func (s Store) prune(pattern, newest string) error {
+	names, err := s.Root.List(s.Backups, pattern)
+	if err != nil || len(names) <= s.Kept {
+		return err
+	}
+	own, err := s.Read(newest)
+	if err != nil {
+		return err
+	}
+	var unreadable, future, past []string
+	for _, name := range names {
+		switch contents, err := s.Read(name); {
+		case name == newest:
+		case err != nil:
+			unreadable = append(unreadable, name)
+		case contents.Cluster != own.Cluster:
+		case name > newest:
+			future = append(future, name)
+		default:
+			past = append(past, name)
+		}
+	}
+	others := slices.Concat(unreadable, future, past)
+	return s.remove(others[:max(len(others)+1-s.Kept, 0)])
+}
+
+func (s Store) remove(names []string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, s.Root.Remove(name))
+	}
+	return err
+}
+
+// CopyDatabase makes a snapshot of an etcd that is not serving.
+func (s Store) CopyDatabase(to io.Writer) error {
+	db, err := s.Root.Path(s.member() + database.File)
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	if err := database.Copy(io.MultiWriter(to, sum), db); err != nil {
+		return err
+	}
+	_, err = to.Write(sum.Sum(nil))
+	return err
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}

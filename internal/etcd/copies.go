@@ -1,0 +1,116 @@
+package etcd
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"nodeagent/internal/etcd/database"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/policy"
+)
+
+// What the names of data that has been moved out of the way end in, before the time.
+const (
+	foreignSuffix  = ".foreign-"
+	replacedSuffix = ".before-restore-"
+)
+
+// databaseIn returns the database of a snapshot, a data directory or a member directory on this machine.
+func databaseIn(copied string) string {
+	switch {
+	case isDir(copied + "/member"):
+		return copied + "/member" + database.File
+	case isDir(copied):
+		return copied + database.File
+	}
+	return copied
+}
+
+// Read finds what a snapshot or a data directory under the root holds.
+func (s Store) Read(name string) (policy.Contents, error) {
+	copied, err := s.Root.Path(name)
+	if err != nil {
+		return policy.Contents{}, err
+	}
+	return database.Read(databaseIn(copied), s.Prefix)
+}
+
+// Copies returns the snapshots and the data that has been set aside, the newest
+// first, but for those that a fresh start has dismissed.
+func (s Store) Copies() ([]string, error) {
+	snapshots, snapshotsErr := s.Root.List(s.Backups, "[^.]*.db")
+	foreign, foreignErr := s.Root.List(path.Dir(s.Data), path.Base(s.Data)+foreignSuffix+"*")
+	replaced, replacedErr := s.Root.List(s.Data, "member"+replacedSuffix+"*")
+	copies := slices.DeleteFunc(slices.Concat(snapshots, foreign, replaced),
+		func(name string) bool { return s.Noted(dismissal(name)) })
+	written := func(name string) (at time.Time) {
+		if info, err := s.Root.Stat(name); err == nil {
+			at = info.ModTime()
+		}
+		return at
+	}
+	slices.SortFunc(copies, func(a, b string) int { return cmp.Or(written(b).Compare(written(a)), cmp.Compare(b, a)) })
+	return copies, errors.Join(snapshotsErr, foreignErr, replacedErr)
+}
+
+func dismissal(name string) string { return "dismissed " + path.Base(name) }
+
+// Dismiss notes that some of the copies which there are now, and those that cannot be read, are no reason to wait.
+func (s Store) Dismiss(which func(policy.Contents) bool) error {
+	copies, err := s.Copies()
+	for _, name := range copies {
+		if contents, unreadable := s.Read(name); unreadable != nil || which(contents) {
+			err = errors.Join(err, s.Note(dismissal(name)))
+		}
+	}
+	return err
+}
+
+func (s Store) notePaths(text string) []string {
+	var paths []string
+	for _, dir := range []string{s.Keys, s.Backups} {
+		if dir != "" {
+			paths = append(paths, fmt.Sprintf("%s/.noted/%.12x", dir, sha256.Sum256([]byte(text))))
+		}
+	}
+	return paths
+}
+
+// Note records something with the keys and with the snapshots, since either may be all that a later VM gets.
+func (s Store) Note(text string) error {
+	var faults []error
+	for _, name := range s.notePaths(text) {
+		err := s.Root.MkdirAll(path.Dir(path.Dir(name)), 0o700)
+		if err := cmp.Or(err, s.Root.WriteFile(name, []byte(text+"\n"), 0o600)); err != nil {
+			faults = append(faults, err)
+		}
+	}
+	if len(faults) < len(s.notePaths(text)) { // snapshots may come on a mount that is read-only
+		return nil
+	}
+	return errors.Join(faults...)
+}
+
+// Noted reports whether Note has recorded something.
+func (s Store) Noted(text string) bool { return slices.ContainsFunc(s.notePaths(text), s.Root.Exists) }
+
+// Forget undoes Note.
+func (s Store) Forget(text string) error { return s.remove(s.notePaths(text)) }
+
+// SetAside renames another cluster's data and keys, and returns their new names.
+func (s Store) SetAside(now time.Time) (names []string, err error) {
+	for _, dir := range []string{s.Data, s.Keys} {
+		name := dir + foreignSuffix + now.UTC().Format("20060102T150405")
+		if err := s.Root.Rename(dir, name); err == nil {
+			names = append(names, name)
+		} else if !rootfs.Absent(err) {
+			return names, err
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,155 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"nodeagent/internal/etcd/database"
+	"nodeagent/internal/host/command"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/policy"
+)
+
+// A restore builds the new data in restoring, beside the old. Renaming that to
+// restored is the point of no return: after it any run of the agent's finishes the restore.
+func (s Store) building() string { return s.Data + "/restoring" }
+func (s Store) staged() string   { return s.Data + "/restored" }
+
+const (
+	ticketFile = "/ticket.json"
+	builtData  = "/data"
+)
+
+// Ticket describes a restore. Masters with different agents share its JSON.
+type Ticket struct {
+	// Request is the document's, or "" if a person has run the command.
+	Request string `json:",omitempty"`
+	// Snapshot tells it from others. It is empty on a master that is to get the data from another.
+	Snapshot string `json:",omitempty"`
+}
+
+// Unpacker makes a data directory for a cluster of one from a database.
+type Unpacker func(db, dir string) error
+
+// RestoreTools are the programs that can, the better first. etcd 3.4 has only the second, and 3.6 only the first.
+func RestoreTools() []string { return []string{"etcdutl", "etcdctl"} }
+
+// Unpack runs one of the RestoreTools. self is empty on a lone master.
+func Unpack(ctx context.Context, tool, self, db, dir string) error {
+	name, peer := plan.LoneMember, plan.PeerURL(loopback)
+	if self != "" {
+		name, peer = plan.MemberName(self), plan.PeerURL(self)
+	}
+	// The token gives the cluster an ID of its own, so that no member of the old one can join it.
+	_, err := command.Run(ctx, tool, "snapshot", "restore", db, "--skip-hash-check", "--data-dir="+dir,
+		"--name="+name, "--initial-advertise-peer-urls="+peer, "--initial-cluster="+name+"="+peer,
+		"--initial-cluster-token="+time.Now().Format(time.RFC3339Nano))
+	return err
+}
+
+// Inspect checks a snapshot on this machine, or data that has been set aside, and returns a name for its contents.
+func (s Store) Inspect(snapshot string) (contents policy.Contents, id string, err error) {
+	if !isDir(snapshot) {
+		id, err = database.Verify(snapshot)
+	}
+	if err == nil {
+		contents, err = database.Read(databaseIn(snapshot), s.Prefix)
+	}
+	if id == "" {
+		id = contents.Cluster
+	}
+	if err == nil && contents.Cluster == "" {
+		err = errors.New("it holds no Kubernetes cluster under " + s.Prefix)
+	}
+	return contents, id, err
+}
+
+// Stage readies a restore, and leaves the data as it is. snapshot is on this machine, if the ticket names one.
+func (s Store) Stage(t Ticket, snapshot string, now time.Time, unpack Unpacker) error {
+	err := errors.Join(s.Root.RemoveAll(s.building()),
+		s.Root.MkdirAll(s.Data, 0o700), s.Root.MkdirAll(s.building(), 0o700))
+	if err == nil && t.Snapshot != "" {
+		err = s.build(databaseIn(snapshot), t.Request, now, unpack)
+	}
+	if err == nil {
+		text, _ := json.Marshal(t) // strings always encode
+		err = errors.Join(s.Root.WriteFile(s.building()+ticketFile, text, 0o600), s.EndRestore())
+	}
+	if err == nil {
+		err = s.Root.Rename(s.building(), s.staged())
+	}
+	return errors.Join(err, s.Root.RemoveAll(s.building()))
+}
+
+func (s Store) build(from, request string, now time.Time, unpack Unpacker) error {
+	dir, err := s.Root.Path(s.building())
+	if err != nil {
+		return err
+	}
+	db, err := os.OpenFile(dir+"/db", os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(database.Copy(db, from), db.Close()); err != nil {
+		return err
+	}
+	if err := database.Prepare(db.Name(), request, now); err != nil {
+		return err
+	}
+	if err := errors.Join(unpack(db.Name(), dir+builtData), os.Remove(db.Name())); err != nil {
+		return err
+	}
+	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		return errors.Join(err, rootfs.Sync(path))
+	})
+}
+
+// Restoring returns the ticket of a restore that has been staged and has not put its data in place.
+func (s Store) Restoring() (t Ticket, ok bool) {
+	text, err := s.Root.ReadFile(s.staged() + ticketFile)
+	if err != nil || json.Unmarshal(text, &t) != nil {
+		return t, false
+	}
+	return t, t.Snapshot == "" || s.Root.Exists(s.staged()+builtData+"/member")
+}
+
+// StepAside renames the data of an etcd that has been stopped, if there is any, and returns its new name.
+func (s Store) StepAside(now time.Time) (string, error) {
+	if !s.Root.Exists(s.member()) {
+		return "", nil
+	}
+	name := s.member() + replacedSuffix + now.UTC().Format(policy.Stamp)
+	return name, s.Root.Rename(s.member(), name)
+}
+
+// Place puts the staged data where etcd finds it.
+func (s Store) Place() error {
+	dir, err := s.Root.Path(s.Data)
+	if err != nil {
+		return err
+	}
+	from, err := s.Root.Path(s.staged() + builtData + "/member")
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(from, dir+"/member"), rootfs.Sync(dir))
+}
+
+// EndRestore removes what was staged. The ticket goes first, so that a power cut cannot leave half of the data.
+func (s Store) EndRestore() error {
+	if err := s.Root.Remove(s.staged() + ticketFile); err != nil {
+		return err
+	}
+	return s.Root.RemoveAll(s.staged())
+}
+
+// Delete removes the data, and any that is staged.
+func (s Store) Delete() error {
+	return errors.Join(s.EndRestore(), s.Root.RemoveAll(s.building()), s.Root.RemoveAll(s.member()))
+}

@@ -1,0 +1,70 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"nodeagent/internal/etcd/database"
+	"nodeagent/internal/host/command"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/policy"
+)
+
+// ReleaseOf asks a program for its version.
+func ReleaseOf(ctx context.Context, program string) (policy.EtcdRelease, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	out, err := command.Run(ctx, program, "--version")
+	_, text, _ := strings.Cut(out, "etcd Version: ")
+	release := policy.ParseEtcdRelease(text)
+	if err == nil && release.Minor == 0 {
+		err = fmt.Errorf("%s does not say that it is etcd 3", program)
+	}
+	return release, err
+}
+
+// Running is what a member says that it runs, and the minor version that its cluster has agreed on. Either may be zero.
+type Running struct {
+	Release policy.EtcdRelease
+	Cluster int
+}
+
+// Versions asks some masters, at the peer port, which answers without a quorum.
+func Versions(ctx context.Context, hosts []string) []Running {
+	all := make([]Running, len(hosts))
+	client, err := open()
+	if err != nil { // a new master has yet to be given its certificate
+		return all
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	var group sync.WaitGroup
+	for i, host := range hosts {
+		group.Go(func() {
+			var reply struct{ Etcdserver, Etcdcluster string }
+			_ = client.Get(ctx, plan.PeerURL(host)+"/version", &reply) // then it has said nothing
+			all[i].Release = policy.ParseEtcdRelease(reply.Etcdserver)
+			all[i].Cluster = policy.ParseEtcdRelease(reply.Etcdcluster).Minor
+		})
+	}
+	group.Wait()
+	return all
+}
+
+// Minor returns the minor version of the data, or 0 if there is none. It fails while an etcd has that open.
+func (s Store) Minor() (int, error) {
+	db, err := s.Root.Path(s.member() + database.File)
+	if err != nil {
+		return 0, err
+	}
+	minor, err := database.Minor(db)
+	if rootfs.Absent(err) {
+		return 0, nil
+	}
+	return minor, err
+}

@@ -1,0 +1,145 @@
+// Package facts finds out about the machine, or about the image under --root. It only reads.
+package facts
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/text/pattern"
+)
+
+// installed is where the packages put the agent.
+const installed = "/usr/bin/nodeagent"
+
+// Facts reads the hardware and the network.
+func Facts(root rootfs.FS) plan.Host {
+	h := plan.Host{Agent: installed, Sysctls: sysctls(root)}
+	h.ResolvConf, h.OwnResolver = resolvConf(root)
+	h.Cores, h.Memory = Size(root)
+	if root.Live() {
+		h.CgroupV1 = !root.Exists("/sys/fs/cgroup/cgroup.controllers")
+		h.Addresses, h.MTU = primaryInterface()
+		if self, err := os.Executable(); err == nil {
+			h.Agent = strings.TrimSuffix(self, " (deleted)") // by an upgrade
+		}
+	}
+	return h
+}
+
+func text(root rootfs.FS, path string) string {
+	data, _ := root.ReadFile(path) // a fact that cannot be read is not known
+	return strings.TrimSpace(string(data))
+}
+
+// MachineID identifies the machine, or is empty. Unlike machine-id, the
+// firmware's UUID cannot be baked into an image by mistake.
+func MachineID(root rootfs.FS) string {
+	if uuid := text(root, "/sys/class/dmi/id/product_uuid"); strings.Trim(uuid, "0fF-") != "" {
+		return "dmi:" + strings.ToLower(uuid)
+	}
+	if id := text(root, plan.MachineID); id != "" && id != "uninitialized" {
+		return "machine-id:" + id
+	}
+	return ""
+}
+
+// StartedWithin reports whether the machine is known to have been up for less than some time.
+func StartedWithin(root rootfs.FS, d time.Duration) bool {
+	seconds, _, _ := strings.Cut(text(root, "/proc/uptime"), " ")
+	up, err := time.ParseDuration(seconds + "s")
+	return err == nil && up < d
+}
+
+var (
+	memTotal  = pattern.Lazy(`(?m)^MemTotal:\s+(\d+) kB`)
+	processor = pattern.Lazy(`(?m)^processor\s*:`)
+	stub      = pattern.Lazy(`(?m)^\s*nameserver\s+127\.0\.0\.5[34]\s*$`)
+	loopback  = pattern.Lazy(`(?m)^\s*nameserver\s+(127\.|::1\b)`)
+)
+
+// Size reads /proc under the root. An image has none, so this machine stands in.
+func Size(root rootfs.FS) (cores int, memory int64) {
+	cores = len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1))
+	if cores == 0 {
+		cores = runtime.NumCPU()
+	}
+	if m := memTotal().FindStringSubmatch(text(root, "/proc/meminfo")); m != nil {
+		kib, _ := strconv.ParseInt(m[1], 10, 64) // only digits
+		return cores, kib << 10
+	}
+	var info syscall.Sysinfo_t
+	_ = syscall.Sysinfo(&info) // it fails only for a bad pointer
+	return cores, int64(info.Totalram) * int64(info.Unit)
+}
+
+// resolvConf looks behind a resolver on loopback, where a pod would find only itself.
+func resolvConf(root rootfs.FS) (upstream string, lacking bool) {
+	const resolved = "/run/systemd/resolve/resolv.conf"
+	own := text(root, "/etc/resolv.conf")
+	target, _ := root.Readlink("/etc/resolv.conf") // an image's link leads nowhere until it boots
+	switch {
+	case stub().MatchString(own), strings.HasSuffix(target, "/stub-resolv.conf"):
+		return resolved, false
+	case !loopback().MatchString(own):
+		return "", false
+	}
+	for _, file := range []string{"/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf", resolved} {
+		if servers := text(root, file); strings.Contains(servers, "nameserver") && !loopback().MatchString(servers) {
+			return file, false
+		}
+	}
+	return "", true
+}
+
+// sysctls reads those that a plan goes by.
+func sysctls(root rootfs.FS) map[string]string {
+	if !root.Live() && !root.Exists("/proc/sys") {
+		return nil
+	}
+	values := map[string]string{}
+	for name := range plan.SysctlFloors() {
+		values[name] = text(root, plan.SysctlPath(name))
+	}
+	for _, pattern := range plan.Uplinks() {
+		interfaces, _ := root.List("/proc/sys/net/ipv6/conf", pattern) // then there is no IPv6
+		for _, dir := range interfaces {
+			values[plan.SysctlName(dir+"/accept_ra")] = text(root, dir+"/accept_ra")
+		}
+	}
+	return values
+}
+
+var (
+	defaultRoute4 = pattern.Lazy(`(?m)^(\S+)\s+0{8}\s+(?:\S+\s+){4}0{8}\s`)
+	defaultRoute6 = pattern.Lazy(`(?m)^0{32} 00 .* (\S{3,})$`) // not lo's, which rejects
+)
+
+// primaryInterface returns the addresses and MTU of the default route's interface.
+func primaryInterface() (addrs []netip.Addr, mtu int) {
+	m := defaultRoute4().FindStringSubmatch(text("", "/proc/net/route"))
+	if m == nil {
+		m = defaultRoute6().FindStringSubmatch(text("", "/proc/net/ipv6_route"))
+	}
+	if m == nil {
+		return nil, 0
+	}
+	iface, err := net.InterfaceByName(m[1])
+	if err != nil {
+		return nil, 0
+	}
+	all, _ := iface.Addrs() // then it has none to offer
+	for _, a := range all {
+		if p, err := netip.ParsePrefix(a.String()); err == nil && p.Addr().IsGlobalUnicast() {
+			addrs = append(addrs, p.Addr())
+		}
+	}
+	return addrs, iface.MTU
+}

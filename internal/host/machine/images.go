@@ -1,0 +1,111 @@
+package machine
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/host/command"
+	"nodeagent/internal/host/cri"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/plan"
+)
+
+// imported is a mark that lives in containerd's own directory, so that it is
+// lost when the images are, as on an SSD that was wiped.
+func imported(root rootfs.FS, containerdRoot, archive string) string {
+	name := path.Base(archive)
+	if info, err := root.Stat(archive); err == nil {
+		name = fmt.Sprintf("%s-%d-%d", name, info.Size(), info.ModTime().Unix())
+	}
+	return path.Join(containerdRoot, "nodeagent-imported", name)
+}
+
+// NewImages returns the image's archives that have not been imported.
+func NewImages(root rootfs.FS, containerdRoot string) ([]string, error) {
+	archives, err := root.List(plan.ImageDir, "[^.]*")
+	return slices.DeleteFunc(archives, func(archive string) bool {
+		return !strings.HasSuffix(archive, ".tar") || root.Exists(imported(root, containerdRoot, archive))
+	}), err
+}
+
+// ImportImage loads an archive into the running containerd.
+func ImportImage(ctx context.Context, tools plan.Tools, archive string) error {
+	const live = rootfs.FS("")
+	_, err := ctr(ctx, tools, "images", "import", archive)
+	if holds, _ := Holds(live, archive, tools.Pause); holds && err == nil { // so that the kubelet never collects it
+		_, err = ctr(ctx, tools, "images", "label", fullName(tools.Pause), "io.cri-containerd.pinned=pinned")
+	}
+	if err != nil {
+		return fmt.Errorf("importing %s: %w", archive, err)
+	}
+	// containerd does not sync what it unpacks, and the mark must not outlive that.
+	if _, err := command.Run(ctx, "sync", "--file-system", tools.ContainerdRoot); err != nil {
+		return err
+	}
+	return live.WriteFile(imported(live, tools.ContainerdRoot, archive), nil, 0o644)
+}
+
+// LacksImage reports whether the running containerd says that it does not have an image.
+func LacksImage(ctx context.Context, tools plan.Tools, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	has, err := cri.Runtime(tools.ContainerdSocket).HasImage(ctx, name)
+	return !has && err == nil
+}
+
+// ArchiveOf returns the image's archive that holds a container image, or "".
+func ArchiveOf(root rootfs.FS, image string) string {
+	archives, _ := root.List(plan.ImageDir, "[^.]*.tar") // NewImages reports that
+	for _, archive := range archives {
+		if holds, _ := Holds(root, archive, image); holds { // and so does importing it
+			return archive
+		}
+	}
+	return ""
+}
+
+// fullName returns the name that containerd keeps an image under.
+func fullName(image string) string {
+	switch host, _, found := strings.Cut(image, "/"); {
+	case !found:
+		image = "docker.io/library/" + image
+	case !strings.ContainsAny(host, ".:") && host != "localhost":
+		image = "docker.io/" + image
+	}
+	if !strings.Contains(path.Base(image), ":") {
+		image += ":latest"
+	}
+	return image
+}
+
+// Holds reports whether an archive names an image. It fails for one that containerd could not import.
+func Holds(root rootfs.FS, archive, image string) (holds bool, err error) {
+	file, err := root.Open(archive)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	for r, indexed := tar.NewReader(file), false; ; {
+		header, err := r.Next()
+		switch {
+		case errors.Is(err, io.EOF) && !indexed:
+			return false, errors.New("it has no index.json or manifest.json")
+		case errors.Is(err, io.EOF):
+			return holds, nil
+		case err != nil:
+			return false, err
+		case path.Clean(header.Name) == "index.json", path.Clean(header.Name) == "manifest.json":
+			text, _ := io.ReadAll(io.LimitReader(r, 1<<20)) // Next repeats an error
+			names := func(name string) bool { return image != "" && bytes.Contains(text, []byte(`"`+name+`"`)) }
+			indexed, holds = true, holds || names(image) || names(fullName(image))
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/host/command"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/plan"
+)
+
+// builtIn maps a module to a sign that the kernel has it built in.
+var builtIn = map[string]string{
+	"br_netfilter": "/proc/sys/net/bridge",
+	"nf_conntrack": "/proc/sys/net/netfilter/nf_conntrack_max",
+}
+
+func hasModule(name string) bool {
+	const live = rootfs.FS("")
+	return live.Exists("/sys/module/"+name) || live.Exists(builtIn[name]) ||
+		strings.Contains(text("/proc/filesystems")+"\n", "\t"+name+"\n")
+}
+
+// PrepareKernel loads the modules and sets the sysctls that the running kernel
+// lacks. It returns those that it could not, which need not stop a boot.
+func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error {
+	var faults []error
+	for _, name := range slices.DeleteFunc(slices.Clone(modules), hasModule) {
+		if _, err := command.Run(ctx, "modprobe", name); err != nil {
+			faults = append(faults, fmt.Errorf("the kernel module %s is not loaded: %w", name, err))
+		}
+	}
+	for _, name := range plan.SysctlOrder(sysctls) {
+		if plan.SysctlMet(name, Sysctl(name), sysctls[name]) {
+			continue
+		}
+		if err := os.WriteFile(plan.SysctlPath(name), []byte(sysctls[name]), 0o644); err != nil {
+			faults = append(faults, fmt.Errorf("the sysctl %s is not set: %w", name, err))
+		}
+	}
+	return faults
+}
+
+// Sysctl returns the running kernel's value, or "".
+func Sysctl(name string) string { return text(plan.SysctlPath(name)) }

@@ -1,0 +1,63 @@
+package daemon
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/daemon"
+
+	"nodeagent/internal/node/status"
+)
+
+// watchdog is systemd's. It is petted only by the daemon's own loop, so that a
+// loop that hangs is restarted.
+type watchdog struct {
+	due    <-chan time.Time // nil if there is none
+	ticker *time.Ticker
+}
+
+func notify(message string) {
+	_, _ = sd.SdNotify(false, message) // outside systemd there is nobody to tell
+}
+
+// notifyReady comes before any wait, so that no unit ordered after the daemon
+// can deadlock the boot.
+func notifyReady(recorder *status.Recorder) *watchdog {
+	notify(sd.SdNotifyReady)
+	shown := ""
+	recorder.OnChange = func(r status.Record) {
+		if line := statusLine(r); line != shown {
+			shown = line
+			notify("STATUS=" + line)
+		}
+	}
+	w := &watchdog{}
+	if interval, err := sd.SdWatchdogEnabled(false); err == nil && interval > 0 {
+		w.ticker = time.NewTicker(interval / 3)
+		w.due = w.ticker.C
+	}
+	return w
+}
+
+func statusLine(r status.Record) string {
+	line := string(r.State)
+	switch {
+	case r.Awaiting != nil:
+		line = "waiting for " + r.Awaiting.What
+	case r.LastError != "":
+		line += ": " + r.LastError
+	case !r.ChangeDue.IsZero():
+		line += "; a change is due at " + r.ChangeDue.Format(time.TimeOnly)
+	}
+	return strings.Join(strings.Fields(fmt.Sprintf("%.300s", line)), " ")
+}
+
+func (w *watchdog) pet() { notify(sd.SdNotifyWatchdog) }
+
+func (w *watchdog) stop() {
+	notify(sd.SdNotifyStopping)
+	if w.ticker != nil {
+		w.ticker.Stop()
+	}
+}

@@ -1,0 +1,110 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/status"
+	"nodeagent/internal/policy"
+)
+
+var repairRequest = policy.Request{Intent: policy.Repair}
+
+func (d *daemon) repairNow() { d.repair = task{wanted: true, request: repairRequest} }
+
+// followUp takes the next step that a task's outcome calls for, and reports it.
+func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
+	defer d.showDue()
+	if errors.Is(o.Err, policy.ErrNoGeneration) { // then the input is all that there is
+		*t = task{}
+		if d.latest.err == nil && d.latest.snap.Documents != nil {
+			d.change = task{wanted: true, request: policy.Request{Intent: policy.Apply, Snapshot: d.latest.snap}}
+		}
+		return
+	}
+	next := o.Next()
+	if t == &d.repair && next == outcome.Retry {
+		next = outcome.Repair
+	}
+	switch next {
+	case outcome.Wait:
+		d.hold(t, o)
+		if o.Result != outcome.Queued {
+			return
+		}
+	case outcome.Rest:
+		if t == &d.change { // it has rendered the newest input, which leaves nothing to refresh
+			d.refresh = task{}
+		}
+		*t, d.repair = task{last: o}, task{}
+	case outcome.Retry: // the fault may be the host's, and be mended there
+		t.retry()
+		if o.Result != outcome.Interrupted {
+			t.last = o
+		}
+	case outcome.Repair:
+		if t != &d.repair {
+			*t = task{}
+		}
+		d.repair.request = repairRequest
+		d.repair.retry()
+	}
+	if o.Result == outcome.Interrupted {
+		d.repairNow()
+		return
+	}
+	d.report(ctx, o)
+}
+
+// hold puts a task off until its share of the spread is over, or its turn may have come.
+func (d *daemon) hold(t *task, o outcome.Outcome) {
+	delay := o.Due.Sub(d.Clock.Now())
+	what := "the plan has changed"
+	if d.IsNew(t.request.Snapshot) && t == &d.change {
+		what = "the input has changed"
+	}
+	if o.Result == outcome.Deferred && d.change.last.Result != outcome.Deferred { // else that has been said
+		d.Log.Info(what+"; ROLLOUT_SPREAD holds it back", zap.Duration("for", delay.Round(time.Second)))
+	}
+	t.due, t.last = time.Now().Add(delay), o
+}
+
+// showDue tells the status when the next change that waits is due.
+func (d *daemon) showDue() {
+	var due time.Time
+	for _, t := range []task{d.change, d.refresh} {
+		if t.last.Result == outcome.Deferred && (due.IsZero() || t.last.Due.Before(due)) {
+			due = t.last.Due
+		}
+	}
+	d.Status.Update(func(r *status.Record) { r.ChangeDue = due })
+}
+
+// report tells of an outcome, and logs it if it is new. Success does not hide why a change is not in use.
+func (d *daemon) report(ctx context.Context, o outcome.Outcome) {
+	for _, standing := range []outcome.Outcome{d.change.last, d.refresh.last} {
+		if o.Err == nil && (standing.Err != nil || standing.Result == outcome.Queued) {
+			standing.Step = o.Step
+			o = standing
+		}
+	}
+	d.Report(ctx, o)
+	d.metricsAt = time.Now()
+	text, log := "the node is as its input says", d.Log.Info
+	switch {
+	case o.Result == outcome.Invalid && !o.Written:
+		text, log = "the input is refused, and nothing was changed:\n"+o.Err.Error(), d.Log.Error
+	case o.Result == outcome.Queued:
+		text = policy.ErrQueued.Error()
+	case o.Err != nil:
+		text, log = o.Err.Error(), d.Log.Error
+	}
+	if text != d.told {
+		log(text)
+	}
+	d.told = text
+}

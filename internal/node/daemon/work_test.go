@@ -1,0 +1,32 @@
+package daemon
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"nodeagent/internal/node/outcome"
+)
+
+func TestWhatInterruptsARepair(t *testing.T) {
+	queued, refused := outcome.Outcome{Result: outcome.Queued}, outcome.Outcome{Err: errors.New("not yet")}
+	past := time.Unix(1, 0)
+	for name, c := range map[string]struct {
+		change task
+		ran    time.Duration
+		want   bool
+	}{
+		"no change":                      {task{}, time.Hour, false},
+		"a new change":                   {task{wanted: true}, 0, true},
+		"a refused one, at first":        {task{wanted: true, due: past, last: refused}, time.Second, false},
+		"a refused one, later":           {task{wanted: true, due: past, last: refused}, 2 * time.Minute, true},
+		"one that would ask for a turn":  {task{wanted: true, due: past, last: queued}, 5 * time.Minute, false},
+		"the same, if it never ends":     {task{wanted: true, due: past, last: queued}, time.Hour, true},
+		"one that has been given a turn": {task{wanted: true, last: queued}, 0, true},
+	} {
+		d := &daemon{change: c.change, repair: task{wanted: true}}
+		if got := d.preempts(&d.repair, c.ran); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

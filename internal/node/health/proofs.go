@@ -1,0 +1,132 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/host/cri"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/plan"
+)
+
+// The proofs are checks that cost too much to make at every look. A trial stores their names.
+const (
+	// PodStarts starts an empty pod.
+	PodStarts = "pod"
+	// LogsServed finds a certificate at the port of logs and exec.
+	LogsServed = "logs"
+	// NamesServed finds in the API server's certificate the names that nodes and pods dial.
+	NamesServed = "names"
+)
+
+// ProofsOf returns those that a plan can be put to.
+func ProofsOf(p *plan.Plan) []string {
+	proofs := []string{PodStarts}
+	if p.Tools.KubeletAddress != "" {
+		proofs = append(proofs, LogsServed)
+	}
+	if p.Terms.Port != "" {
+		proofs = append(proofs, NamesServed)
+	}
+	return proofs
+}
+
+// Prove puts the host, which runs a plan, to one of its proofs.
+func (c *Checker) Prove(ctx context.Context, proof string, p *plan.Plan) error {
+	switch proof {
+	case PodStarts:
+		if err := startPod(ctx, p); err != nil {
+			return fmt.Errorf("no new pod can start: %w", err)
+		}
+	case LogsServed:
+		cert, err := served(ctx, p.Tools.KubeletAddress, "")
+		if err == nil && time.Now().After(cert.NotAfter) {
+			err = fmt.Errorf("it expired on %s", cert.NotAfter.Format(time.DateOnly))
+		}
+		if err != nil && p.Node.Reliance.ServingCert && !p.Node.Master {
+			err = cmp.Or(c.whyUnsigned(ctx), err)
+		}
+		if err != nil {
+			return fmt.Errorf("the kubelet has no certificate for logs and exec to use: %w", err)
+		}
+	case NamesServed:
+		return servesNames(ctx, p.Terms)
+	}
+	return nil
+}
+
+// whyUnsigned returns what has become of the kubelet's request for a serving certificate, if that is the cause.
+func (c *Checker) whyUnsigned(ctx context.Context) error {
+	api, err := c.API()
+	if err != nil {
+		return err
+	}
+	request, err := api.NewestServingRequest(ctx, c.Name)
+	switch decision := request.Decision(); {
+	case err != nil || request.Metadata.Name == "" || decision.Type == "Approved":
+		return err
+	case decision.Type == "":
+		return fmt.Errorf("no master has decided on its request %s; they need VERIFY_KUBELET_CERTS too",
+			request.Metadata.Name)
+	default:
+		return fmt.Errorf("the master refuses it one: %s", decision.Message)
+	}
+}
+
+// startPod uses the host's network where the agent has no address to give: an add-on may itself wait for this node.
+func startPod(ctx context.Context, p *plan.Plan) error {
+	runtime := cri.Runtime(p.Tools.ContainerdSocket)
+	if p.Node.Networked && (len(p.Node.PodRange) > 0 || rootfs.FS("").Exists(plan.AllocatedNetwork)) {
+		err := runtime.TrySandbox(ctx, p.Tools.CgroupParent, false)
+		if err == nil || !strings.Contains(err.Error(), "no IP addresses available") {
+			return err
+		}
+	}
+	return runtime.TrySandbox(ctx, p.Tools.CgroupParent, true)
+}
+
+func servesNames(ctx context.Context, terms plan.Terms) error {
+	names := append(slices.Clone(terms.Names), "kubernetes.default.svc")
+	if services, err := netip.ParsePrefix(append(slices.Clone(terms.Services), "")[0]); err == nil {
+		names = append(names, services.Masked().Addr().Next().String())
+	}
+	for _, name := range names {
+		name = strings.Replace(name, "*", "any", 1)
+		cert, err := served(ctx, net.JoinHostPort(plan.Loopback, terms.Port), name)
+		if err == nil {
+			err = cert.VerifyHostname(name)
+		}
+		if err != nil {
+			return fmt.Errorf("the API server does not answer to %s, which nodes or pods dial: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// served returns the certificate that an address shows for a name. Nothing is sent, so it need not be trusted.
+func served(ctx context.Context, address, name string) (*x509.Certificate, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var leaf *x509.Certificate
+	dialer := tls.Dialer{Config: &tls.Config{
+		ServerName: name, InsecureSkipVerify: true,
+		VerifyConnection: func(s tls.ConnectionState) error {
+			leaf = s.PeerCertificates[0]
+			return nil
+		},
+	}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	conn.Close()
+	return leaf, nil
+}

@@ -1,0 +1,151 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"path"
+	"time"
+
+	"nodeagent/internal/controlplane/addons"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/node/health"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+)
+
+// View is the state of the host now. Its JSON is what status --json prints.
+type View struct {
+	Healthy bool `json:"healthy"`
+	// Fault says why it is not.
+	Fault      string `json:"fault,omitempty"`
+	Role       string `json:"role,omitempty"`
+	Name       string `json:"name,omitempty"`
+	Kubernetes string `json:"kubernetes,omitempty"`
+	Generation int    `json:"generation"`
+	Paused     bool   `json:"paused"`
+	// Held says why the document in metadata, or its plan, is not the one in use.
+	Held string `json:"held,omitempty"`
+	// Notice is what the cloud has said that it will do to the VM, for as long as that stands.
+	Notice Notice `json:"notice,omitzero"`
+	Record
+	Node         string        `json:"node,omitempty"`
+	Units        []Unit        `json:"units"`
+	Certificates []Certificate `json:"certificates"`
+	Proofs       Proofs        `json:"checks,omitempty"`
+	// Etcd is nil unless the host runs one that answers.
+	Etcd *etcd.Status `json:"etcd,omitempty"`
+	// Backup is nil unless snapshots go to a bucket.
+	Backup *state.Uploads `json:"backup,omitempty"`
+	// Kubelets is nil unless the host is a master with VERIFY_KUBELET_CERTS.
+	Kubelets *state.Verification `json:"kubeletVerification,omitempty"`
+	// LeftAddons are the objects that have left the manifests of ADDON_URLS, and are still in the cluster.
+	LeftAddons []string `json:"leftAddons,omitempty"`
+
+	// born is when the host got its first generation.
+	born time.Time
+}
+
+// Unit is how one unit is doing.
+type Unit struct {
+	Name     string `json:"name"`
+	State    string `json:"state"`
+	Healthy  bool   `json:"healthy"`
+	Restarts int    `json:"restarts"`
+}
+
+// Certificate is one that the host depends on.
+type Certificate struct {
+	Name    string    `json:"name"`
+	Expires time.Time `json:"expires"`
+}
+
+// Collect looks at the host. Under --root, healthy means that a generation was written.
+func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.Source) (View, error) {
+	st, err := store.Load(root)
+	if err != nil && !errors.Is(err, state.ErrCorrupt) {
+		return View{}, err
+	}
+	v := View{
+		Record: Read(root), Generation: st.Current, Paused: root.Exists(state.PausedPath),
+		Name: st.Node.Name, Kubernetes: st.Node.Version, Units: []Unit{}, Certificates: certificates(root),
+	}
+	v.Held, _ = st.Held()
+	v.Notice = ReadNotice(root)
+	if word := st.Verification; word != nil {
+		v.Kubelets = &state.Verification{On: root.Exists(plan.KubeletCA), WaitingFor: word.WaitingFor}
+	}
+	if b := st.Node.Backups; b != nil && b.Bucket != "" {
+		v.Backup, v.born = new(store.Uploads(root, b.Bucket)), st.Born
+	}
+	for _, path := range st.LeftAddons {
+		v.LeftAddons = append(v.LeftAddons, addons.Describe(path))
+	}
+	switch {
+	case st.Trial == nil && v.Change != "":
+	case st.Trial == nil && !v.ChangeDue.IsZero():
+		v.Change = policy.Waiting
+	default:
+		v.Change = policy.PhaseOf(st)
+	}
+	switch {
+	case err != nil:
+	case st.Current == 0:
+		err = errors.New("no generation has been applied")
+	default:
+		v.Role = "node"
+		if st.Node.Master {
+			v.Role = "master"
+		}
+		v.Proofs = ReadProofs(root)
+		err = v.check(ctx, open(st.Node), st.Node)
+	}
+	v.Healthy = err == nil
+	if err != nil {
+		v.Fault = err.Error()
+	} else if v.State == NotBooted { // systemd has brought the units back, and no agent has run since
+		v.State = Ready
+	}
+	return v, nil
+}
+
+func (v *View) check(ctx context.Context, source health.Source, node state.Node) error {
+	defer source.Close()
+	goal := node.Healthy()
+	report, err := source.Check(ctx, goal)
+	if err != nil || len(report.Units) == 0 {
+		return err
+	}
+	v.Node = report.Node.String()
+	for _, u := range report.Units {
+		v.Units = append(v.Units, Unit{u.Name, u.State, u.Fault == nil, u.Restarts})
+	}
+	if node.Backups != nil {
+		if member, err := source.Etcd(ctx); err == nil { // else its unit is not healthy
+			v.Etcd = &member
+		}
+	}
+	if v.Etcd != nil && len(v.Etcd.Alarms) > 0 {
+		cause, _ := v.Etcd.Trouble()
+		return errors.New(cause)
+	}
+	if lack := report.Lacks(goal); lack != nil || v.Proofs.Fault() == "" {
+		return lack
+	}
+	return errors.New(v.Proofs.Fault())
+}
+
+func certificates(root rootfs.FS) []Certificate {
+	all := []Certificate{}
+	paths, _ := root.List(plan.PKIDir, "*.crt") // what cannot be read is not listed
+	for _, name := range append(paths, plan.KubeletClientCert, plan.KubeletServerCert) {
+		data, _ := root.ReadFile(name)
+		if expires, ok := pki.FirstExpiry(data); ok {
+			all = append(all, Certificate{path.Base(name), expires})
+		}
+	}
+	return all
+}

@@ -1,0 +1,241 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/plan/step"
+	"nodeagent/internal/state"
+	"nodeagent/internal/text/problem"
+)
+
+const drainAndReset = "drain the node, run nodeagent reset, and boot it again"
+
+// checkHost holds the guards that need only this host.
+func (s Situation) checkHost() error {
+	if !s.Target.Steps.Has(step.Services) {
+		return s.checkBinds()
+	}
+	return cmp.Or(s.checkIdentity(), s.checkBinds(), s.checkRuntime(), s.checkOwner(), s.checkControlPlane(),
+		s.checkEtcd(), s.checkEncryption(), s.checkSigner(), s.checkTerms())
+}
+
+// checkCluster holds the guards that need the cluster. Its error may be a Question.
+func (s Situation) checkCluster(d Decision) error {
+	return cmp.Or(s.checkOutage(), s.checkServer(d), s.checkDrained(), s.checkLogin(), s.checkAdmission(),
+		s.checkServing(), s.checkTurn(d), s.checkStored(), s.checkNodes())
+}
+
+func (s Situation) place(variable string) problem.Place {
+	if s.Input == nil {
+		return problem.Place{Name: variable}
+	}
+	return s.Input.Place(variable)
+}
+
+// checkIdentity refuses to change what a Node is. Files under --root are those of none, unless they have been booted.
+func (s Situation) checkIdentity() error {
+	was, now := s.State.Node, s.Target.Plan.Node
+	cannot := func(variable, what string, from, to any) error {
+		return problem.New(s.place(variable), "the %s cannot change from %v to %v while the host runs; %s",
+			what, from, to, drainAndReset)
+	}
+	switch {
+	case s.State.Current == 0, !s.Hosted && s.State.Labels == nil:
+	case was.Master && !now.Master:
+		return cannot("KUBERNETES_MASTER", "role", "a master", "a node")
+	case !was.Master && now.Master:
+		return cannot("KUBERNETES_MASTER", "role", "a node", "a master")
+	case len(s.State.Good) == 0: // it has never worked, so this may be the mending
+	case was.Name != now.Name:
+		return cannot("HOSTNAME_OVERRIDE", "node name", was.Name, now.Name)
+	case slices.Equal(was.PodRange, now.PodRange), len(was.PodRange) == 0 && was.Want != state.Ready:
+	case now.Master:
+		return cannot("MASTER_IP_RANGE", "pod range", was.PodRange, now.PodRange)
+	default:
+		return cannot("NODE_IP_RANGE", "pod range", was.PodRange, now.PodRange)
+	}
+	return nil
+}
+
+// checkBinds refuses to mount over the directories of running pods.
+func (s Situation) checkBinds() error {
+	if s.NewBinds && s.Target.Cause == NewInput && s.State.Current != 0 && slices.Contains(s.Running, plan.Kubelet) {
+		return problem.New(s.place("NODE_LOCAL_SSDS_EPHEMERAL"),
+			"the kubelet's directories cannot move while it runs; %s", drainAndReset)
+	}
+	return nil
+}
+
+func (s Situation) checkRuntime() error {
+	if slices.Contains(s.Missing, plan.Containerd) {
+		return errors.New("there is no " + plan.Containerd + "; bake containerd into the image")
+	}
+	return nil
+}
+
+// version returns that of the target's plan, or zero for a release that has yet to be downloaded.
+func (s Situation) version(text string) kube.Version {
+	if s.Input != nil && s.Input.Version.Guess {
+		return kube.Version{}
+	}
+	return parseVersion(text)
+}
+
+func parseVersion(text string) kube.Version {
+	v, _ := kube.ParseVersion(strings.TrimSpace(text)) // zero if there is none
+	return v
+}
+
+// checkControlPlane goes by the record beside etcd's data, which may have come from another VM.
+func (s Situation) checkControlPlane() error {
+	was, now := parseVersion(string(s.Stored.Files[s.Stored.VersionFile()])), s.version(s.Target.Runs)
+	switch {
+	case was.Minor == 0 || now.Minor == 0 || !s.Stored.HasData || s.restoring():
+	case now.Minor < was.Minor:
+		return fmt.Errorf("the control plane has run as %s, and cannot go back to the older minor version %s", was, now)
+	case now.Minor > was.Minor+1:
+		return fmt.Errorf("the control plane cannot skip a minor version, from %s to %s; go to v1.%d first",
+			was, now, was.Minor+1)
+	}
+	return nil
+}
+
+// newCredentials reports whether a document changes what a rollback would keep.
+func (s Situation) newCredentials() bool {
+	changed := slices.Contains(s.Changed, plan.CABundle) || slices.Contains(s.Changed, plan.ProxyKubeconfig)
+	return changed && s.Target.Cause == NewInput && len(s.State.Good) > 0
+}
+
+// checkSigner refuses a master's bundle that shuts out every node.
+func (s Situation) checkSigner() error {
+	if s.Target.Cause != NewInput || len(s.State.Good) == 0 || !s.Stored.HasData {
+		return nil
+	}
+	if signer := s.Stored.Signer(); signer == "" || slices.Contains(s.Target.Plan.Terms.Trusted, signer) {
+		return nil
+	}
+	return errors.New("the new CA_CERT is not applied, as it would shut out every certificate issued so far; " +
+		"during a rotation keep the old authority in CA_CERT_BUNDLE")
+}
+
+// checkOutage keeps a change whose trial an outage spoilt until that is over, or it would have no health to lose.
+func (s Situation) checkOutage() error {
+	switch {
+	case s.rejection() == nil || s.Forced():
+	case s.Health == nil:
+		return AskHealth
+	case s.Health.Node < s.State.Node.Want:
+		return errors.New("an outage spoilt the change's trial, and it is tried again once the host is healthy")
+	}
+	return nil
+}
+
+// checkServer passes if the master is not up yet. The agent asks again once the node has joined.
+// A node that waits for its turn gets none before the masters have upgraded.
+func (s Situation) checkServer(d Decision) error {
+	node := s.Target.Plan.Node
+	switch {
+	case node.Master || d.Queued || node.Version == s.State.Node.Version || s.version(node.Version).Minor == 0:
+		return nil
+	case s.Server == nil:
+		return AskServer
+	}
+	return CheckSkew(node.Version, *s.Server)
+}
+
+// CheckSkew refuses a kubelet that is newer than the API server, whose version is zero if it is not known.
+func CheckSkew(kubelet string, server kube.Version) error {
+	if server.Minor != 0 && parseVersion(kubelet).Minor > server.Minor {
+		return fmt.Errorf("the kubelet, %s, must not be newer than the API server, %s; upgrade the masters first",
+			kubelet, server)
+	}
+	return nil
+}
+
+// changesMinor reports whether a kubelet that has worked gets another minor version.
+func (s Situation) changesMinor() bool {
+	was, now := parseVersion(s.State.Node.Version), s.version(s.Target.Plan.Node.Version)
+	return len(s.State.Good) > 0 && was.Minor != 0 && now.Minor != 0 && was.Minor != now.Minor && !s.restoring()
+}
+
+// isUndrained reports whether the host is known not to be ready for that.
+func (s Situation) isUndrained() bool {
+	node := s.Drain
+	return node != nil && node.Err == nil && !node.Absent && (len(node.Pods) > 0 || !node.Cordoned) &&
+		node.Kubelet.Minor != s.version(s.Target.Plan.Node.Version).Minor
+}
+
+// checkDrained lets the kubelet's minor version change only on a node that is drained, or will drain itself.
+func (s Situation) checkDrained() error {
+	was, now := parseVersion(s.State.Node.Version), s.version(s.Target.Plan.Node.Version)
+	if !s.changesMinor() {
+		return nil
+	}
+	stays := fmt.Sprintf("the kubelet stays at %s and does not go to %s", was, now)
+	advice := "a minor version changes only on a drained node, so run kubectl drain " +
+		s.State.Node.Name + " --ignore-daemonsets, or set DRAIN_FOR_UPGRADE"
+	switch node := s.Drain; {
+	case node == nil:
+		return AskDrain
+	case node.Absent, node.Kubelet.Minor == now.Minor: // the latter after a package's upgrade and a reboot
+	case node.Err != nil && s.Forced():
+	case node.Err != nil:
+		return fmt.Errorf("%s: cannot tell whether the node is drained: %w; %s", stays, node.Err, s.toForce())
+	case s.drainsItself():
+	case len(node.Pods) > 0:
+		return fmt.Errorf("%s: %d pods are on it, such as %s; %s", stays, len(node.Pods), node.Pods[0], advice)
+	case !node.Cordoned:
+		return fmt.Errorf("%s: it is not cordoned; %s", stays, advice)
+	}
+	return nil
+}
+
+// checkLogin has a node's new CA and token tried on the API server in use. A
+// rollback keeps the newer credentials, so it could not undo wrong ones.
+func (s Situation) checkLogin() error {
+	switch {
+	case !s.newCredentials() || s.Target.Plan.Node.Master || s.Forced():
+	case s.Login == nil:
+		return AskLogin
+	case s.Login.Unverified != nil:
+		return fmt.Errorf("the new CA_CERT is not applied, as it does not verify the API server at %s (%w); "+
+			"during a rotation keep both authorities, in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
+	case s.Login.Refused != nil && s.Target.Plan.Node.Reliance.ProxyToken != "":
+		return fmt.Errorf("the change is not applied yet: %w", s.Login.Refused)
+	case s.Login.Err != nil && s.altersReliance():
+		return fmt.Errorf("the change is not applied yet, since its credentials cannot be tried: %w; %s",
+			s.Login.Err, ToForce)
+	}
+	return nil
+}
+
+// altersReliance reports whether a node gets another CA or token, and not only another server or no kube-proxy.
+func (s Situation) altersReliance() bool {
+	if s.Current == nil || s.Current.Plan == nil {
+		return true
+	}
+	was, now := s.Current.Plan.Node.Reliance, s.Target.Plan.Node.Reliance
+	return !slices.Equal(was.Trusted, now.Trusted) || (now.ProxyToken != "" && now.ProxyToken != was.ProxyToken)
+}
+
+// checkTurn refuses a change that has failed on another master, or of which that cannot be told.
+func (s Situation) checkTurn(d Decision) error {
+	switch {
+	case d.Turn != Required:
+		return nil
+	case s.Turns == nil:
+		return AskTurns
+	case s.Turns.Err != nil:
+		return NoTurn(s.Turns.Err)
+	}
+	if _, err := s.Turns.Take(s.State.Node.Name, d.Rollout, s.Turns.Now); errors.Is(err, ErrHalted) {
+		return err
+	}
+	return nil
+}

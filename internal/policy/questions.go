@@ -1,0 +1,126 @@
+package policy
+
+import (
+	"fmt"
+	"time"
+
+	"nodeagent/internal/config/kube"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
+)
+
+// Question is a fact that takes time to find out, so that Decide asks for it only when it matters.
+type Question int
+
+// The questions. Each has its field in Answers.
+const (
+	NoQuestion Question = iota
+	AskServer
+	AskDrain
+	AskLogin
+	AskAdmission
+	AskServing
+	AskPermit
+	AskTurns
+	AskHealth
+	AskNodes
+	AskValues
+	AskMemory
+	AskSnapshot
+)
+
+// Error lets a guard return a question in place of its verdict.
+func (q Question) Error() string { return fmt.Sprintf("question %d has no answer", int(q)) }
+
+// Answers are nil until they have been asked for.
+type Answers struct {
+	// Server is the API server's version, or zero if it does not say.
+	Server    *kube.Version
+	Drain     *Drain
+	Login     *Login
+	Admission *Admission
+	Serving   *Serving
+	Permit    *Permit
+	Turns     *TurnsAt
+	// Health is how healthy the host is before the change.
+	Health *state.Goal
+	Nodes  *Nodes
+	Values *Values
+	// Memory is what shows a blank master that its cluster has existed, or "".
+	Memory   *string
+	Snapshot *Snapshot
+}
+
+// Nodes is what those that are not masters rely on, by name. It is zero for one that does not say.
+type Nodes struct {
+	Reliances map[string]plan.Reliance
+	Err       error
+}
+
+// Values are those that etcd has of the resources that are Narrowed.
+type Values struct {
+	Samples pki.Samples
+	Err     error
+}
+
+// Snapshot is the one that is to be restored.
+type Snapshot struct {
+	Contents Contents
+	// Err is why it cannot be read, and Absent says that there is no such file.
+	Err    error
+	Absent bool
+	// Outage says that its bucket has not answered.
+	Outage bool
+	// Offered says that another master has it, and Restored that this master is a member of the result.
+	Offered, Restored bool
+}
+
+// Drain is what the cluster says of this host's Node.
+type Drain struct {
+	// Err is why it says nothing.
+	Err error
+	// Absent says that there is no such Node.
+	Absent   bool
+	Kubelet  kube.Version
+	Cordoned bool
+	// Pods are those that a drain would evict.
+	Pods []string
+}
+
+// Login is what the API server in use makes of a plan's CA and kube-proxy token.
+type Login struct {
+	Server string
+	// Unverified is why the CA does not verify the server, and Refused why that does not take the token.
+	Unverified, Refused error
+	// Err is why neither that server nor the plan's says.
+	Err error
+}
+
+// Admission is what the masters would say if this node joined by identity.
+type Admission struct {
+	// Err is why they would not admit it, or do not say.
+	Err error
+}
+
+// Serving is what the masters do with kubelets' serving certificates.
+type Serving struct {
+	Signed, Verified bool
+	Err              error
+}
+
+// Permit is what the cluster says of whether this host may change.
+type Permit struct {
+	// Token is a node's turn, or on a master the word of the last fleet retry.
+	Token string
+	// Paused is a master's.
+	Paused bool
+}
+
+// TurnsAt is the masters' record, and the API server's time when it was read.
+type TurnsAt struct {
+	Turns
+	Now time.Time
+	// Err is why it cannot be read.
+	Err error
+}

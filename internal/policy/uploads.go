@@ -1,0 +1,105 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"nodeagent/internal/state"
+	"nodeagent/internal/text/pattern"
+)
+
+// Occasion is why a snapshot is taken. Each has its own count, so that a few
+// hours do not push out the one from before an upgrade.
+type Occasion string
+
+// The occasions.
+const (
+	Regular      Occasion = "regular"
+	BeforeChange Occasion = "before-change"
+)
+
+// Stamp is the layout of the time in a snapshot's name.
+const Stamp = "20060102T150405Z"
+
+// Upload is a snapshot in a bucket. Its name says all this, so that a master with nothing else need only list them.
+type Upload struct {
+	// Cluster is that of its Contents.
+	Cluster  string
+	Taken    time.Time
+	Occasion Occasion
+	Node     string
+	// Marks are those of the authority that it was served under, and of the document's requests that had acted.
+	Marks []string
+}
+
+// Mark stands in an Upload's name for the value of a variable. That of CA_CERT is its pki.ID.
+func Mark(variable, value string) string {
+	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(variable+" "+value)))
+}
+
+// Name is its place in the bucket's folder.
+func (u Upload) Name() string {
+	parts := append([]string{u.Taken.UTC().Format(Stamp), string(u.Occasion), u.Node}, u.Marks...)
+	return u.Cluster + "/" + strings.Join(parts, "_") + ".db"
+}
+
+// Is reports whether two are copies of one snapshot.
+func (u Upload) Is(other Upload) bool {
+	u.Marks, other.Marks = nil, nil
+	return u.Name() == other.Name()
+}
+
+var uploadName = pattern.Lazy(`^([^/]+)/(\w{16})_(regular|before-change)_([^/_]+)_((?:[0-9a-f]{12}_?)+)\.db$`)
+
+// ParseUploads returns the snapshots among some names, the newest first.
+func ParseUploads(names []string) (uploads []Upload) {
+	for _, name := range names {
+		if m := uploadName().FindStringSubmatch(name); m != nil {
+			if taken, err := time.Parse(Stamp, m[2]); err == nil {
+				uploads = append(uploads, Upload{m[1], taken, Occasion(m[3]), m[4], strings.Split(m[5], "_")})
+			}
+		}
+	}
+	slices.SortStableFunc(uploads, newestFirst)
+	return uploads
+}
+
+func newestFirst(a, b Upload) int { return b.Taken.Compare(a.Taken) }
+
+// Expired returns those that a bucket need not keep, of the cluster whose newest snapshot has just been taken.
+// It counts the hours and days that have a snapshot, so neither an outage, a wrong clock nor many by hand cost one.
+func Expired(uploads []Upload, newest Upload, keep state.Backups) (expired []Upload) {
+	own := slices.DeleteFunc(slices.Clone(uploads),
+		func(u Upload) bool { return u.Cluster != newest.Cluster || u.Taken.After(newest.Taken) })
+	slices.SortStableFunc(own, newestFirst)
+	const day = 24 * time.Hour
+	hours, days, changes := map[int64]bool{}, map[int64]bool{}, 0
+	for i, u := range own {
+		hours[u.Taken.Truncate(time.Hour).Unix()], days[u.Taken.Truncate(day).Unix()] = true, true
+		firstOfDay := i == len(own)-1 || own[i+1].Taken.Before(u.Taken.Truncate(day))
+		if u.Occasion == BeforeChange {
+			changes++
+		}
+		switch {
+		case len(hours) <= keep.Hours:
+		case firstOfDay && len(days) <= keep.Days:
+		case u.Occasion == BeforeChange && changes <= keep.Kept:
+		default:
+			expired = append(expired, u)
+		}
+	}
+	return expired
+}
+
+// Marked returns the first that has any of some values of a variable.
+func Marked(uploads []Upload, variable string, values ...string) (Upload, bool) {
+	for _, u := range uploads {
+		if slices.ContainsFunc(values, func(v string) bool { return slices.Contains(u.Marks, Mark(variable, v)) }) {
+			return u, true
+		}
+	}
+	return Upload{}, false
+}

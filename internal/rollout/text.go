@@ -1,0 +1,159 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"nodeagent/internal/api"
+)
+
+// These keep a summary on one screen, whatever the cluster's size.
+const (
+	mostRows    = 12
+	mostDetails = 18
+	lineWidth   = 400
+)
+
+// Text returns the summary for a person. The pools that need a look come first.
+func (s Summary) Text() string {
+	pools := slices.Clone(s.Pools)
+	if len(pools) > mostRows {
+		slices.SortStableFunc(pools, func(a, b PoolSummary) int { return cmp.Compare(b.urgency(), a.urgency()) })
+	}
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "POOL\tNODES\tREADY\tSETTLED\tWAITING\tCHANGING\tROLLED BACK\tOTHER\tROLLOUT")
+	for _, p := range pools[:min(len(pools), mostRows)] {
+		settled, waiting, changing := p.States[api.Settled], p.States[api.Waiting], p.States[api.Changing]
+		back := p.States[api.RolledBack]
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%s\n", p.Name, len(p.Nodes), p.Ready,
+			settled, waiting, changing, back, len(p.Nodes)-settled-waiting-changing-back, p.rollout())
+	}
+	table.Flush()
+	var details []string
+	slices.SortStableFunc(pools, func(a, b PoolSummary) int { return cmp.Compare(b.urgency(), a.urgency()) })
+	for _, p := range pools {
+		details = append(details, p.details()...)
+	}
+	out.WriteString("\n")
+	for _, line := range details[:min(len(details), mostDetails)] {
+		out.WriteString(printable(line) + "\n")
+	}
+	if len(pools) > mostRows || len(details) > mostDetails {
+		fmt.Fprintf(&out, "There is more of the %d pools: name one, or give --json.\n", len(pools))
+	}
+	return out.String()
+}
+
+// printable keeps what a node has written from steering a terminal.
+func printable(line string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf("%.*s", lineWidth, line))
+}
+
+func (p PoolSummary) urgency() int {
+	switch {
+	case p.Halted:
+		return 3
+	case p.Failure.Node != "":
+		return 2
+	case !p.Converged:
+		return 1
+	}
+	return 0
+}
+
+func (p PoolSummary) rollout() string {
+	switch {
+	case p.Halted && p.Paused:
+		return "halted, and paused"
+	case p.Halted:
+		return "halted"
+	case p.Paused:
+		return "paused"
+	case p.Converged:
+		return "converged"
+	case p.States[api.Waiting]+p.States[api.Changing] > 0 || p.Failure.Node == "":
+		return "under way"
+	}
+	return "not converged"
+}
+
+func (p PoolSummary) details() (lines []string) {
+	add := func(what, text string) {
+		if text != "" {
+			lines = append(lines, p.Name+": "+what+text)
+		}
+	}
+	if p.Failure.Node != "" {
+		add(p.Failure.Node+": ", p.Failure.Reason)
+	}
+	if !p.Paused {
+		add("next wave: ", p.Blocked)
+	}
+	add("documents: ", tally(p.Documents)+p.named("; wanted: ", func(n NodeSummary) string {
+		if n.Wants != n.Running.ID {
+			return n.Wants
+		}
+		return ""
+	}))
+	var who []string
+	for _, state := range []api.State{api.Changing, api.RolledBack, api.Blocked, api.Invalid, api.Refused, api.Held, api.Failed, api.Waiting} {
+		if names := p.those("", func(n NodeSummary) bool { return n.State == state }); names != "" {
+			who = append(who, string(state)+" "+names)
+		}
+	}
+	add("", strings.Join(who, "; "))
+	add("notices: ", p.named("", func(n NodeSummary) string {
+		if n.Notice != "" {
+			return n.Name + " (" + n.Notice + ")"
+		}
+		return ""
+	}))
+	if len(p.Images) > 1 {
+		add("images: ", tally(p.Images)+p.those("; not on the newest node's: ",
+			func(n NodeSummary) bool { return n.Image != p.newest }))
+	}
+	return lines
+}
+
+// named lists the different words that the nodes give, if they give any.
+func (p PoolSummary) named(lead string, word func(NodeSummary) string) string {
+	words := map[string]bool{}
+	for _, n := range p.Nodes {
+		words[word(n)] = true
+	}
+	delete(words, "")
+	if len(words) == 0 {
+		return ""
+	}
+	return lead + some(slices.Sorted(maps.Keys(words)))
+}
+
+func (p PoolSummary) those(lead string, among func(NodeSummary) bool) string {
+	return p.named(lead, func(n NodeSummary) string {
+		if among(n) {
+			return n.Name
+		}
+		return ""
+	})
+}
+
+// tally lists the commonest first.
+func tally(counts map[string]int) string {
+	var parts []string
+	for _, key := range slices.SortedFunc(maps.Keys(counts),
+		func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
+		parts = append(parts, fmt.Sprint(counts[key], " on ", key))
+	}
+	return some(parts)
+}
