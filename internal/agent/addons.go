@@ -67,7 +67,7 @@ func (s *starter) addons() []action {
 func (s *starter) applyAddons(ctx context.Context, files []string, wanted plan.Addons) error {
 	queue := addons.Load(s.Root, files)
 	if len(wanted.URLs)+len(s.state.Manifests)+len(s.state.LeftAddons) > 0 || wanted.Prune {
-		web := s.remote(s.target.Snapshot)
+		web := s.remote(s.target.Input)
 		defer web.Close()
 		queue.Remote = &addons.Remote{
 			Root: s.Root, Web: web, Addons: wanted, Partial: s.stale, Digests: map[string]string{},
@@ -165,7 +165,7 @@ func (a *Agent) addonNews(ctx context.Context, follower addons.Follower, urls []
 	if current == nil {
 		return ""
 	}
-	web := a.remote(current.Snapshot)
+	web := a.remote(current.Input)
 	defer web.Close()
 	if changed := follower.Changed(ctx, web, urls, st.Manifests); changed != "" {
 		return changed + " has changed"

@@ -77,7 +77,7 @@ func (a *Agent) blankGatherer() *source.Gatherer {
 	return &source.Gatherer{
 		Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
 		Connect: func(proxy settings.Proxy) source.Web { return a.Remote(a.Source, proxy) },
-		Resolve: func(ctx context.Context, snap cloud.Snapshot) settings.Result {
+		Resolve: func(ctx context.Context, snap cloud.Input) settings.Result {
 			return a.renderer().resolve(ctx, snap, a.Steps)
 		},
 	}
@@ -89,10 +89,10 @@ func (a *Agent) Gatherer() *source.Gatherer {
 	if current == nil {
 		return g
 	}
-	g.Known, g.Held = current.Snapshot.Values, current.Snapshot.Values
+	g.Known, g.Held = current.Input.Values, current.Input.Values
 	// An image is written from its input alone, but a host keeps what has vanished.
 	if a.hosted() {
-		g.Previous = &current.Snapshot
+		g.Previous = &current.Input
 		if !a.Daemon { // whoever runs a command is told that the document is missing
 			g.Previous.Documents = nil
 		}
@@ -121,7 +121,7 @@ func (a *Agent) Boot(ctx context.Context) outcome.Outcome {
 func (a *Agent) boot(ctx context.Context) outcome.Outcome {
 	o := a.applyInput(ctx)
 	switch {
-	case errors.Is(o.Err, policy.ErrNoTurn): // drift may be what keeps the API server down
+	case errors.Is(o.Err, policy.ErrNoLock): // drift may be what keeps the API server down
 		a.Log.Warn(o.Err.Error())
 		if a.runLocked(ctx, a.newJob(policy.Request{Intent: policy.Repair})).Err == nil {
 			return a.applyInput(ctx)
@@ -155,7 +155,7 @@ func (a *Agent) applyInput(ctx context.Context) outcome.Outcome {
 	if err != nil {
 		return outcome.Of(err)
 	}
-	j := a.newJob(policy.Request{Intent: policy.Apply, Snapshot: snap, Force: a.Force})
+	j := a.newJob(policy.Request{Intent: policy.Apply, Input: snap, Force: a.Force})
 	if err := j.assess(ctx); err != nil {
 		return j.outcome(err)
 	}
@@ -202,7 +202,7 @@ func (a *Agent) Run(ctx context.Context, r policy.Request) outcome.Outcome {
 // Rollback goes back to the last good generation before the current one, and
 // holds it until the document changes. It returns that generation's number.
 func (a *Agent) Rollback(ctx context.Context) (int, outcome.Outcome) {
-	if st, _, err := a.foresee(ctx, cloud.Snapshot{}); err != nil || st.Current == 0 {
+	if st, _, err := a.foresee(ctx, cloud.Input{}); err != nil || st.Current == 0 {
 		return 0, outcome.Of(errors.Join(err, policy.ErrNoGeneration))
 	}
 	lock, err := store.Acquire(ctx, a.Root, a.Log)

@@ -28,15 +28,15 @@ func (j *job) ask(ctx context.Context, question policy.Question) error {
 	case policy.AskLogin:
 		j.asked.Login = new(cluster.TryLogin(ctx, j.target.Plan))
 	case policy.AskAdmission:
-		_, err := j.newJoiner(cluster).ask(ctx, bootstrap.Request{Trial: true})
+		_, err := j.newJoiner(cluster).ask(ctx, bootstrap.Request{DryRun: true})
 		j.asked.Admission = &policy.Admission{Err: err}
-	case policy.AskPermit:
-		j.asked.Permit = j.askPermit(ctx, cluster)
+	case policy.AskSlot:
+		j.asked.SlotGrant = j.askPermit(ctx, cluster)
 	case policy.AskServing:
-		v, err := cluster.Verification(ctx)
+		v, err := cluster.KubeletVerification(ctx)
 		j.asked.Serving = &policy.Serving{Signed: v != nil, Verified: v != nil && v.On, Err: err}
-	case policy.AskTurns:
-		j.asked.Turns = new(j.readTurns(ctx))
+	case policy.AskLock:
+		j.asked.Lock = new(j.readTurns(ctx))
 	case policy.AskHealth:
 		goal, err := j.baseline(ctx)
 		j.asked.Health = &goal
@@ -44,7 +44,7 @@ func (j *job) ask(ctx context.Context, question policy.Question) error {
 	case policy.AskNodes:
 		j.asked.Nodes = new(cluster.Nodes(ctx))
 	case policy.AskValues:
-		samples, err := j.Etcd.Samples(ctx, j.target.Plan.Terms, j.asked.Narrowed())
+		samples, err := j.Etcd.Samples(ctx, j.target.Plan.Invariants, j.asked.Narrowed())
 		j.asked.Values = &policy.Values{Samples: samples, Err: err}
 	case policy.AskMemory:
 		j.asked.Memory = new(j.memory())

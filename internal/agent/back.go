@@ -40,16 +40,16 @@ func (j *job) goBackTo(ctx context.Context, r renderer, number int) error {
 	if err != nil {
 		return err
 	}
-	g, left := stored, j.current.Snapshot
+	g, left := stored, j.current.Input
 	if left.Documents != nil {
-		g.Snapshot.Instance, g.Snapshot.Endpoint = left.Instance, left.Endpoint
+		g.Input.Instance, g.Input.Endpoint = left.Instance, left.Endpoint
 	}
 	j.rendered, j.unrendered = r.render(ctx, j.state, g)
 	unpinned := j.rendered.plan
 	if left.Documents != nil {
-		older := r.resolve(ctx, g.Snapshot, step.Set{step.Services})
+		older := r.resolve(ctx, g.Input, step.Set{step.Services})
 		pins := r.resolve(ctx, left, step.Set{step.Services}).Pin(older, j.allKeys(cmp.Or(unpinned, stored.Plan)))
-		if j.target.Cause == policy.FailedTrial { // these shut nobody out, and may be why it failed
+		if j.target.Cause == policy.FailedVerification { // these shut nobody out, and may be why it failed
 			maps.DeleteFunc(pins, func(name, _ string) bool { return strings.HasPrefix(name, "ETCD_") })
 		}
 		g = j.pin(ctx, r, g, pins)
@@ -84,8 +84,8 @@ func (j *job) pin(ctx context.Context, r renderer, g state.Generation, pins sett
 	} {
 		maps.DeleteFunc(pins, giveUp)
 		pinned, rendered, err := g, j.rendered, j.unrendered
-		pinned.Snapshot.Pinned = pins.Document()
-		if !bytes.Equal(pinned.Snapshot.Pinned, g.Snapshot.Pinned) {
+		pinned.Input.Pinned = pins.Document()
+		if !bytes.Equal(pinned.Input.Pinned, g.Input.Pinned) {
 			rendered, err = r.render(ctx, j.state, pinned)
 		}
 		if err == nil {

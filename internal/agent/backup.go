@@ -55,7 +55,7 @@ func (s *starter) startUpload(ctx context.Context) error {
 }
 
 func (a *Agent) servedStore(b *state.Backups) etcd.Store {
-	terms := plan.Terms(a.readLineage(state.ServedPath).Terms)
+	terms := plan.Invariants(a.readLineage(state.ServedPath).Invariants)
 	return etcd.Store{Root: a.Root, Data: b.Data, Backups: b.Dir, Kept: b.Kept, Prefix: terms.EtcdPrefix()}
 }
 
@@ -105,7 +105,7 @@ func (a *Agent) upload(ctx context.Context, snapshot string) error {
 	if keep == nil || keep.Bucket == "" {
 		return nil
 	}
-	web := a.remote(g.Snapshot)
+	web := a.remote(g.Input)
 	defer web.Close()
 	bucket, record := etcd.Bucket{Objects: web, Folder: keep.Bucket}, store.Uploads(a.Root, keep.Bucket)
 	sent, err := a.storeOf(g.Plan).Send(ctx, bucket, g.Plan.Node.Name, snapshot, a.marksOf(g), *keep)

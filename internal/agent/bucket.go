@@ -23,12 +23,12 @@ const (
 	afreshVariable    = "ETCD_START_AFRESH"
 )
 
-func (a *Agent) settingsOf(snap cloud.Snapshot) *settings.Settings {
+func (a *Agent) settingsOf(snap cloud.Input) *settings.Settings {
 	return a.resolved(snap).Settings
 }
 
 // remote connects through an input's proxy, as the instance that the input was read on.
-func (a *Agent) remote(snap cloud.Snapshot) Remote {
+func (a *Agent) remote(snap cloud.Input) Remote {
 	source := a.Source
 	if source == nil {
 		source = metadata.Reopen(snap, a.Root)
@@ -38,9 +38,9 @@ func (a *Agent) remote(snap cloud.Snapshot) Remote {
 
 // marksOf returns what a generation's uploads tell a later master that has nothing but the document.
 func (a *Agent) marksOf(g *state.Generation) []string {
-	marks := []string{policy.Mark(authorityVariable, g.Plan.Terms.Authority)}
-	e := a.settingsOf(g.Snapshot).Control.Etcd
-	for _, request := range [][2]string{{restoreVariable, e.Restore}, {afreshVariable, e.Afresh}} {
+	marks := []string{policy.Mark(authorityVariable, g.Plan.Invariants.Authority)}
+	e := a.settingsOf(g.Input).Control.Etcd
+	for _, request := range [][2]string{{restoreVariable, e.Restore}, {afreshVariable, e.NewCluster}} {
 		if request[1] != "" {
 			marks = append(marks, policy.Mark(request[0], request[1]))
 		}
@@ -56,7 +56,7 @@ type bucketMemory struct {
 }
 
 func (j *job) listBucket(ctx context.Context) (etcd.Bucket, []policy.Upload, error) {
-	web := j.remote(j.target.Snapshot)
+	web := j.remote(j.target.Input)
 	defer web.Close()
 	bucket := etcd.Bucket{Objects: web, Folder: j.target.Plan.Datastore.Bucket}
 	uploads, err := bucket.Uploads(ctx)
@@ -66,13 +66,13 @@ func (j *job) listBucket(ctx context.Context) (etcd.Bucket, []policy.Upload, err
 // consultBucket tells a blank master whether its cluster has existed, and which of the document's requests have acted.
 func (j *job) consultBucket(ctx context.Context) (m bucketMemory) {
 	s, data := j.asked, &j.asked.Data
-	settled := data.Restoring || s.Request.Restore != "" || j.store().Noted(j.bucketDismissal())
-	if !j.Live || !s.Blank || s.Unmounted || settled || s.Target.Plan.Datastore.Bucket == "" {
+	settled := data.Restoring || s.Request.Restore != "" || j.store().Recorded(j.bucketDismissal())
+	if !j.Live || !s.NoData || s.Unmounted || settled || s.Target.Plan.Datastore.Bucket == "" {
 		return m
 	}
 	bucket, uploads, err := j.listBucket(ctx)
 	if err != nil {
-		data.Restore, data.Afresh = "", ""
+		data.Restore, data.NewCluster = "", ""
 		return bucketMemory{fmt.Sprintf("it cannot tell whether its bucket has a snapshot (%v), "+
 			"and takes no request of the document's until ETCD_BACKUP_URL can be listed or is removed", err), true}
 	}
@@ -82,7 +82,7 @@ func (j *job) consultBucket(ctx context.Context) (m bucketMemory) {
 	for _, request := range []struct {
 		variable string
 		word     *string
-	}{{restoreVariable, &data.Restore}, {afreshVariable, &data.Afresh}} {
+	}{{restoreVariable, &data.Restore}, {afreshVariable, &data.NewCluster}} {
 		if _, acted := policy.Marked(uploads, request.variable, *request.word); acted && m.text != "" {
 			m.text += ", and the document's " + request.variable + " has acted before"
 			*request.word = ""
@@ -120,7 +120,7 @@ func (j *job) fetchSnapshot(ctx context.Context, from string) (string, error) {
 			return "", err
 		}
 		j.Log.Info("fetching " + settings.Shown(u))
-		web := j.remote(j.target.Snapshot)
+		web := j.remote(j.target.Input)
 		defer web.Close()
 		file, err := os.CreateTemp("/var/tmp", "nodeagent-snapshot") // /tmp may be memory
 		if err == nil {

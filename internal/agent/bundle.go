@@ -25,7 +25,7 @@ func (a *Agent) WriteBundle(ctx context.Context, file, version string, diagnosis
 	for _, n := range numbers {
 		if g, err := store.Generation(a.Root, n); err == nil {
 			secrets = append(secrets,
-				settings.Resolve(settings.Input{Snapshot: g.Snapshot, Steps: g.Steps, Now: g.Time}).Secrets()...)
+				settings.Resolve(settings.Input{Input: g.Input, Steps: g.Steps, Now: g.Time}).Secrets()...)
 		}
 	}
 	reports := map[string]string{

@@ -86,7 +86,7 @@ func (j *job) chooseLatest(ctx context.Context, r renderer) error {
 	if j.target.Cause != policy.NewInput {
 		c.Stored, c.Builds = *j.current, r.buildsOf(j.current.Plan)
 	}
-	if j.target.Snapshot.Documents != nil { // what --only wrote is stored without its input
+	if j.target.Input.Documents != nil { // what --only wrote is stored without its input
 		j.rendered, j.unrendered = r.render(ctx, j.state, j.target.Generation)
 	}
 	if j.unrendered != nil && (j.request.Intent != policy.Repair || c.Stored.Plan == nil) {

@@ -23,18 +23,18 @@ func (a *Agent) storeOf(p *plan.Plan) etcd.Store {
 	d := p.Datastore
 	return etcd.Store{
 		Root: a.Root, Data: d.Data, Keys: path.Dir(d.VersionFile), Backups: d.BackupDir,
-		Kept: d.BackupsKept, Prefix: p.Terms.EtcdPrefix(),
+		Kept: d.BackupsKept, Prefix: p.Invariants.EtcdPrefix(),
 	}
 }
 
 func (j *job) store() etcd.Store { return j.storeOf(j.target.Plan) }
 
 // lineagePath is where a master's plan has its lineage.
-func (j *job) lineagePath() string { return master.Home{Keys: j.store().Keys}.LineageFile() }
+func (j *job) lineagePath() string { return master.Home{Keys: j.store().Keys}.ClusterIdentityFile() }
 
-func (a *Agent) readLineage(path string) state.Lineage {
+func (a *Agent) readLineage(path string) state.ClusterIdentity {
 	data, _ := a.Root.ReadFile(path) // then it says nothing
-	return state.ParseLineage(data)
+	return state.ParseClusterIdentity(data)
 }
 
 // note returns the record that a request of the document's has acted here. Masters may share a backup directory.
@@ -52,7 +52,7 @@ func (j *job) findData(s *policy.Situation) {
 	if files.Data == "" {
 		return
 	}
-	s.Blank = !j.Root.Exists(j.target.Plan.Datastore.Log)
+	s.NoData = !j.Root.Exists(j.target.Plan.Datastore.Log)
 	toMount := j.Live && j.target.Steps.Has(step.Disks) && (j.disks.Layout == nil || len(j.disks.Mount) > 0)
 	s.Unmounted = home.Mount != "" && toMount && !j.Root.Exists(home.Keys)
 	ticket, restoring := files.Restoring()
@@ -63,11 +63,11 @@ func (j *job) findData(s *policy.Situation) {
 		return
 	}
 	e := s.Input.Control.Etcd
-	if e.Restore != "" && !files.Noted(j.restoredNote(e.Restore)) {
+	if e.Restore != "" && !files.Recorded(j.restoredNote(e.Restore)) {
 		s.Data.Restore = e.Restore
 	}
-	if e.Afresh != "" && !files.Noted(j.afreshNote(e.Afresh)) && (!s.Blank || !j.hasCopySince(e.Afresh)) {
-		s.Data.Afresh = e.Afresh
+	if e.NewCluster != "" && !files.Recorded(j.afreshNote(e.NewCluster)) && (!s.NoData || !j.hasCopySince(e.NewCluster)) {
+		s.Data.NewCluster = e.NewCluster
 	}
 }
 
@@ -85,7 +85,7 @@ func (j *job) hasCopySince(word string) bool {
 	copies, _ := j.store().Copies() // then memory says so
 	return slices.ContainsFunc(copies, func(name string) bool {
 		contents, _ := j.store().Read(name) // then it shows nothing
-		return contents.Afresh == plan.AfreshMark(word)
+		return contents.NewCluster == plan.NewClusterMark(word)
 	})
 }
 
@@ -138,7 +138,7 @@ func (j *job) settleData() []action {
 			do: func(ctx context.Context) error { return j.setAside(ctx, home) },
 		})
 	}
-	if steps.Afresh {
+	if steps.NewCluster {
 		actions = append(actions, onHost(says("start afresh, with an empty cluster"), j.startAfresh))
 	}
 	if steps.Restore {
@@ -159,7 +159,7 @@ func (j *job) settleData() []action {
 }
 
 func (j *job) noting(note string) action {
-	return onHost(nil, func(context.Context) error { return j.store().Note(note) })
+	return onHost(nil, func(context.Context) error { return j.store().Record(note) })
 }
 
 func (j *job) setAside(ctx context.Context, home master.Home) error {
@@ -194,7 +194,7 @@ func (j *job) startAfresh(ctx context.Context) error {
 		return err
 	}
 	if j.target.Plan.Datastore.Bucket != "" {
-		if err := j.store().Note(j.bucketDismissal()); err != nil {
+		if err := j.store().Record(j.bucketDismissal()); err != nil {
 			return err
 		}
 	}
@@ -210,10 +210,10 @@ func (j *job) forgetObjects() error {
 
 // noteServing records beside the data, and on the boot disk, that this cluster has been served here.
 func (s *starter) noteServing() error {
-	if s.plan.Terms.Authority == "" {
+	if s.plan.Invariants.Authority == "" {
 		return nil
 	}
-	lineage := s.readLineage(s.lineagePath()).Serving(s.state, s.plan.Terms)
+	lineage := s.readLineage(s.lineagePath()).Serving(s.state, s.plan.Invariants)
 	err := store.Put(s.Root, lineage.File(s.lineagePath()))
 	if s.plan.Datastore.Data != "" {
 		err = errors.Join(err, store.Put(s.Root, lineage.File(state.ServedPath)), s.store().Forget(s.bucketDismissal()))

@@ -28,11 +28,11 @@ func (j *job) decide(ctx context.Context) error {
 	j.asked = j.situation()
 	j.bucket = j.consultBucket(ctx)
 	if j.state.Node.Shared && j.target.Cause == policy.NewInput && j.current != nil {
-		j.asked.Variables = j.rendered.ChangedFrom(j.renderer().resolve(ctx, j.current.Snapshot, j.current.Steps))
+		j.asked.Variables = j.rendered.ChangedFrom(j.renderer().resolve(ctx, j.current.Input, j.current.Steps))
 	}
 	if j.Live && j.current != nil && j.target.Cause.CanWait() {
-		j.asked.Documents.Running = j.documentOf(j.current.Snapshot).ID
-		j.asked.Documents.Wants = j.documentOf(j.target.Snapshot).ID
+		j.asked.Documents.Running = j.documentOf(j.current.Input).ID
+		j.asked.Documents.Wants = j.documentOf(j.target.Input).ID
 	}
 	if err := j.lookAtUnits(ctx); err != nil {
 		return err

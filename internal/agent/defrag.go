@@ -40,7 +40,7 @@ func (a *Agent) Defragment(ctx context.Context) (_ string, err error) {
 		return "Defragmented, and lifted the alarm " + etcd.NoSpace + ".", a.makeRoom(ctx)
 	}
 	if j.state.Node.Shared {
-		j.decision.Turn = policy.Required
+		j.decision.Lock = policy.Required
 		if err := j.takeTurn(ctx); err != nil {
 			return "", err
 		}

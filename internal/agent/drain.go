@@ -23,7 +23,7 @@ func (j *job) drain() []action {
 
 func (j *job) drainForUpgrade(ctx context.Context) error {
 	j.teller.update(func() { j.teller.draining = true })
-	j.Note(false, "Draining", "for Kubernetes "+j.target.Plan.Node.Version)
+	j.RecordEvent(false, "Draining", "for Kubernetes "+j.target.Plan.Node.Version)
 	cluster, limit := j.Cluster(j.state.Node), j.target.Plan.Node.Fleet.DrainTimeout
 	defer cluster.Close()
 	bounded, cancel := context.WithTimeout(ctx, limit)
@@ -40,7 +40,7 @@ func (j *job) drainForUpgrade(ctx context.Context) error {
 		return err
 	}
 	reason := fmt.Sprintf("the host is not drained after DRAIN_TIMEOUT, %s, as %v", limit, timeout.Last)
-	j.Note(true, "DrainBlocked", reason)
+	j.RecordEvent(true, "DrainBlocked", reason)
 	if !j.Daemon {
 		return errors.New(reason)
 	}

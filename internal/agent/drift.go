@@ -63,7 +63,7 @@ type watcher struct {
 	unserved bool
 
 	// verification is the cluster's last word on verifying kubelets, and outdated says that the plan goes against it.
-	verification *plan.Verification
+	verification *plan.KubeletVerification
 	outdated     bool
 	// givesTurns says that a master knows that it is to, and held that a change has failed on it.
 	givesTurns, held bool
@@ -107,7 +107,7 @@ func (a *Agent) self() state.Node {
 	if self.Name != "" {
 		return self
 	}
-	if st, err := a.peek(); err == nil && !a.isForeign(st, cloud.Snapshot{}) {
+	if st, err := a.peek(); err == nil && !a.isForeign(st, cloud.Input{}) {
 		return st.Node
 	}
 	return self

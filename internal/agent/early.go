@@ -57,13 +57,13 @@ func (j *job) awaitMasterDisk() []action {
 
 // awaitService keeps a new VM from joining while its group has it in reserve. Its release is downloaded by now.
 func (j *job) awaitService() []action {
-	if !j.target.Plan.Node.Fleet.DrainOnNotice || j.state.Current != 0 || j.Source == nil {
+	if !j.target.Plan.Node.Fleet.DrainOnInterruption || j.state.Current != 0 || j.Source == nil {
 		return nil
 	}
 	wait := await.Wait{Log: j.Log, What: "the VM to leave its group's warm pool", Pace: await.Every(time.Second)}
 	return []action{{step: step.Services, do: func(ctx context.Context) error {
 		return wait.Until(ctx, func(ctx context.Context) error {
-			warm, err := j.Notices(j.Source).Warm(ctx)
+			warm, err := j.Interruptions(j.Source).Warm(ctx)
 			if warm {
 				return await.NotYet("it registers once it is in service")
 			}

@@ -20,11 +20,11 @@ func (j *job) readyEtcd() []action {
 	switch {
 	case j.asked.Data.Restoring:
 		return []action{onHost(says("put the restored data in place"), j.finishRestore)}
-	case j.asked.Data.Moved && !j.asked.Blank && d.Self != "":
+	case j.asked.Data.Moved && !j.asked.NoData && d.Self != "":
 		return []action{onHost(nil, j.rejoinIfOutlived)}
-	case !j.asked.Blank || steps.Restore:
+	case !j.asked.NoData || steps.Restore:
 		return nil
-	case d.Self == "" && steps.Found:
+	case d.Self == "" && steps.Bootstrap:
 		return []action{onHost(nil, func(context.Context) error { return j.Root.Remove(state.ServedPath) })}
 	case d.Self == "": // its disk is not mounted, so nothing is known of its data
 		return nil
@@ -71,17 +71,17 @@ func (j *job) stepAside(ctx context.Context, why string) error {
 // stopBlank keeps etcd from starting, also on an earlier permit, which may no longer be true.
 func (j *job) stopBlank(ctx context.Context) error {
 	j.watcher.setBusy(false)
-	return errors.Join(j.Root.Remove(plan.EtcdPermit), j.stopControlPlane(ctx))
+	return errors.Join(j.Root.Remove(plan.EtcdStartMarker), j.stopControlPlane(ctx))
 }
 
 // finishRestore may be cut short anywhere, and begun again.
 func (j *job) finishRestore(ctx context.Context) error {
 	files, d := j.store(), j.target.Plan.Datastore
 	ticket, _ := files.Restoring()
-	served := j.readLineage(j.lineagePath()).Serving(j.state, j.target.Plan.Terms)
+	served := j.readLineage(j.lineagePath()).Serving(j.state, j.target.Plan.Invariants)
 	err := store.Put(j.Root, served.File(state.ServedPath)) // from here on etcd's unit cannot start blank
 	if ticket.Request != "" {
-		err = errors.Join(err, files.Note(j.restoredNote(ticket.Request)))
+		err = errors.Join(err, files.Record(j.restoredNote(ticket.Request)))
 	}
 	if err != nil {
 		return err

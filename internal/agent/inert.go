@@ -33,9 +33,9 @@ import (
 func inertMachine(root rootfs.FS) Machine {
 	return Machine{
 		Clock: systemClock{}, Units: noUnits{}, Host: noHost{root}, Etcd: noEtcd{}, Remote: connect,
-		Notices: fromMetadata,
-		Health:  func(state.Node) health.Source { return noHealth{} },
-		Cluster: func(state.Node) Cluster { return noCluster{} },
+		Interruptions: fromMetadata,
+		Health:        func(state.Node) health.Source { return noHealth{} },
+		Cluster:       func(state.Node) Cluster { return noCluster{} },
 	}
 }
 
@@ -96,11 +96,13 @@ func (noEtcd) Versions(_ context.Context, hosts []string) []etcd.Running {
 func (noEtcd) Statuses(context.Context, []string) ([]etcd.Status, error) {
 	return nil, errNoEtcd("defrag")
 }
-func (noEtcd) Samples(context.Context, plan.Terms, []string) (pki.Samples, error) {
+func (noEtcd) Samples(context.Context, plan.Invariants, []string) (pki.Samples, error) {
 	return pki.Samples{}, nil
 }
-func (noEtcd) Download(context.Context, io.Writer) error                      { return errNoEtcd("backup") }
-func (noEtcd) Enter(context.Context, string, etcd.Blank) (etcd.Course, error) { return etcd.Found, nil }
+func (noEtcd) Download(context.Context, io.Writer) error { return errNoEtcd("backup") }
+func (noEtcd) Enter(context.Context, string, etcd.Blank) (etcd.Course, error) {
+	return etcd.Bootstrap, nil
+}
 func (noEtcd) Unpack(context.Context, string, string, string, string) error {
 	return errNoEtcd("restore")
 }
@@ -117,7 +119,7 @@ type noHealth struct{}
 func (noHealth) Check(context.Context, state.Goal) (health.Report, error) {
 	return health.Report{}, nil
 }
-func (noHealth) Prove(context.Context, string, *plan.Plan) error { return nil }
+func (noHealth) RunProbe(context.Context, string, *plan.Plan) error { return nil }
 func (noHealth) Etcd(context.Context) (etcd.Status, error) {
 	return etcd.Status{}, errors.ErrUnsupported
 }
@@ -134,7 +136,7 @@ func (noCluster) Nodes(context.Context) policy.Nodes                  { return p
 func (noCluster) WatchNode(context.Context, func(policy.Node)) error  { return errors.ErrUnsupported }
 func (noCluster) Cordon(context.Context) error                        { return nil }
 func (noCluster) DeleteNode(context.Context) error                    { return nil }
-func (noCluster) Declare(context.Context, plan.Reliance) error        { return nil }
+func (noCluster) Declare(context.Context, plan.Dependencies) error    { return nil }
 func (noCluster) CanJoin(context.Context) error                       { return nil }
 func (noCluster) ControllersRun(context.Context) error                { return nil }
 func (noCluster) Keep(context.Context, []plan.Object) error           { return nil }
@@ -146,30 +148,30 @@ func (noCluster) OwnNode(context.Context) (policy.Node, error) {
 	return policy.Node{}, errors.ErrUnsupported
 }
 
-func (noCluster) Join(context.Context, *plan.Plan, cloud.Snapshot, bootstrap.Request) ([]byte, error) {
+func (noCluster) Join(context.Context, *plan.Plan, cloud.Input, bootstrap.Request) ([]byte, error) {
 	return nil, nil
 }
 
-func (noCluster) Verification(context.Context) (*plan.Verification, error) {
-	return &plan.Verification{}, nil
+func (noCluster) KubeletVerification(context.Context) (*plan.KubeletVerification, error) {
+	return &plan.KubeletVerification{}, nil
 }
 
-func (noCluster) SetVerification(context.Context, *plan.Verification) error { return nil }
+func (noCluster) SetKubeletVerification(context.Context, *plan.KubeletVerification) error { return nil }
 
-func (noCluster) Controls(context.Context) (api.Controls, error)           { return nil, nil }
-func (noCluster) AnyStaged(context.Context) (bool, error)                  { return false, nil }
-func (noCluster) Tell(context.Context, api.Report, api.Report, bool) error { return nil }
-func (noCluster) Note(context.Context, api.Event) error                    { return nil }
-func (noCluster) Evict(context.Context, time.Time) error                   { return nil }
+func (noCluster) Controls(context.Context) (api.Controls, error)                   { return nil, nil }
+func (noCluster) AnyStaged(context.Context) (bool, error)                          { return false, nil }
+func (noCluster) ReportStatus(context.Context, api.Report, api.Report, bool) error { return nil }
+func (noCluster) RecordEvent(context.Context, api.Event) error                     { return nil }
+func (noCluster) Evict(context.Context, time.Time) error                           { return nil }
 
 func (noCluster) Mark(context.Context, func(policy.Marks) policy.Marks) error { return nil }
 
-func (noCluster) PoolOf(context.Context, *plan.Plan, cloud.Snapshot) (*rollout.Pool, error) {
+func (noCluster) PoolOf(context.Context, *plan.Plan, cloud.Input) (*rollout.Pool, error) {
 	return nil, nil
 }
 
 func (noCluster) Relabel(context.Context, map[string]string, map[string]string) error { return nil }
 
-func (noCluster) UpdateTurns(context.Context, func(policy.TurnsAt) (policy.Turns, error)) error {
+func (noCluster) UpdateLock(context.Context, func(policy.LockAt) (policy.Lock, error)) error {
 	return nil
 }

@@ -21,7 +21,7 @@ type job struct {
 	*Agent
 	request policy.Request
 	// wanted is the request's input, for which another may stand in.
-	wanted cloud.Snapshot
+	wanted cloud.Input
 	state  *state.State
 	// foreign says that the state on disk is another machine's, and has yet to be discarded.
 	foreign bool
@@ -47,7 +47,7 @@ type progress struct {
 	// turn says that the other masters wait for this one.
 	turn bool
 	// permit is the turn in its pool that a node has begun.
-	permit *policy.Permit
+	permit *policy.SlotGrant
 	// reconsider says that a new VM has asked which document its pool can do with.
 	reconsider bool
 	written    bool
@@ -61,7 +61,7 @@ type progress struct {
 
 func (a *Agent) newJob(r policy.Request) *job {
 	r.Steps = a.Steps
-	return &job{Agent: a, request: r, wanted: r.Snapshot}
+	return &job{Agent: a, request: r, wanted: r.Input}
 }
 
 // deferral ends a job that must wait.
@@ -88,7 +88,7 @@ func (j *job) outcome(err error) outcome.Outcome {
 // assess goes as far as the rules that need nothing but the input and the state.
 func (j *job) assess(ctx context.Context) (err error) {
 	j.Status.Mark("metadata read")
-	j.state, j.foreign, err = j.foresee(ctx, j.request.Snapshot)
+	j.state, j.foreign, err = j.foresee(ctx, j.request.Input)
 	if err != nil {
 		return err
 	}
@@ -102,11 +102,11 @@ func (j *job) assess(ctx context.Context) (err error) {
 func (j *job) run(ctx context.Context) (err error) {
 	defer j.watcher.setBusy(false)
 	defer j.dropSnapshot()
-	j.state, err = j.load(ctx, j.request.Snapshot)
+	j.state, err = j.load(ctx, j.request.Input)
 	if err != nil {
 		return err
 	}
-	j.foreign, j.turn = false, j.state.Trial != nil
+	j.foreign, j.turn = false, j.state.Verification != nil
 	defer func() {
 		j.undrain(ctx)
 		j.endTurn(ctx, err)
@@ -172,13 +172,13 @@ func (j *job) verdict(err error) error {
 	cause, intent := j.target.Cause, j.request.Intent
 	harmless := err == nil || errors.Is(err, outcome.ErrScript) || errors.Is(err, errAddon)
 	switch {
-	case cause == policy.FailedTrial && policy.PhaseOf(j.state) == policy.RollingBack:
+	case cause == policy.FailedVerification && policy.PhaseOf(j.state) == policy.RollingBack:
 		// Whatever is in the way, it is not the user's input, and something has been changed.
 		return fmt.Errorf("generation %d failed: %s; it cannot be rolled back yet: %s",
-			j.state.Current, j.state.Trial.Failed, err.Error())
-	case cause == policy.FailedTrial && !harmless:
+			j.state.Current, j.state.Verification.Failed, err.Error())
+	case cause == policy.FailedVerification && !harmless:
 		return fmt.Errorf("%s; and generation %d is not healthy either: %w", held, j.state.Current, err)
-	case cause == policy.FailedTrial && intent != policy.Undo:
+	case cause == policy.FailedVerification && intent != policy.Undo:
 		return j.heldError(held)
 	case err != nil:
 		return err
@@ -195,7 +195,7 @@ func (j *job) verdict(err error) error {
 
 func (j *job) heldError(held string) error {
 	if j.state.Retries() {
-		return fmt.Errorf("%s; %w", held, outcome.ErrSpoilt)
+		return fmt.Errorf("%s; %w", held, outcome.ErrInconclusive)
 	}
 	return fmt.Errorf("%s; %w", held, outcome.ErrHeld)
 }

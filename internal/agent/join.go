@@ -25,18 +25,18 @@ const enrolPause = 30 * time.Second
 type joiner struct {
 	*Agent
 	plan      *plan.Plan
-	on        cloud.Snapshot
+	on        cloud.Input
 	cluster   Cluster
 	applicant bootstrap.Applicant
 }
 
 func (j *job) newJoiner(cluster Cluster) *joiner {
-	return &joiner{Agent: j.Agent, plan: j.target.Plan, on: j.target.Snapshot, cluster: cluster}
+	return &joiner{Agent: j.Agent, plan: j.target.Plan, on: j.target.Input, cluster: cluster}
 }
 
 // mustJoin says why a node that joins by identity is to do so now, or is "".
 func (a *Agent) mustJoin(p *plan.Plan) string {
-	if !p.Node.Reliance.Identity {
+	if !p.Node.Dependencies.Identity {
 		return ""
 	}
 	data, _ := a.Root.ReadFile(plan.KubeletClientCert) // then it has none
@@ -51,7 +51,7 @@ func (a *Agent) mustJoin(p *plan.Plan) string {
 
 func (j *joiner) ask(ctx context.Context, r bootstrap.Request) ([]byte, error) {
 	r.Returning = j.Root.Exists(plan.KubeletClientCert)
-	if !r.Trial {
+	if !r.DryRun {
 		j.watcher.update(func() { j.watcher.enrolled = time.Now() })
 	}
 	return j.cluster.Join(ctx, j.plan, j.on, r)
@@ -105,7 +105,7 @@ func certificateUsers(p *plan.Plan) []string {
 // as its static pods need no master.
 func (s *starter) join() action {
 	need := func(context.Context) (string, error) {
-		if why := s.mustJoin(s.plan); why != "" && (s.state.Trial == nil || s.previewing) {
+		if why := s.mustJoin(s.plan); why != "" && (s.state.Verification == nil || s.previewing) {
 			return "join by identity, since " + why, nil
 		}
 		return "", nil
@@ -139,7 +139,7 @@ func (w *watcher) lacksRecord(own policy.Node) bool {
 }
 
 func (w *watcher) isUnproven(own policy.Node) bool {
-	return w.plan.Node.Reliance.Identity && !own.Proven(w.instance)
+	return w.plan.Node.Dependencies.Identity && !own.Attested(w.instance)
 }
 
 // enrol tells them. A node that runs does not depend on the cloud's API, so a failure is only a warning.
@@ -171,7 +171,7 @@ func (a *Agent) Rejoin(ctx context.Context) error {
 	defer cluster.Close()
 	ctx, cancel := context.WithTimeout(await.Observe(ctx, a.Observe), admissionTime)
 	defer cancel()
-	j := joiner{Agent: a, plan: g.Plan, on: g.Snapshot, cluster: cluster}
+	j := joiner{Agent: a, plan: g.Plan, on: g.Input, cluster: cluster}
 	if err := j.until(ctx); err != nil || g.Plan.Unit(plan.Proxy).Name == "" {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 // The kubelet refuses half a pair, so the next run replaces a key that a power cut has left alone.
 func (s *starter) selfSign(context.Context) error {
 	const lifetime = 365 * 24 * time.Hour // as the kubelet's own
-	if s.plan.Node.Reliance.ServingCert || s.Root.Exists(plan.KubeletOwnCert) || !s.pending(plan.Kubelet) {
+	if s.plan.Node.Dependencies.ServingCert || s.Root.Exists(plan.KubeletOwnCert) || !s.pending(plan.Kubelet) {
 		return nil
 	}
 	config, _ := s.plan.File(plan.KubeletConfig)
@@ -43,7 +43,7 @@ func (s *starter) selfSign(context.Context) error {
 // followCluster takes up what a master's plan follows from and only its cluster knows. That is news only once:
 // from then on it is a plan that differs, which may have to wait its turn.
 func (s *starter) followCluster(ctx context.Context) error {
-	if s.state.Trial != nil {
+	if s.state.Verification != nil {
 		return nil
 	}
 	kubelets, kubeletsErr := s.followVerification(ctx)
@@ -61,14 +61,14 @@ func (s *starter) followCluster(ctx context.Context) error {
 // followVerification reports whether the cluster's word on verifying kubelets is news that goes against the plan.
 // It comes before any node can join a new cluster.
 func (s *starter) followVerification(ctx context.Context) (bool, error) {
-	wanted := s.plan.Node.Reliance.ServingCert
-	if !wanted && s.state.Verification == nil {
+	wanted := s.plan.Node.Dependencies.ServingCert
+	if !wanted && s.state.KubeletVerification == nil {
 		return false, nil
 	}
-	var word *plan.Verification
+	var word *plan.KubeletVerification
 	err := s.retry(ctx, "the API server to say whether kubelets are verified", func(ctx context.Context) (err error) {
 		if !wanted {
-			return s.cluster.SetVerification(ctx, nil)
+			return s.cluster.SetKubeletVerification(ctx, nil)
 		}
 		word, err = s.askVerification(ctx)
 		return err
@@ -76,25 +76,25 @@ func (s *starter) followVerification(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	known := s.state.Verification
-	s.state.Verification = (*state.Verification)(word)
+	known := s.state.KubeletVerification
+	s.state.KubeletVerification = (*state.KubeletVerification)(word)
 	news := wanted && word.On != s.plan.VerifiesKubelets() && (known == nil || known.On != word.On)
 	s.watcher.update(func() { s.watcher.verification = word })
 	return news, store.Save(s.Root, s.state)
 }
 
-func (s *starter) askVerification(ctx context.Context) (*plan.Verification, error) {
-	word, err := s.cluster.Verification(ctx)
+func (s *starter) askVerification(ctx context.Context) (*plan.KubeletVerification, error) {
+	word, err := s.cluster.KubeletVerification(ctx)
 	if word != nil || err != nil {
 		return word, err
 	}
-	word = &plan.Verification{On: s.plan.VerifiesKubelets()}
-	if word.On && s.state.Verification == nil { // that is only a new master's guess that the cluster is new too
+	word = &plan.KubeletVerification{On: s.plan.VerifiesKubelets()}
+	if word.On && s.state.KubeletVerification == nil { // that is only a new master's guess that the cluster is new too
 		nodes := s.cluster.Nodes(ctx)
-		word.On, err = len(nodes.Reliances) == 0, nodes.Err
+		word.On, err = len(nodes.NodeDependencies) == 0, nodes.Err
 	}
 	if err == nil && word.On {
-		err = s.cluster.SetVerification(ctx, word)
+		err = s.cluster.SetKubeletVerification(ctx, word)
 	}
 	return word, err
 }
@@ -109,7 +109,7 @@ func (a *Agent) changedVerification(ctx context.Context) string {
 	defer cluster.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if word, _ := cluster.Verification(ctx); word != nil && *word != *w.verification { // an outage is no drift
+	if word, _ := cluster.KubeletVerification(ctx); word != nil && *word != *w.verification { // an outage is no drift
 		return "there is news of the kubelets that are to be verified"
 	}
 	return ""

@@ -35,7 +35,7 @@ type live struct {
 func liveMachine(log *zap.Logger) Machine {
 	l := &live{log: log}
 	return Machine{
-		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l, Remote: connect, Notices: fromMetadata,
+		Live: true, Clock: systemClock{}, Units: &l.systemd, Host: l, Remote: connect, Interruptions: fromMetadata,
 		Etcd:    liveEtcd{log, new(facts.Builds), new(sync.Map)},
 		Health:  func(n state.Node) health.Source { return &health.Checker{Node: n, Systemd: &l.systemd} },
 		Cluster: func(n state.Node) Cluster { return &cluster.Client{Node: n, Read: os.ReadFile} },
@@ -134,7 +134,7 @@ func (liveEtcd) Statuses(ctx context.Context, hosts []string) ([]etcd.Status, er
 	return etcd.Statuses(ctx, hosts)
 }
 
-func (liveEtcd) Samples(ctx context.Context, terms plan.Terms, resources []string) (pki.Samples, error) {
+func (liveEtcd) Samples(ctx context.Context, terms plan.Invariants, resources []string) (pki.Samples, error) {
 	return etcd.Samples(ctx, terms, resources)
 }
 

@@ -28,7 +28,7 @@ func (a *Agent) peek() (*state.State, error) {
 }
 
 // foresee returns the state as load would, and changes nothing. foreign says that load would discard it.
-func (a *Agent) foresee(ctx context.Context, snap cloud.Snapshot) (st *state.State, foreign bool, err error) {
+func (a *Agent) foresee(ctx context.Context, snap cloud.Input) (st *state.State, foreign bool, err error) {
 	st, err = store.Load(a.Root)
 	if errors.Is(err, state.ErrCorrupt) {
 		err = a.rebuild(ctx, st)
@@ -45,7 +45,7 @@ func (a *Agent) foresee(ctx context.Context, snap cloud.Snapshot) (st *state.Sta
 }
 
 // load returns the state, whole and this machine's own. The caller holds the lock.
-func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, error) {
+func (a *Agent) load(ctx context.Context, snap cloud.Input) (*state.State, error) {
 	if err := a.recover(ctx); err != nil {
 		return nil, err
 	}
@@ -72,14 +72,14 @@ func (a *Agent) load(ctx context.Context, snap cloud.Snapshot) (*state.State, er
 	return st, nil
 }
 
-func (a *Agent) claim(st *state.State, snap cloud.Snapshot) {
+func (a *Agent) claim(st *state.State, snap cloud.Input) {
 	st.Machine, st.Instance = cmp.Or(facts.MachineID(a.Root), st.Machine), cmp.Or(snap.Instance.ID, st.Instance)
 }
 
 // Current returns the generation in use, or nil if this machine has none.
 func (a *Agent) Current() *state.Generation {
 	st, err := a.peek()
-	if err != nil || (a.isForeign(st, cloud.Snapshot{}) && !a.isUndecided(st, cloud.Snapshot{})) {
+	if err != nil || (a.isForeign(st, cloud.Input{}) && !a.isUndecided(st, cloud.Input{})) {
 		return nil
 	}
 	g, err := store.Generation(a.Root, st.Current)
@@ -90,7 +90,7 @@ func (a *Agent) Current() *state.Generation {
 }
 
 // IsNew reports whether a snapshot is neither in use nor held.
-func (a *Agent) IsNew(snap cloud.Snapshot) bool {
+func (a *Agent) IsNew(snap cloud.Input) bool {
 	st, err := a.peek()
 	return err != nil || a.isForeign(st, snap) || policy.IsNew(st, a.Current(), snap)
 }
@@ -114,7 +114,7 @@ func (a *Agent) Guard(ctx context.Context) error {
 	if err != nil {
 		return nil //nolint:nilerr // a state that cannot be read is no reason to keep the node down
 	}
-	if a.isForeign(st, cloud.Snapshot{}) {
+	if a.isForeign(st, cloud.Input{}) {
 		return errors.New("this configuration belongs to the machine that the image was made from; " +
 			"nothing starts until nodeagent boot has replaced it, or has heard that this is the same instance")
 	}
@@ -122,12 +122,12 @@ func (a *Agent) Guard(ctx context.Context) error {
 	return nil
 }
 
-func (a *Agent) isForeign(st *state.State, snap cloud.Snapshot) bool {
+func (a *Agent) isForeign(st *state.State, snap cloud.Input) bool {
 	return st.Current != 0 && st.Differs(state.Identity{Machine: facts.MachineID(a.Root), Instance: snap.Instance.ID})
 }
 
 // isUndecided reports whether the firmware says that this is another machine, and the cloud has yet to be asked.
-func (a *Agent) isUndecided(st *state.State, snap cloud.Snapshot) bool {
+func (a *Agent) isUndecided(st *state.State, snap cloud.Input) bool {
 	return snap.Documents == nil && st.Instance != "" && a.isForeign(st, snap)
 }
 
@@ -164,10 +164,10 @@ func (a *Agent) disown(ctx context.Context, st *state.State) error {
 
 // leaveHome puts beside the data all that was known of it.
 func (a *Agent) leaveHome(st *state.State, home master.Home) error {
-	if err := a.keepKeys(home); err != nil || a.Root.Exists(home.LineageFile()) {
+	if err := a.keepKeys(home); err != nil || a.Root.Exists(home.ClusterIdentityFile()) {
 		return err
 	}
-	return store.Put(a.Root, state.Lineage{Identity: st.Identity}.File(home.LineageFile()))
+	return store.Put(a.Root, state.ClusterIdentity{Identity: st.Identity}.File(home.ClusterIdentityFile()))
 }
 
 // withdraw removes the files of some steps, and puts back those that they replaced.

@@ -37,20 +37,20 @@ type Machine struct {
 	Host  Host
 	Etcd  Etcd
 	// Health and Cluster connect as a host, with the credentials that are then on disk.
-	Health  func(state.Node) health.Source
-	Cluster func(state.Node) Cluster
-	Remote  func(fetch.Identity, settings.Proxy) Remote
-	Notices func(*metadata.Client) Notices
+	Health        func(state.Node) health.Source
+	Cluster       func(state.Node) Cluster
+	Remote        func(fetch.Identity, settings.Proxy) Remote
+	Interruptions func(*metadata.Client) Interruptions
 }
 
-// Notices is what the cloud says of the VM's future. Package metadata documents the methods.
-type Notices interface {
-	WatchNotices(ctx context.Context, see func([]cloud.Notice), fault func(error))
+// Interruptions is what the cloud says of the VM's future. Package metadata documents the methods.
+type Interruptions interface {
+	WatchInterruptions(ctx context.Context, see func([]cloud.Interruption), fault func(error))
 	Warm(ctx context.Context) (bool, error)
-	LetGo(ctx context.Context, client *http.Client, hook string) error
+	CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error
 }
 
-func fromMetadata(source *metadata.Client) Notices { return source }
+func fromMetadata(source *metadata.Client) Interruptions { return source }
 
 // Remote is the web and the cloud's buckets. Package fetch documents the methods.
 type Remote interface {
@@ -110,7 +110,7 @@ type Etcd interface {
 	Release(ctx context.Context, program string) policy.EtcdRelease
 	Versions(ctx context.Context, hosts []string) []etcd.Running
 	Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error)
-	Samples(ctx context.Context, terms plan.Terms, resources []string) (pki.Samples, error)
+	Samples(ctx context.Context, terms plan.Invariants, resources []string) (pki.Samples, error)
 	Download(ctx context.Context, to io.Writer) error
 
 	Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error)
@@ -130,23 +130,23 @@ type Cluster interface {
 	Nodes(ctx context.Context) policy.Nodes
 	CanJoin(ctx context.Context) error
 	ControllersRun(ctx context.Context) error
-	Verification(ctx context.Context) (*plan.Verification, error)
+	KubeletVerification(ctx context.Context) (*plan.KubeletVerification, error)
 	Controls(ctx context.Context) (api.Controls, error)
 	AnyStaged(ctx context.Context) (bool, error)
-	PoolOf(ctx context.Context, p *plan.Plan, on cloud.Snapshot) (*rollout.Pool, error)
+	PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error)
 
-	Tell(ctx context.Context, was, r api.Report, staged bool) error
-	Note(ctx context.Context, e api.Event) error
+	ReportStatus(ctx context.Context, was, r api.Report, staged bool) error
+	RecordEvent(ctx context.Context, e api.Event) error
 	Mark(ctx context.Context, change func(policy.Marks) policy.Marks) error
 	Evict(ctx context.Context, by time.Time) error
-	Join(ctx context.Context, p *plan.Plan, on cloud.Snapshot, r bootstrap.Request) ([]byte, error)
-	SetVerification(ctx context.Context, v *plan.Verification) error
-	UpdateTurns(ctx context.Context, change func(policy.TurnsAt) (policy.Turns, error)) error
+	Join(ctx context.Context, p *plan.Plan, on cloud.Input, r bootstrap.Request) ([]byte, error)
+	SetKubeletVerification(ctx context.Context, v *plan.KubeletVerification) error
+	UpdateLock(ctx context.Context, change func(policy.LockAt) (policy.Lock, error)) error
 	Keep(ctx context.Context, objects []plan.Object) error
 	Relabel(ctx context.Context, old, labels map[string]string) error
 	Cordon(ctx context.Context) error
 	DeleteNode(ctx context.Context) error
-	Declare(ctx context.Context, r plan.Reliance) error
+	Declare(ctx context.Context, r plan.Dependencies) error
 	ApplyAddons(ctx context.Context, queue *addons.Queue) error
 	Lingers(ctx context.Context, path string) (bool, error)
 	Close()

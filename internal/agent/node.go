@@ -40,8 +40,8 @@ func (a *Agent) confirmRanges(ctx context.Context, self state.Node) {
 }
 
 // reliance completes a plan's with what shows only once the node has joined.
-func (a *Agent) reliance(p *plan.Plan) plan.Reliance {
-	r := p.Node.Reliance
+func (a *Agent) reliance(p *plan.Plan) plan.Dependencies {
+	r := p.Node.Dependencies
 	if !p.Node.Master {
 		bundle, _ := p.File(plan.CABundle)
 		cert, _ := a.Root.ReadFile(plan.KubeletClientCert) // then its issuer is not known
@@ -188,11 +188,11 @@ func (s *starter) claimNode(ctx context.Context) error {
 		own.Holds = nil
 	}
 	s.enrol(ctx, own) // while the Node still says that it has joined by token, if it has
-	if r := s.reliance(s.plan); !reflect.DeepEqual(r, own.Reliance) {
+	if r := s.reliance(s.plan); !reflect.DeepEqual(r, own.Dependencies) {
 		if err := s.cluster.Declare(ctx, r); err != nil {
 			return err
 		}
-		own.Reliance = r
+		own.Dependencies = r
 	}
 	s.watcher.update(func() {
 		if s.watcher.isUnproven(own) && s.watcher.node == nil { // so that it is looked at again
@@ -258,7 +258,7 @@ func (a *Agent) changedNode() string {
 		return "the Node is still cordoned for an upgrade"
 	case was.UID != "" && own.UID != was.UID:
 		return "the Node has registered anew"
-	case !reflect.DeepEqual(own.Reliance, a.reliance(a.watcher.plan)):
+	case !reflect.DeepEqual(own.Dependencies, a.reliance(a.watcher.plan)):
 		return "the Node no longer says what this host relies on"
 	case a.watcher.lacksRecord(*own):
 		return "the masters have no record of this VM"

@@ -25,21 +25,21 @@ type noticeWatch struct {
 	*Agent
 	// watching follows the source, and leaving drains for the notice that is due.
 	watching, leaving await.Background
-	due               cloud.Notice
-	shown             status.Notice
+	due               cloud.Interruption
+	shown             status.Interruption
 
 	mu sync.Mutex
 	// standing is what the source has last said, and heard that it has said anything.
-	standing []cloud.Notice
+	standing []cloud.Interruption
 	heard    bool
 	faults   map[string]bool
 }
 
-// WatchNotices drains the host while its cloud is about to take it, and brings it back if that passes, until ctx ends.
-func (a *Agent) WatchNotices(ctx context.Context) {
-	w := &noticeWatch{Agent: a, shown: status.ReadNotice(a.Root), faults: map[string]bool{}}
+// WatchInterruptions drains the host while its cloud is about to take it, and brings it back if that passes, until ctx ends.
+func (a *Agent) WatchInterruptions(ctx context.Context) {
+	w := &noticeWatch{Agent: a, shown: status.ReadInterruption(a.Root), faults: map[string]bool{}}
 	ctx = await.Observe(ctx, func(await.Progress) {}) // the status's wait is a job's
-	defer w.show(status.Notice{})
+	defer w.show(status.Interruption{})
 	defer w.leaving.End()
 	defer w.watching.End()
 	for ctx.Err() == nil {
@@ -58,13 +58,13 @@ func (a *Agent) WatchNotices(ctx context.Context) {
 // look acts on what stands. It reports whether that may call for more as time passes.
 func (w *noticeWatch) look(ctx context.Context) bool {
 	self := w.self()
-	if !self.Fleet.DrainOnNotice {
+	if !self.Fleet.DrainOnInterruption {
 		w.watching.End()
 		w.hear(nil, self.Name != "")
 	} else if !w.watching.Running() {
 		w.hear(nil, false)
 		w.watching.Start(ctx, func(ctx context.Context) {
-			w.Notices(w.Source).WatchNotices(ctx, func(notices []cloud.Notice) {
+			w.Interruptions(w.Source).WatchInterruptions(ctx, func(notices []cloud.Interruption) {
 				w.hear(notices, true)
 				signal(w.noticeNews)
 			}, w.warnOf)
@@ -74,7 +74,7 @@ func (w *noticeWatch) look(ctx context.Context) bool {
 	standing, heard := w.standing, w.heard
 	w.mu.Unlock()
 	var (
-		due   cloud.Notice
+		due   cloud.Interruption
 		texts []string
 	)
 	for _, n := range slices.Backward(standing) { // the most pressing kinds come first
@@ -89,12 +89,12 @@ func (w *noticeWatch) look(ctx context.Context) bool {
 		w.leaving.Start(ctx, func(ctx context.Context) { w.leave(ctx, self, due) })
 	}
 	if heard {
-		w.show(status.Notice{Text: strings.Join(texts, "; "), Draining: due.Ends, Returns: due.Returns})
+		w.show(status.Interruption{Text: strings.Join(texts, "; "), Draining: due.Ends, Returns: due.Returns})
 	}
 	return (heard && !due.Ends && !w.comeBack(ctx, self)) || len(standing) > 0
 }
 
-func (w *noticeWatch) hear(notices []cloud.Notice, heard bool) {
+func (w *noticeWatch) hear(notices []cloud.Interruption, heard bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.standing, w.heard = notices, heard
@@ -117,7 +117,7 @@ func (w *noticeWatch) warnOf(err error) {
 	}
 }
 
-func (w *noticeWatch) show(n status.Notice) {
+func (w *noticeWatch) show(n status.Interruption) {
 	if n == w.shown {
 		return
 	}
@@ -127,14 +127,14 @@ func (w *noticeWatch) show(n status.Notice) {
 	}
 	if n.Text != "" {
 		w.Log.Warn("the cloud announces: " + n.String())
-		w.Note(n.Draining, "Notice", n.String())
+		w.RecordEvent(n.Draining, "Notice", n.String())
 		w.Host.Console("nodeagent: the cloud announces: " + n.String())
 	}
 	w.teller.update(func() {})
 }
 
 // leave drains the host, and lets it go if the cloud waits for that. No budget is overruled.
-func (w *noticeWatch) leave(ctx context.Context, self state.Node, n cloud.Notice) {
+func (w *noticeWatch) leave(ctx context.Context, self state.Node, n cloud.Interruption) {
 	cluster := w.Cluster(self)
 	defer cluster.Close()
 	var by time.Time
@@ -146,20 +146,20 @@ func (w *noticeWatch) leave(ctx context.Context, self state.Node, n cloud.Notice
 		bounded, cancel = context.WithTimeout(ctx, self.Fleet.DrainTimeout)
 	}
 	defer cancel()
-	switch err := w.evictAll(bounded, cluster, policy.ForNotice, by, func(context.Context) {}); {
+	switch err := w.evictAll(bounded, cluster, policy.ForInterruption, by, func(context.Context) {}); {
 	case ctx.Err() != nil:
 		return
 	case err != nil:
-		w.Note(true, "DrainBlocked", err.Error())
+		w.RecordEvent(true, "DrainBlocked", err.Error())
 	default:
 		w.Log.Info("the host is drained")
 	}
 	if g := w.Current(); n.Awaited && g != nil {
-		web := fetch.New(w.Source, w.resolved(g.Snapshot).Proxy)
+		web := fetch.New(w.Source, w.resolved(g.Input).Proxy)
 		defer web.Close()
 		wait := await.Wait{Log: w.Log, What: "the group to take the end of the hook " + self.Fleet.Hook}
 		_ = wait.Until(ctx, func(ctx context.Context) error { // it ends only with the notice
-			if err := w.Notices(w.Source).LetGo(ctx, web.AsInstance(), self.Fleet.Hook); err != nil {
+			if err := w.Interruptions(w.Source).CompleteLifecycleAction(ctx, web.AsInstance(), self.Fleet.Hook); err != nil {
 				return await.RetryAfter(err, time.Minute)
 			}
 			return nil
@@ -170,7 +170,7 @@ func (w *noticeWatch) leave(ctx context.Context, self state.Node, n cloud.Notice
 // comeBack undoes a drain for a notice that has passed, and reports whether none is left.
 func (w *noticeWatch) comeBack(ctx context.Context, self state.Node) bool {
 	var held bool
-	w.teller.locked(func() { held = w.teller.node != nil && slices.Contains(w.teller.node.Holds, policy.ForNotice) })
+	w.teller.locked(func() { held = w.teller.node != nil && slices.Contains(w.teller.node.Holds, policy.ForInterruption) })
 	if !held {
 		return true
 	}
@@ -179,5 +179,5 @@ func (w *noticeWatch) comeBack(ctx context.Context, self state.Node) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second) // the next notice must not wait for this
 	defer cancel()
 	w.Log.Info("no notice stands, so the Node serves again")
-	return uncordon(ctx, cluster, policy.ForNotice) == nil
+	return uncordon(ctx, cluster, policy.ForInterruption) == nil
 }

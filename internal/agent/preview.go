@@ -61,7 +61,7 @@ func (a *Agent) Plan(ctx context.Context) (*Preview, outcome.Outcome) {
 	if err != nil {
 		return nil, outcome.Of(err)
 	}
-	j := a.newJob(policy.Request{Intent: policy.Apply, Snapshot: snap, Force: a.Force})
+	j := a.newJob(policy.Request{Intent: policy.Apply, Input: snap, Force: a.Force})
 	p, err := j.preview(ctx)
 	if err != nil {
 		return nil, j.outcome(err)

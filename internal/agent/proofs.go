@@ -27,8 +27,8 @@ func (j *job) provenBefore(ctx context.Context, source health.Source, attained s
 	}
 	ctx, cancel := context.WithTimeout(ctx, proofPatience)
 	defer cancel()
-	return slices.DeleteFunc(health.ProofsOf(j.current.Plan),
-		func(proof string) bool { return source.Prove(ctx, proof, j.current.Plan) != nil })
+	return slices.DeleteFunc(health.ProbesOf(j.current.Plan),
+		func(proof string) bool { return source.RunProbe(ctx, proof, j.current.Plan) != nil })
 }
 
 // prove makes a proof until it passes, or has kept failing for as long as it has patience.
@@ -39,7 +39,7 @@ func (s *starter) prove(ctx context.Context, proof string, patience time.Duratio
 	pace := func(waited time.Duration) time.Duration { return min(max(waited, 200*time.Millisecond), 2*time.Second) }
 	wait := await.Wait{Log: s.Log, What: "the check of " + proof + " to pass", Pace: pace}
 	return wait.Until(ctx, func(ctx context.Context) error {
-		switch err := s.health.Prove(ctx, proof, s.plan); {
+		switch err := s.health.RunProbe(ctx, proof, s.plan); {
 		case err == nil:
 			s.proven = append(s.proven, proof)
 			return nil
@@ -53,7 +53,7 @@ func (s *starter) prove(ctx context.Context, proof string, patience time.Duratio
 
 // proveTrial makes the proofs that passed before the change.
 func (s *starter) proveTrial(ctx context.Context) error {
-	for _, proof := range health.ProofsOf(s.plan) {
+	for _, proof := range health.ProbesOf(s.plan) {
 		if slices.Contains(s.goal.Checks, proof) {
 			if err := s.prove(ctx, proof, proofPatience); err != nil {
 				return err
@@ -68,15 +68,15 @@ func (s *starter) proveTrial(ctx context.Context) error {
 func (s *starter) proveHealth(ctx context.Context) error {
 	s.health = s.Health(s.state.Node)
 	defer s.health.Close()
-	before, results := status.ReadProofs(s.Root), status.Proofs{}
-	for _, proof := range health.ProofsOf(s.plan) {
+	before, results := status.ReadProbes(s.Root), status.Probes{}
+	for _, proof := range health.ProbesOf(s.plan) {
 		fault, made := before[proof]
 		results[proof] = ""
 		if slices.Contains(s.proven, proof) || (made && fault == "" && len(s.decision.Restarts) == 0) {
 			continue
 		}
 		patience := proofPatience
-		if proof == health.LogsServed && !s.plan.Node.Reliance.ServingCert { // it is only a warning
+		if proof == health.LogsServed && !s.plan.Node.Dependencies.ServingCert { // it is only a warning
 			patience = 0
 		}
 		if err := s.prove(ctx, proof, patience); ctx.Err() != nil {

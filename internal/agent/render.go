@@ -52,8 +52,8 @@ type rendering struct {
 }
 
 // resolve reads the settings for the version that this host will run.
-func (r renderer) resolve(ctx context.Context, snap cloud.Snapshot, steps step.Set) settings.Result {
-	in := settings.Input{Snapshot: snap, Steps: steps, Now: r.Clock.Now(), JoinedWith: r.joinedWith()}
+func (r renderer) resolve(ctx context.Context, snap cloud.Input, steps step.Set) settings.Result {
+	in := settings.Input{Input: snap, Steps: steps, Now: r.Clock.Now(), JoinedWith: r.joinedWith()}
 	result := settings.Resolve(in)
 	if !steps.Has(step.Services) || result.Raw == nil || len(result.Unread) > 0 {
 		return result
@@ -123,7 +123,7 @@ func (r renderer) kubeDirs(s settings.Result, steps step.Set) []string {
 // render plans a generation's input. Bad input is a problem.List, which comes with as much as was found out.
 func (r renderer) render(ctx context.Context, st *state.State, g state.Generation) (rendering, error) {
 	r.written = st.Node.Version
-	resolved := r.resolve(ctx, g.Snapshot, g.Steps)
+	resolved := r.resolve(ctx, g.Input, g.Steps)
 	out := rendering{Input: render.Input{Result: resolved, Steps: g.Steps, Now: r.Clock.Now()}}
 	if err := out.Problems.Err(); err != nil {
 		return out, err

@@ -38,7 +38,7 @@ func (a *Agent) Report(ctx context.Context, o outcome.Outcome) outcome.Outcome {
 	defer cancel()
 	st, err := a.peek()
 	if err != nil {
-		st = state.Blank()
+		st = state.New()
 	}
 	worked := len(st.Good) > 0
 	activity := o.Activity(worked)
@@ -70,7 +70,7 @@ func (a *Agent) Report(ctx context.Context, o outcome.Outcome) outcome.Outcome {
 		a.refusal = ""
 	} else if text != a.refusal {
 		a.refusal = text
-		a.Note(true, "Refused", cmp.Or(invalid, text))
+		a.RecordEvent(true, "Refused", cmp.Or(invalid, text))
 	}
 	_, failed := st.Held()
 	a.watcher.update(func() { a.watcher.held = failed })

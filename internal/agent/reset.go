@@ -89,7 +89,7 @@ func (a *Agent) stopEverything(ctx context.Context, st *state.State) error {
 	}
 	if err == nil && slices.Contains(st.Node.Names(), plan.Proxy) {
 		r := a.renderer()
-		proxy = facts.Find(a.Root, string(kube.Proxy), r.kubeDirs(r.resolve(ctx, g.Snapshot, g.Steps), g.Steps)...)
+		proxy = facts.Find(a.Root, string(kube.Proxy), r.kubeDirs(r.resolve(ctx, g.Input, g.Steps), g.Steps)...)
 	}
 	return a.Host.RemovePods(ctx, tools, proxy)
 }
@@ -100,7 +100,7 @@ func (a *Agent) resetData(st *state.State, deleteData bool) (kept []string, err 
 		_, ours := st.Files[home.VersionFile()]
 		stored, _ := a.renderer().readHome(home) // then all copies are dismissed
 		// Where the data has been lost, its snapshots still need the keys.
-		hadData := stored.HasData || (isInhabited(a.Root, home) && len(stored.Lineage().Terms.EtcdServers) == 0)
+		hadData := stored.HasData || (isInhabited(a.Root, home) && len(stored.ClusterIdentity().Invariants.EtcdServers) == 0)
 		switch {
 		case !ours && !a.Root.Exists(home.VersionFile()): // it is not the agent's
 		case hadData && !deleteData:
@@ -127,18 +127,18 @@ func (a *Agent) dismissCopies(st *state.State, deleted master.Stored) (err error
 	if b := st.Node.Backups; b != nil {
 		dirs, bucket = append(dirs, b.Dir), cmp.Or(bucket, b.Bucket)
 	}
-	lineage := deleted.Lineage()
+	lineage := deleted.ClusterIdentity()
 	keys := policy.Keys{Authorities: append(lineage.Authorities, deleted.Signer()), Encryption: deleted.Encryption()}
 	which := func(c policy.Contents) bool { return !deleted.HasData || keys.Own(c) }
 	for _, dir := range dirs {
 		files := etcd.Store{
-			Root: a.Root, Data: deleted.Data, Backups: dir, Prefix: plan.Terms(lineage.Terms).EtcdPrefix(),
+			Root: a.Root, Data: deleted.Data, Backups: dir, Prefix: plan.Invariants(lineage.Invariants).EtcdPrefix(),
 		}
 		dismiss := func() error {
 			if bucket == "" {
 				return files.Dismiss(which)
 			}
-			return errors.Join(files.Dismiss(which), files.Note(a.bucketDismissal()))
+			return errors.Join(files.Dismiss(which), files.Record(a.bucketDismissal()))
 		}
 		if dir != "" && dismiss() != nil { // the snapshots are on a mount that is read-only
 			files.Keys = deleted.Keys
@@ -152,7 +152,7 @@ func (a *Agent) removeFiles(ctx context.Context, st *state.State) error {
 	var doomed, mounts []string
 	if g, err := store.Generation(a.Root, st.Current); err == nil {
 		// A release that the kube-env does not name is the image's.
-		for _, r := range release.Wanted(a.renderer().resolve(ctx, g.Snapshot, g.Steps).Settings) {
+		for _, r := range release.Wanted(a.renderer().resolve(ctx, g.Input, g.Steps).Settings) {
 			doomed = append(doomed, string(r.Store))
 		}
 		doomed = append(doomed, plan.KubeletPKIDir, plan.KubeletKubeconfig)

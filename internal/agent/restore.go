@@ -69,13 +69,13 @@ func (a *Agent) restoreRequest(ctx context.Context, snapshot string) (r policy.R
 	if a.Current() != nil {
 		j := a.newJob(r)
 		_ = j.assess(ctx) // the caller does that again
-		blank := j.target.Plan == nil || j.situation().Blank
+		blank := j.target.Plan == nil || j.situation().NoData
 		if !blank || (a.Source.Empty() && a.KubeEnv == "") {
 			return r, nil
 		}
 	}
 	r.Intent = policy.Apply
-	r.Snapshot, err = a.Gatherer().Await(ctx)
+	r.Input, err = a.Gatherer().Await(ctx)
 	return r, err
 }
 
@@ -157,7 +157,7 @@ func (j *job) stageRestore(ctx context.Context) (err error) {
 	}
 	j.request.Restore = ""
 	if request := j.asked.Data.Restore; request != "" { // a restore by hand also answers the document's request
-		err = j.store().Note(j.restoredNote(request))
+		err = j.store().Record(j.restoredNote(request))
 	}
 	if err := errors.Join(err, j.forgetObjects()); err != nil || !j.handOver {
 		return err

@@ -15,7 +15,7 @@ import (
 const permitTime = 3 * time.Second
 
 // askPermit gives none if the cluster does not answer.
-func (j *job) askPermit(ctx context.Context, cluster Cluster) *policy.Permit {
+func (j *job) askPermit(ctx context.Context, cluster Cluster) *policy.SlotGrant {
 	if j.permit != nil {
 		return j.permit
 	}
@@ -23,13 +23,13 @@ func (j *job) askPermit(ctx context.Context, cluster Cluster) *policy.Permit {
 	defer cancel()
 	if !j.state.Node.Master {
 		own, _ := cluster.OwnNode(ctx)
-		return &policy.Permit{Token: own.Turn}
+		return &policy.SlotGrant{Token: own.Slot}
 	}
 	controls, err := cluster.Controls(ctx)
 	if err != nil {
-		return &policy.Permit{Token: j.state.Turn.Token}
+		return &policy.SlotGrant{Token: j.state.Slot.Token}
 	}
-	return &policy.Permit{Token: controls.Retried(api.MastersPool), Paused: controls.Paused(api.MastersPool)}
+	return &policy.SlotGrant{Token: controls.Retried(api.MastersPool), Paused: controls.Paused(api.MastersPool)}
 }
 
 // awaitTurn ends a job that has no turn, which so holds no lock while it waits, and begins one that it has.
@@ -42,16 +42,16 @@ func (j *job) awaitTurn() []action {
 		t := &j.teller
 		if !j.decision.Queued {
 			// The masters may be taking the turn back. Either this sees that, or they see that it has begun.
-			t.update(func() { t.begun, t.queued = used, state.Turn{} })
+			t.update(func() { t.begun, t.queued = used, state.Slot{} })
 			cluster := j.Cluster(j.state.Node)
 			defer cluster.Close()
 			if j.sendReport(ctx, cluster) == nil && j.askPermit(ctx, cluster).Token == used.Token {
-				j.permit = j.asked.Permit
+				j.permit = j.asked.SlotGrant
 				j.Log.Info("it is this node's turn")
 				return nil
 			}
 		}
-		t.update(func() { t.begun, t.queued = state.Turn{}, used })
+		t.update(func() { t.begun, t.queued = state.Slot{}, used })
 		return policy.ErrQueued
 	})}
 }
@@ -68,10 +68,10 @@ func (j *job) queuePause() time.Duration {
 func (j *job) leaveTurn(err error) {
 	t := &j.teller
 	t.update(func() {
-		t.begun, t.draining = state.Turn{}, false
+		t.begun, t.draining = state.Slot{}, false
 		changes := j.request.Intent != policy.Repair && !errors.Is(err, context.Canceled)
 		if changes && !errors.Is(err, policy.ErrQueued) {
-			t.queued = state.Turn{}
+			t.queued = state.Slot{}
 		}
 	})
 }
@@ -82,8 +82,8 @@ func (a *Agent) Released() (turn, again bool) {
 	t := &a.teller
 	var token string
 	t.locked(func() {
-		if token = t.retried; t.node != nil && t.node.Turn != "" {
-			token = t.node.Turn
+		if token = t.retried; t.node != nil && t.node.Slot != "" {
+			token = t.node.Slot
 		}
 		turn, t.heeded = token != "" && token != t.heeded, token
 	})

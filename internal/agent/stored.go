@@ -21,7 +21,7 @@ func hasData(root rootfs.FS, home master.Home) bool { return root.Exists(home.Da
 
 // isInhabited reports whether a cluster has been served from a home, even if its data has been lost since.
 func isInhabited(root rootfs.FS, home master.Home) bool {
-	return hasData(root, home) || root.Exists(home.LineageFile())
+	return hasData(root, home) || root.Exists(home.ClusterIdentityFile())
 }
 
 // holding is what one home has.
@@ -63,20 +63,20 @@ func (r renderer) findStored(st *state.State, out *rendering) error {
 	default:
 		out.data.Stranger = true
 	}
-	out.Stored, out.Stored.Verification = h.Stored, st.Verification
+	out.Stored, out.Stored.KubeletVerification = h.Stored, st.KubeletVerification
 	return err
 }
 
 func (r renderer) examine(st *state.State, out *rendering, home master.Home) (h holding, err error) {
 	h.Stored, err = r.readHome(home)
-	lineage := h.Lineage()
+	lineage := h.ClusterIdentity()
 	served := st.Current != 0 || st.Rebuilt
 	if err != nil || !isInhabited(r.root, home) || (served && len(lineage.Authorities) == 0) {
 		h.own = true // the first release marked nothing, and the guards on a change hold for its data
 		return h, err
 	}
 	h.moved = lineage.Differs(st.Identity) || (r.foreign && lineage.Identity == state.Identity{})
-	if home.Mount != "" && !r.root.Exists(home.LineageFile()) { // no generation has served it here
+	if home.Mount != "" && !r.root.Exists(home.ClusterIdentityFile()) { // no generation has served it here
 		h.moved = true
 	}
 	var contents policy.Contents

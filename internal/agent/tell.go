@@ -39,7 +39,7 @@ type teller struct {
 	// wants is the ID of the newest document, and image the instance's.
 	wants, image string
 	// queued is the turn that a change waits for, and begun the one that a job is in.
-	queued, begun state.Turn
+	queued, begun state.Slot
 	draining      bool
 	// fault and unread are the report's.
 	fault, unread string
@@ -80,12 +80,12 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-func (a *Agent) resolved(snap cloud.Snapshot) settings.Result {
-	return settings.Resolve(settings.Input{Snapshot: snap, Steps: step.All(), Now: a.Clock.Now()})
+func (a *Agent) resolved(snap cloud.Input) settings.Result {
+	return settings.Resolve(settings.Input{Input: snap, Steps: step.All(), Now: a.Clock.Now()})
 }
 
 // documentOf names an input as its whole pool does, whatever credentials a rollback has kept.
-func (a *Agent) documentOf(snap cloud.Snapshot) api.Document {
+func (a *Agent) documentOf(snap cloud.Input) api.Document {
 	if snap.Documents == nil {
 		return api.Document{}
 	}
@@ -103,11 +103,11 @@ func (a *Agent) documentOf(snap cloud.Snapshot) api.Document {
 }
 
 // Want notes the newest input, valid or not.
-func (a *Agent) Want(snap cloud.Snapshot) {
+func (a *Agent) Want(snap cloud.Input) {
 	id := a.documentOf(snap).ID
 	a.teller.update(func() {
 		if id != a.teller.wants {
-			a.teller.queued = state.Turn{}
+			a.teller.queued = state.Slot{}
 		}
 		a.teller.wants, a.teller.image = id, snap.Instance.Image
 	})
@@ -140,8 +140,8 @@ func placesOf(err error) string {
 		"; nodeagent validate, and the host's console, say why")
 }
 
-// Note has an Event made, as soon as the cluster can be told.
-func (a *Agent) Note(warning bool, reason, message string) {
+// RecordEvent has an Event made, as soon as the cluster can be told.
+func (a *Agent) RecordEvent(warning bool, reason, message string) {
 	t := &a.teller
 	t.update(func() {
 		t.events = append(t.events[max(len(t.events)+1-mostEvents, 0):],
@@ -151,12 +151,12 @@ func (a *Agent) Note(warning bool, reason, message string) {
 
 // standing returns what the host would report now.
 func (a *Agent) standing(st *state.State) api.Report {
-	record, notice := a.Status.Current(), status.ReadNotice(a.Root)
+	record, notice := a.Status.Current(), status.ReadInterruption(a.Root)
 	s := policy.Standing{
 		Phase: record.Change, Failed: record.State == status.Failed, Paused: a.Root.Exists(state.PausedPath),
 		Report: api.Report{
 			Agent: a.Version, Kernel: facts.Kernel(a.Root), Error: oneLine(record.LastError),
-			Notice: notice.Text, Leaving: notice.Draining, Returns: notice.Returns,
+			Interruption: notice.Text, Leaving: notice.Draining, Returns: notice.Returns,
 		},
 	}
 	if !record.ChangeDue.IsZero() {
@@ -166,15 +166,15 @@ func (a *Agent) standing(st *state.State) api.Report {
 	t := &a.teller
 	t.locked(func() {
 		if !g.Time.Equal(t.runningOf) || t.running.ID == "" {
-			t.running, t.runningOf = a.documentOf(g.Snapshot), g.Time
+			t.running, t.runningOf = a.documentOf(g.Input), g.Time
 		}
 		s.Running, s.Wants, s.Fault = t.running, cmp.Or(t.wants, t.running.ID), t.fault
-		s.Image = cmp.Or(t.image, g.Snapshot.Instance.Image, facts.Image(a.Root))
+		s.Image = cmp.Or(t.image, g.Input.Instance.Image, facts.Image(a.Root))
 		s.Queued, s.Begun, s.Draining = t.queued, t.begun, t.draining
 		s.Unread = t.unread
 		s.Invalid, s.Error = t.invalid != "", cmp.Or(t.invalid, s.Error)
 		if t.node != nil {
-			s.Granted = t.node.Turn
+			s.Granted = t.node.Slot
 		}
 	})
 	return policy.ReportOf(st, s)
@@ -195,7 +195,7 @@ func (a *Agent) tell(ctx context.Context) error {
 	t := &a.teller
 	t.locked(func() { events, t.events = t.events, nil })
 	for i, event := range events {
-		if err := cluster.Note(ctx, event); err != nil {
+		if err := cluster.RecordEvent(ctx, event); err != nil {
 			t.locked(func() { t.events = slices.Concat(events[i:], t.events) })
 			return err
 		}
@@ -218,11 +218,11 @@ func (a *Agent) sendReport(ctx context.Context, cluster Cluster) error {
 		*node, err = cluster.OwnNode(ctx)
 	}
 	report := a.standing(st)
-	staged := policy.TakesTurns(st.Node.Fleet) || report.Rules.Limit != ""
+	staged := policy.NeedsSlot(st.Node.Fleet) || report.Rules.Limit != ""
 	if err != nil || node.UID == "" || (reflect.DeepEqual(report, node.Report) && staged == node.Staged) {
 		return err
 	}
-	return cluster.Tell(ctx, node.Report, report, staged)
+	return cluster.ReportStatus(ctx, node.Report, report, staged)
 }
 
 // tellOnce is for a command, whose work is done by now. A daemon tells what that has left.

@@ -41,7 +41,7 @@ func poll(ctx context.Context, limit time.Duration, w await.Wait, check func(con
 // for which it would back off. Static pods need no master, so it is not for long.
 func (s *starter) awaitAdmission(ctx context.Context) error {
 	joined := len(s.state.Good) > 0 || s.Root.Exists(plan.KubeletClientCert)
-	if !s.plan.Node.Master && s.state.Trial == nil && !joined {
+	if !s.plan.Node.Master && s.state.Verification == nil && !joined {
 		poll(ctx, admissionTime, await.Wait{Log: s.Log, What: "the master to let nodes join"}, s.cluster.CanJoin)
 	}
 	return nil
@@ -76,7 +76,7 @@ func (s *starter) awaitRegistration(ctx context.Context) error {
 		return nil
 	}
 	brief, cancel := ctx, context.CancelFunc(func() {})
-	if s.state.Trial == nil {
+	if s.state.Verification == nil {
 		brief, cancel = context.WithTimeout(ctx, registrationTime)
 	}
 	defer cancel()

@@ -36,11 +36,11 @@ type trialFailure struct {
 
 // try brings up a generation that is on trial, and ends the trial if it passes.
 func (s *starter) try(ctx context.Context) error {
-	if policy.PhaseOf(s.state) != policy.OnTrial {
+	if policy.PhaseOf(s.state) != policy.Verifying {
 		return nil
 	}
 	limit := nodeTrial
-	s.goal = s.state.Trial.Goal
+	s.goal = s.state.Verification.Goal
 	lost := func(r health.Report) bool { return errors.Is(r.NodeFault, health.ErrNoNode) }
 	switch {
 	case s.plan.Node.Master:
@@ -73,7 +73,7 @@ func (s *starter) try(ctx context.Context) error {
 	}
 	switch {
 	case err == nil:
-		s.state.Trial = nil
+		s.state.Verification = nil
 	case !errors.Is(ctx.Err(), context.Canceled): // else the next run takes the trial up
 		err = trialFailure{errors.New(err.Error()), spoilt} // no longer a time-out of the caller's
 	}
@@ -128,7 +128,7 @@ func (s *starter) isSpoilt(ctx context.Context, failure error, sawOutage bool) b
 	case crashed:
 		return false
 	}
-	before, err := store.Generation(s.Root, s.state.Trial.Previous)
+	before, err := store.Generation(s.Root, s.state.Verification.Previous)
 	answers := err == nil && before.Plan != nil && s.cluster.VersionFor(ctx, before.Plan).Minor != 0
 	if _, err := s.cluster.OwnNode(ctx); err != nil {
 		return !answers // else it is the change that has cut the node off
@@ -151,12 +151,12 @@ func failWhen(lost func(health.Report) bool) func(health.Report) error {
 
 // takeBack notes that the trial has failed, from which the rules then choose the generation before it.
 func (j *job) takeBack(ctx context.Context, cause trialFailure) error {
-	trial := *j.state.Trial
+	trial := *j.state.Verification
 	trial.Failed, trial.Outages = cause.Error(), 0
 	if cause.spoilt {
-		trial.Outages = j.state.Trial.Outages + 1
+		trial.Outages = j.state.Verification.Outages + 1
 	}
-	j.state.Trial = &trial
+	j.state.Verification = &trial
 	j.Log.Warn(fmt.Sprintf("generation %d failed, so generation %d comes back: %v",
 		j.state.Current, trial.Previous, cause))
 	if err := store.Save(j.Root, j.state); err != nil { // then a later run finds it out again

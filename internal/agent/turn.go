@@ -18,17 +18,17 @@ const apiPatience = 30 * time.Second
 var errServerStopped = errors.New("its API server is stopped")
 
 func (j *job) queue() []action {
-	if j.decision.Turn == policy.Needless {
+	if j.decision.Lock == policy.Needless {
 		return nil
 	}
 	return []action{onHost(nil, j.takeTurn)}
 }
 
-func (j *job) readTurns(ctx context.Context) (at policy.TurnsAt) {
+func (j *job) readTurns(ctx context.Context) (at policy.LockAt) {
 	at.Err = j.insist(ctx, "the API server, to say whose turn it is", func(ctx context.Context, api Cluster) error {
-		return api.UpdateTurns(ctx, func(now policy.TurnsAt) (policy.Turns, error) {
+		return api.UpdateLock(ctx, func(now policy.LockAt) (policy.Lock, error) {
 			at = now
-			return now.Turns, nil
+			return now.Lock, nil
 		})
 	})
 	return at
@@ -38,7 +38,7 @@ func (j *job) readTurns(ctx context.Context) (at policy.TurnsAt) {
 func (j *job) takeTurn(ctx context.Context) error {
 	j.Status.Update(func(r *status.Record) { r.Change = policy.Queued })
 	defer j.Status.Update(func(r *status.Record) { r.Change = "" })
-	take := func(now policy.TurnsAt) (policy.Turns, error) {
+	take := func(now policy.LockAt) (policy.Lock, error) {
 		next, err := now.Take(j.state.Node.Name, j.decision.Rollout, now.Now)
 		switch {
 		case errors.Is(err, policy.ErrTaken):
@@ -53,7 +53,7 @@ func (j *job) takeTurn(ctx context.Context) error {
 		if pausable && j.askPermit(ctx, api).Paused {
 			return await.Stop(policy.ErrQueued)
 		}
-		return api.UpdateTurns(ctx, take)
+		return api.UpdateLock(ctx, take)
 	})
 	switch {
 	case errors.Is(err, policy.ErrQueued):
@@ -62,8 +62,8 @@ func (j *job) takeTurn(ctx context.Context) error {
 	case err == nil || ctx.Err() != nil || errors.Is(err, policy.ErrHalted):
 		j.turn = j.turn || err == nil
 		return err
-	case j.decision.Turn == policy.Required:
-		return policy.NoTurn(err)
+	case j.decision.Lock == policy.Required:
+		return policy.NoLock(err)
 	}
 	j.Log.Warn("going on without a turn, which a repair does not need: " + err.Error())
 	return nil
@@ -71,7 +71,7 @@ func (j *job) takeTurn(ctx context.Context) error {
 
 // renewTurn keeps one that lasts from being taken for abandoned.
 func (j *job) renewTurn(ctx context.Context, api Cluster) {
-	err := api.UpdateTurns(ctx, func(now policy.TurnsAt) (policy.Turns, error) {
+	err := api.UpdateLock(ctx, func(now policy.LockAt) (policy.Lock, error) {
 		return now.Take(j.state.Node.Name, j.decision.Rollout, now.Now)
 	})
 	if err != nil {
@@ -83,14 +83,14 @@ func (j *job) renewTurn(ctx context.Context, api Cluster) {
 func (j *job) endTurn(ctx context.Context, failure error) {
 	st, err := j.peek()
 	// A trial that was interrupted, or is not rolled back yet, keeps the turn and goes on at the next run.
-	if err != nil || !st.Node.Shared || st.Trial != nil || (failure != nil && !j.turn) {
+	if err != nil || !st.Node.Shared || st.Verification != nil || (failure != nil && !j.turn) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apiPatience)
 	defer cancel()
 	_, failed := st.Held()
 	err = j.insist(ctx, "the API server, to end this master's turn", func(ctx context.Context, api Cluster) error {
-		return api.UpdateTurns(ctx, func(now policy.TurnsAt) (policy.Turns, error) {
+		return api.UpdateLock(ctx, func(now policy.LockAt) (policy.Lock, error) {
 			return now.End(st.Node.Name, failed && !st.Retries()), nil
 		})
 	})

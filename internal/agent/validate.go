@@ -39,8 +39,8 @@ func (v Verdict) Text() string {
 func Validate(documents []cloud.Text, on cloud.Name, steps step.Set, now time.Time) Verdict {
 	own := documents[len(documents)-1]
 	result := settings.Resolve(settings.Input{
-		Snapshot: cloud.Snapshot{Cloud: on, Local: on == "" || on == cloud.None, Documents: documents},
-		Steps:    steps, Now: now, Offline: true,
+		Input: cloud.Input{Cloud: on, Local: on == "" || on == cloud.None, Documents: documents},
+		Steps: steps, Now: now, Offline: true,
 	})
 	problems := append(problem.List{}, result.Problems...)
 	if len(result.Missing) > 0 {

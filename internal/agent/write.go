@@ -62,7 +62,7 @@ func (j *job) record(batch *files.Batch) (policy.Entry, error) {
 	}
 	entry := policy.Record(j.state, j.target, j.decision, numbers, j.Clock.Now())
 	j.keep(batch, entry.Generation)
-	failed := j.target.Cause == policy.FailedTrial && j.current.Snapshot.Documents != nil
+	failed := j.target.Cause == policy.FailedVerification && j.current.Input.Documents != nil
 	if (j.adopted || failed) && j.current.Number != entry.Generation.Number {
 		left := *j.current
 		left.Failed = failed
@@ -113,12 +113,12 @@ func (j *job) noteChange() {
 	case !j.Live || j.current == nil || !t.Steps.Has(step.Services):
 	case t.Cause.GoesBack():
 		held, _ := j.state.Held()
-		j.Note(true, "RolledBack", fmt.Sprintf("back on generation %d; %s", t.Number, held))
+		j.RecordEvent(true, "RolledBack", fmt.Sprintf("back on generation %d; %s", t.Number, held))
 	case t.Cause != policy.Drift:
-		j.Note(false, "Changed", fmt.Sprintf("generation %d, of the document %s", t.Number,
-			j.documentOf(t.Snapshot).ID))
+		j.RecordEvent(false, "Changed", fmt.Sprintf("generation %d, of the document %s", t.Number,
+			j.documentOf(t.Input).ID))
 	case len(j.changes) > 0 && !j.Daemon: // which tells of its repairs itself
-		j.Note(false, "Repaired", "restored "+strings.Join(files.Changed(j.changes), ", "))
+		j.RecordEvent(false, "Repaired", "restored "+strings.Join(files.Changed(j.changes), ", "))
 	}
 }
 
@@ -134,7 +134,7 @@ func (j *job) logChanges() {
 		j.Log.Info(wrote+", as the agent, a program or the machine has changed", files)
 	case len(j.changes) == 0:
 	case t.Steps.Has(step.Services):
-		j.Log.Info(wrote, files, zap.String("input", t.Snapshot.Fingerprint()[:12]))
+		j.Log.Info(wrote, files, zap.String("input", t.Input.Fingerprint()[:12]))
 	default:
 		j.Log.Info("wrote the files", files)
 	}

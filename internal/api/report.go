@@ -18,8 +18,8 @@ const (
 	ConditionType    = "NodeAgent"
 	// StagedLabel is on a Node that takes turns, so that the masters know to give them.
 	StagedLabel = "nodeagent/staged"
-	// TurnLabel has the token of a node's turn. No node can set it.
-	TurnLabel = "nodeagent." + plan.TrustedPrefix + "turn"
+	// SlotLabel has the token of a node's turn. No node can set it.
+	SlotLabel = "nodeagent." + plan.TrustedPrefix + "turn"
 )
 
 // Pools that have a meaning of their own.
@@ -64,18 +64,18 @@ type Report struct {
 	Fault string `json:"fault,omitempty"`
 	// Unread is why it cannot tell whether there is a newer document, if it cannot.
 	Unread string `json:"unread,omitempty"`
-	// Notice is the cloud's. Leaving says that the host drains for it, and Returns that the VM will be back.
-	Notice  string `json:"notice,omitempty"`
-	Leaving bool   `json:"leaving,omitempty"`
-	Returns bool   `json:"returns,omitempty"`
+	// Interruption is the cloud's. Leaving says that the host drains for it, and Returns that the VM will be back.
+	Interruption string `json:"notice,omitempty"`
+	Leaving      bool   `json:"leaving,omitempty"`
+	Returns      bool   `json:"returns,omitempty"`
 
 	// Rules are those in force, if the host takes turns.
 	Rules Rules `json:"rules,omitzero"`
 	// Change is what it needs a turn for, or has had its last one for. Minor is the kubelet's version in that.
 	Change string `json:"change,omitempty"`
 	Minor  int    `json:"minor,omitempty"`
-	// Turn is the token of the last turn that it has begun.
-	Turn string `json:"turn,omitempty"`
+	// Slot is the token of the last turn that it has begun.
+	Slot string `json:"turn,omitempty"`
 }
 
 // Document is one that a host runs.
@@ -113,7 +113,7 @@ func (r Report) Trouble() string {
 func (r Report) Text() string {
 	text := fmt.Sprintf("runs document %s, wants %s; pool %s; nodeagent %s, image %s, kernel %s",
 		r.Running.ID, r.Wants, r.Pool, r.Agent, r.Image, r.Kernel)
-	for _, more := range []string{r.Notice, r.Error, r.Fault, r.Unread} {
+	for _, more := range []string{r.Interruption, r.Error, r.Fault, r.Unread} {
 		if more != "" && !strings.Contains(text, more) {
 			text += "; " + more
 		}

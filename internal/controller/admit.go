@@ -63,7 +63,7 @@ func (c *controller) admit(ctx context.Context, caller cloud.Caller, r bootstrap
 			return nil, err
 		}
 	}
-	if r.Trial {
+	if r.DryRun {
 		return nil, nil
 	}
 	if fresh {

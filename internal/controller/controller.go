@@ -80,7 +80,7 @@ func open(log *zap.Logger, read kubeapi.Files) (*controller, error) {
 	if c.Cloud == "" {
 		return c, nil
 	}
-	witness, err := metadata.OpenWitness(cloud.Name(c.Cloud), c.Metadata)
+	witness, err := metadata.OpenAttestor(cloud.Name(c.Cloud), c.Metadata)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func open(log *zap.Logger, read kubeapi.Files) (*controller, error) {
 }
 
 // use has the controller ask a cloud through a transport.
-func (c *controller) use(witness metadata.Witness, transport http.RoundTripper) {
+func (c *controller) use(witness metadata.Attestor, transport http.RoundTripper) {
 	client := &http.Client{
 		Transport: transport, Timeout: workTime - 2*time.Second, // so that a node hears what is down
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

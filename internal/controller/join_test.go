@@ -33,17 +33,17 @@ func TestEvidenceServesOneRequestBriefly(t *testing.T) {
 		foreign.Authorities = []string{"theirs"}
 		stolen := w.seal(v, foreign)
 		w.answers(stolen, refused, "made for another cluster")
-		w.answers(bootstrap.Envelope{Request: good.Request, Evidence: stolen.Evidence}, refused, "made for another cluster")
+		w.answers(bootstrap.Envelope{Request: good.Request, Attestation: stolen.Attestation}, refused, "made for another cluster")
 
 		key, err := pki.NewKey()
 		w.must(err)
 		thiefs := v.request()
 		thiefs.CSR, err = key.Request(kube.NodeUser+v.name(), kube.NodeGroup)
 		w.must(err)
-		w.answers(bootstrap.Envelope{Request: w.seal(v, thiefs).Request, Evidence: good.Evidence}, refused, "request")
+		w.answers(bootstrap.Envelope{Request: w.seal(v, thiefs).Request, Attestation: good.Attestation}, refused, "request")
 
-		for _, text := range []string{"", "{}", "a.b.c", string(bytes.ToUpper(good.Evidence))} {
-			w.answers(bootstrap.Envelope{Request: good.Request, Evidence: []byte(text)}, refused, "the evidence is no ")
+		for _, text := range []string{"", "{}", "a.b.c", string(bytes.ToUpper(good.Attestation))} {
+			w.answers(bootstrap.Envelope{Request: good.Request, Attestation: []byte(text)}, refused, "the evidence is no ")
 		}
 		if writes := w.written(); writes != "" {
 			w.Errorf("refusals have caused %s", writes)
@@ -79,9 +79,9 @@ func TestARolesKeysCannotStandForTheInstances(t *testing.T) {
 		w.answers(e, refused, "session is named")
 
 		var parts map[string]json.RawMessage
-		w.must(json.Unmarshal(e.Evidence, &parts))
+		w.must(json.Unmarshal(e.Attestation, &parts))
 		parts["Instance"] = parts["Role"]
-		e.Evidence, _ = json.Marshal(parts)
+		e.Attestation, _ = json.Marshal(parts)
 		w.answers(e, refused, "not signed with an instance's keys")
 
 		victim.Update(func(d *fakecloud.Data) { d.Identity = "arn:aws:iam::210987654321:role/Nodes" })
@@ -96,10 +96,10 @@ func TestOnlyGooglesTokensForAVMCount(t *testing.T) {
 		for claim, value := range map[string]any{"iss": listed[fakecloud.GCE], "email_verified": false, "google": nil} {
 			claims := v.Data().Claims(e.Binding(), time.Now())
 			claims[claim] = value
-			e.Evidence = []byte(fakecloud.Sign(fakecloud.GoogleKey(), claims))
+			e.Attestation = []byte(fakecloud.Sign(fakecloud.GoogleKey(), claims))
 			w.answers(e, refused, "not a token that Google has issued to a VM")
 		}
-		e.Evidence = []byte(fakecloud.Sign(fakecloud.NewSigningKey(), v.Data().Claims(e.Binding(), time.Now())))
+		e.Attestation = []byte(fakecloud.Sign(fakecloud.NewSigningKey(), v.Data().Claims(e.Binding(), time.Now())))
 		w.answers(e, refused, "a key that is not Google's")
 	})
 }
@@ -145,14 +145,14 @@ func TestWhoTakesAName(t *testing.T) {
 		}
 		old.Update(func(d *fakecloud.Data) { d.State = fakecloud.Deleted })
 		trial := next.request()
-		trial.Trial = true
+		trial.DryRun = true
 		writes(next, trial)
 		writes(next, returning, "DELETE "+nodePath, deletePod, "PUT "+recordPath)
 
 		// A record that its VM has left costs a node with a token nothing when that moves over.
 		nextID := strings.NewReplacer(was.ID, next.Data().InstanceID(), old.Data().Zone, next.Data().Zone)
 		w.server.objects[nodePath] = fmt.Sprintf(`{"metadata": {"uid": "1", "annotations": {%q: %q}},
-			"spec": {"providerID": %q}}`, plan.RelianceAnnotation, `{"server": "a"}`, nextID.Replace(was.ProviderID))
+			"spec": {"providerID": %q}}`, plan.DependenciesAnnotation, `{"server": "a"}`, nextID.Replace(was.ProviderID))
 		writes(next, returning, "PUT "+recordPath)
 
 		delete(w.server.objects, recordPath)

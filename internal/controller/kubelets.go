@@ -37,7 +37,7 @@ func (c *controller) awaitKubelets(ctx context.Context, nodes *kubeapi.Mirror[ku
 		if registered == nil {
 			continue
 		}
-		was, err := c.api.Verification(ctx)
+		was, err := c.api.KubeletVerification(ctx)
 		pause = surveyPause
 		switch {
 		case err != nil:
@@ -52,8 +52,8 @@ func (c *controller) awaitKubelets(ctx context.Context, nodes *kubeapi.Mirror[ku
 	}
 }
 
-func (c *controller) publish(ctx context.Context, v plan.Verification) error {
-	if was, err := c.api.Verification(ctx); err != nil || (was != nil && was.On) { // a survey takes a while
+func (c *controller) publish(ctx context.Context, v plan.KubeletVerification) error {
+	if was, err := c.api.KubeletVerification(ctx); err != nil || (was != nil && was.On) { // a survey takes a while
 		return err
 	}
 	if v.On {
@@ -62,10 +62,10 @@ func (c *controller) publish(ctx context.Context, v plan.Verification) error {
 		message := "kubelets are not verified yet: " + v.WaitingFor
 		c.tell(ctx, "nodes", c.Self, api.Event{Reason: "VerificationWaits", Message: message})
 	}
-	return c.api.SetVerification(ctx, v)
+	return c.api.SetKubeletVerification(ctx, v)
 }
 
-func (c *controller) survey(ctx context.Context, nodes map[string]kubeapi.Node, passed *sync.Map) plan.Verification {
+func (c *controller) survey(ctx context.Context, nodes map[string]kubeapi.Node, passed *sync.Map) plan.KubeletVerification {
 	maps.DeleteFunc(nodes, func(_ string, n kubeapi.Node) bool {
 		_, known := passed.Load(n.Metadata.UID)
 		return known
@@ -89,12 +89,12 @@ func (c *controller) survey(ctx context.Context, nodes map[string]kubeapi.Node, 
 	if more := len(holding) - mostNamed; more > 0 {
 		holding = append(holding[:mostNamed], fmt.Sprint(more, " more"))
 	}
-	return plan.Verification{On: len(holding) == 0, WaitingFor: strings.Join(holding, ", ")}
+	return plan.KubeletVerification{On: len(holding) == 0, WaitingFor: strings.Join(holding, ", ")}
 }
 
 // holdsBack says why a node whose kubelet was dialled keeps the masters from verifying, or is "".
 func holdsBack(node kubeapi.Node, dialled error, find func() cloud.Found) string {
-	switched := node.Reliance().ServingCert
+	switched := node.Dependencies().ServingCert
 	unverified := errors.As(dialled, new(*tls.CertificateVerificationError))
 	switch {
 	case dialled == nil, switched && !unverified && node.Ready().Status != "True": // it is only off

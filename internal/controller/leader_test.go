@@ -104,7 +104,7 @@ func TestWhoHoldsVerificationBack(t *testing.T) {
 		{"Unknown", false, silent, cloud.Found{Err: service.NotOurs("")}, "not known to be gone"},
 	} {
 		node := nodeOf("node", c.ready)
-		node.Metadata.Annotations[plan.RelianceAnnotation] = fmt.Sprintf(`{"servingCert": %t}`, c.switched)
+		node.Metadata.Annotations[plan.DependenciesAnnotation] = fmt.Sprintf(`{"servingCert": %t}`, c.switched)
 		got := holdsBack(node, c.dialled, func() cloud.Found { return c.found })
 		if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("case %d: got %q, want %q", i, got, c.want)

@@ -97,7 +97,7 @@ func onCloud(t *testing.T, cloud string, test func(*world)) {
 			kubeconfig.Config{Server: "https://api"})
 		w.must(err)
 		w.api.Through(direct{&w.server})
-		w.use(metadata.Witness{Witness: w.launch("master").witness}, direct{&w.account})
+		w.use(metadata.Attestor{Attestor: w.launch("master").witness}, direct{&w.account})
 		go w.vms.run(t.Context())
 		test(w)
 	})
@@ -113,7 +113,7 @@ func (w *world) must(err error) {
 // vm is an instance, and the agent's source on it.
 type vm struct {
 	*fakecloud.Instance
-	witness service.Witness
+	witness service.Attestor
 }
 
 func (w *world) launch(name string) vm {
@@ -129,7 +129,7 @@ func (w *world) launch(name string) vm {
 	if w.cloud == fakecloud.GCE {
 		provider = gcesource.Provider()
 	}
-	return vm{i, provider.Open(wire, "").(service.Witness)}
+	return vm{i, provider.Open(wire, "").(service.Attestor)}
 }
 
 func (v vm) name() string {
@@ -147,7 +147,7 @@ func (w *world) seal(v vm, r bootstrap.Request) (e bootstrap.Envelope) {
 	w.Helper()
 	var err error
 	e.Request, _ = json.Marshal(r)
-	e.Evidence, err = v.witness.Evidence(w.Context(), e.Binding())
+	e.Attestation, err = v.witness.Attestation(w.Context(), e.Binding())
 	w.must(err)
 	return e
 }

@@ -47,7 +47,7 @@ func (r record) fits(node kubeapi.Node) bool {
 }
 
 func usesToken(node kubeapi.Node) bool {
-	declared := node.Reliance()
+	declared := node.Dependencies()
 	return declared.Server != "" && !declared.Identity
 }
 

@@ -97,7 +97,7 @@ func (r *rollouts) round(ctx context.Context, nodes map[string]kubeapi.Node, con
 			message := fmt.Sprintf("the pool %s stops at the change %s: %s", name, f.Change, f.Reason)
 			r.tell(ctx, "failure", f.Node, api.Event{Warning: true, Reason: "RolloutHalted", Message: message})
 		}
-		for node := range record.Turns {
+		for node := range record.Slots {
 			labels[node] = record.Label(node)
 		}
 	}
@@ -142,7 +142,7 @@ func (r *rollouts) guards() map[string]*rollout.Pool {
 func (r *rollouts) withFates(ctx context.Context) []rollout.Member {
 	active := false
 	for _, record := range r.pools {
-		active = active || len(record.Turns) > 0 || record.Blocked != ""
+		active = active || len(record.Slots) > 0 || record.Blocked != ""
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -177,7 +177,7 @@ func (r *rollouts) askFate(ctx context.Context, name string, vm cloud.Ref) {
 // save stores a pool's record if that has changed. One that has no node, and nothing for a new one, is deleted.
 func (r *rollouts) save(ctx context.Context, name string, empty bool) (err error) {
 	record := r.pools[name]
-	if empty && !record.Guarded && len(record.Turns)+len(record.Good.Versions) == 0 {
+	if empty && !record.Guarded && len(record.Slots)+len(record.Good.Versions) == 0 {
 		delete(r.pools, name)
 		delete(r.saved, name)
 		return r.api.DeletePool(ctx, name)
@@ -197,14 +197,14 @@ func (r *rollouts) save(ctx context.Context, name string, empty bool) (err error
 func (r *rollouts) label(ctx context.Context, wanted map[string]string) {
 	patches := map[string]any{}
 	for name, m := range r.members {
-		if token := wanted[name]; token != m.Turn && token == "" {
+		if token := wanted[name]; token != m.Slot && token == "" {
 			patches[name] = nil
-		} else if token != m.Turn {
+		} else if token != m.Slot {
 			patches[name] = token
 		}
 	}
 	each(ctx, patches, func(ctx context.Context, name string, token any) {
-		patch := tree.Tree{"metadata": tree.Tree{"labels": tree.Tree{api.TurnLabel: token}}}
+		patch := tree.Tree{"metadata": tree.Tree{"labels": tree.Tree{api.SlotLabel: token}}}
 		r.warn(ctx, "labelling a turn", r.api.Patch(ctx, kubeapi.NodePath(name), patch))
 	})
 }

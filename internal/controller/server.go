@@ -139,5 +139,5 @@ func (c *controller) identify(ctx context.Context, e bootstrap.Envelope, r boots
 		return cloud.Caller{}, cloud.Refuse(cloud.OtherCluster,
 			"the evidence was made for another cluster; give the node this one's CA_CERT")
 	}
-	return c.attest(ctx, e.Evidence, e.Binding())
+	return c.attest(ctx, e.Attestation, e.Binding())
 }

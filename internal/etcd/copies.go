@@ -47,7 +47,7 @@ func (s Store) Copies() ([]string, error) {
 	foreign, foreignErr := s.Root.List(path.Dir(s.Data), path.Base(s.Data)+foreignSuffix+"*")
 	replaced, replacedErr := s.Root.List(s.Data, "member"+replacedSuffix+"*")
 	copies := slices.DeleteFunc(slices.Concat(snapshots, foreign, replaced),
-		func(name string) bool { return s.Noted(dismissal(name)) })
+		func(name string) bool { return s.Recorded(dismissal(name)) })
 	written := func(name string) (at time.Time) {
 		if info, err := s.Root.Stat(name); err == nil {
 			at = info.ModTime()
@@ -65,7 +65,7 @@ func (s Store) Dismiss(which func(policy.Contents) bool) error {
 	copies, err := s.Copies()
 	for _, name := range copies {
 		if contents, unreadable := s.Read(name); unreadable != nil || which(contents) {
-			err = errors.Join(err, s.Note(dismissal(name)))
+			err = errors.Join(err, s.Record(dismissal(name)))
 		}
 	}
 	return err
@@ -81,8 +81,8 @@ func (s Store) notePaths(text string) []string {
 	return paths
 }
 
-// Note records something with the keys and with the snapshots, since either may be all that a later VM gets.
-func (s Store) Note(text string) error {
+// Record records something with the keys and with the snapshots, since either may be all that a later VM gets.
+func (s Store) Record(text string) error {
 	var faults []error
 	for _, name := range s.notePaths(text) {
 		err := s.Root.MkdirAll(path.Dir(path.Dir(name)), 0o700)
@@ -96,8 +96,10 @@ func (s Store) Note(text string) error {
 	return errors.Join(faults...)
 }
 
-// Noted reports whether Note has recorded something.
-func (s Store) Noted(text string) bool { return slices.ContainsFunc(s.notePaths(text), s.Root.Exists) }
+// Recorded reports whether Note has recorded something.
+func (s Store) Recorded(text string) bool {
+	return slices.ContainsFunc(s.notePaths(text), s.Root.Exists)
+}
 
 // Forget undoes Note.
 func (s Store) Forget(text string) error { return s.remove(s.notePaths(text)) }

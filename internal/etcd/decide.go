@@ -47,8 +47,8 @@ type Course int
 
 // The courses.
 const (
-	// Found an empty cluster, with all the others.
-	Found Course = iota + 1
+	// Bootstrap an empty cluster, with all the others.
+	Bootstrap Course = iota + 1
 	// Rejoin a running one as a new member.
 	Rejoin
 	// Restore its snapshot as a cluster of one, which the others then join.
@@ -120,7 +120,7 @@ func amongBlanks(self string, answers []Answer) (Course, error) {
 	}
 	switch {
 	case holder == nil:
-		return Found, waits
+		return Bootstrap, waits
 	case holder.Host != self:
 		return 0, fmt.Errorf("%s is restoring the snapshot", holder.Host)
 	}

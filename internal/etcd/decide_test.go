@@ -38,9 +38,9 @@ func TestDecide(t *testing.T) {
 		want    Course
 		why     string
 	}{
-		"all are blank":                         {[3]Answer{me, empty, empty}, Found, ""},
-		"one has just founded":                  {[3]Answer{me, view("a b c"), empty}, Found, ""},
-		"the others are running":                {[3]Answer{me, view("a b+ c+"), view("a b+ c+")}, Found, ""},
+		"all are blank":                         {[3]Answer{me, empty, empty}, Bootstrap, ""},
+		"one has just founded":                  {[3]Answer{me, view("a b c"), empty}, Bootstrap, ""},
+		"the others are running":                {[3]Answer{me, view("a b+ c+"), view("a b+ c+")}, Bootstrap, ""},
 		"a blank majority":                      {[3]Answer{me, empty, silent}, 0, "c does not answer"},
 		"the silent one may know more":          {[3]Answer{me, view("a b c"), silent}, 0, "c does not answer"},
 		"it has lost its disk":                  {[3]Answer{me, view("a+ b+ c+"), silent}, Rejoin, ""},

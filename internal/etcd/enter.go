@@ -115,7 +115,7 @@ func (e *entrant) try(ctx context.Context) error {
 		return await.NotYet("another master may have begun to restore")
 	case course == Restore:
 		return nil
-	case course == Found:
+	case course == Bootstrap:
 		e.log.Info("every master answers, and none has lost data; founding etcd")
 		var peers []string
 		for _, host := range e.own.Members {
@@ -199,7 +199,7 @@ func (e *entrant) rejoin(ctx context.Context, via string) error {
 func permit(state string, peers []string) error {
 	text := units.Environment(map[string]string{"ETCD_INITIAL_CLUSTER_STATE": state,
 		"ETCD_INITIAL_CLUSTER": strings.Join(peers, ",")})
-	if err := rootfs.FS("").WriteFile(plan.EtcdPermit, text, 0o600); err != nil {
+	if err := rootfs.FS("").WriteFile(plan.EtcdStartMarker, text, 0o600); err != nil {
 		return await.Stop(err)
 	}
 	return nil

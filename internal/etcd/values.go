@@ -22,7 +22,7 @@ type keyValues struct {
 }
 
 // Samples reads, as the API server, how some resources are stored.
-func Samples(ctx context.Context, terms plan.Terms, resources []string) (samples pki.Samples, err error) {
+func Samples(ctx context.Context, terms plan.Invariants, resources []string) (samples pki.Samples, err error) {
 	servers := terms.EtcdServers
 	if len(servers) == 0 {
 		servers = []string{plan.ClientURL(loopback)}

@@ -47,7 +47,7 @@ func Open(o Options) (*Client, error) {
 }
 
 // Reopen returns the service that a snapshot was read from, or no source if that was none.
-func Reopen(snap cloud.Snapshot, root rootfs.FS) *Client {
+func Reopen(snap cloud.Input, root rootfs.FS) *Client {
 	provider := providerOf(snap.Cloud)
 	if provider == nil || !snap.Endpoint.IsValid() {
 		return &Client{Cloud: cloud.None, source: directory{root: root}}
@@ -56,30 +56,30 @@ func Reopen(snap cloud.Snapshot, root rootfs.FS) *Client {
 	return &Client{Cloud: snap.Cloud, source: provider.Open(wire, root), wire: wire}
 }
 
-// Witness proves and checks who a VM is.
-type Witness struct {
-	service.Witness
+// Attestor proves and checks who a VM is.
+type Attestor struct {
+	service.Attestor
 	wire *service.Wire
 }
 
-// OpenWitness returns a cloud's, whose metadata service is at an address or else at its usual one. It sends nothing.
-func OpenWitness(name cloud.Name, at netip.AddrPort) (Witness, error) {
+// OpenAttestor returns a cloud's, whose metadata service is at an address or else at its usual one. It sends nothing.
+func OpenAttestor(name cloud.Name, at netip.AddrPort) (Attestor, error) {
 	var endpoint *url.URL
 	if at.IsValid() {
 		endpoint = &url.URL{Scheme: "http", Host: at.String()}
 	}
-	w := Witness{wire: service.NewWire(endpoint)}
+	w := Attestor{wire: service.NewWire(endpoint)}
 	if provider := providerOf(name); provider != nil {
-		w.Witness, _ = provider.Open(w.wire, "").(service.Witness)
+		w.Attestor, _ = provider.Open(w.wire, "").(service.Attestor)
 	}
-	if w.Witness == nil {
+	if w.Attestor == nil {
 		return w, fmt.Errorf("on %s a VM cannot prove who it is", name)
 	}
 	return w, nil
 }
 
 // Close drops the connections.
-func (w Witness) Close() { (&http.Client{Transport: w.wire.Next}).CloseIdleConnections() }
+func (w Attestor) Close() { (&http.Client{Transport: w.wire.Next}).CloseIdleConnections() }
 
 // openDir takes a directory that is laid out as a cloud's for that cloud, whatever --cloud says.
 func openDir(name cloud.Name, o Options) (*Client, error) {

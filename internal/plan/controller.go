@@ -63,8 +63,8 @@ type Identity struct {
 	Labels map[string]string `json:"labels,omitempty"`
 }
 
-// Verification says whether a cluster's API servers are to verify kubelets.
-type Verification struct {
+// KubeletVerification says whether a cluster's API servers are to verify kubelets.
+type KubeletVerification struct {
 	On bool
 	// WaitingFor names the nodes that keep them from it, and why.
 	WaitingFor string

@@ -11,9 +11,9 @@ const (
 	// EtcdClientCert and EtcdClientKey are the API server's.
 	EtcdClientCert = PKIDir + "/etcd-client.crt"
 	EtcdClientKey  = PKIDir + "/etcd-client.key"
-	// EtcdPermit holds the variables with which a blank member may start. It
+	// EtcdStartMarker holds the variables with which a blank member may start. It
 	// lasts only until the member has started.
-	EtcdPermit = RunDir + "/etcd-permit"
+	EtcdStartMarker = RunDir + "/etcd-permit"
 )
 
 // EtcdQuota is the size of its database at which etcd stops taking writes, unless ETCD_ARGS gives another.

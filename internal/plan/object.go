@@ -53,10 +53,10 @@ func Own(body tree.Tree) Object {
 	panic("no collection for a " + tree.Get[string](body, "kind"))
 }
 
-// AfreshPrefix begins the name of an AfreshMark.
-const AfreshPrefix = "nodeagent-afresh-"
+// NewClusterPrefix begins the name of an AfreshMark.
+const NewClusterPrefix = "nodeagent-afresh-"
 
-// AfreshMark names the ConfigMap that a cluster has while its document has this ETCD_START_AFRESH.
-func AfreshMark(word string) string {
-	return fmt.Sprintf("%s%.8x", AfreshPrefix, sha256.Sum256([]byte(word)))
+// NewClusterMark names the ConfigMap that a cluster has while its document has this ETCD_START_AFRESH.
+func NewClusterMark(word string) string {
+	return fmt.Sprintf("%s%.8x", NewClusterPrefix, sha256.Sum256([]byte(word)))
 }

@@ -29,8 +29,8 @@ type Plan struct {
 	Node      Node
 	Datastore Datastore
 	Tools     Tools
-	// Terms are a master's.
-	Terms Terms
+	// Invariants are a master's.
+	Invariants Invariants
 	// ScriptLimit is the time that the user's script has, or 0 if there is none.
 	ScriptLimit time.Duration
 }
@@ -56,9 +56,9 @@ type Node struct {
 	// Expected is NUM_NODES.
 	Expected int
 	// Successor is the VM's providerID if it attaches the master's volume. While it holds that, no earlier one serves.
-	Successor string
-	Reliance  Reliance
-	Fleet     Fleet
+	Successor    string
+	Dependencies Dependencies
+	Fleet        Fleet
 }
 
 // Fleet is how a host takes changes among others, and when it drains.
@@ -68,8 +68,8 @@ type Fleet struct {
 	Limit string
 	Soak  time.Duration
 
-	DrainForUpgrade, DrainOnNotice bool
-	DrainTimeout                   time.Duration
+	DrainForUpgrade, DrainOnInterruption bool
+	DrainTimeout                         time.Duration
 	// Hook is the one to complete after a drain for a notice.
 	Hook string
 	// GivesTurns says that a master's controller runs the pools' rollouts.

@@ -34,16 +34,16 @@ func Back(t Target, st *state.State, r Rollback) Target {
 	t.Runs, t.Replaced = t.Plan.Node.Version, r.replaced()
 
 	reason, outages := "", 0
-	if t.Cause == FailedTrial {
-		reason, outages = st.Trial.Failed, st.Trial.Outages
+	if t.Cause == FailedVerification {
+		reason, outages = st.Verification.Failed, st.Verification.Outages
 		if len(t.Replaced) > 0 {
 			reason += "; " + t.ReplacedText()
 		}
 	}
-	left := r.From.Snapshot.Fingerprint()
-	sameInput := left == t.Snapshot.Fingerprint()
+	left := r.From.Input.Fingerprint()
+	sameInput := left == t.Input.Fingerprint()
 	t.Rejected = st.Rejected // then metadata still has the document that was rejected before
-	if t.Rejected == nil && (!sameInput || t.Snapshot.Pinned != nil) {
+	if t.Rejected == nil && (!sameInput || t.Input.Pinned != nil) {
 		t.Rejected = &state.Rejection{Fingerprint: left, Reason: reason, Outages: outages}
 	}
 	if r.Rendered != nil && (sameInput || fingerprint(r.Rendered) != fingerprint(t.Plan)) {
@@ -73,7 +73,7 @@ func (r Rollback) replaced() []string {
 // merged returns the stored plan, with whatever the newer credentials alter, and the programs as they are now.
 func (r Rollback) merged(t Target) *plan.Plan {
 	p := r.storedInUse(t.Steps)
-	p.Basis, p.Terms, p.Node.Reliance = r.Rendered.Basis, r.Rendered.Terms, r.Rendered.Node.Reliance
+	p.Basis, p.Invariants, p.Node.Dependencies = r.Rendered.Basis, r.Rendered.Invariants, r.Rendered.Node.Dependencies
 	if !reflect.DeepEqual(r.Unpinned.Objects, r.Rendered.Objects) {
 		p.Objects = r.Rendered.Objects
 	}

@@ -29,9 +29,9 @@ const (
 // Request asks for one run.
 type Request struct {
 	Intent Intent
-	// Snapshot is the input to Apply.
-	Snapshot cloud.Snapshot
-	Steps    step.Set
+	// Input is the input to Apply.
+	Input cloud.Input
+	Steps step.Set
 	// Seen is when the daemon came upon the change, and its share of the spread
 	// began. It is zero for a command that a person runs, which does not wait.
 	Seen time.Time
@@ -56,8 +56,8 @@ const (
 	NewPlan
 	// NewHost is a NewPlan that cannot wait or be rolled back, as the stored one no longer works here.
 	NewHost
-	// FailedTrial goes back to the generation before one that failed.
-	FailedTrial
+	// FailedVerification goes back to the generation before one that failed.
+	FailedVerification
 	// ByHand goes back because a person said so.
 	ByHand
 )
@@ -66,7 +66,7 @@ const (
 func (c Cause) CanWait() bool { return c == NewInput || c == NewPlan }
 
 // GoesBack reports whether the cause is a rollback.
-func (c Cause) GoesBack() bool { return c == FailedTrial || c == ByHand }
+func (c Cause) GoesBack() bool { return c == FailedVerification || c == ByHand }
 
 // Target is what a run is to bring the host to.
 type Target struct {
@@ -85,15 +85,15 @@ type Target struct {
 var ErrNoGeneration = errors.New("no generation has been applied")
 
 // IsNew reports whether a snapshot is neither in use nor held. current is nil if there is none that can be read.
-func IsNew(st *state.State, current *state.Generation, snap cloud.Snapshot) bool {
+func IsNew(st *state.State, current *state.Generation, snap cloud.Input) bool {
 	if current == nil {
 		return true
 	}
-	inUse := current.Snapshot.Fingerprint() == snap.Fingerprint() && current.Snapshot.Pinned == nil
+	inUse := current.Input.Fingerprint() == snap.Fingerprint() && current.Input.Pinned == nil
 	return !inUse && !isRejected(st, snap)
 }
 
-func isRejected(st *state.State, snap cloud.Snapshot) bool {
+func isRejected(st *state.State, snap cloud.Input) bool {
 	return st.Rejected != nil && !st.Rejected.Open() && st.Rejected.Fingerprint == snap.Fingerprint()
 }
 
@@ -106,26 +106,26 @@ func Choose(st *state.State, current *state.Generation, r Request) (Target, erro
 		st = &lifted
 	}
 	switch {
-	case r.Intent == Apply && (!r.Steps.Has(step.Services) || IsNew(st, current, r.Snapshot)):
-		return Target{Cause: NewInput, Generation: state.Generation{Snapshot: r.Snapshot, Steps: r.Steps}}, nil
+	case r.Intent == Apply && (!r.Steps.Has(step.Services) || IsNew(st, current, r.Input)):
+		return Target{Cause: NewInput, Generation: state.Generation{Input: r.Input, Steps: r.Steps}}, nil
 	case current == nil:
 		return Target{}, ErrNoGeneration
 	case !current.Steps.Has(step.Services): // these are only files, which are on no trial
 		return Target{Cause: Drift, Generation: *current}, nil
 	case PhaseOf(st) == RollingBack:
-		return Target{Cause: FailedTrial, Generation: state.Generation{Number: st.Trial.Previous}}, nil
+		return Target{Cause: FailedVerification, Generation: state.Generation{Number: st.Verification.Previous}}, nil
 	case r.Intent == Undo:
 		return lastGood(st)
 	}
 	t := Target{Cause: Drift, Generation: *current, Rejected: st.Rejected, RejectedPlan: st.RejectedPlan}
 	switch {
 	case r.Intent != Apply:
-	case isRejected(st, r.Snapshot):
-		t.Snapshot.Instance, t.Snapshot.Endpoint = r.Snapshot.Instance, r.Snapshot.Endpoint
+	case isRejected(st, r.Input):
+		t.Input.Instance, t.Input.Endpoint = r.Input.Instance, r.Input.Endpoint
 	case st.Rejected != nil: // the document has changed back, which lifts all that was held with it
-		t.Snapshot, t.Steps, t.Rejected, t.RejectedPlan = r.Snapshot, r.Steps, nil, nil
+		t.Input, t.Steps, t.Rejected, t.RejectedPlan = r.Input, r.Steps, nil, nil
 	default:
-		t.Snapshot, t.Steps = r.Snapshot, r.Steps
+		t.Input, t.Steps = r.Input, r.Steps
 	}
 	return t, nil
 }

@@ -24,7 +24,7 @@ type Data struct {
 	Contents   *Contents
 	Unreadable error
 	// Restore and Afresh are the document's requests that have yet to act.
-	Restore, Afresh string
+	Restore, NewCluster string
 	// Restoring says that an earlier run has begun a restore, and Begun at which request of a document's, if at one.
 	Restoring bool
 	Begun     string
@@ -43,12 +43,12 @@ type DataSteps struct {
 	Restored bool
 	// Abandon gives up one that the document no longer asks for.
 	Abandon bool
-	// Afresh forgets the cluster that this blank master has known.
-	Afresh bool
+	// NewCluster forgets the cluster that this blank master has known.
+	NewCluster bool
 	// Done is the document's ETCD_START_AFRESH, if that has acted once these steps have.
 	Done string
-	// Found lets a blank master found a cluster.
-	Found bool
+	// Bootstrap lets a blank master found a cluster.
+	Bootstrap bool
 	// Memory is why it may not, and only join the other masters.
 	Memory string
 }
@@ -62,7 +62,7 @@ const WaysOut = "to restore it, run nodeagent restore SNAPSHOT or set ETCD_RESTO
 
 // Keys returns what the target knows its cluster's data by.
 func (s Situation) Keys() Keys {
-	return Keys{slices.Concat(s.Target.Plan.Terms.Trusted, s.Stored.Lineage().Authorities), encryptionOf(s.Target.Plan)}
+	return Keys{slices.Concat(s.Target.Plan.Invariants.Trusted, s.Stored.ClusterIdentity().Authorities), encryptionOf(s.Target.Plan)}
 }
 
 func encryptionOf(p *plan.Plan) *pki.Encryption {
@@ -97,7 +97,7 @@ func (s Situation) restoring() bool {
 
 // startsAfresh reports whether the document gives up data that is lost.
 func (s Situation) startsAfresh() bool {
-	return s.asked(s.Data.Afresh) && (s.Blank || s.Data.Unreadable != nil)
+	return s.asked(s.Data.NewCluster) && (s.NoData || s.Data.Unreadable != nil)
 }
 
 // SnapshotPath returns the snapshot that is asked for, as the user wrote it.
@@ -147,17 +147,17 @@ func (s Situation) dataSteps() (d DataSteps, err error) {
 		return d, nil
 	case s.Data.Arrived:
 		return s.restoreSteps()
-	case s.asked(s.Data.Afresh):
-		d.Done, d.Afresh = s.Data.Afresh, s.startsAfresh()
+	case s.asked(s.Data.NewCluster):
+		d.Done, d.NewCluster = s.Data.NewCluster, s.startsAfresh()
 		return d, nil
-	case !s.Blank || s.Data.Restoring:
+	case !s.NoData || s.Data.Restoring:
 		return d, nil
 	case s.Memory == nil:
 		return d, AskMemory
 	case *s.Memory != "" && store.Self == "":
 		return d, fmt.Errorf("%w, and does not found an empty cluster, since %s; %s", ErrNoData, *s.Memory, WaysOut)
 	}
-	d.Found, d.Memory = *s.Memory == "", *s.Memory
+	d.Bootstrap, d.Memory = *s.Memory == "", *s.Memory
 	return d, nil
 }
 
@@ -168,7 +168,7 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 	}
 	snap := s.Snapshot
 	switch {
-	case !byHand && s.asked(s.Data.Afresh):
+	case !byHand && s.asked(s.Data.NewCluster):
 		return d, problem.New(at, "ETCD_START_AFRESH is asked for too; keep one of the two")
 	case snap == nil:
 		return d, AskSnapshot
@@ -176,12 +176,12 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 		d.Restored = true
 		return d, nil
 	case !byHand && snap.Absent && s.Target.Plan.Datastore.Self != "":
-		if !snap.Offered && !s.Blank {
+		if !snap.Offered && !s.NoData {
 			return d, fmt.Errorf("ETCD_RESTORE has not begun: %w, and no other master offers it", snap.Err)
 		}
 		d.Restore = true
 		return d, nil
-	case snap.Outage && s.Blank && !byHand:
+	case snap.Outage && s.NoData && !byHand:
 		return d, fmt.Errorf("%w yet: %w", ErrNoData, snap.Err)
 	case snap.Outage:
 		return d, snap.Err

@@ -32,7 +32,7 @@ type Situation struct {
 	Stored master.Stored
 	Data   Data
 	// Unmounted says that the master disk has yet to be mounted, and Blank that etcd has no data.
-	Unmounted, Blank bool
+	Unmounted, NoData bool
 	// Variables are those in which a new document differs from the current one.
 	Variables []string
 	// Hosted says that the host runs, or that a daemon keeps it as if it did.
@@ -91,12 +91,12 @@ type Decision struct {
 
 	// Restarts are the units to restart, or to stop if they have left the plan. Some may be owed from an earlier run.
 	Restarts []string
-	// Turn says that no other master may be restarting meanwhile.
-	Turn Need
+	// Lock says that no other master may be restarting meanwhile.
+	Lock Need
 	// Rollout names the change among the masters. It is empty for a restart that is no change.
 	Rollout string
 	// Used is the turn in its pool that the change takes, if any. Queued says that it has yet to be given that.
-	Used   state.Turn
+	Used   state.Slot
 	Queued bool
 	// Drain says that the host is to drain itself first.
 	Drain  bool
@@ -104,8 +104,8 @@ type Decision struct {
 	Data   DataSteps
 	// Forced is the FORCE_CHANGE that has acted once the target is written.
 	Forced string
-	// Trial is the one that the host is on once the target is written, if any.
-	Trial *state.Trial
+	// Verification is the one that the host is on once the target is written, if any.
+	Verification *state.Verification
 }
 
 // Refusal is a rule's objection to a change that is valid in itself.
@@ -123,19 +123,19 @@ func Decide(s Situation) Decision {
 	if due := s.due(); s.Now.Before(due) {
 		return Decision{Verb: Wait, Until: due}
 	}
-	d := Decision{Verb: Proceed, Restarts: s.State.Pending, Trial: s.State.Trial, Forced: s.State.Forced}
+	d := Decision{Verb: Proceed, Restarts: s.State.Pending, Verification: s.State.Verification, Forced: s.State.Forced}
 	if !s.Target.Steps.Has(step.Services) {
 		return d
 	}
 	restarts := s.restarts()
 	d.Restarts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.State.Pending, restarts))))
-	d.Turn, d.Rollout = s.turn(restarts), s.rollout()
+	d.Lock, d.Rollout = s.turn(restarts), s.rollout()
 	var err error
 	d.Data, err = s.dataSteps()
-	if err == nil && s.Target.Cause != FailedTrial {
+	if err == nil && s.Target.Cause != FailedVerification {
 		err = s.permit(&d, restarts)
 	}
-	if err == nil && s.Target.Cause != FailedTrial {
+	if err == nil && s.Target.Cause != FailedVerification {
 		err, d.Backup, d.Drain = s.checkCluster(d), s.backup(), s.drainsItself() && s.isUndrained()
 	}
 	if question, ok := errors.AsType[Question](err); ok {
@@ -146,7 +146,7 @@ func Decide(s Situation) Decision {
 	if s.Target.Cause == NewInput && s.Input.Force != "" {
 		d.Forced = s.Input.Force
 	}
-	d.Trial, d.Question = s.trial(restarts)
+	d.Verification, d.Question = s.trial(restarts)
 	return d
 }
 
@@ -155,7 +155,7 @@ func (s Situation) Forced() bool {
 	if s.Request.Force || s.Target.Cause != NewInput {
 		return s.Request.Force
 	}
-	return !slices.Contains([]string{"", s.State.Forced, s.Stored.Lineage().Forced}, s.Input.Force)
+	return !slices.Contains([]string{"", s.State.Forced, s.Stored.ClusterIdentity().Forced}, s.Input.Force)
 }
 
 // urgent reports whether the target is forced, or comes with a restore or a fresh start, and so waits for nothing.
@@ -166,7 +166,7 @@ func (s Situation) urgent() bool {
 // rejection returns the target's own, if it is being tried again.
 func (s Situation) rejection() *state.Rejection {
 	switch r := s.State.Rejected; {
-	case s.Target.Cause == NewInput && r.Open() && r.Fingerprint == s.Target.Snapshot.Fingerprint():
+	case s.Target.Cause == NewInput && r.Open() && r.Fingerprint == s.Target.Input.Fingerprint():
 		return r
 	case s.Target.Cause == NewPlan && s.State.RejectedPlan.Open():
 		return s.State.RejectedPlan
@@ -221,7 +221,7 @@ func (s Situation) turn(restarts []string) Need {
 	switch {
 	case len(restarts) == 0 || !s.State.Node.Shared || len(s.State.Good) == 0:
 		return Needless
-	case s.Target.Cause == FailedTrial || s.urgent():
+	case s.Target.Cause == FailedVerification || s.urgent():
 		return Needless
 	case s.optional():
 		return Required
@@ -271,15 +271,15 @@ func (s Situation) backup() Need {
 }
 
 // trial puts a change that restarts something on trial against the health that there was before it.
-func (s Situation) trial(restarts []string) (*state.Trial, Question) {
+func (s Situation) trial(restarts []string) (*state.Verification, Question) {
 	node := state.NodeOf(s.Target.Plan)
-	switch was := s.State.Trial; {
+	switch was := s.State.Verification; {
 	case s.Target.Cause.GoesBack() || s.restoring(): // the health that there was is another cluster's
 		return nil, NoQuestion
 	case was != nil: // nothing has proved itself since that one began
 		goal := was.Goal
 		goal.Node = min(goal.Node, node.Want)
-		return &state.Trial{Previous: was.Previous, Goal: goal, Outages: was.Outages}, NoQuestion
+		return &state.Verification{Previous: was.Previous, Goal: goal, Outages: was.Outages}, NoQuestion
 	case !s.optional() || len(restarts) == 0 || s.State.Current == 0:
 		return nil, NoQuestion
 	case s.Health == nil:
@@ -295,7 +295,7 @@ func (s Situation) trial(restarts []string) (*state.Trial, Question) {
 	if len(goal.Running)+len(goal.Well) == 0 {
 		return nil, NoQuestion
 	}
-	trial := &state.Trial{Previous: s.State.Current, Goal: goal}
+	trial := &state.Verification{Previous: s.State.Current, Goal: goal}
 	if r := s.rejection(); r != nil {
 		trial.Outages = r.Outages
 	}

@@ -34,13 +34,13 @@ func settled() Situation {
 
 func TestDecide(t *testing.T) {
 	kubelet := []string{plan.Kubelet}
-	trial := &state.Trial{Previous: 1, Goal: state.Goal{Well: kubelet, Node: state.Ready}}
+	trial := &state.Verification{Previous: 1, Goal: state.Goal{Well: kubelet, Node: state.Ready}}
 	for name, c := range map[string]struct {
 		alter func(*Situation)
 		want  Decision
 	}{
 		"a change is tried": {func(*Situation) {},
-			Decision{Verb: Proceed, Restarts: kubelet, Trial: trial}},
+			Decision{Verb: Proceed, Restarts: kubelet, Verification: trial}},
 		"one that restarts nothing is not": {func(s *Situation) { s.Changed = nil }, Decision{Verb: Proceed}},
 		"nor one with no health to lose": {
 			func(s *Situation) { s.Health = &state.Goal{} }, Decision{Verb: Proceed, Restarts: kubelet},
@@ -50,7 +50,7 @@ func TestDecide(t *testing.T) {
 		},
 		"a program is an input": {
 			func(s *Situation) { s.Target.Cause, s.Changed, s.Target.Plan.Units[0].Build = NewPlan, nil, "2" },
-			Decision{Verb: Proceed, Restarts: kubelet, Trial: trial},
+			Decision{Verb: Proceed, Restarts: kubelet, Verification: trial},
 		},
 		"the daemon waits": {
 			func(s *Situation) { s.Request.Seen = s.Now },
@@ -61,14 +61,16 @@ func TestDecide(t *testing.T) {
 			Decision{Verb: Proceed, Restarts: kubelet},
 		},
 		"a rollback ends the trial": {
-			func(s *Situation) { s.Target.Cause, s.State.Trial, s.State.Node.Shared = FailedTrial, trial, true },
+			func(s *Situation) {
+				s.Target.Cause, s.State.Verification, s.State.Node.Shared = FailedVerification, trial, true
+			},
 			Decision{Verb: Proceed, Restarts: kubelet},
 		},
 		"a new version needs the server's": {
 			func(s *Situation) { s.Target.Plan.Node.Version = "v1.35.0" }, Decision{Verb: Ask, Question: AskServer},
 		},
 		"a master among several looks at the turns": {
-			func(s *Situation) { s.State.Node.Shared = true }, Decision{Verb: Ask, Question: AskTurns},
+			func(s *Situation) { s.State.Node.Shared = true }, Decision{Verb: Ask, Question: AskLock},
 		},
 	} {
 		s := settled()
@@ -80,7 +82,7 @@ func TestDecide(t *testing.T) {
 }
 
 func describe(d Decision) string {
-	trial := d.Trial
-	d.Trial = nil
+	trial := d.Verification
+	d.Verification = nil
 	return fmt.Sprintf("%+v, on trial %+v", d, trial)
 }

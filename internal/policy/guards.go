@@ -117,7 +117,7 @@ func (s Situation) checkSigner() error {
 	if s.Target.Cause != NewInput || len(s.State.Good) == 0 || !s.Stored.HasData {
 		return nil
 	}
-	if signer := s.Stored.Signer(); signer == "" || slices.Contains(s.Target.Plan.Terms.Trusted, signer) {
+	if signer := s.Stored.Signer(); signer == "" || slices.Contains(s.Target.Plan.Invariants.Trusted, signer) {
 		return nil
 	}
 	return errors.New("the new CA_CERT is not applied, as it would shut out every certificate issued so far; " +
@@ -206,7 +206,7 @@ func (s Situation) checkLogin() error {
 	case s.Login.Unverified != nil:
 		return fmt.Errorf("the new CA_CERT is not applied, as it does not verify the API server at %s (%w); "+
 			"during a rotation keep both authorities, in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
-	case s.Login.Refused != nil && s.Target.Plan.Node.Reliance.ProxyToken != "":
+	case s.Login.Refused != nil && s.Target.Plan.Node.Dependencies.ProxyToken != "":
 		return fmt.Errorf("the change is not applied yet: %w", s.Login.Refused)
 	case s.Login.Err != nil && s.altersReliance():
 		return fmt.Errorf("the change is not applied yet, since its credentials cannot be tried: %w; %s",
@@ -220,21 +220,21 @@ func (s Situation) altersReliance() bool {
 	if s.Current == nil || s.Current.Plan == nil {
 		return true
 	}
-	was, now := s.Current.Plan.Node.Reliance, s.Target.Plan.Node.Reliance
+	was, now := s.Current.Plan.Node.Dependencies, s.Target.Plan.Node.Dependencies
 	return !slices.Equal(was.Trusted, now.Trusted) || (now.ProxyToken != "" && now.ProxyToken != was.ProxyToken)
 }
 
 // checkTurn refuses a change that has failed on another master, or of which that cannot be told.
 func (s Situation) checkTurn(d Decision) error {
 	switch {
-	case d.Turn != Required:
+	case d.Lock != Required:
 		return nil
-	case s.Turns == nil:
-		return AskTurns
-	case s.Turns.Err != nil:
-		return NoTurn(s.Turns.Err)
+	case s.Lock == nil:
+		return AskLock
+	case s.Lock.Err != nil:
+		return NoLock(s.Lock.Err)
 	}
-	if _, err := s.Turns.Take(s.State.Node.Name, d.Rollout, s.Turns.Now); errors.Is(err, ErrHalted) {
+	if _, err := s.Lock.Take(s.State.Node.Name, d.Rollout, s.Lock.Now); errors.Is(err, ErrHalted) {
 		return err
 	}
 	return nil

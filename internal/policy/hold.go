@@ -4,8 +4,8 @@ import "slices"
 
 // Why a host drains itself.
 const (
-	ForUpgrade = "upgrade"
-	ForNotice  = "notice"
+	ForUpgrade      = "upgrade"
+	ForInterruption = "notice"
 )
 
 // HoldAnnotation has a Hold, as JSON, on a Node that its host drains. So the record of whose a cordon is
@@ -32,7 +32,7 @@ func (m Marks) Holding(reason string) Marks {
 		m.Hold.For = append(slices.Clip(m.Hold.For), reason)
 	}
 	m.Hold.Cordon, m.Cordoned = m.Hold.Cordon || !m.Cordoned, true
-	if reason == ForNotice {
+	if reason == ForInterruption {
 		m.Hold.Label, m.Unbalanced = m.Hold.Label || !m.Unbalanced, true
 	}
 	return m
@@ -41,7 +41,7 @@ func (m Marks) Holding(reason string) Marks {
 // Releasing returns the marks once it no longer does.
 func (m Marks) Releasing(reason string) Marks {
 	m.Hold.For = slices.DeleteFunc(slices.Clone(m.Hold.For), func(other string) bool { return other == reason })
-	if reason == ForNotice && m.Hold.Label {
+	if reason == ForInterruption && m.Hold.Label {
 		m.Hold.Label, m.Unbalanced = false, false
 	}
 	if len(m.Hold.For) == 0 {

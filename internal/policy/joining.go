@@ -11,12 +11,12 @@ import (
 // only fail, and hold the document back for good.
 
 // moving returns what a node has relied on and what its new document does, if that is to be checked.
-func (s Situation) moving() (was, now plan.Reliance, ok bool) {
+func (s Situation) moving() (was, now plan.Dependencies, ok bool) {
 	ok = s.Target.Cause == NewInput && len(s.State.Good) > 0 && !s.Target.Plan.Node.Master && !s.Forced()
 	if s.Current != nil && s.Current.Plan != nil {
-		was = s.Current.Plan.Node.Reliance
+		was = s.Current.Plan.Node.Dependencies
 	}
-	return was, s.Target.Plan.Node.Reliance, ok
+	return was, s.Target.Plan.Node.Dependencies, ok
 }
 
 // checkAdmission has a node give up its tokens only if the masters would admit it without.

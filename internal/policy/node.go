@@ -15,20 +15,20 @@ type Node struct {
 	ProviderID string
 	Cordoned   bool
 	// Ranges are those that the master has given it.
-	Ranges   []string
-	Reliance plan.Reliance
+	Ranges       []string
+	Dependencies plan.Dependencies
 	// Holds say why its host drains it. That cordon does not count as Cordoned.
 	Holds []string
-	// Turn is its api.TurnLabel, and Staged says that it has the api.StagedLabel.
-	Turn   string
+	// Slot is its api.TurnLabel, and Staged says that it has the api.StagedLabel.
+	Slot   string
 	Staged bool
 	Report api.Report
 	// Instance is the VM that the masters know it to be, if they know.
 	Instance string
 }
 
-// Proven reports whether the masters know the Node to be that of an instance, whose ID may not be known.
-func (n Node) Proven(instance string) bool {
+// Attested reports whether the masters know the Node to be that of an instance, whose ID may not be known.
+func (n Node) Attested(instance string) bool {
 	return n.Instance != "" && (instance == "" || instance == n.Instance)
 }
 

@@ -14,8 +14,8 @@ type Contents struct {
 	// Authorities are those that it has been served under lately. They are not known if ConfigMaps are encrypted.
 	Authorities []string
 	Samples     pki.Samples
-	// Afresh is the plan.AfreshMark that it has, if any.
-	Afresh string
+	// NewCluster is the plan.AfreshMark that it has, if any.
+	NewCluster string
 	// Minor is the newest minor version among its kubelets, and so the least that it has been served by, or 0.
 	Minor int
 	// Etcd is the minor version of the etcd cluster that wrote it, or 0.
@@ -58,7 +58,7 @@ func (k Keys) Own(c Contents) bool {
 // Claim reports whether the data on a master's disk is this cluster's.
 // The first release marked none, and only then are its contents needed. They may be zero.
 func (k Keys) Claim(stored master.Stored, c Contents) bool {
-	switch marked := stored.Lineage().Authorities; {
+	switch marked := stored.ClusterIdentity().Authorities; {
 	case len(marked) > 0:
 		return overlap(k.Authorities, marked)
 	case k.decrypts(c):

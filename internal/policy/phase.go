@@ -26,8 +26,8 @@ const (
 const (
 	// None is a host to which nothing has been applied.
 	None Phase = "none"
-	// OnTrial is written, and must bring back the health that there was before it.
-	OnTrial Phase = "on trial"
+	// Verifying is written, and must bring back the health that there was before it.
+	Verifying Phase = "on trial"
 	// Starting is written and is not on trial, but has yet to be seen healthy.
 	Starting Phase = "starting"
 	// Settled has been seen healthy.
@@ -43,10 +43,10 @@ func PhaseOf(st *state.State) Phase {
 	switch {
 	case st.Current == 0:
 		return None
-	case st.Trial != nil && st.Trial.Failed != "":
+	case st.Verification != nil && st.Verification.Failed != "":
 		return RollingBack
-	case st.Trial != nil:
-		return OnTrial
+	case st.Verification != nil:
+		return Verifying
 	case st.Rejected != nil || st.RejectedPlan != nil:
 		return Held
 	case !slices.Contains(st.Good, st.Current):

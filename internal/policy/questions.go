@@ -21,8 +21,8 @@ const (
 	AskLogin
 	AskAdmission
 	AskServing
-	AskPermit
-	AskTurns
+	AskSlot
+	AskLock
 	AskHealth
 	AskNodes
 	AskValues
@@ -41,8 +41,8 @@ type Answers struct {
 	Login     *Login
 	Admission *Admission
 	Serving   *Serving
-	Permit    *Permit
-	Turns     *TurnsAt
+	SlotGrant *SlotGrant
+	Lock      *LockAt
 	// Health is how healthy the host is before the change.
 	Health *state.Goal
 	Nodes  *Nodes
@@ -54,8 +54,8 @@ type Answers struct {
 
 // Nodes is what those that are not masters rely on, by name. It is zero for one that does not say.
 type Nodes struct {
-	Reliances map[string]plan.Reliance
-	Err       error
+	NodeDependencies map[string]plan.Dependencies
+	Err              error
 }
 
 // Values are those that etcd has of the resources that are Narrowed.
@@ -109,17 +109,17 @@ type Serving struct {
 	Err              error
 }
 
-// Permit is what the cluster says of whether this host may change.
-type Permit struct {
+// SlotGrant is what the cluster says of whether this host may change.
+type SlotGrant struct {
 	// Token is a node's turn, or on a master the word of the last fleet retry.
 	Token string
 	// Paused is a master's.
 	Paused bool
 }
 
-// TurnsAt is the masters' record, and the API server's time when it was read.
-type TurnsAt struct {
-	Turns
+// LockAt is the masters' record, and the API server's time when it was read.
+type LockAt struct {
+	Lock
 	Now time.Time
 	// Err is why it cannot be read.
 	Err error

@@ -27,17 +27,17 @@ func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) 
 		g.Number, g.Time = slices.Max(append([]int{st.Current}, stored...))+1, now.UTC()
 		stored = append(slices.Clip(stored), g.Number)
 	}
-	next.Current, next.Node, next.Pending, next.Trial = g.Number, state.NodeOf(g.Plan), d.Restarts, d.Trial
+	next.Current, next.Node, next.Pending, next.Verification = g.Number, state.NodeOf(g.Plan), d.Restarts, d.Verification
 	next.Rejected, next.RejectedPlan, next.Forced = t.Rejected, t.RejectedPlan, d.Forced
-	next.Turn = cmp.Or(d.Used, st.Turn)
+	next.Slot = cmp.Or(d.Used, st.Slot)
 	if next.Born.IsZero() {
 		next.Born = g.Time
 	}
 
 	// The oldest go, but not one to fall back on.
 	needed := append([]int{g.Number, st.Current}, st.Good[max(len(st.Good)-1, 0):]...)
-	if d.Trial != nil {
-		needed = append(needed, d.Trial.Previous)
+	if d.Verification != nil {
+		needed = append(needed, d.Verification.Previous)
 	}
 	var forget []int
 	for _, n := range stored {
@@ -55,11 +55,11 @@ func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) 
 // rolled back. A person may go back to any earlier one among those stored that is not known to have failed.
 func Rebuild(st *state.State, onDisk, newest state.Generation, stored []int) {
 	st.Current, st.Good = onDisk.Number, stored[:slices.Index(stored, onDisk.Number)+1]
-	st.Node, st.Instance = state.NodeOf(onDisk.Plan), onDisk.Snapshot.Instance.ID
+	st.Node, st.Instance = state.NodeOf(onDisk.Plan), onDisk.Input.Instance.ID
 	const reason = "the reason was lost with the state"
 	switch {
-	case newest.Snapshot.Fingerprint() != onDisk.Snapshot.Fingerprint():
-		st.Rejected = &state.Rejection{Fingerprint: newest.Snapshot.Fingerprint(), Reason: reason}
+	case newest.Input.Fingerprint() != onDisk.Input.Fingerprint():
+		st.Rejected = &state.Rejection{Fingerprint: newest.Input.Fingerprint(), Reason: reason}
 	case fingerprint(newest.Plan) != fingerprint(onDisk.Plan):
 		st.RejectedPlan = &state.Rejection{Fingerprint: fingerprint(newest.Plan), Reason: reason}
 	}

@@ -15,8 +15,8 @@ import (
 // ErrQueued says that a change waits for its turn, or for the end of a pause.
 var ErrQueued = errors.New("the change waits for its turn")
 
-// TakesTurns reports whether a node with these settings ever asks for one.
-func TakesTurns(f state.Fleet) bool {
+// NeedsSlot reports whether a node with these settings ever asks for one.
+func NeedsSlot(f state.Fleet) bool {
 	return f.Pool != api.MastersPool && (f.Limit != "" || f.DrainForUpgrade)
 }
 
@@ -34,7 +34,7 @@ func (s Situation) change() string {
 	if s.Documents.Wants != s.Documents.Running {
 		return s.Documents.Wants
 	}
-	sum, texts := sha256.New(), s.Target.Snapshot.Documents
+	sum, texts := sha256.New(), s.Target.Input.Documents
 	fmt.Fprintln(sum, s.builds())
 	for _, defaults := range texts[:max(len(texts)-1, 0)] {
 		fmt.Fprintf(sum, "%q\n", defaults.Data)
@@ -53,17 +53,17 @@ func (s Situation) permit(d *Decision, restarts []string) error {
 	if !master && (!s.Unattended || !staged || s.urgent()) {
 		return nil
 	}
-	if s.Permit == nil { // even an urgent change notes the last fleet retry, so that only a later one repeats it
-		return AskPermit
+	if s.SlotGrant == nil { // even an urgent change notes the last fleet retry, so that only a later one repeats it
+		return AskSlot
 	}
-	d.Used = state.Turn{Change: s.change(), Token: s.Permit.Token}
+	d.Used = state.Slot{Change: s.change(), Token: s.SlotGrant.Token}
 	if master { // one whose API server is dead cannot hear of a pause, and may need the change to live
-		d.Queued = s.Unattended && s.Permit.Paused && !s.urgent()
+		d.Queued = s.Unattended && s.SlotGrant.Paused && !s.urgent()
 		return nil
 	}
 	d.Used.Pool, d.Used.Limit, d.Used.Soak = rules.Pool, cmp.Or(rules.Limit, "1"), rules.Soak
 	d.Used.Minor, d.Used.Drain = s.version(s.Target.Plan.Node.Version).Minor, s.Target.Plan.Node.Fleet.DrainTimeout
-	d.Queued = !rollout.Permits(d.Used.Token, d.Used.Change) || d.Used.Token == s.State.Turn.Token
+	d.Queued = !rollout.Permits(d.Used.Token, d.Used.Change) || d.Used.Token == s.State.Slot.Token
 	return nil
 }
 
@@ -75,16 +75,16 @@ func (s Situation) drainsItself() bool {
 // MayRetry reports whether a token lets a host try again what has failed on it.
 func MayRetry(st *state.State, token string) bool {
 	_, failed := st.Held()
-	return failed && st.Trial == nil && token != "" && token != st.Turn.Token &&
-		(st.Node.Master || rollout.Permits(token, st.Turn.Change))
+	return failed && st.Verification == nil && token != "" && token != st.Slot.Token &&
+		(st.Node.Master || rollout.Permits(token, st.Slot.Change))
 }
 
 // Block notes that a change is not applied, since the host could not be drained for it.
 func Block(st *state.State, t Target, d Decision, reason string) {
 	r := &state.Rejection{Fingerprint: fingerprint(t.Plan), Reason: reason, Blocked: true}
-	st.Turn, st.Rejected, st.RejectedPlan = d.Used, t.Rejected, r
+	st.Slot, st.Rejected, st.RejectedPlan = d.Used, t.Rejected, r
 	if t.Cause == NewInput {
-		r.Fingerprint, st.Rejected, st.RejectedPlan = t.Snapshot.Fingerprint(), r, nil
+		r.Fingerprint, st.Rejected, st.RejectedPlan = t.Input.Fingerprint(), r, nil
 	}
 }
 

@@ -18,7 +18,7 @@ type Standing struct {
 	// Invalid says that the last run has failed for its input.
 	Invalid bool
 	// Queued is the turn that it waits for, and Begun the one that it is in. Either may be zero.
-	Queued, Begun state.Turn
+	Queued, Begun state.Slot
 	// Draining says that it does so for a change.
 	Draining bool
 	// Granted is its Node's TurnLabel.
@@ -27,13 +27,13 @@ type Standing struct {
 
 // ReportOf returns what a host says of itself.
 func ReportOf(st *state.State, s Standing) api.Report {
-	r, turn := s.Report, cmp.Or(s.Begun, st.Turn)
+	r, turn := s.Report, cmp.Or(s.Begun, st.Slot)
 	held, failed := st.Held()
-	r.Turn, r.Change = turn.Token, turn.Change
+	r.Slot, r.Change = turn.Token, turn.Change
 	switch {
-	case s.Begun != state.Turn{}, st.Trial != nil, s.Draining && len(st.Good) > 0:
+	case s.Begun != state.Slot{}, st.Verification != nil, s.Draining && len(st.Good) > 0:
 		r.State, r.Error = api.Changing, ""
-	case s.Queued != state.Turn{} && !s.Paused:
+	case s.Queued != state.Slot{} && !s.Paused:
 		turn, r.State, r.Change = s.Queued, api.Waiting, s.Queued.Change
 	case s.Phase == Refused && s.Invalid:
 		r.State = api.Invalid
@@ -65,7 +65,7 @@ func ReportOf(st *state.State, s Standing) api.Report {
 	}
 	r.Pool = cmp.Or(rules.Pool, api.DefaultPool)
 	if st.Node.Master {
-		r.Pool, r.Turn, r.Change = api.MastersPool, "", ""
+		r.Pool, r.Slot, r.Change = api.MastersPool, "", ""
 	} else if rules.Limit != "" {
 		r.Rules = api.Rules{Limit: api.Limit(rules.Limit), Soak: rules.Soak, Drain: rules.DrainTimeout}
 	}

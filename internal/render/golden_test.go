@@ -36,7 +36,7 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *plan
 	if err != nil {
 		t.Fatal(err)
 	}
-	in := settings.Input{Steps: step.All(), Now: now, Snapshot: cloud.Snapshot{
+	in := settings.Input{Steps: step.All(), Now: now, Input: cloud.Input{
 		Cloud: on, Endpoint: netip.MustParseAddrPort("169.254.169.254:80"), Values: map[cloud.Item][]byte{},
 		Instance: cloud.Instance{
 			Name:       "host-1",

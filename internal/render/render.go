@@ -64,14 +64,14 @@ func services(p *plan.Plan, in Input) (problems problem.List) {
 	for i, u := range p.Units {
 		p.Units[i].Build = in.Host.Builds[u.Program]
 	}
-	p.Node, p.Basis = asNode(in.Result, p.Node.Reliance), basis(p, in)
+	p.Node, p.Basis = asNode(in.Result, p.Node.Dependencies), basis(p, in)
 	p.Tools.Ctr, p.Tools.Nft = in.Host.Programs["ctr"], in.Host.Programs["nft"]
 	return problems
 }
 
-func asNode(s settings.Result, reliance plan.Reliance) plan.Node {
+func asNode(s settings.Result, reliance plan.Dependencies) plan.Node {
 	n := plan.Node{
-		Name: s.Name, Master: s.Master, Version: s.Version.Text, Expected: s.Control.NumNodes, Reliance: reliance,
+		Name: s.Name, Master: s.Master, Version: s.Version.Text, Expected: s.Control.NumNodes, Dependencies: reliance,
 		Networked: node.HasNetwork(s.Settings), PodRange: s.Network.Pods.Strings(), Labels: node.Labels(s.Settings),
 		Fleet: s.Fleet,
 	}

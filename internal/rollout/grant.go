@@ -33,7 +33,7 @@ func (p *Pool) grant(r Round) {
 		canary string
 	)
 	for _, m := range r.Members {
-		switch t := p.Turns[m.Name]; {
+		switch t := p.Slots[m.Name]; {
 		case t != nil && !t.Free:
 			busy[t.Change]++
 			if p.Passed[t.Change] == 0 {
@@ -43,7 +43,7 @@ func (p *Pool) grant(r Round) {
 		case m.down() != "":
 			down = append(down, m.Name+" ("+m.down()+")")
 		}
-		if p.Turns[m.Name] == nil && m.wants() != "" && !slices.Contains(p.Halted, m.wants()) {
+		if p.Slots[m.Name] == nil && m.wants() != "" && !slices.Contains(p.Halted, m.wants()) {
 			waiting = append(waiting, m)
 		}
 	}
@@ -56,9 +56,9 @@ func (p *Pool) grant(r Round) {
 		switch behind := mastersBefore(r.Masters, m); {
 		case behind != "":
 			p.Blocked = cmp.Or(p.Blocked, behind)
-		case len(p.Turns) >= mostTurns:
+		case len(p.Slots) >= mostTurns:
 		case m.Report.Fault != "" && r.Now.Sub(p.unwell[m.Name]) >= lastingFault:
-			p.give(m.Name, Turn{Change: change, Free: true}, r)
+			p.give(m.Name, Slot{Change: change, Free: true}, r)
 		case m.down() != "": // it may only be cut off, and serve again in a moment
 		case p.Passed[change] == 0 && canary != "":
 			p.Blocked = cmp.Or(p.Blocked, p.wave(canary))
@@ -67,7 +67,7 @@ func (p *Pool) grant(r Round) {
 		case room <= 0:
 			p.Blocked = cmp.Or(p.Blocked, fmt.Sprintf("at most %d may be unavailable: %s", limit, some(down)))
 		default:
-			p.give(m.Name, Turn{Change: change, Canary: p.Passed[change] == 0}, r)
+			p.give(m.Name, Slot{Change: change, Canary: p.Passed[change] == 0}, r)
 			room, down = room-1, append(down, m.Name+" (in its turn)")
 			busy[change]++
 			if p.Passed[change] == 0 {
@@ -75,7 +75,7 @@ func (p *Pool) grant(r Round) {
 			}
 		}
 	}
-	if p.Blocked == "" && len(p.Turns) == 0 && len(waiting) > 0 {
+	if p.Blocked == "" && len(p.Slots) == 0 && len(waiting) > 0 {
 		p.Blocked = "those that are left are down: " + some(down)
 	}
 }
@@ -93,24 +93,24 @@ func (p *Pool) noteFaults(r Round) {
 
 // absent counts the turns of nodes that have no Node just now, and may well be changing.
 func (p *Pool) absent(members []Member) int {
-	count := len(p.Turns)
+	count := len(p.Slots)
 	for _, m := range members {
-		if p.Turns[m.Name] != nil {
+		if p.Slots[m.Name] != nil {
 			count--
 		}
 	}
 	return count
 }
 
-func (p *Pool) give(node string, t Turn, r Round) {
+func (p *Pool) give(node string, t Slot, r Round) {
 	p.Serial = max(p.Serial+1, r.Now.Unix()) // no token comes twice, even after a restore
 	t.Serial, t.seen = p.Serial, r.Now
-	p.Turns[node] = &t
+	p.Slots[node] = &t
 }
 
 func (p *Pool) wave(change string) string {
 	var names []string
-	for name, t := range p.Turns {
+	for name, t := range p.Slots {
 		if t.Change == change && !t.Free {
 			names = append(names, name)
 		}

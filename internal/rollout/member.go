@@ -19,9 +19,9 @@ type Member struct {
 	Minor int
 	// TrustedPool is its identity's, and Proven says that it has joined by identity.
 	TrustedPool string
-	Proven      bool
-	// Turn is its TurnLabel.
-	Turn string
+	Attested    bool
+	// Slot is its TurnLabel.
+	Slot string
 	// Report is zero if it makes none.
 	Report api.Report
 	// Stopped and Gone are what the cloud says of the VM of a Node that is not Ready, if it has been asked.
@@ -41,7 +41,7 @@ func (m Member) Pool(pools map[string]*Pool) string {
 		return m.TrustedPool
 	case err != nil:
 		return Silent
-	case p != nil && p.Guarded && (m.Proven || !p.Tokens):
+	case p != nil && p.Guarded && (m.Attested || !p.Tokens):
 		return claimed + ".unproven"
 	}
 	return claimed

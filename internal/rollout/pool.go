@@ -31,8 +31,8 @@ type Pool struct {
 	Guarded bool `json:"guarded,omitempty"`
 	Tokens  bool `json:"tokens,omitempty"`
 
-	// Turns are those under way, by node. Serial is the last one's.
-	Turns  map[string]*Turn `json:"turns,omitempty"`
+	// Slots are those under way, by node. Serial is the last one's.
+	Slots  map[string]*Slot `json:"turns,omitempty"`
 	Serial int64            `json:"serial,omitempty"`
 	// Passed counts the nodes that have come through each change.
 	Passed map[string]int `json:"passed,omitempty"`
@@ -56,8 +56,8 @@ type Failure struct {
 	Reason string `json:"reason"`
 }
 
-// Turn lets one node make one change.
-type Turn struct {
+// Slot lets one node make one change.
+type Slot struct {
 	Change string `json:"change"`
 	Serial int64  `json:"serial"`
 	// Canary must stay healthy for the soak. Free was down already, so its turn costs nothing and proves nothing.
@@ -71,17 +71,17 @@ type Turn struct {
 }
 
 // Token is the value of the TurnLabel.
-func (t Turn) Token() string { return fmt.Sprint(t.Change, "-", t.Serial) }
+func (t Slot) Token() string { return fmt.Sprint(t.Change, "-", t.Serial) }
 
 // Permits reports whether a token is for a change.
 func Permits(token, change string) bool { return strings.HasPrefix(token, change+"-") }
 
 // Label returns the TurnLabel that a node is to have, or "".
 func (p *Pool) Label(node string) string {
-	if p == nil || p.Turns[node] == nil || p.Turns[node].Withdrawn {
+	if p == nil || p.Slots[node] == nil || p.Slots[node].Withdrawn {
 		return ""
 	}
-	return p.Turns[node].Token()
+	return p.Slots[node].Token()
 }
 
 // Fallback returns the document that a new VM is to run in place of one that its pool has yet to prove.
@@ -101,8 +101,8 @@ type Round struct {
 // Advance ends the turns that are over, and gives those that are due.
 func (p *Pool) Advance(r Round) {
 	r.Members = slices.SortedFunc(slices.Values(r.Members), byName)
-	if p.Turns == nil {
-		p.Turns = map[string]*Turn{}
+	if p.Slots == nil {
+		p.Slots = map[string]*Slot{}
 	}
 	if p.Passed == nil {
 		p.Passed = map[string]int{}
@@ -114,17 +114,17 @@ func (p *Pool) Advance(r Round) {
 	for _, m := range r.Members {
 		members[m.Name] = m
 	}
-	for _, name := range slices.Sorted(maps.Keys(p.Turns)) {
+	for _, name := range slices.Sorted(maps.Keys(p.Slots)) {
 		if p.follow(r, name, members[name]) {
-			delete(p.Turns, name)
+			delete(p.Slots, name)
 		}
 	}
 	p.forget(r.Members, members[p.Failure.Node])
-	for name, t := range p.Turns {
+	for name, t := range p.Slots {
 		m := members[name]
 		stopped := r.Paused || slices.Contains(p.Halted, t.Change)
 		needless := m.wants() != t.Change || (t.Free && m.Report.Fault == "")
-		t.Withdrawn = t.Withdrawn || (m.Report.Turn != t.Token() && (stopped || needless))
+		t.Withdrawn = t.Withdrawn || (m.Report.Slot != t.Token() && (stopped || needless))
 	}
 	p.noteFaults(r)
 	r.Members = slices.DeleteFunc(r.Members, Member.left)
@@ -137,8 +137,8 @@ func (p *Pool) Advance(r Round) {
 
 // follow reports whether a turn is over. m is zero if the Node is gone.
 func (p *Pool) follow(r Round, name string, m Member) bool {
-	t, report := p.Turns[name], m.Report
-	begun := report.Turn == t.Token()
+	t, report := p.Slots[name], m.Report
+	begun := report.Slot == t.Token()
 	t.seen = cmp.Or(t.seen, r.Now)
 	t.down = since(t.down, r.Now, !m.Ready || (begun && report.State != api.Changing && report.Trouble() != ""))
 	t.well = since(t.well, r.Now, begun && m.Ready && report.Well())
@@ -154,8 +154,8 @@ func (p *Pool) follow(r Round, name string, m Member) bool {
 	case report.Leaving || m.Stopped || m.Gone:
 		return true
 	case !begun && t.Withdrawn:
-		t.withdrawn = since(t.withdrawn, r.Now, m.Turn == "")
-		return m.Turn == "" && r.Now.Sub(t.withdrawn) >= labelTime
+		t.withdrawn = since(t.withdrawn, r.Now, m.Slot == "")
+		return m.Slot == "" && r.Now.Sub(t.withdrawn) >= labelTime
 	case begun && (report.Change != t.Change || report.State == api.Waiting):
 		return true // the document has changed again, or an outage has spoilt the trial
 	case !t.well.IsZero() && (t.Free || !t.Canary || r.Now.Sub(t.well) >= rulesOf(r.Members).Soak):
@@ -244,7 +244,7 @@ func (p *Pool) noteGood(members []Member) {
 	}
 	sameVersions := good.ID == p.Good.ID && len(good.Versions) == 0
 	// A free turn may never be begun, by a node that has died.
-	underWay := slices.ContainsFunc(slices.Collect(maps.Values(p.Turns)), func(t *Turn) bool { return !t.Free })
+	underWay := slices.ContainsFunc(slices.Collect(maps.Values(p.Slots)), func(t *Slot) bool { return !t.Free })
 	if good.ID != "" && !underWay && !slices.Contains(p.Halted, good.ID) && !sameVersions {
 		p.Good = good
 	}

@@ -73,10 +73,10 @@ func (p *pool) pass(d time.Duration) {
 
 func (p *pool) act(m *rollout.Member) {
 	r := &m.Report
-	switch m.Turn = p.Label(m.Name); {
+	switch m.Slot = p.Label(m.Name); {
 	case !m.Ready:
-	case rollout.Permits(m.Turn, r.Change) && m.Turn != r.Turn:
-		r.Turn, r.State, p.began[m.Name] = m.Turn, api.Changing, p.round.Now
+	case rollout.Permits(m.Slot, r.Change) && m.Slot != r.Slot:
+		r.Slot, r.State, p.began[m.Name] = m.Slot, api.Changing, p.round.Now
 		p.trials = append(p.trials, m.Name)
 	case r.State != api.Changing || p.round.Now.Sub(p.began[m.Name]) < trialTime:
 	case r.Change == p.bad:
@@ -152,7 +152,7 @@ func TestANodeThatDiesWithAFreeTurnKeepsNoDocumentFromBeingGood(t *testing.T) {
 	p.pass(2 * time.Minute)
 	p.publish("1")
 	p.pass(time.Hour)
-	p.equal("the turns, and the good document", []any{len(p.Turns), p.Good.ID}, "[1 1]")
+	p.equal("the turns, and the good document", []any{len(p.Slots), p.Good.ID}, "[1 1]")
 }
 
 func TestAnOutageFreesNoNodeFromItsTurn(t *testing.T) {
@@ -289,7 +289,7 @@ func TestMastersGoFirst(t *testing.T) {
 func TestANodeCannotEnterAnotherIdentitysPool(t *testing.T) {
 	claim := api.Report{Pool: "vault"}
 	pools := rollout.ByPool([]rollout.Member{
-		{Report: claim, Proven: true, TrustedPool: "web"}, {Report: claim, Proven: true},
+		{Report: claim, Attested: true, TrustedPool: "web"}, {Report: claim, Attested: true},
 		{Report: api.Report{Pool: api.MastersPool}},
 	}, map[string]*rollout.Pool{"vault": {Guarded: true, Tokens: true}})
 	if got := fmt.Sprint(slices.Sorted(maps.Keys(pools))); got != "[(no report) vault.unproven web]" {

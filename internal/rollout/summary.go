@@ -80,7 +80,7 @@ func summarise(members []Member, record *Pool) PoolSummary {
 	if p.Halted {
 		p.Failure = record.Failure
 	}
-	p.Converged = !p.Halted && len(record.Turns) == 0
+	p.Converged = !p.Halted && len(record.Slots) == 0
 	p.newest = slices.MaxFunc(members, func(a, b Member) int { return a.Created.Compare(b.Created) }).Report.Image
 	asks := false
 	for _, m := range members {
@@ -101,7 +101,7 @@ func summarise(members []Member, record *Pool) PoolSummary {
 			p.Failure = Failure{m.Name, r.Change, why}
 		}
 	}
-	if asks && p.Blocked == "" && len(record.Turns) == 0 && !p.Halted {
+	if asks && p.Blocked == "" && len(record.Slots) == 0 && !p.Halted {
 		p.Blocked = "the masters have yet to give a turn"
 	}
 	return p
@@ -114,7 +114,7 @@ func (m Member) trouble() string {
 	case r.Unread != "":
 		return r.Unread
 	case r.Leaving:
-		return "it is leaving: " + r.Notice
+		return "it is leaving: " + r.Interruption
 	case !m.Ready && r.State != api.Changing && r.State != api.Starting:
 		return "its Node is not Ready"
 	case r.State == "":

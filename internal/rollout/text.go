@@ -114,8 +114,8 @@ func (p PoolSummary) details() (lines []string) {
 	}
 	add("", strings.Join(who, "; "))
 	add("notices: ", p.named("", func(n NodeSummary) string {
-		if n.Notice != "" {
-			return n.Name + " (" + n.Notice + ")"
+		if n.Interruption != "" {
+			return n.Name + " (" + n.Interruption + ")"
 		}
 		return ""
 	}))

@@ -8,7 +8,7 @@ import (
 )
 
 // AsOf makes one attempt to read the input with earlier versions of its documents in buckets, by their URLs.
-func (g *Gatherer) AsOf(ctx context.Context, versions map[string]string) (cloud.Snapshot, error) {
+func (g *Gatherer) AsOf(ctx context.Context, versions map[string]string) (cloud.Input, error) {
 	g.init()
 	g.asOf = versions
 	snap, missing, err := g.look(ctx, retryAge)

@@ -36,11 +36,11 @@ type Gatherer struct {
 	KubeEnv string
 	Connect func(settings.Proxy) Web
 	// Resolve says what a snapshot still needs.
-	Resolve func(context.Context, cloud.Snapshot) settings.Result
+	Resolve func(context.Context, cloud.Input) settings.Result
 	// Blind, if it is set, is told after each look for changes why that has failed, or "".
 	Blind func(why string)
 	// Previous, if it is set, supplies the values that have vanished since.
-	Previous *cloud.Snapshot
+	Previous *cloud.Input
 	// Known holds what clusters have said before, when their tokens were still good.
 	Known map[cloud.Item][]byte
 	// Held are the values of the generation in use.
@@ -96,7 +96,7 @@ func Defaults(root rootfs.FS) ([]cloud.Text, error) {
 // Problems with the input come as a problem.List, with the snapshot.
 func (g *Gatherer) look(
 	ctx context.Context, maxAge time.Duration,
-) (snap cloud.Snapshot, missing *cloud.Item, err error) {
+) (snap cloud.Input, missing *cloud.Item, err error) {
 	if g.instance == nil {
 		instance, err := g.Source.Instance(ctx)
 		if err != nil {
@@ -107,7 +107,7 @@ func (g *Gatherer) look(
 		}
 		g.instance = &instance
 	}
-	snap = cloud.Snapshot{
+	snap = cloud.Input{
 		Cloud:    g.Source.Cloud,
 		Local:    g.Source.Files(),
 		Endpoint: g.Source.Endpoint(),
@@ -156,7 +156,7 @@ func (g *Gatherer) documents(ctx context.Context, maxAge time.Duration) ([]cloud
 }
 
 // differs reports whether any part of a snapshot now reads otherwise.
-func (g *Gatherer) differs(ctx context.Context, snap cloud.Snapshot, maxAge time.Duration) (bool, error) {
+func (g *Gatherer) differs(ctx context.Context, snap cloud.Input, maxAge time.Duration) (bool, error) {
 	texts, err := g.documents(ctx, maxAge)
 	sameData := func(a, b cloud.Text) bool { return bytes.Equal(a.Data, b.Data) }
 	if err != nil || !slices.EqualFunc(texts, snap.Documents, sameData) {

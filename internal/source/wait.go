@@ -30,7 +30,7 @@ func final(err error) error {
 
 // Await returns the input once all of it is there. Bad input is a problem.List,
 // which comes with the snapshot that has it.
-func (g *Gatherer) Await(ctx context.Context) (cloud.Snapshot, error) {
+func (g *Gatherer) Await(ctx context.Context) (cloud.Input, error) {
 	g.init()
 	for {
 		snap, missing, err := g.awaitLook(ctx)
@@ -48,7 +48,7 @@ func (g *Gatherer) Await(ctx context.Context) (cloud.Snapshot, error) {
 }
 
 // awaitLook waits until everything answers, under the name of that which does not.
-func (g *Gatherer) awaitLook(ctx context.Context) (snap cloud.Snapshot, missing *cloud.Item, err error) {
+func (g *Gatherer) awaitLook(ctx context.Context) (snap cloud.Input, missing *cloud.Item, err error) {
 	for silent := document; ; {
 		named := silent
 		wait := await.Wait{Log: g.Log, What: g.describe(named), Wake: g.wake}
@@ -66,7 +66,7 @@ func (g *Gatherer) awaitLook(ctx context.Context) (snap cloud.Snapshot, missing 
 	}
 }
 
-func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item cloud.Item) error {
+func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Input, item cloud.Item) error {
 	fromSource := item.Kind == cloud.Attribute || (item == document && g.KubeEnv == "")
 	if fromSource && g.Source.Empty() {
 		return problem.New(problem.Place{},
@@ -101,7 +101,7 @@ func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Snapshot, item clou
 }
 
 // AwaitChange returns when the input no longer reads as in snap, or after a nudge.
-func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Snapshot) {
+func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Input) {
 	g.init()
 	g.startWatch(ctx)
 	var backoff await.Backoff

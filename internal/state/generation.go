@@ -15,10 +15,10 @@ import (
 
 // Generation is one applied plan, and the input that it was rendered from.
 type Generation struct {
-	Number   int
-	Time     time.Time
-	Steps    step.Set
-	Snapshot cloud.Snapshot
+	Number int
+	Time   time.Time
+	Steps  step.Set
+	Input  cloud.Input
 	// Plan is nil in one that the first release made.
 	Plan *plan.Plan
 	// Failed says that it did not pass its trial.
@@ -26,15 +26,15 @@ type Generation struct {
 }
 
 type storedGeneration struct {
-	Number   int            `json:"number"`
-	Time     time.Time      `json:"time"`
-	Steps    []string       `json:"steps"`
-	Snapshot storedSnapshot `json:"snapshot,omitzero"`
-	Plan     *storedPlan    `json:"plan,omitempty"`
-	Failed   bool           `json:"failed,omitempty"`
+	Number int         `json:"number"`
+	Time   time.Time   `json:"time"`
+	Steps  []string    `json:"steps"`
+	Input  storedInput `json:"snapshot,omitzero"`
+	Plan   *storedPlan `json:"plan,omitempty"`
+	Failed bool        `json:"failed,omitempty"`
 }
 
-type storedSnapshot struct {
+type storedInput struct {
 	Cloud     string         `json:"cloud"`
 	Local     bool           `json:"local,omitempty"`
 	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`
@@ -73,7 +73,7 @@ func (g Generation) File() plan.File {
 		path = GenerationPath(g.Number)
 	}
 	return encode(path, storedGeneration{
-		Number: g.Number, Time: g.Time, Snapshot: storeSnapshot(g.Snapshot), Plan: storePlan(g.Plan), Failed: g.Failed,
+		Number: g.Number, Time: g.Time, Input: storeInput(g.Input), Plan: storePlan(g.Plan), Failed: g.Failed,
 		Steps: convert(g.Steps, func(s step.Step) string { return string(s) }),
 	})
 }
@@ -88,13 +88,13 @@ func ParseGeneration(data []byte) (Generation, error) {
 		return Generation{}, errors.New("it holds no generation")
 	}
 	return Generation{
-		Number: g.Number, Time: g.Time, Snapshot: g.Snapshot.load(), Plan: g.Plan.load(), Failed: g.Failed,
+		Number: g.Number, Time: g.Time, Input: g.Input.load(), Plan: g.Plan.load(), Failed: g.Failed,
 		Steps: convert(g.Steps, func(s string) step.Step { return step.Step(s) }),
 	}, nil
 }
 
-func storeSnapshot(s cloud.Snapshot) storedSnapshot {
-	stored := storedSnapshot{
+func storeInput(s cloud.Input) storedInput {
+	stored := storedInput{
 		Cloud: string(s.Cloud), Local: s.Local, Endpoint: s.Endpoint, Instance: storedInstance(s.Instance),
 		Documents: convert(s.Documents, func(t cloud.Text) storedText { return storedText(t) }), Pinned: s.Pinned,
 		Versions: s.Versions,
@@ -108,8 +108,8 @@ func storeSnapshot(s cloud.Snapshot) storedSnapshot {
 	return stored
 }
 
-func (s storedSnapshot) load() cloud.Snapshot {
-	snap := cloud.Snapshot{
+func (s storedInput) load() cloud.Input {
+	snap := cloud.Input{
 		Cloud: cloud.Name(s.Cloud), Local: s.Local, Endpoint: s.Endpoint, Instance: cloud.Instance(s.Instance),
 		Documents: convert(s.Documents, func(t storedText) cloud.Text { return cloud.Text(t) }), Pinned: s.Pinned,
 		Versions: s.Versions,

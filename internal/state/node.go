@@ -31,15 +31,15 @@ type Fleet struct {
 	Limit string        `json:"limit,omitempty"`
 	Soak  time.Duration `json:"soak,omitempty"`
 
-	DrainForUpgrade bool          `json:"drainForUpgrade,omitempty"`
-	DrainOnNotice   bool          `json:"drainOnNotice,omitempty"`
-	DrainTimeout    time.Duration `json:"drainTimeout,omitempty"`
-	Hook            string        `json:"hook,omitempty"`
-	GivesTurns      bool          `json:"givesTurns,omitempty"`
+	DrainForUpgrade     bool          `json:"drainForUpgrade,omitempty"`
+	DrainOnInterruption bool          `json:"drainOnNotice,omitempty"`
+	DrainTimeout        time.Duration `json:"drainTimeout,omitempty"`
+	Hook                string        `json:"hook,omitempty"`
+	GivesTurns          bool          `json:"givesTurns,omitempty"`
 }
 
-// Turn is the last one that a host has used.
-type Turn struct {
+// Slot is the last one that a host has used.
+type Slot struct {
 	// Change is what it was for. Token is the masters', or on a master the word of the last fleet retry.
 	Change string `json:"change,omitempty"`
 	Token  string `json:"token,omitempty"`
@@ -70,8 +70,8 @@ type Backups struct {
 	Days   int    `json:"days,omitempty"`
 }
 
-// Verification says whether the API servers are to verify kubelets.
-type Verification struct {
+// KubeletVerification says whether the API servers are to verify kubelets.
+type KubeletVerification struct {
 	On bool `json:"on"`
 	// WaitingFor names the nodes that keep them from it, and why.
 	WaitingFor string `json:"waitingFor,omitempty"`

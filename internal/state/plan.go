@@ -20,7 +20,7 @@ type storedPlan struct {
 	Node        storedNode        `json:"node,omitzero"`
 	Datastore   storedDatastore   `json:"datastore,omitzero"`
 	Tools       storedTools       `json:"tools,omitzero"`
-	Terms       Terms             `json:"terms,omitzero"`
+	Invariants  Invariants        `json:"terms,omitzero"`
 	ScriptLimit time.Duration     `json:"scriptLimit,omitempty"`
 }
 
@@ -55,19 +55,19 @@ type storedAddons struct {
 }
 
 type storedNode struct {
-	Name      string            `json:"name"`
-	Master    bool              `json:"master,omitempty"`
-	Version   string            `json:"version"`
-	Networked bool              `json:"networked,omitempty"`
-	PodRange  []string          `json:"podRange,omitempty"`
-	Labels    map[string]string `json:"labels"`
-	Taints    []Taint           `json:"taints,omitempty"`
-	Expected  int               `json:"expected,omitempty"`
-	Reliance  storedReliance    `json:"reliance,omitzero"`
-	Fleet     Fleet             `json:"fleet,omitzero"`
+	Name         string             `json:"name"`
+	Master       bool               `json:"master,omitempty"`
+	Version      string             `json:"version"`
+	Networked    bool               `json:"networked,omitempty"`
+	PodRange     []string           `json:"podRange,omitempty"`
+	Labels       map[string]string  `json:"labels"`
+	Taints       []Taint            `json:"taints,omitempty"`
+	Expected     int                `json:"expected,omitempty"`
+	Dependencies storedDependencies `json:"reliance,omitzero"`
+	Fleet        Fleet              `json:"fleet,omitzero"`
 }
 
-type storedReliance struct {
+type storedDependencies struct {
 	Server      string   `json:"server,omitempty"`
 	ProxyToken  string   `json:"proxyToken,omitempty"`
 	Trusted     []string `json:"trusted,omitempty"`
@@ -118,9 +118,9 @@ func storePlan(p *plan.Plan) *storedPlan {
 		Modules: p.Modules, Sysctls: p.Sysctls, Renew: p.Renew, Basis: p.Basis, ScriptLimit: p.ScriptLimit,
 		Node: storedNode{
 			n.Name, n.Master, n.Version, n.Networked, n.PodRange, n.Labels, TaintsOf(p), n.Expected,
-			storedReliance(n.Reliance), Fleet(n.Fleet),
+			storedDependencies(n.Dependencies), Fleet(n.Fleet),
 		},
-		Datastore: storedDatastore(p.Datastore), Tools: storedTools(p.Tools), Terms: Terms(p.Terms),
+		Datastore: storedDatastore(p.Datastore), Tools: storedTools(p.Tools), Invariants: Invariants(p.Invariants),
 		Addons: storedAddons(p.Addons),
 	}
 }
@@ -134,7 +134,7 @@ func (p *storedPlan) load() *plan.Plan {
 		Objects: convert(p.Objects, func(o storedObject) plan.Object { return plan.Object(o) }),
 		Modules: p.Modules, Sysctls: p.Sysctls, Renew: p.Renew, Basis: p.Basis, ScriptLimit: p.ScriptLimit,
 		Node: p.Node.load(), Datastore: plan.Datastore(p.Datastore), Tools: plan.Tools(p.Tools),
-		Terms: plan.Terms(p.Terms), Addons: plan.Addons(p.Addons),
+		Invariants: plan.Invariants(p.Invariants), Addons: plan.Addons(p.Addons),
 	}
 }
 
@@ -154,7 +154,7 @@ func (u storedUnit) load() plan.Unit {
 func (n storedNode) load() plan.Node {
 	return plan.Node{
 		Name: n.Name, Master: n.Master, Version: n.Version, Networked: n.Networked, PodRange: n.PodRange,
-		Labels: n.Labels, Expected: n.Expected, Reliance: plan.Reliance(n.Reliance), Fleet: plan.Fleet(n.Fleet),
+		Labels: n.Labels, Expected: n.Expected, Dependencies: plan.Dependencies(n.Dependencies), Fleet: plan.Fleet(n.Fleet),
 		Taints: convert(n.Taints, func(t Taint) plan.Taint { return plan.Taint(t) }),
 	}
 }

@@ -52,9 +52,9 @@ type State struct {
 	Pending []string `json:"pending,omitempty"`
 
 	// Current is the generation on disk, and Good those that were seen healthy.
-	Current int    `json:"current,omitempty"`
-	Good    []int  `json:"good,omitempty"`
-	Trial   *Trial `json:"trial,omitempty"`
+	Current      int           `json:"current,omitempty"`
+	Good         []int         `json:"good,omitempty"`
+	Verification *Verification `json:"trial,omitempty"`
 	// Rejected is a document that was rolled back, and RejectedPlan a plan that the document in use renders to.
 	Rejected     *Rejection `json:"rejected,omitempty"`
 	RejectedPlan *Rejection `json:"rejectedPlan,omitempty"`
@@ -68,11 +68,11 @@ type State struct {
 	Manifests map[string]string `json:"manifests,omitempty"`
 	// LeftAddons are the URL paths of objects that have left those, and are still in the cluster.
 	LeftAddons []string `json:"leftAddons,omitempty"`
-	// Verification is what a master with VERIFY_KUBELET_CERTS last heard of that from the cluster.
-	Verification *Verification `json:"verification,omitempty"`
+	// KubeletVerification is what a master with VERIFY_KUBELET_CERTS last heard of that from the cluster.
+	KubeletVerification *KubeletVerification `json:"verification,omitempty"`
 	// GivesTurns says that a master has seen a node that takes turns.
 	GivesTurns bool `json:"givesTurns,omitempty"`
-	Turn       Turn `json:"turn,omitzero"`
+	Slot       Slot `json:"turn,omitzero"`
 	// Forced is the FORCE_CHANGE that has acted.
 	Forced string `json:"forced,omitempty"`
 
@@ -104,8 +104,8 @@ type Owned struct {
 	Stale  []string `json:"stale,omitempty"`
 }
 
-// Trial says that the current generation has yet to prove itself.
-type Trial struct {
+// KubeletVerification says that the current generation has yet to prove itself.
+type Verification struct {
 	Previous int  `json:"previous"`
 	Goal     Goal `json:"goal"`
 	// Failed says why it did not, for as long as the previous one is not back.
@@ -166,8 +166,8 @@ func (s *State) MarkGood() {
 	}
 }
 
-// Blank returns the state of a host to which nothing has been applied.
-func Blank() *State { return &State{Format: Format, Files: map[string]Owned{}} }
+// New returns the state of a host to which nothing has been applied.
+func New() *State { return &State{Format: Format, Files: map[string]Owned{}} }
 
 // ErrCorrupt comes with the spare state, or else with a blank one that is marked as rebuilt.
 var ErrCorrupt = errors.New(Path + " is corrupt or missing")
@@ -179,9 +179,9 @@ func Parse(data []byte) (*State, error) {
 		return nil, fmt.Errorf("%s has format %d, from a newer nodeagent than this; install that again",
 			Path, version.Format)
 	}
-	s := Blank()
+	s := New()
 	if version.Format < 1 || json.Unmarshal(data, s) != nil || s.Files == nil {
-		s = Blank()
+		s = New()
 		s.Rebuilt = true
 		return s, ErrCorrupt
 	}

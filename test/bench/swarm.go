@@ -76,7 +76,7 @@ type member struct {
 	*swarm
 	vm     fakecloud.Data
 	plan   plan.Plan
-	on     cloud.Snapshot
+	on     cloud.Input
 	pair   []byte
 	api    *cluster.Client
 	report api.Report
@@ -110,10 +110,10 @@ func runSwarm(order string) {
 func (s *swarm) newMember(vm *fakecloud.Instance) *member {
 	const server = lab.MasterName + ":6443"
 	m := &member{swarm: s, vm: vm.Data()}
-	m.on = cloud.Snapshot{Cloud: fakecloud.AWS,
+	m.on = cloud.Input{Cloud: fakecloud.AWS,
 		Endpoint: netip.MustParseAddrPort(httptest.NewServer(vm).Listener.Addr().String())}
 	m.plan.Node.Name = m.vm.PrivateDNSName()
-	m.plan.Node.Reliance = plan.Reliance{Server: server, Trusted: pki.CertsIn(s.CA).IDs(), Identity: s.Token == ""}
+	m.plan.Node.Dependencies = plan.Dependencies{Server: server, Trusted: pki.CertsIn(s.CA).IDs(), Identity: s.Token == ""}
 	login := kubeconfig.Config{Server: "https://" + server, CAFile: plan.CABundle, Token: s.Token}
 	m.plan.Add(plan.Public(plan.CABundle, s.CA), plan.Secret(plan.BootstrapKubeconfig, login.Text()))
 	m.api = &cluster.Client{Node: state.Node{Name: m.plan.Node.Name}, Read: m.read}
@@ -166,7 +166,7 @@ func (m *member) join(ctx context.Context) {
 			"status":   tree.Tree{"conditions": []any{tree.Tree{"type": "Ready", "status": "True"}}},
 		}, nil))
 	})
-	m.retry(ctx, func(ctx context.Context) error { return m.api.Declare(ctx, m.plan.Node.Reliance) })
+	m.retry(ctx, func(ctx context.Context) error { return m.api.Declare(ctx, m.plan.Node.Dependencies) })
 	m.tell(ctx)
 }
 
@@ -203,7 +203,7 @@ func (m *member) bootstrap(ctx context.Context, request []byte) (certificate []b
 }
 
 func (m *member) tell(ctx context.Context) {
-	m.retry(ctx, func(ctx context.Context) error { return m.api.Tell(ctx, api.Report{}, m.report, true) })
+	m.retry(ctx, func(ctx context.Context) error { return m.api.ReportStatus(ctx, api.Report{}, m.report, true) })
 }
 
 // change waits for a turn and takes it, with the requests that the agent makes.
@@ -211,11 +211,11 @@ func (m *member) change(ctx context.Context) {
 	const document = "1"
 	m.report.Wants, m.report.Change, m.report.State = document, document, api.Waiting
 	m.tell(ctx)
-	for m.report.Turn == "" {
+	for m.report.Slot == "" {
 		watching, cancel := context.WithCancel(ctx)
 		_ = m.api.WatchNode(watching, func(own policy.Node) { // it is made again
-			if rollout.Permits(own.Turn, document) {
-				m.report.Turn = own.Turn
+			if rollout.Permits(own.Slot, document) {
+				m.report.Slot = own.Slot
 				cancel()
 			}
 		})
@@ -229,7 +229,7 @@ func (m *member) change(ctx context.Context) {
 	m.count(-1)
 	m.report.State, m.report.Running.ID = api.Settled, document
 	m.tell(ctx)
-	check(m.api.Note(ctx, api.Event{Reason: "Changed", Message: document}))
+	check(m.api.RecordEvent(ctx, api.Event{Reason: "Changed", Message: document}))
 }
 
 func (s *swarm) count(more int64) {

@@ -91,7 +91,7 @@ func (d Data) awsTable() map[string]string {
 		}),
 		"meta-data/" + Scheduled: "[]",
 	}
-	for path, body := range d.Notices {
+	for path, body := range d.Interruptions {
 		table["meta-data/"+path] = body
 	}
 	if d.UserData != "" && len(d.UserData) <= 16<<10 { // a larger one is refused at launch

@@ -45,8 +45,8 @@ type Data struct {
 	State State
 	// Image is the one that it was launched from.
 	Image string
-	// Notices replace what is served while all is quiet, by their paths under meta-data/ or instance/.
-	Notices map[string]string
+	// Interruptions replace what is served while all is quiet, by their paths under meta-data/ or instance/.
+	Interruptions map[string]string
 	// Hook is the terminating hook of its group, and Released says that this has been completed.
 	Hook     string
 	Released bool
@@ -119,11 +119,11 @@ const (
 func (i *Instance) Announce(path, body string) {
 	i.Update(func(d *Data) {
 		notices := map[string]string{}
-		maps.Copy(notices, d.Notices)
+		maps.Copy(notices, d.Interruptions)
 		if notices[path] = body; body == "" {
 			delete(notices, path)
 		}
-		d.Notices = notices
+		d.Interruptions = notices
 	})
 }
 

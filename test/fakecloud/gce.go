@@ -22,7 +22,7 @@ func (d Data) gceTable(recursive bool) map[string]string {
 		}),
 		"instance/" + Preempted: "FALSE", "instance/" + Maintenance: "NONE",
 	}
-	for path, body := range d.Notices {
+	for path, body := range d.Interruptions {
 		table["instance/"+path] = body
 	}
 	for name, value := range d.Attributes {

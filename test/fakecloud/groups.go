@@ -38,7 +38,7 @@ func (a *Account) serveGroups(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, groupReply, "")
 	case action == "DescribeAutoScalingInstances":
 		fmt.Fprintf(w, groupReply, "<member><AutoScalingGroupName>"+groupName+"</AutoScalingGroupName></member>")
-	case action != "CompleteLifecycleAction" || i == nil || i.Data().Notices[Lifecycle] != "Terminated" ||
+	case action != "CompleteLifecycleAction" || i == nil || i.Data().Interruptions[Lifecycle] != "Terminated" ||
 		form.Get("AutoScalingGroupName") != groupName || form.Get("LifecycleHookName") != i.Data().Hook ||
 		form.Get("LifecycleActionResult") != "CONTINUE":
 		refuseSTS(w, http.StatusBadRequest, "ValidationError")

@@ -53,15 +53,15 @@ type API struct {
 	Down bool
 	// Version and ProxyToken are those of a cluster that has no master among its hosts.
 	Version, ProxyToken string
-	Turns               policy.Turns
+	Turns               policy.Lock
 	Objects             []plan.Object
 	// Labels are the Nodes', and Drained those that have been drained, by name.
 	Labels  map[string]map[string]string
 	Drained map[string]bool
 	// NotAdmitted is the controller's answer to a node that joins by identity, and Joins counts those that have.
-	NotAdmitted  error
-	Joins        int
-	Verification *plan.Verification
+	NotAdmitted         error
+	Joins               int
+	KubeletVerification *plan.KubeletVerification
 	// MostAway is the most masters whose API servers have been away together.
 	MostAway int
 	// Etcd is how every member is doing.
@@ -283,9 +283,9 @@ func (c client) CanJoin(ctx context.Context) error {
 
 func (c client) ControllersRun(ctx context.Context) error { return c.CanJoin(ctx) }
 
-func (c client) UpdateTurns(ctx context.Context, change func(policy.TurnsAt) (policy.Turns, error)) error {
+func (c client) UpdateLock(ctx context.Context, change func(policy.LockAt) (policy.Lock, error)) error {
 	return c.request(ctx, func(*Data) error {
-		next, err := change(policy.TurnsAt{Turns: c.cluster.Turns, Now: c.cluster.date()})
+		next, err := change(policy.LockAt{Lock: c.cluster.Turns, Now: c.cluster.date()})
 		if err == nil {
 			c.cluster.Turns = next
 		}

@@ -51,7 +51,7 @@ func (h *Host) openData(unit string) bool {
 		h.data = h.cluster.stores[n]
 	case h.Root.Exists(h.dir + "/wal"): // a frozen host's
 		h.data = newData()
-	case strings.Contains(unit, plan.EtcdPermit):
+	case strings.Contains(unit, plan.EtcdStartMarker):
 		h.data, h.permit = h.permit, nil
 	case strings.Contains(unit, state.ServedPath) && h.Root.Exists(state.ServedPath):
 		h.data = nil
@@ -210,9 +210,9 @@ func (s store) tryToEnter(self string, own etcd.Blank) (etcd.Course, error) {
 	}
 	switch via := slices.IndexFunc(running, (*Host).hasQuorum); {
 	case course == etcd.Restore:
-	case course == etcd.Found && len(running) > 0:
+	case course == etcd.Bootstrap && len(running) > 0:
 		s.permit = running[0].data
-	case course == etcd.Found:
+	case course == etcd.Bootstrap:
 		s.permit = newData()
 		for _, name := range own.Members {
 			s.permit.members[strings.TrimSuffix(name, domain)] = membership{named: true}
@@ -254,7 +254,7 @@ func (s store) Unpack(_ context.Context, _, _, db, dir string) error {
 		os.WriteFile(dir+"/member"+logFile, s.cluster.number(d), 0o600))
 }
 
-func (s store) Samples(_ context.Context, terms plan.Terms, _ []string) (pki.Samples, error) {
+func (s store) Samples(_ context.Context, terms plan.Invariants, _ []string) (pki.Samples, error) {
 	defer s.lock()()
 	if !s.hasQuorum() {
 		return nil, errRefused

@@ -72,12 +72,12 @@ func (c *Cluster) round(d *Data) {
 			Now: time.Now(), Members: groups[name], Masters: groups[api.MastersPool],
 			Paused: c.Controls.Paused(name), Retried: c.Controls.Retried(name),
 		})
-		for node, turn := range p.Turns {
+		for node, turn := range p.Slots {
 			labels[node], c.Free[node] = p.Label(node), turn.Free
 		}
 	}
 	for name, n := range d.Nodes {
-		n.Turn = labels[name]
+		n.Slot = labels[name]
 		d.Nodes[name] = n
 	}
 }
@@ -94,7 +94,7 @@ func (c *Cluster) members(d *Data) (all []rollout.Member) {
 		if n := d.Nodes[h.Name]; n.UID != "" {
 			all = append(all, rollout.Member{
 				Name: h.Name, Master: h.isMaster(), Ready: time.Since(h.heard) < silence, Minor: h.minor.Minor,
-				Turn: n.Turn, Report: n.Report,
+				Slot: n.Slot, Report: n.Report,
 			})
 		}
 	}
@@ -126,7 +126,7 @@ func (c client) AnyStaged(ctx context.Context) (staged bool, err error) {
 }
 
 // PoolOf answers as to a token: with a blank record, even beside an error, and only where turns are given.
-func (c client) PoolOf(ctx context.Context, p *plan.Plan, _ cloud.Snapshot) (*rollout.Pool, error) {
+func (c client) PoolOf(ctx context.Context, p *plan.Plan, _ cloud.Input) (*rollout.Pool, error) {
 	pool := &rollout.Pool{}
 	err := c.request(ctx, func(*Data) error {
 		if !c.cluster.givesTurns {
@@ -138,14 +138,14 @@ func (c client) PoolOf(ctx context.Context, p *plan.Plan, _ cloud.Snapshot) (*ro
 	return pool, err
 }
 
-func (c client) Tell(ctx context.Context, _, r api.Report, staged bool) error {
+func (c client) ReportStatus(ctx context.Context, _, r api.Report, staged bool) error {
 	return c.alterNode(ctx, func(n *policy.Node) {
 		n.Report, n.Staged = r, staged
 		c.cluster.Reports++
 	})
 }
 
-func (c client) Note(ctx context.Context, e api.Event) error {
+func (c client) RecordEvent(ctx context.Context, e api.Event) error {
 	return c.request(ctx, func(*Data) error {
 		if c.cluster.NoEvents {
 			return errors.New("failed calling webhook")
@@ -188,19 +188,19 @@ func (c client) Evict(ctx context.Context, _ time.Time) error {
 }
 
 // Announce replaces the cloud's notices.
-func (h *Host) Announce(notices ...cloud.Notice) {
+func (h *Host) Announce(notices ...cloud.Interruption) {
 	defer h.lock()()
 	h.notices = notices
 }
 
 type noticer struct{ process }
 
-func (n noticer) standing() []cloud.Notice {
+func (n noticer) standing() []cloud.Interruption {
 	defer n.lock()()
 	return n.notices
 }
 
-func (n noticer) WatchNotices(ctx context.Context, see func([]cloud.Notice), _ func(error)) {
+func (n noticer) WatchInterruptions(ctx context.Context, see func([]cloud.Interruption), _ func(error)) {
 	told := n.standing()
 	for see(told); await.Sleep(ctx, time.Second); {
 		if now := n.standing(); !slices.Equal(now, told) {
@@ -211,10 +211,10 @@ func (n noticer) WatchNotices(ctx context.Context, see func([]cloud.Notice), _ f
 }
 
 func (n noticer) Warm(context.Context) (bool, error) {
-	return slices.ContainsFunc(n.standing(), func(n cloud.Notice) bool { return strings.Contains(n.Text, "warm") }), nil
+	return slices.ContainsFunc(n.standing(), func(n cloud.Interruption) bool { return strings.Contains(n.Text, "warm") }), nil
 }
 
-func (n noticer) LetGo(ctx context.Context, _ *http.Client, hook string) error {
+func (n noticer) CompleteLifecycleAction(ctx context.Context, _ *http.Client, hook string) error {
 	defer n.lock()()
 	n.note("complete the hook %s", hook)
 	return n.ended(ctx)

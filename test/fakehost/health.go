@@ -63,10 +63,10 @@ func (c checker) level() (state.Level, error) {
 // NoSuchImage keeps a runtime that has it in its configuration from starting pods.
 const NoSuchImage = "misspelt"
 
-func (c checker) Prove(_ context.Context, proof string, _ *plan.Plan) error {
+func (c checker) RunProbe(_ context.Context, proof string, _ *plan.Plan) error {
 	defer c.lock()()
 	runtime, kubelet := c.unit(plan.Containerd), c.unit(plan.Kubelet)
-	unsigned := strings.Contains(kubelet.inputs, "TLSBootstrap: true") && c.cluster.Verification == nil
+	unsigned := strings.Contains(kubelet.inputs, "TLSBootstrap: true") && c.cluster.KubeletVerification == nil
 	switch {
 	case proof == health.PodStarts && (!runtime.running() || strings.Contains(runtime.inputs, NoSuchImage)):
 		return errors.New("no new pod can start")

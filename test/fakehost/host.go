@@ -55,7 +55,7 @@ type Host struct {
 	minor kube.Version
 	// evicted says that it has no pods, and notices are its cloud's.
 	evicted bool
-	notices []cloud.Notice
+	notices []cloud.Interruption
 	// kills counts the times that its agents have been killed.
 	kills int
 }
@@ -104,10 +104,10 @@ func (h *Host) Machine() agent.Machine {
 	p := process{h, h.kills}
 	return agent.Machine{
 		Live: true, Clock: h.cluster, Units: systemd{p}, Host: hardware{p}, Etcd: store{p},
-		Health:  func(n state.Node) health.Source { return checker{p, n} },
-		Cluster: func(n state.Node) agent.Cluster { return client{p, n} },
-		Remote:  func(_ fetch.Identity, proxy settings.Proxy) agent.Remote { return fetch.New(p, proxy) },
-		Notices: func(*metadata.Client) agent.Notices { return noticer{p} },
+		Health:        func(n state.Node) health.Source { return checker{p, n} },
+		Cluster:       func(n state.Node) agent.Cluster { return client{p, n} },
+		Remote:        func(_ fetch.Identity, proxy settings.Proxy) agent.Remote { return fetch.New(p, proxy) },
+		Interruptions: func(*metadata.Client) agent.Interruptions { return noticer{p} },
 	}
 }
 

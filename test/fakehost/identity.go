@@ -18,9 +18,9 @@ import (
 // CertificateLife is that of the certificate which a node gets by identity. No kubelet here renews one.
 const CertificateLife = 24 * time.Hour
 
-func (c client) Join(ctx context.Context, _ *plan.Plan, _ cloud.Snapshot, r bootstrap.Request) (cert []byte, _ error) {
+func (c client) Join(ctx context.Context, _ *plan.Plan, _ cloud.Input, r bootstrap.Request) (cert []byte, _ error) {
 	err := c.request(ctx, func(d *Data) (err error) {
-		if c.cluster.NotAdmitted != nil || r.Trial {
+		if c.cluster.NotAdmitted != nil || r.DryRun {
 			return c.cluster.NotAdmitted
 		}
 		c.cluster.Joins++
@@ -61,9 +61,9 @@ func (h *Host) newNode() policy.Node {
 	return policy.Node{UID: rand.Text(), Instance: h.instance}
 }
 
-func (c client) Verification(ctx context.Context) (v *plan.Verification, err error) {
+func (c client) KubeletVerification(ctx context.Context) (v *plan.KubeletVerification, err error) {
 	err = c.request(ctx, func(*Data) error {
-		if word := c.cluster.Verification; word != nil {
+		if word := c.cluster.KubeletVerification; word != nil {
 			v = new(*word)
 		}
 		return nil
@@ -71,9 +71,9 @@ func (c client) Verification(ctx context.Context) (v *plan.Verification, err err
 	return v, err
 }
 
-func (c client) SetVerification(ctx context.Context, v *plan.Verification) error {
+func (c client) SetKubeletVerification(ctx context.Context, v *plan.KubeletVerification) error {
 	return c.request(ctx, func(*Data) error {
-		c.cluster.Verification = v
+		c.cluster.KubeletVerification = v
 		return nil
 	})
 }

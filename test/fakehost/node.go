@@ -121,16 +121,16 @@ func (c client) DeleteNode(ctx context.Context) error {
 	})
 }
 
-func (c client) Declare(ctx context.Context, r plan.Reliance) error {
-	return c.alterNode(ctx, func(n *policy.Node) { n.Reliance = r })
+func (c client) Declare(ctx context.Context, r plan.Dependencies) error {
+	return c.alterNode(ctx, func(n *policy.Node) { n.Dependencies = r })
 }
 
 func (c client) Nodes(ctx context.Context) policy.Nodes {
-	all := policy.Nodes{Reliances: map[string]plan.Reliance{}}
+	all := policy.Nodes{NodeDependencies: map[string]plan.Dependencies{}}
 	all.Err = c.request(ctx, func(d *Data) error {
 		for name, n := range d.Nodes {
 			if h := c.cluster.byName(name + domain); h == nil || !h.isMaster() {
-				all.Reliances[name] = n.Reliance
+				all.NodeDependencies[name] = n.Dependencies
 			}
 		}
 		return nil

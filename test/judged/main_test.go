@@ -30,8 +30,8 @@ var nodeDoc = func() string {
 func resolve(version kube.Version, lines string) settings.Result {
 	text := cloud.Text{Source: "kube-env", Data: []byte(nodeDoc + "HOSTNAME_OVERRIDE: node\n" + lines)}
 	return settings.Resolve(settings.Input{
-		Snapshot: cloud.Snapshot{Local: true, Documents: []cloud.Text{text}},
-		Steps:    step.Set{step.Services}, Version: version, Now: time.Now(), Offline: true,
+		Input: cloud.Input{Local: true, Documents: []cloud.Text{text}},
+		Steps: step.Set{step.Services}, Version: version, Now: time.Now(), Offline: true,
 	})
 }
 

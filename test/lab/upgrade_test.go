@@ -150,8 +150,8 @@ func settled(h *lab.Host) (status hostStatus, err error) {
 		return status, err
 	}
 	var state struct {
-		Good  []int
-		Trial any
+		Good         []int
+		Verification any
 	}
 	if err := errors.Join(json.Unmarshal([]byte(shown), &status), json.Unmarshal([]byte(stored), &state)); err != nil {
 		return status, err
@@ -159,7 +159,7 @@ func settled(h *lab.Host) (status hostStatus, err error) {
 	switch {
 	case status.State != "ready" || !status.ChangeDue.IsZero():
 		return status, fmt.Errorf("the daemon has work left:\n%s", shown)
-	case state.Trial != nil || !slices.Contains(state.Good, status.Generation):
+	case state.Verification != nil || !slices.Contains(state.Good, status.Generation):
 		return status, fmt.Errorf("generation %d has yet to prove good", status.Generation)
 	}
 	return status, nil

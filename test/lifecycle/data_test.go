@@ -87,7 +87,7 @@ func TestTheDataFollowsItsAuthority(t *testing.T) {
 					h, id, snapshot := w.founded()
 					if !marked { // as the first release leaves it
 						w.must(errors.Join(
-							h.root.Remove(master.HomeOn(false).LineageFile()), h.root.Remove(state.ServedPath)))
+							h.root.Remove(master.HomeOn(false).ClusterIdentityFile()), h.root.Remove(state.ServedPath)))
 					}
 					h.doc = c.doc(h)
 					h.setDoc("")

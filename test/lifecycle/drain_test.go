@@ -13,7 +13,7 @@ import (
 
 const nextVersion = "v1.35.0"
 
-var spot = cloud.Notice{Text: "spot interruption", Ends: true}
+var spot = cloud.Interruption{Text: "spot interruption", Ends: true}
 
 func (h *host) holds(want ...string) time.Duration {
 	h.Helper()
@@ -86,7 +86,7 @@ func TestANoticeWaitsForNothing(t *testing.T) {
 		"a pause": func(h *host) { h.must(h.agent().Pause(h.Context())) },
 		"a trial": func(h *host) {
 			h.setDoc(killsKubelet)
-			h.enters(2, policy.OnTrial)
+			h.enters(2, policy.Verifying)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -94,7 +94,7 @@ func TestANoticeWaitsForNothing(t *testing.T) {
 				h := w.pool(1, draining)[0]
 				before(h)
 				h.machine.Announce(spot)
-				w.equal("whether it is cordoned at once", h.holds(policy.ForNotice) <= time.Second, true)
+				w.equal("whether it is cordoned at once", h.holds(policy.ForInterruption) <= time.Second, true)
 				time.Sleep(5 * time.Minute)
 				w.contains(h.status().Text(w.Now()), "spot")
 				w.shows("notices: n1 (spot")
@@ -108,9 +108,9 @@ func TestANoticeWaitsForNothing(t *testing.T) {
 func TestWhatEachKindOfNoticeDoes(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.pool(1, draining)[0]
-		planned := cloud.Notice{Text: "scheduled maintenance", Ends: true, Planned: true}
+		planned := cloud.Interruption{Text: "scheduled maintenance", Ends: true, Planned: true}
 		planned.At = w.Now().Add(10 * time.Minute)
-		h.machine.Announce(planned, cloud.Notice{Text: "rebalance recommendation"})
+		h.machine.Announce(planned, cloud.Interruption{Text: "rebalance recommendation"})
 		time.Sleep(8 * time.Minute)
 		w.shows("rebalance", "scheduled")
 		h.did()
@@ -125,7 +125,7 @@ func TestWhatEachKindOfNoticeDoes(t *testing.T) {
 
 		h.machine.Events()
 		h.setBudget(true)
-		h.machine.Announce(cloud.Notice{Text: "its group terminates it", Ends: true, Awaited: true})
+		h.machine.Announce(cloud.Interruption{Text: "its group terminates it", Ends: true, Awaited: true})
 		time.Sleep(55 * time.Second)
 		h.did()
 		time.Sleep(10 * time.Second)
@@ -136,7 +136,7 @@ func TestWhatEachKindOfNoticeDoes(t *testing.T) {
 func TestAVMInAWarmPoolDoesNotRegister(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.launch("node", w.nodeDoc+draining)
-		h.machine.Announce(cloud.Notice{Text: "the warm pool", Ends: true})
+		h.machine.Announce(cloud.Interruption{Text: "the warm pool", Ends: true})
 		h.startDaemon()
 		time.Sleep(time.Hour)
 		w.equal("its kubelet", h.machine.Inputs(plan.Kubelet), "")

@@ -36,7 +36,7 @@ func (h *host) offer(generation int) outcome.Outcome {
 	h.Helper()
 	g, err := store.Generation(h.root, generation)
 	h.must(err)
-	return h.agent().Run(h.Context(), policy.Request{Intent: policy.Apply, Snapshot: g.Snapshot})
+	return h.agent().Run(h.Context(), policy.Request{Intent: policy.Apply, Input: g.Input})
 }
 
 // secrets returns what a master's data cannot be served without.
@@ -57,7 +57,7 @@ func (h *host) secrets() (all string) {
 func TestTheFirstReleasesNodeOnTrial(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.frozen("node-trial")
-		h.is(3, policy.OnTrial)
+		h.is(3, policy.Verifying)
 		h.startDaemon()
 		time.Sleep(time.Minute)
 		h.restsIn(4, policy.Settled) // this agent sets more sysctls
@@ -101,7 +101,7 @@ func TestTheFirstReleasesMasterOnTrial(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.frozen("master-trial")
 		secrets := h.secrets()
-		h.is(3, policy.OnTrial)
+		h.is(3, policy.Verifying)
 		h.startDaemon()
 		w.contains(h.restsIn(2, policy.Held).Held, "kube-apiserver.service keeps crashing")
 		h.runs(plan.APIServer, "--request-timeout=70s")
@@ -116,7 +116,7 @@ func TestTheFirstReleasesMasterWithARejectedDocument(t *testing.T) {
 		h := w.frozen("master-rejected")
 		secrets, etcd := h.secrets(), h.read(units.Path(plan.Etcd))
 		// This agent describes etcd in other words, which is a change like any other.
-		h.startDaemon().enters(4, policy.OnTrial)
+		h.startDaemon().enters(4, policy.Verifying)
 		h.restsIn(4, policy.Held)
 		h.did("back up etcd", "restart etcd")
 		h.stopDaemon()

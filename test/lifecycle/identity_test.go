@@ -40,8 +40,8 @@ func (w *world) joins() (count int) {
 	return count
 }
 
-func (w *world) setVerification(v plan.Verification) {
-	w.With(func(api *fakehost.API) { api.Verification = &v })
+func (w *world) setVerification(v plan.KubeletVerification) {
+	w.With(func(api *fakehost.API) { api.KubeletVerification = &v })
 }
 
 func (h *host) verifies() bool { return h.root.Exists(plan.KubeletCA) }
@@ -105,7 +105,7 @@ func TestANodeMovesOnlyWithItsMasters(t *testing.T) {
 		h.did()
 
 		w.admit(true)
-		w.setVerification(plan.Verification{On: true})
+		w.setVerification(plan.KubeletVerification{On: true})
 		h.setDoc(byIdentity + verified)
 		h.boot(outcome.Done)
 		w.equal("the joins", w.joins(), 1)
@@ -161,12 +161,12 @@ func TestAMasterVerifiesOnTheClustersWord(t *testing.T) {
 		h.setDoc(verified + spread)
 		h.startDaemon()
 		w.until("the setting is in use", func() bool { return h.status().Kubelets != nil })
-		w.setVerification(plan.Verification{WaitingFor: "node"})
+		w.setVerification(plan.KubeletVerification{WaitingFor: "node"})
 		time.Sleep(time.Hour)
 		w.equal("while it waits", *h.status().Kubelets, "{false node}")
 		h.machine.Events()
 
-		w.setVerification(plan.Verification{On: true})
+		w.setVerification(plan.KubeletVerification{On: true})
 		w.until("it verifies", h.verifies)
 		time.Sleep(time.Hour)
 		h.did("restart kube-apiserver")
@@ -186,7 +186,7 @@ func TestANewClusterVerifiesAtOnce(t *testing.T) {
 
 func TestANewMasterOfAClusterThatWaits(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.setVerification(plan.Verification{WaitingFor: "node"})
+		w.setVerification(plan.KubeletVerification{WaitingFor: "node"})
 		h := w.launch("master", w.masterDoc+verified+spread)
 		h.boot(outcome.Done)
 		w.equal("whether it verifies", h.verifies(), false)

@@ -39,7 +39,7 @@ func TestAMastersTrialAndRollback(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.master().startDaemon()
 		h.setDoc(timeout)
-		h.enters(2, policy.OnTrial)
+		h.enters(2, policy.Verifying)
 		h.restsIn(2, policy.Settled)
 		h.did("restart kube-apiserver")
 
@@ -149,7 +149,7 @@ func (w *world) queuedTrio() trio {
 		h.setDoc(timeout)
 	}
 	w.until("two wait for one", func() bool {
-		return len(masters.in(policy.OnTrial)) == 1 && len(masters.in(policy.Queued)) == 2
+		return len(masters.in(policy.Verifying)) == 1 && len(masters.in(policy.Queued)) == 2
 	})
 	return masters
 }
@@ -211,7 +211,7 @@ func TestAnInterruptedTrialKeepsTheTurn(t *testing.T) {
 		masters := w.trio()
 		first := masters[0]
 		first.setDoc(timeout)
-		first.enters(2, policy.OnTrial)
+		first.enters(2, policy.Verifying)
 		first.stopDaemon()
 		masters[1].setDoc(timeout)
 		time.Sleep(time.Minute)

@@ -41,7 +41,7 @@ func TestAGoodChangePassesItsTrial(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node().startDaemon()
 		h.setDoc(pods(50))
-		h.enters(2, policy.OnTrial)
+		h.enters(2, policy.Verifying)
 		h.restsIn(2, policy.Settled)
 		h.did("restart kubelet")
 		h.runs(plan.Kubelet, "maxPods: 50")
@@ -61,7 +61,7 @@ func TestABadChangeIsRolledBackAndHeld(t *testing.T) {
 		h := w.node().startDaemon()
 		good := h.read(plan.KubeletConfig)
 		h.setDoc(killsKubelet)
-		h.enters(2, policy.OnTrial)
+		h.enters(2, policy.Verifying)
 		view := h.restsIn(1, policy.Held)
 		w.contains(view.LastError, "the document was rolled back: kubelet.service keeps crashing")
 		w.equal("the agent's state", view.State, status.Ready)
@@ -77,7 +77,7 @@ func TestABadChangeIsRolledBackAndHeld(t *testing.T) {
 		h.setDoc("")
 		w.equal("the last error", h.restsIn(1, policy.Settled).LastError, "")
 		h.setDoc(killsKubelet) // it has changed since, so it is tried again
-		h.enters(3, policy.OnTrial)
+		h.enters(3, policy.Verifying)
 		h.restsIn(1, policy.Held)
 		h.setDoc(pods(50))
 		h.restsIn(4, policy.Settled)
@@ -124,10 +124,10 @@ func TestAVerdictOutlastsTheTimeout(t *testing.T) {
 func (h *host) cutOnTrial(lines string) {
 	h.Helper()
 	h.startDaemon().setDoc(lines)
-	h.enters(2, policy.OnTrial)
+	h.enters(2, policy.Verifying)
 	h.stopDaemon()
 	h.machine.Reboot()
-	h.is(2, policy.OnTrial)
+	h.is(2, policy.Verifying)
 }
 
 func TestATrialGoesOnAfterAPowerCut(t *testing.T) {
@@ -169,7 +169,7 @@ func TestARollbackThatFailsIsTriedAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node().startDaemon()
 		h.setDoc(killsKubelet)
-		h.enters(2, policy.OnTrial)
+		h.enters(2, policy.Verifying)
 		obstacle := string(h.root) + plan.KubeletConfig
 		w.must(errors.Join(os.Remove(obstacle), os.Mkdir(obstacle, 0o755)))
 		h.write(plan.BinDir+"/kubelet", version+" "+fakehost.Fatal) // it must go on crashing without its file
@@ -235,7 +235,7 @@ func TestAChangeWaitsForItsShareOfTheSpread(t *testing.T) {
 		time.Sleep(due.Sub(w.Now()) - time.Second)
 		h.is(1, policy.Waiting)
 		time.Sleep(2 * time.Second)
-		h.is(2, policy.OnTrial)
+		h.is(2, policy.Verifying)
 		h.restsIn(2, policy.Settled)
 
 		h.setDoc(spread + pods(60))

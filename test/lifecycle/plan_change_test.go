@@ -53,7 +53,7 @@ func TestAPlanThatDiffersIsAChange(t *testing.T) {
 				h.did()
 
 				time.Sleep(h.status().ChangeDue.Sub(w.Now()) + time.Second)
-				h.is(2, policy.OnTrial)
+				h.is(2, policy.Verifying)
 				h.restsIn(2, policy.Settled)
 				h.did("restart kubelet")
 				w.equal("the plan", h.plan(), "No changes.\n")
@@ -67,7 +67,7 @@ func TestAPlanChangesWithoutMetadata(t *testing.T) {
 		h := w.node()
 		w.must(h.metadata.WriteFile("/kube-env", []byte("MAX_PODS: x\n"), 0o600))
 		h.writtenByOlderAgent()
-		h.startDaemon().enters(2, policy.OnTrial)
+		h.startDaemon().enters(2, policy.Verifying)
 		w.contains(h.restsIn(2, policy.Refused).LastError, "MAX_PODS")
 	})
 }

@@ -207,7 +207,7 @@ func keptBadChangeOnTrial(h *host) error {
 	if !strings.Contains(files, fakehost.Fatal) && !strings.Contains(files, fakehost.NoSuchImage) {
 		return nil
 	}
-	if st, _ := store.Load(h.root); st.Trial == nil && len(st.Good) > 0 {
+	if st, _ := store.Load(h.root); st.Verification == nil && len(st.Good) > 0 {
 		return errors.New("has a bad change, and no trial to take it back")
 	}
 	return nil

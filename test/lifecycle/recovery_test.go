@@ -104,7 +104,7 @@ func TestATrialThatAnOutageSpoiltIsTriedAgain(t *testing.T) {
 			inWorld(t, func(w *world) {
 				h := w.node().startDaemon()
 				h.setDoc(pods(50))
-				h.enters(2, policy.OnTrial)
+				h.enters(2, policy.Verifying)
 				spoil(w)
 				h.restsIn(3, policy.Settled)
 				h.runs(plan.Kubelet, "maxPods: 50")
@@ -117,7 +117,7 @@ func TestAMastersTrialThatLostItsQuorumIsTriedAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		masters := w.trio()
 		masters[0].setDoc(timeout)
-		masters[0].enters(2, policy.OnTrial)
+		masters[0].enters(2, policy.Verifying)
 		masters[1:].powerOff()
 		masters[0].enters(1, policy.Held)
 		for _, h := range masters[1:] {
@@ -168,7 +168,7 @@ func TestTheKernelAndTheNodeAreWatched(t *testing.T) {
 		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
 			node := d.Nodes["node"]
 			w.equal("whether it is cordoned", node.Cordoned, true)
-			w.equal("the range that it declares", node.Reliance.PodRange, node.Ranges)
+			w.equal("the range that it declares", node.Dependencies.PodRange, node.Ranges)
 			w.equal("whether that is the old one", strings.Join(node.Ranges, "") == old, false)
 		})
 		w.With(func(api *fakehost.API) { w.equal("the labels", api.Labels["node"], "map[team:red]") })
@@ -193,7 +193,7 @@ func TestATrialOfFilesThatWereEditedShowsNothing(t *testing.T) {
 		h := w.node().startDaemon()
 		good := h.read(plan.KubeletConfig)
 		h.setDoc(killsKubelet)
-		h.enters(2, policy.OnTrial)
+		h.enters(2, policy.Verifying)
 		h.write(plan.KubeletConfig, good)
 		w.until("a verdict", func() bool { return strings.Contains(h.status().Held, "keeps crashing") })
 		h.restsIn(1, policy.Held)

@@ -77,7 +77,7 @@ func (p pool) keptLimit() error {
 	var busy []string
 	for _, h := range p {
 		st, _ := store.Load(h.root)
-		if h.off || (st.Trial == nil && !slices.Contains(h.ownNode().Holds, policy.ForUpgrade)) {
+		if h.off || (st.Verification == nil && !slices.Contains(h.ownNode().Holds, policy.ForUpgrade)) {
 			continue
 		}
 		free := false

@@ -53,7 +53,7 @@ func TestAPauseStopsMastersThatWaitForTheirTurns(t *testing.T) {
 }
 
 func TestSeveralMastersGiveTheirControllerItsRightsForTheFirstStagedNode(t *testing.T) {
-	for _, cut := range []policy.Phase{"never", policy.Queued, policy.OnTrial} {
+	for _, cut := range []policy.Phase{"never", policy.Queued, policy.Verifying} {
 		t.Run("killed when "+string(cut), func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				masters := w.trio()

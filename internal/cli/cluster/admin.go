@@ -23,8 +23,8 @@ type Login struct {
 }
 
 func resolve(documents []cloud.Text, now time.Time) settings.Result {
-	snap := cloud.Snapshot{Local: true, Documents: documents}
-	return settings.Resolve(settings.Input{Snapshot: snap, Steps: step.Set{step.Services}, Now: now, Offline: true})
+	snap := cloud.Input{Local: true, Documents: documents}
+	return settings.Resolve(settings.Input{Input: snap, Steps: step.Set{step.Services}, Now: now, Offline: true})
 }
 
 // Admin returns a new administrator's kubeconfig, from the masters' documents.

@@ -19,7 +19,7 @@ import (
 // byIdentity returns the generation in use if it joins by identity, or else nil.
 func (e *exam) byIdentity() *state.Generation {
 	g, err := store.Generation(e.root, e.st.Current)
-	if err != nil || g.Plan == nil || !g.Plan.Node.Reliance.Identity {
+	if err != nil || g.Plan == nil || !g.Plan.Node.Dependencies.Identity {
 		return nil
 	}
 	return &g
@@ -41,8 +41,8 @@ func (e *exam) admission(ctx context.Context) bool {
 
 // askAdmission reports a VM that the masters would not admit.
 func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report func(_, _, _ string, _ ...any)) bool {
-	_, err := bootstrap.Ask(ctx, g.Plan, g.Snapshot,
-		bootstrap.Request{Trial: true, Returning: e.root.Exists(plan.KubeletClientCert)})
+	_, err := bootstrap.Ask(ctx, g.Plan, g.Input,
+		bootstrap.Request{DryRun: true, Returning: e.root.Exists(plan.KubeletClientCert)})
 	switch {
 	case errors.Is(err, bootstrap.ErrRefused):
 		cause, fix, found := strings.Cut(err.Error(), "; ")
@@ -63,14 +63,14 @@ func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report fun
 // certificates looks at what the masters know of this host's Node, and at how its kubelet serves.
 func (e *exam) certificates(ctx context.Context, api *kubeapi.Client, node kubeapi.Node) {
 	own := policy.Node{Instance: node.Metadata.Labels[plan.InstanceLabel]}
-	if g := e.byIdentity(); g != nil && !own.Proven(e.st.Instance) {
+	if g := e.byIdentity(); g != nil && !own.Attested(e.st.Instance) {
 		if !e.askAdmission(ctx, g, e.warning) {
 			e.warning("identity", "if this lasts, run nodeagent boot, and see "+plan.ControllerUnit+" on the masters",
 				"the Node lacks the labels of its identity")
 		}
 	}
-	v, _ := api.Verification(ctx) // an outage is reported by itself
-	switch serves := node.Reliance().ServingCert; {
+	v, _ := api.KubeletVerification(ctx) // an outage is reported by itself
+	switch serves := node.Dependencies().ServingCert; {
 	case e.st.Node.Master && serves && v != nil && !v.On:
 		e.warning("verification", "give those nodes VERIFY_KUBELET_CERTS, or delete them",
 			"the masters do not verify kubelets yet, as they wait for %s", v.WaitingFor)

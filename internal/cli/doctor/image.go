@@ -78,8 +78,8 @@ func (e *imageExam) defaults() error {
 		}
 	}
 	readable = append(readable, cloud.Text{Source: "the instance", Data: []byte("KUBERNETES_MASTER: false")})
-	snap := cloud.Snapshot{Documents: readable}
-	result := settings.Resolve(settings.Input{Snapshot: snap, Steps: step.All(), Now: time.Now(), Offline: true})
+	snap := cloud.Input{Documents: readable}
+	result := settings.Resolve(settings.Input{Input: snap, Steps: step.All(), Now: time.Now(), Offline: true})
 	for _, p := range result.Problems {
 		if strings.HasPrefix(p.Source, plan.DefaultsDir) { // the rest is what an instance will bring
 			e.warning("defaults", "mend that, unless every instance's kube-env does", "%s", p)

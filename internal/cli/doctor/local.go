@@ -111,7 +111,7 @@ func (e *exam) units(ctx context.Context) error {
 	if lack := report.Lacks(e.checker.Healthy()); lack != nil && e.diagnosis().OK {
 		e.problem("health", "see journalctl -u kubelet, and nodeagent status", "%v", lack)
 	}
-	proofs := status.ReadProofs(e.root)
+	proofs := status.ReadProbes(e.root)
 	if fault := proofs[health.PodStarts]; fault != "" && e.diagnosis().OK {
 		e.problem("pod", "check PAUSE_IMAGE and CNI_BIN_DIR; journalctl -u containerd has the rest", "%s", fault)
 	}

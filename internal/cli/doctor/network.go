@@ -67,8 +67,8 @@ func (e *exam) network() {
 	if err != nil { // the agent says so
 		return
 	}
-	n := settings.Resolve(settings.Input{Snapshot: g.Snapshot, Steps: g.Steps, Now: time.Now()}).Network
-	if trap := clouds.Named(g.Snapshot.Cloud).AliasTrap; n.Aliases && e.sprung(trap) {
+	n := settings.Resolve(settings.Input{Input: g.Input, Steps: g.Steps, Now: time.Now()}).Network
+	if trap := clouds.Named(g.Input.Cloud).AliasTrap; n.Aliases && e.sprung(trap) {
 		e.problem("guest-agent", trap.Fix, "%s", trap.Harm)
 	}
 	if n.AddOn {

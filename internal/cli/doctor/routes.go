@@ -56,12 +56,12 @@ func unrouted(ctx context.Context, self, other kubeapi.Node) string {
 	if !rootfs.FS("").Exists(plan.BridgeDevice) || answers(ctx, &net.TCPAddr{IP: from.AsSlice()}, to.String()) {
 		return ""
 	}
-	return other.Metadata.Name + " (" + other.Reliance().PodRange[0] + ")"
+	return other.Metadata.Name + " (" + other.Dependencies().PodRange[0] + ")"
 }
 
 // gateway returns the address of a node's bridge, if that is the agent's.
 func gateway(n kubeapi.Node) netip.Addr {
-	pods, err := netip.ParsePrefix(append(n.Reliance().PodRange, "")[0])
+	pods, err := netip.ParsePrefix(append(n.Dependencies().PodRange, "")[0])
 	if err != nil {
 		return netip.Addr{}
 	}

@@ -35,7 +35,7 @@ type Etcd struct {
 	Flags kube.Flags
 
 	// Restore and Afresh are requests that act once.
-	Restore, Afresh string
+	Restore, NewCluster string
 }
 
 // Snapshot returns the path or URL that Restore names.
@@ -75,7 +75,7 @@ func (r *resolver) etcdRows() []Row {
 		{Name: "ETCD_RESTORE", kind: one(&e.Restore, SnapshotName),
 			Doc: "A snapshot to restore, once: its path, or its URL in a bucket. " +
 				"To restore the same again, add `#` and a new word."},
-		{Name: "ETCD_START_AFRESH", kind: one(&e.Afresh, request),
+		{Name: "ETCD_START_AFRESH", kind: one(&e.NewCluster, request),
 			Doc: "Any new word lets a master that has lost its data found an empty cluster, once. It deletes nothing."},
 	})
 }
@@ -225,7 +225,7 @@ func (r *resolver) finishExternalEtcd() {
 			r.Problems.Warnf(r.at(name), "ignored, since the data of ETCD_SERVERS is not the agent's")
 		}
 	}
-	e.Restore, e.Afresh, e.BackupURL = "", "", nil
+	e.Restore, e.NewCluster, e.BackupURL = "", "", nil
 	if slices.ContainsFunc(e.Servers, func(u *url.URL) bool { return u.Scheme != e.Servers[0].Scheme }) {
 		r.Problems.Errorf(r.at("ETCD_SERVERS"), "some are https and some http; the API server needs them alike")
 	}

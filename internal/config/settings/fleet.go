@@ -29,7 +29,7 @@ func (r *resolver) fleetRows() []Row {
 		{Name: "DRAIN_FOR_UPGRADE", Default: "false", kind: boolean(&f.DrainForUpgrade),
 			Doc: "In its turn, a host drains itself for a new minor version. " +
 				"Without `ROLLOUT_MAX_UNAVAILABLE`, nodes do so one at a time."},
-		{Name: "DRAIN_ON_NOTICE", Default: "false", kind: boolean(&f.DrainOnNotice),
+		{Name: "DRAIN_ON_NOTICE", Default: "false", kind: boolean(&f.DrainOnInterruption),
 			Doc: "On GCE and AWS, a host drains itself when its cloud is about to take it."},
 		{Name: "DRAIN_TIMEOUT", Default: "15m", kind: one(&f.DrainTimeout, durationFrom(time.Second)),
 			Doc: "How long a drain may take."},
@@ -53,7 +53,7 @@ func (r *resolver) finishFleet() {
 		f.Pool = api.MastersPool
 		r.Fleet.GivesTurns = f.DrainForUpgrade || r.given("ROLLOUT_MAX_UNAVAILABLE")
 	}
-	if f.DrainOnNotice && r.Cloud != "" && (!r.traits.Notices || r.in.Local) {
+	if f.DrainOnInterruption && r.Cloud != "" && (!r.traits.Interruptions || r.in.Local) {
 		r.Problems.Warnf(r.at("DRAIN_ON_NOTICE"), "has no effect, as this host's metadata gives no notices")
 	}
 	for name, asked := range map[string]bool{

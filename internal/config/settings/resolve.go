@@ -20,7 +20,7 @@ import (
 
 // Input is what Resolve works from.
 type Input struct {
-	cloud.Snapshot
+	cloud.Input
 	Steps step.Set
 	// Version is the kubelet's. If it is zero, KUBE_VERSION stands in.
 	Version kube.Version

@@ -107,8 +107,8 @@ func Read(path, prefix string) (policy.Contents, error) {
 			if strings.HasPrefix(path, "/minions/") {
 				c.Minor = max(c.Minor, kubeletMinor(value))
 			}
-			if strings.HasPrefix(path, "/configmaps/kube-system/"+plan.AfreshPrefix) {
-				c.Afresh = path[strings.LastIndex(path, "/")+1:]
+			if strings.HasPrefix(path, "/configmaps/kube-system/"+plan.NewClusterPrefix) {
+				c.NewCluster = path[strings.LastIndex(path, "/")+1:]
 			}
 			switch path {
 			case "/namespaces/kube-system":

@@ -25,15 +25,15 @@ var (
 )
 
 // Ask makes one attempt, as the node of a plan on the instance of a snapshot.
-func Ask(ctx context.Context, p *plan.Plan, on cloud.Snapshot, r Request) (answer Answer, _ error) {
-	host, _, _ := net.SplitHostPort(p.Node.Reliance.Server) // the agent has joined the two
+func Ask(ctx context.Context, p *plan.Plan, on cloud.Input, r Request) (answer Answer, _ error) {
+	host, _, _ := net.SplitHostPort(p.Node.Dependencies.Server) // the agent has joined the two
 	address := net.JoinHostPort(host, plan.JoinPort)
 	api, err := kubeapi.New(kubeapi.Planned(p), kubeconfig.Config{Server: "https://" + address, CAFile: plan.CABundle})
 	if err != nil {
 		return answer, err
 	}
 	defer api.Close() // so that a balancer may pick another master next time
-	// Evidence is made only once there is someone to give it to.
+	// Attestation is made only once there is someone to give it to.
 	switch err := api.Get(ctx, "/readyz", nil); {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return answer, fmt.Errorf("%w at %s as this cluster's; check CA_CERT and KUBERNETES_MASTER_NAME: %w",
@@ -42,7 +42,7 @@ func Ask(ctx context.Context, p *plan.Plan, on cloud.Snapshot, r Request) (answe
 		return answer, fmt.Errorf("%w at %s; they need NODE_IDENTITIES, and any balancer and firewall that port: %w",
 			ErrClosed, address, err)
 	}
-	r.Name, r.Authorities = p.Node.Name, p.Node.Reliance.Trusted
+	r.Name, r.Authorities = p.Node.Name, p.Node.Dependencies.Trusted
 	envelope, err := seal(ctx, on, r)
 	if err != nil {
 		return answer, fmt.Errorf("asking metadata for evidence of who this VM is: %w", err)
@@ -60,13 +60,13 @@ func Ask(ctx context.Context, p *plan.Plan, on cloud.Snapshot, r Request) (answe
 	}
 }
 
-func seal(ctx context.Context, on cloud.Snapshot, r Request) (e Envelope, _ error) {
-	witness, err := metadata.OpenWitness(on.Cloud, on.Endpoint)
+func seal(ctx context.Context, on cloud.Input, r Request) (e Envelope, _ error) {
+	witness, err := metadata.OpenAttestor(on.Cloud, on.Endpoint)
 	if err != nil {
 		return e, err
 	}
 	defer witness.Close()
 	e.Request, _ = json.Marshal(r) // nothing in it can fail to encode
-	e.Evidence, err = witness.Evidence(ctx, e.Binding())
+	e.Attestation, err = witness.Attestation(ctx, e.Binding())
 	return e, err
 }

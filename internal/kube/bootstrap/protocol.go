@@ -18,8 +18,8 @@ const MaxSize = 16 << 10
 // Envelope is a request with the evidence of who makes it. Nodes and masters with different agents share its JSON.
 type Envelope struct {
 	// Request is a Request's JSON. The evidence is bound to these very bytes, and so to the cluster and the key.
-	Request  []byte `json:"request"`
-	Evidence []byte `json:"evidence"`
+	Request     []byte `json:"request"`
+	Attestation []byte `json:"evidence"`
 }
 
 // Binding returns what the evidence must have been made for.
@@ -34,8 +34,8 @@ type Request struct {
 	CSR []byte `json:"csr,omitempty"`
 	// Returning says that this host has had a certificate, so that a Node with its providerID is not an earlier VM's.
 	Returning bool `json:"returning,omitempty"`
-	// Trial asks what the answer would be, and changes nothing.
-	Trial bool `json:"trial,omitempty"`
+	// DryRun asks what the answer would be, and changes nothing.
+	DryRun bool `json:"trial,omitempty"`
 	// Pool, with Trial, asks only for the record of the VM's pool, which is this one unless its identity has another.
 	Pool string `json:"pool,omitempty"`
 }

@@ -16,9 +16,9 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// Tell puts the host's report on its Node, for programs and for people, in place of the one that was there.
+// ReportStatus puts the host's report on its Node, for programs and for people, in place of the one that was there.
 // staged says that the host takes turns.
-func (c *Client) Tell(ctx context.Context, was, r api.Report, staged bool) error {
+func (c *Client) ReportStatus(ctx context.Context, was, r api.Report, staged bool) error {
 	text, _ := json.Marshal(r) // nothing in it can fail to encode
 	var label any
 	if staged {
@@ -51,8 +51,8 @@ func conditionOf(was, r api.Report) tree.Tree {
 	return condition
 }
 
-// Note makes an Event about the host's Node. One that a quota or a policy refuses is given up.
-func (c *Client) Note(ctx context.Context, e api.Event) error {
+// RecordEvent makes an Event about the host's Node. One that a quota or a policy refuses is given up.
+func (c *Client) RecordEvent(ctx context.Context, e api.Event) error {
 	name := fmt.Sprintf("%.200s-%x", c.Node.Name, time.Now().UnixNano())
 	return c.with(func(server *kubeapi.Client) error {
 		err := server.Post(ctx, kubeapi.Events, kubeapi.NodeEvent(name, c.Node.Name, kubeapi.Agent, c.Node.Name, e), nil)
@@ -83,9 +83,9 @@ func (c *Client) AnyStaged(ctx context.Context) (staged bool, err error) {
 }
 
 // PoolOf returns the record of the pool of a node that has yet to join, as its plan has it do. It may be nil.
-func (*Client) PoolOf(ctx context.Context, p *plan.Plan, on cloud.Snapshot) (*rollout.Pool, error) {
-	if p.Node.Reliance.Identity {
-		answer, err := bootstrap.Ask(ctx, p, on, bootstrap.Request{Trial: true, Pool: p.Node.Fleet.Pool})
+func (*Client) PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error) {
+	if p.Node.Dependencies.Identity {
+		answer, err := bootstrap.Ask(ctx, p, on, bootstrap.Request{DryRun: true, Pool: p.Node.Fleet.Pool})
 		return answer.Pool, err
 	}
 	server, err := kubeapi.Open(kubeapi.Planned(p), plan.BootstrapKubeconfig)

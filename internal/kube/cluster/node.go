@@ -20,8 +20,8 @@ func nodeOf(n kubeapi.Node) policy.Node {
 	return policy.Node{
 		UID: n.Metadata.UID, ProviderID: n.Spec.ProviderID, Ranges: n.Spec.PodCIDRs,
 		Cordoned: n.Spec.Unschedulable && !hold.Cordon, Holds: hold.For,
-		Turn: labels[api.TurnLabel], Staged: labels[api.StagedLabel] != "", Report: n.Report(),
-		Reliance: n.Reliance(), Instance: labels[plan.InstanceLabel],
+		Slot: labels[api.SlotLabel], Staged: labels[api.StagedLabel] != "", Report: n.Report(),
+		Dependencies: n.Dependencies(), Instance: labels[plan.InstanceLabel],
 	}
 }
 
@@ -76,20 +76,20 @@ func (c *Client) DeleteNode(ctx context.Context) error {
 }
 
 // Declare says on the Node what this host relies on.
-func (c *Client) Declare(ctx context.Context, r plan.Reliance) error {
+func (c *Client) Declare(ctx context.Context, r plan.Dependencies) error {
 	text, _ := json.Marshal(r) // strings always encode
-	annotations := tree.Tree{plan.RelianceAnnotation: string(text)}
+	annotations := tree.Tree{plan.DependenciesAnnotation: string(text)}
 	return c.patchNode(ctx, "annotating", tree.Tree{"metadata": tree.Tree{"annotations": annotations}})
 }
 
 // Nodes returns what those that are not masters have declared.
 func (c *Client) Nodes(ctx context.Context) policy.Nodes {
-	all := policy.Nodes{Reliances: map[string]plan.Reliance{}}
+	all := policy.Nodes{NodeDependencies: map[string]plan.Dependencies{}}
 	all.Err = c.with(func(api *kubeapi.Client) error {
 		nodes, _, err := kubeapi.ListAll[kubeapi.Node](ctx, api, kubeapi.Nodes,
 			url.Values{"labelSelector": {"!" + kube.ControlPlane}})
 		for _, n := range nodes {
-			all.Reliances[n.Metadata.Name] = n.Reliance()
+			all.NodeDependencies[n.Metadata.Name] = n.Dependencies()
 		}
 		return err
 	})

@@ -11,30 +11,30 @@ import (
 	"nodeagent/internal/policy"
 )
 
-const turnsPath = kubeapi.SystemMaps + "/" + policy.TurnsName
+const turnsPath = kubeapi.SystemMaps + "/" + policy.LockName
 
 // ErrNoLogin says that this master's own credentials cannot be read.
 var ErrNoLogin = errors.New("the agent cannot log in")
 
-// UpdateTurns alters the masters' record atomically. Its error is change's, or one for await.Wait.
-func (c *Client) UpdateTurns(ctx context.Context, change func(policy.TurnsAt) (policy.Turns, error)) error {
+// UpdateLock alters the masters' record atomically. Its error is change's, or one for await.Wait.
+func (c *Client) UpdateLock(ctx context.Context, change func(policy.LockAt) (policy.Lock, error)) error {
 	api, err := c.api()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNoLogin, err)
 	}
 	var old struct {
 		Metadata struct{ ResourceVersion string }
-		Data     policy.Turns
+		Data     policy.Lock
 	}
 	err = api.Get(ctx, turnsPath, &old)
 	if err != nil && kubeapi.Code(err) != http.StatusNotFound {
 		return err
 	}
-	next, err := change(policy.TurnsAt{Turns: old.Data, Now: api.Date()})
+	next, err := change(policy.LockAt{Lock: old.Data, Now: api.Date()})
 	if err != nil || next == old.Data {
 		return err
 	}
-	_, err = api.WriteConfigMap(ctx, kubeapi.SystemMaps, policy.TurnsName, old.Metadata.ResourceVersion, nil, next)
+	_, err = api.WriteConfigMap(ctx, kubeapi.SystemMaps, policy.LockName, old.Metadata.ResourceVersion, nil, next)
 	if kubeapi.Code(err) == http.StatusConflict {
 		return await.NotYet("another master was quicker")
 	}

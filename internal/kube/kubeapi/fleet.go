@@ -39,7 +39,7 @@ func (n Node) Member() rollout.Member {
 	return rollout.Member{
 		Name: n.Metadata.Name, Created: n.Metadata.CreationTimestamp, Master: n.IsMaster(),
 		Ready: n.Ready().Status == "True", Minor: version.Minor, Report: n.Report(),
-		TrustedPool: labels[plan.PoolLabel], Proven: labels[plan.InstanceLabel] != "", Turn: labels[api.TurnLabel],
+		TrustedPool: labels[plan.PoolLabel], Attested: labels[plan.InstanceLabel] != "", Slot: labels[api.SlotLabel],
 	}
 }
 

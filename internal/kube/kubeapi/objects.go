@@ -57,10 +57,10 @@ func (n Node) IsMaster() bool {
 	return labelled
 }
 
-// Reliance returns what the Node's agent says that it relies on. It is zero if that says nothing.
-func (n Node) Reliance() (r plan.Reliance) {
-	if json.Unmarshal([]byte(n.Metadata.Annotations[plan.RelianceAnnotation]), &r) != nil {
-		return plan.Reliance{}
+// Dependencies returns what the Node's agent says that it relies on. It is zero if that says nothing.
+func (n Node) Dependencies() (r plan.Dependencies) {
+	if json.Unmarshal([]byte(n.Metadata.Annotations[plan.DependenciesAnnotation]), &r) != nil {
+		return plan.Dependencies{}
 	}
 	return r
 }

@@ -12,8 +12,8 @@ import (
 // VerificationPath is that of the ConfigMap which says whether the API servers verify kubelets.
 const VerificationPath = SystemMaps + "/" + plan.VerificationName
 
-// Verification returns what that says, or nil if the cluster has none for this client to read.
-func (c *Client) Verification(ctx context.Context) (*plan.Verification, error) {
+// KubeletVerification returns what that says, or nil if the cluster has none for this client to read.
+func (c *Client) KubeletVerification(ctx context.Context) (*plan.KubeletVerification, error) {
 	var record struct {
 		Data struct{ Verified, WaitingFor string }
 	}
@@ -23,11 +23,11 @@ func (c *Client) Verification(ctx context.Context) (*plan.Verification, error) {
 	case err != nil:
 		return nil, err
 	}
-	return &plan.Verification{On: record.Data.Verified == "true", WaitingFor: record.Data.WaitingFor}, nil
+	return &plan.KubeletVerification{On: record.Data.Verified == "true", WaitingFor: record.Data.WaitingFor}, nil
 }
 
-// SetVerification writes it.
-func (c *Client) SetVerification(ctx context.Context, v plan.Verification) error {
+// SetKubeletVerification writes it.
+func (c *Client) SetKubeletVerification(ctx context.Context, v plan.KubeletVerification) error {
 	return c.Apply(ctx, VerificationPath, tree.Tree{
 		"apiVersion": "v1", "kind": "ConfigMap", "metadata": tree.Tree{"name": plan.VerificationName},
 		"data": tree.Tree{"verified": strconv.FormatBool(v.On), "waitingFor": v.WaitingFor},

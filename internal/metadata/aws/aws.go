@@ -65,7 +65,7 @@ func Traits() cloud.Traits {
 		DocumentLimit:        16 << 10,
 		ControllerNodeName:   privateDNSName,
 		Identity:             identity,
-		Notices:              true,
+		Interruptions:        true,
 		SaltHostnameOverride: true,
 		Config:               config,
 		Controller:           controller,

@@ -44,8 +44,8 @@ type Traits struct {
 	ControllerNodeName func(hostname, region string) string
 	// Identity, if it is set, says that a VM can prove who it is. Its source is then a Witness.
 	Identity *IdentityForm
-	// Notices says that the cloud tells a VM before it takes it. Its source is then a Noticer.
-	Notices bool
+	// Interruptions says that the cloud tells a VM before it takes it. Its source is then a Noticer.
+	Interruptions bool
 	// SaltHostnameOverride says that a node's host name is its hostname_override grain.
 	SaltHostnameOverride bool
 

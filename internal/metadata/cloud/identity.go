@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// EvidenceLife is for how long a VM's evidence of who it is counts, either way of the master's clock.
-const EvidenceLife = 5 * time.Minute
+// AttestationLifetime is for how long a VM's evidence of who it is counts, either way of the master's clock.
+const AttestationLifetime = 5 * time.Minute
 
 // IdentityForm is how a cloud names what its VMs act as.
 type IdentityForm struct {
@@ -69,25 +69,25 @@ func Refuse(reason, format string, args ...any) error {
 
 // The reasons.
 const (
-	BadEvidence     = "BadEvidence"
-	ExpiredEvidence = "ExpiredEvidence"
-	OtherCluster    = "OtherCluster"
-	OtherAccount    = "OtherAccount"
-	WrongSession    = "WrongSession"
-	NotListed       = "NotListed"
-	UnknownInstance = "UnknownInstance"
-	NotRunning      = "NotRunning"
-	WrongName       = "WrongName"
-	NameInUse       = "NameInUse"
-	MastersName     = "MastersName"
-	NotItsAddress   = "NotItsAddress"
+	BadAttestation     = "BadEvidence"
+	ExpiredAttestation = "ExpiredEvidence"
+	OtherCluster       = "OtherCluster"
+	OtherAccount       = "OtherAccount"
+	WrongSession       = "WrongSession"
+	NotListed          = "NotListed"
+	UnknownInstance    = "UnknownInstance"
+	NotRunning         = "NotRunning"
+	WrongName          = "WrongName"
+	NameInUse          = "NameInUse"
+	MastersName        = "MastersName"
+	NotItsAddress      = "NotItsAddress"
 )
 
 // CheckAge refuses evidence that was not made just now.
 func CheckAge(made, now time.Time) error {
-	if now.Sub(made).Abs() <= EvidenceLife {
+	if now.Sub(made).Abs() <= AttestationLifetime {
 		return nil
 	}
-	return Refuse(ExpiredEvidence, "the evidence has expired, or is dated ahead: it counts for %s from %s; "+
-		"check the clocks of the node and the masters", EvidenceLife, made.UTC().Format(time.RFC3339))
+	return Refuse(ExpiredAttestation, "the evidence has expired, or is dated ahead: it counts for %s from %s; "+
+		"check the clocks of the node and the masters", AttestationLifetime, made.UTC().Format(time.RFC3339))
 }

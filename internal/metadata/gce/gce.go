@@ -54,7 +54,7 @@ func Traits() cloud.Traits {
 		RoleByName:    true,
 		AliasRanges:   true,
 		Identity:      identity,
-		Notices:       true,
+		Interruptions: true,
 		Config:        config,
 		Controller:    controller,
 		PodRange:      "10.64.0.0/14", // a network in auto mode reserves 10.128.0.0/9

@@ -72,10 +72,10 @@ type VolumeUser interface {
 	AskToAttach(ctx context.Context, client *http.Client, volume string) (*http.Response, error)
 }
 
-// Witness is a Source whose cloud has an Identity among its traits. A node gives evidence, and a master checks it.
-type Witness interface {
-	// Evidence returns a short-lived proof of who the instance is, which is of no use with another binding.
-	Evidence(ctx context.Context, binding string) ([]byte, error)
+// Attestor is a Source whose cloud has an Identity among its traits. A node gives evidence, and a master checks it.
+type Attestor interface {
+	// Attestation returns a short-lived proof of who the instance is, which is of no use with another binding.
+	Attestation(ctx context.Context, binding string) ([]byte, error)
 	// Attest says whose evidence it is, which must be a VM in this one's account or project.
 	// Any error but a cloud.Refusal is an outage. It uses none of the account's quota.
 	Attest(ctx context.Context, client *http.Client, evidence []byte, binding string) (cloud.Caller, error)

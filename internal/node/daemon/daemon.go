@@ -19,7 +19,7 @@ import (
 
 // input is what the follower read: a snapshot, and what is wrong with it.
 type input struct {
-	snap cloud.Snapshot
+	snap cloud.Input
 	err  error
 }
 
@@ -66,7 +66,7 @@ func Run(ctx context.Context, a *agent.Agent, hangUp <-chan os.Signal) error {
 	go a.WatchAddons(ctx)
 	go a.KeepTelling(ctx)
 	var notices await.Background
-	notices.Start(ctx, a.WatchNotices)
+	notices.Start(ctx, a.WatchInterruptions)
 	defer notices.End()
 	go a.WatchNode(ctx, d.nodeNews)
 	for ctx.Err() == nil {
@@ -137,7 +137,7 @@ func (d *daemon) receive(ctx context.Context, in input) {
 		return
 	}
 	d.change = task{wanted: true, request: policy.Request{
-		Intent: policy.Apply, Snapshot: in.snap, Seen: d.Clock.Now(),
+		Intent: policy.Apply, Input: in.snap, Seen: d.Clock.Now(),
 	}}
 	if o := d.Assess(ctx, d.change.request); o.Result != outcome.Done {
 		d.followUp(ctx, &d.change, o)

@@ -22,7 +22,7 @@ func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
 	if errors.Is(o.Err, policy.ErrNoGeneration) { // then the input is all that there is
 		*t = task{}
 		if d.latest.err == nil && d.latest.snap.Documents != nil {
-			d.change = task{wanted: true, request: policy.Request{Intent: policy.Apply, Snapshot: d.latest.snap}}
+			d.change = task{wanted: true, request: policy.Request{Intent: policy.Apply, Input: d.latest.snap}}
 		}
 		return
 	}
@@ -64,7 +64,7 @@ func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
 func (d *daemon) hold(t *task, o outcome.Outcome) {
 	delay := o.Due.Sub(d.Clock.Now())
 	what := "the plan has changed"
-	if d.IsNew(t.request.Snapshot) && t == &d.change {
+	if d.IsNew(t.request.Input) && t == &d.change {
 		what = "the input has changed"
 	}
 	if o.Result == outcome.Deferred && d.change.last.Result != outcome.Deferred { // else that has been said

@@ -72,7 +72,7 @@ func (d *daemon) heedTurn() {
 	if again && d.latest.err == nil {
 		d.Log.Info("trying again what has failed here")
 		d.change = task{wanted: true, request: policy.Request{
-			Intent: policy.Apply, Snapshot: d.latest.snap, Again: true,
+			Intent: policy.Apply, Input: d.latest.snap, Again: true,
 		}}
 	}
 }
@@ -98,7 +98,7 @@ func (d *daemon) findWork(ctx context.Context) bool {
 		return false
 	}
 	d.Log.Info("repairing: " + drift)
-	d.Note(false, "Repaired", drift)
+	d.RecordEvent(false, "Repaired", drift)
 	d.repairNow()
 	return true
 }
@@ -148,7 +148,7 @@ func (d *daemon) runTask(ctx context.Context) {
 		d.receive(ctx, *next)
 	}
 	if !d.change.wanted && d.latest.err == nil && d.latest.snap.Documents != nil && d.Retries() {
-		d.change.request = policy.Request{Intent: policy.Apply, Snapshot: d.latest.snap}
+		d.change.request = policy.Request{Intent: policy.Apply, Input: d.latest.snap}
 		d.change.pause = maxRetry
 		d.change.retry()
 	}

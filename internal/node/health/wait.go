@@ -24,8 +24,8 @@ const (
 type Source interface {
 	// Check looks at what a goal names.
 	Check(ctx context.Context, goal state.Goal) (Report, error)
-	// Prove puts the host, which runs a plan, to one of its proofs.
-	Prove(ctx context.Context, proof string, p *plan.Plan) error
+	// RunProbe puts the host, which runs a plan, to one of its proofs.
+	RunProbe(ctx context.Context, proof string, p *plan.Plan) error
 	// Etcd says how a master's own member is doing.
 	Etcd(ctx context.Context) (etcd.Status, error)
 	// LastError returns the line that best says why a unit stopped.

@@ -83,9 +83,9 @@ var table = map[Result]struct {
 
 // Errors that mark a result.
 var (
-	ErrHeld   = errors.New("the node stays on its last good generation until the document changes")
-	ErrSpoilt = errors.New("an outage spoilt its trial, so it is tried again once the host is healthy")
-	ErrScript = errors.New("k8s-user-startup-script")
+	ErrHeld         = errors.New("the node stays on its last good generation until the document changes")
+	ErrInconclusive = errors.New("an outage spoilt its trial, so it is tried again once the host is healthy")
+	ErrScript       = errors.New("k8s-user-startup-script")
 )
 
 // Outcome is how a run ended. Its zero value is success.
@@ -111,7 +111,7 @@ func resultOf(err error) Result {
 	switch {
 	case err == nil:
 		return Done
-	case errors.Is(err, ErrHeld), errors.Is(err, ErrSpoilt):
+	case errors.Is(err, ErrHeld), errors.Is(err, ErrInconclusive):
 		return Held
 	case errors.Is(err, policy.ErrHalted):
 		return Halted

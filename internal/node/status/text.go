@@ -38,9 +38,9 @@ func (v View) Text(now time.Time) string {
 		line("Last change:", string(v.Change))
 	}
 	line("Node:", v.Node)
-	line("Notice:", v.Notice.String())
+	line("Notice:", v.Interruption.String())
 	line("Held:", v.Held)
-	line("Warning:", v.Proofs[health.LogsServed])
+	line("Warning:", v.Probes[health.LogsServed])
 	if v.Etcd != nil {
 		cause, _ := v.Etcd.Trouble()
 		line("etcd:", cmp.Or(cause, fmt.Sprintf("%d of %d MiB, no alarm", v.Etcd.Size>>20, v.Etcd.Quota>>20)))
@@ -132,7 +132,7 @@ func (v View) Metrics(now time.Time) []byte {
 		v.Kubernetes)
 	gauge("generation", "The generation in use.")(v.Generation)
 	gauge("paused", "Whether the daemon is paused.")(v.Paused)
-	gauge("draining", "Whether the host drains for its cloud's notice.")(v.Notice.Draining)
+	gauge("draining", "Whether the host drains for its cloud's notice.")(v.Interruption.Draining)
 	gauge("held", "Whether the document in metadata was rolled back.")(v.Held != "")
 	gauge("change", "The phase of the newest change.")(1, "phase", string(v.Change))
 	gauge("error", "Whether the last run ended in an error.")(v.LastError != "")
@@ -144,8 +144,8 @@ func (v View) Metrics(now time.Time) []byte {
 		unit(u.Healthy, "unit", u.Name)
 	}
 	check := gauge("check_passed", "Whether a check passed when it was last made.")
-	for _, name := range slices.Sorted(maps.Keys(v.Proofs)) {
-		check(v.Proofs[name] == "", "check", name)
+	for _, name := range slices.Sorted(maps.Keys(v.Probes)) {
+		check(v.Probes[name] == "", "check", name)
 	}
 	if size := gauge("etcd_size_bytes", "The size of this master's database."); v.Etcd != nil {
 		size(v.Etcd.Size)

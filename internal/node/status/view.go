@@ -29,19 +29,19 @@ type View struct {
 	Paused     bool   `json:"paused"`
 	// Held says why the document in metadata, or its plan, is not the one in use.
 	Held string `json:"held,omitempty"`
-	// Notice is what the cloud has said that it will do to the VM, for as long as that stands.
-	Notice Notice `json:"notice,omitzero"`
+	// Interruption is what the cloud has said that it will do to the VM, for as long as that stands.
+	Interruption Interruption `json:"notice,omitzero"`
 	Record
 	Node         string        `json:"node,omitempty"`
 	Units        []Unit        `json:"units"`
 	Certificates []Certificate `json:"certificates"`
-	Proofs       Proofs        `json:"checks,omitempty"`
+	Probes       Probes        `json:"checks,omitempty"`
 	// Etcd is nil unless the host runs one that answers.
 	Etcd *etcd.Status `json:"etcd,omitempty"`
 	// Backup is nil unless snapshots go to a bucket.
 	Backup *state.Uploads `json:"backup,omitempty"`
 	// Kubelets is nil unless the host is a master with VERIFY_KUBELET_CERTS.
-	Kubelets *state.Verification `json:"kubeletVerification,omitempty"`
+	Kubelets *state.KubeletVerification `json:"kubeletVerification,omitempty"`
 	// LeftAddons are the objects that have left the manifests of ADDON_URLS, and are still in the cluster.
 	LeftAddons []string `json:"leftAddons,omitempty"`
 
@@ -74,9 +74,9 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 		Name: st.Node.Name, Kubernetes: st.Node.Version, Units: []Unit{}, Certificates: certificates(root),
 	}
 	v.Held, _ = st.Held()
-	v.Notice = ReadNotice(root)
-	if word := st.Verification; word != nil {
-		v.Kubelets = &state.Verification{On: root.Exists(plan.KubeletCA), WaitingFor: word.WaitingFor}
+	v.Interruption = ReadInterruption(root)
+	if word := st.KubeletVerification; word != nil {
+		v.Kubelets = &state.KubeletVerification{On: root.Exists(plan.KubeletCA), WaitingFor: word.WaitingFor}
 	}
 	if b := st.Node.Backups; b != nil && b.Bucket != "" {
 		v.Backup, v.born = new(store.Uploads(root, b.Bucket)), st.Born
@@ -85,8 +85,8 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 		v.LeftAddons = append(v.LeftAddons, addons.Describe(path))
 	}
 	switch {
-	case st.Trial == nil && v.Change != "":
-	case st.Trial == nil && !v.ChangeDue.IsZero():
+	case st.Verification == nil && v.Change != "":
+	case st.Verification == nil && !v.ChangeDue.IsZero():
 		v.Change = policy.Waiting
 	default:
 		v.Change = policy.PhaseOf(st)
@@ -100,7 +100,7 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 		if st.Node.Master {
 			v.Role = "master"
 		}
-		v.Proofs = ReadProofs(root)
+		v.Probes = ReadProbes(root)
 		err = v.check(ctx, open(st.Node), st.Node)
 	}
 	v.Healthy = err == nil
@@ -132,10 +132,10 @@ func (v *View) check(ctx context.Context, source health.Source, node state.Node)
 		cause, _ := v.Etcd.Trouble()
 		return errors.New(cause)
 	}
-	if lack := report.Lacks(goal); lack != nil || v.Proofs.Fault() == "" {
+	if lack := report.Lacks(goal); lack != nil || v.Probes.Fault() == "" {
 		return lack
 	}
-	return errors.New(v.Proofs.Fault())
+	return errors.New(v.Probes.Fault())
 }
 
 func certificates(root rootfs.FS) []Certificate {

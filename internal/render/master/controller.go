@@ -47,7 +47,7 @@ func (b *builder) controller() {
 
 func (b *builder) controllerSettings() plan.Controller {
 	c := plan.Controller{
-		Self: b.Name, Server: b.ownEndpoint(loopback), Authority: b.plan.Terms.Authority,
+		Self: b.Name, Server: b.ownEndpoint(loopback), Authority: b.plan.Invariants.Authority,
 		Identities: b.Control.Identities, SignsServing: b.Node.ServingCert,
 		GivesTurns: b.Fleet.GivesTurns, Tokens: b.takesTokens(),
 		Masters:     append([]string{b.Name}, b.Control.Etcd.Members...),

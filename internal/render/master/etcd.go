@@ -103,9 +103,9 @@ func (b *builder) member(service *units.Service) map[string]string {
 	// Beside a lone etcd the API server starts at once. Here it must wait for a quorum, which may be long.
 	service.Notify = true
 	service.Service = append(service.Service,
-		"EnvironmentFile=-"+plan.EtcdPermit,
-		units.Exec("ExecCondition", "test", "-e", b.stored.Log(), "-o", "-e", plan.EtcdPermit),
-		units.Exec("ExecStartPost", "rm", "-f", plan.EtcdPermit))
+		"EnvironmentFile=-"+plan.EtcdStartMarker,
+		units.Exec("ExecCondition", "test", "-e", b.stored.Log(), "-o", "-e", plan.EtcdStartMarker),
+		units.Exec("ExecStartPost", "rm", "-f", plan.EtcdStartMarker))
 	return map[string]string{
 		"name":               plan.MemberName(self),
 		"listen-client-urls": plan.ClientURL("0.0.0.0"), "advertise-client-urls": plan.ClientURL(self),

@@ -31,8 +31,8 @@ func (h Home) Log() string { return h.Data + "/member/wal" }
 // VersionFile records which release last served the data.
 func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
 
-// LineageFile records which cluster the data belongs to.
-func (h Home) LineageFile() string { return h.Keys + "/lineage.json" }
+// ClusterIdentityFile records which cluster the data belongs to.
+func (h Home) ClusterIdentityFile() string { return h.Keys + "/lineage.json" }
 
 // LastingKeys names the files without which etcd's data cannot be served, or told from another cluster's.
 func LastingKeys() []string {
@@ -49,14 +49,14 @@ type Stored struct {
 	HasData bool
 	// Files holds the contents of Keys and of the PKI directory, by path.
 	Files map[string][]byte
-	// Verification is the state's.
-	Verification *state.Verification
+	// KubeletVerification is the state's.
+	KubeletVerification *state.KubeletVerification
 }
 
 // verifiesKubelets goes by the cluster's word. Until it has that, only a new master begins to.
 func (s Stored) verifiesKubelets() bool {
-	if s.Verification != nil {
-		return s.Verification.On
+	if s.KubeletVerification != nil {
+		return s.KubeletVerification.On
 	}
 	serving, _ := paths("apiserver")
 	return s.Files[serving] == nil || s.Files[plan.KubeletCA] != nil
@@ -64,8 +64,10 @@ func (s Stored) verifiesKubelets() bool {
 
 const signerName = "ca.crt"
 
-// Lineage returns the data's. It is zero if there is none.
-func (s Stored) Lineage() state.Lineage { return state.ParseLineage(s.Files[s.LineageFile()]) }
+// ClusterIdentity returns the data's. It is zero if there is none.
+func (s Stored) ClusterIdentity() state.ClusterIdentity {
+	return state.ParseClusterIdentity(s.Files[s.ClusterIdentityFile()])
+}
 
 // Signer returns the ID of the authority that was last in use here, or "".
 func (s Stored) Signer() string {

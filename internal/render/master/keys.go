@@ -81,7 +81,7 @@ func (b *builder) serviceAccountKey() string {
 		own := key.PublicPEM()
 		others := slices.Compact(slices.Sorted(slices.Values(b.verifyKeys(name))))
 		others = slices.DeleteFunc(others, func(other string) bool { return other == own })
-		b.plan.Terms.AccountKeys = append([]string{own}, others...)
+		b.plan.Invariants.AccountKeys = append([]string{own}, others...)
 		b.plan.Add(plan.Secret(plan.PKIDir+"/"+name, slices.Concat(key.PEM, []byte(strings.Join(others, "")))))
 	}
 	return plan.PKIDir + "/" + name
@@ -89,7 +89,7 @@ func (b *builder) serviceAccountKey() string {
 
 // verifyKeys returns the user's, or else those that pods may still hold tokens of.
 func (b *builder) verifyKeys(name string) []string {
-	recorded := b.stored.Lineage().Terms.AccountKeys
+	recorded := b.stored.ClusterIdentity().Invariants.AccountKeys
 	switch {
 	case b.Control.VerifyKeys != nil:
 		return b.Control.VerifyKeys

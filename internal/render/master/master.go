@@ -49,7 +49,7 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 	version := plan.Secret(stored.VersionFile(), []byte(s.Version.Text+"\n"))
 	version.Keep = true
 	p.Add(version)
-	p.Terms = b.terms()
+	p.Invariants = b.terms()
 
 	accounts := b.serviceAccountKey()
 	b.apiServer(b.etcd(), accounts)

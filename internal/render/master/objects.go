@@ -43,10 +43,10 @@ func (b *builder) objects() {
 	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
 		objects = append(objects, secret(cloudSecret, "Opaque", cloudFiles))
 	}
-	if word := b.Control.Etcd.Afresh; word != "" { // so every later snapshot shows that the word has acted
+	if word := b.Control.Etcd.NewCluster; word != "" { // so every later snapshot shows that the word has acted
 		objects = append(objects, plan.Own(tree.Tree{
 			"apiVersion": "v1", "kind": "ConfigMap",
-			"metadata": tree.Tree{"name": plan.AfreshMark(word), "namespace": "kube-system"},
+			"metadata": tree.Tree{"name": plan.NewClusterMark(word), "namespace": "kube-system"},
 		}))
 	}
 	objects = slices.Concat(objects, b.controllerObjects(), b.cloudController(), b.dns())

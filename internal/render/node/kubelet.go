@@ -48,7 +48,7 @@ func (b *builder) kubelet(logins *Logins, cgroupDriver string) {
 		// certificate. Left alone, it would pin the first master's name.
 		service = append(service, units.Exec("ExecStartPre", "rm", "-f", plan.KubeletKubeconfig))
 	}
-	if b.plan.Node.Reliance.Identity { // for a certificate that has expired where no daemon runs
+	if b.plan.Node.Dependencies.Identity { // for a certificate that has expired where no daemon runs
 		service = append(service, strings.Replace(units.Exec("ExecStartPre", b.host.Agent, "rejoin"), "=", "=-", 1))
 	}
 	if b.firewall() {

@@ -46,7 +46,7 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, logins *Logins) prob
 		p.Tools.CgroupParent = "system.slice"
 	}
 	b.kubelet(logins, driver)
-	p.Node.Reliance.ServingCert = s.Node.ServingCert
+	p.Node.Dependencies.ServingCert = s.Node.ServingCert
 	if !s.Node.NoProxy {
 		b.kubeProxy(logins.Proxy)
 	}
@@ -57,14 +57,14 @@ func (b *builder) joinLogins() *Logins {
 	c := b.Credentials
 	kubelet := kubeconfig.Config{Server: b.API.URL(), CAFile: plan.CABundle}
 	proxy := kubelet
-	b.plan.Node.Reliance = plan.Reliance{Server: b.API.String(), Trusted: c.Bundle.IDs(), Identity: c.ByIdentity}
+	b.plan.Node.Dependencies = plan.Dependencies{Server: b.API.String(), Trusted: c.Bundle.IDs(), Identity: c.ByIdentity}
 	if c.ByIdentity { // the agent puts the kubelet's first certificate in place
 		proxy.CertFile, proxy.KeyFile = plan.KubeletClientCert, plan.KubeletClientCert
 		return &Logins{Kubelet: kubelet, Proxy: proxy}
 	}
 	if len(c.ProxyTokens) > 0 && !b.Node.NoProxy {
 		proxy.Token = c.ProxyTokens[0]
-		b.plan.Node.Reliance.ProxyToken = plan.TokenID(proxy.Token)
+		b.plan.Node.Dependencies.ProxyToken = plan.TokenID(proxy.Token)
 	}
 	switch {
 	case len(c.BootstrapTokens) > 0:

@@ -19,7 +19,7 @@ import (
 func Load(root rootfs.FS) (*state.State, error) {
 	data, err := root.ReadOptional(state.Path)
 	if err != nil {
-		return state.Blank(), err
+		return state.New(), err
 	}
 	st, err := state.Parse(data)
 	if !errors.Is(err, state.ErrCorrupt) {
@@ -30,7 +30,7 @@ func Load(root rootfs.FS) (*state.State, error) {
 	case spareErr == nil:
 		return spare, err
 	case data == nil && !root.Exists(units.Path(plan.Guard)): // every generation has that unit
-		return state.Blank(), nil
+		return state.New(), nil
 	}
 	return st, err
 }

@@ -12,10 +12,10 @@ import (
 	"nodeagent/internal/metadata/service"
 )
 
-// WatchNotices tells of all notices that stand: once every kind has been read, or any stands, and then whenever
+// WatchInterruptions tells of all notices that stand: once every kind has been read, or any stands, and then whenever
 // they change, until ctx ends. An answer that cannot be had or read is told to fault, and changes nothing.
-func (c *Client) WatchNotices(ctx context.Context, see func([]cloud.Notice), fault func(error)) {
-	source, ok := c.source.(service.Noticer)
+func (c *Client) WatchInterruptions(ctx context.Context, see func([]cloud.Interruption), fault func(error)) {
+	source, ok := c.source.(service.InterruptionSource)
 	if !ok {
 		see(nil)
 		return
@@ -23,11 +23,11 @@ func (c *Client) WatchNotices(ctx context.Context, see func([]cloud.Notice), fau
 	var (
 		all      sync.WaitGroup
 		mu       sync.Mutex
-		readers  = source.NoticeReaders()
-		standing = make([][]cloud.Notice, len(readers))
+		readers  = source.InterruptionReaders()
+		standing = make([][]cloud.Interruption, len(readers))
 		read     = make([]bool, len(readers))
 	)
-	note := func(i int, notices []cloud.Notice, err error) {
+	note := func(i int, notices []cloud.Interruption, err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil {
@@ -66,10 +66,10 @@ func (c *Client) Warm(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
-// LetGo tells the cloud, through client, that a notice which is Awaited may take its course.
-func (c *Client) LetGo(ctx context.Context, client *http.Client, hook string) error {
+// CompleteLifecycleAction tells the cloud, through client, that a notice which is Awaited may take its course.
+func (c *Client) CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error {
 	if group, ok := c.source.(service.Grouped); ok {
-		return group.LetGo(ctx, client, hook)
+		return group.CompleteLifecycleAction(ctx, client, hook)
 	}
 	return nil
 }

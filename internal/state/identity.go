@@ -15,20 +15,20 @@ const (
 	RegistrationPath = plan.StateDir + "/node.json"
 )
 
-// Lineage says which cluster a master's data belongs to. It is stored with the data's keys.
-type Lineage struct {
+// ClusterIdentity says which cluster a master's data belongs to. It is stored with the data's keys.
+type ClusterIdentity struct {
 	// Identity is the VM that last served the data.
 	Identity
 	// Authorities are all that it has been served under. The first release recorded none.
 	Authorities []string `json:"authorities,omitempty"`
-	// Terms are those on which it was last served.
-	Terms Terms `json:"terms,omitzero"`
+	// Invariants are those on which it was last served.
+	Invariants Invariants `json:"terms,omitzero"`
 	// Forced is the state's, which a new VM would otherwise not know.
 	Forced string `json:"forced,omitempty"`
 }
 
-// Terms is plan.Terms as it is stored.
-type Terms struct {
+// Invariants is plan.Terms as it is stored.
+type Invariants struct {
 	Authority     string            `json:"authority,omitempty"`
 	Trusted       []string          `json:"trusted,omitempty"`
 	Services      []string          `json:"services,omitempty"`
@@ -46,28 +46,28 @@ type Terms struct {
 
 // Serving returns the lineage once a VM serves the data on some terms. Those
 // on trial may yet be taken back, but for the credentials, which a rollback keeps.
-func (l Lineage) Serving(st *State, terms plan.Terms) Lineage {
+func (l ClusterIdentity) Serving(st *State, terms plan.Invariants) ClusterIdentity {
 	l.Identity, l.Forced = st.Identity, st.Forced
 	if !slices.Contains(l.Authorities, terms.Authority) {
 		l.Authorities = append(slices.Clip(l.Authorities), terms.Authority)
 	}
-	if st.Trial == nil {
+	if st.Verification == nil {
 		if len(terms.Pods) == 0 { // the nodes keep the ranges that they were given
-			terms.Pods = l.Terms.Pods
+			terms.Pods = l.Invariants.Pods
 		}
-		l.Terms = Terms(terms)
+		l.Invariants = Invariants(terms)
 	}
-	l.Terms.AccountKeys = terms.AccountKeys
+	l.Invariants.AccountKeys = terms.AccountKeys
 	return l
 }
 
 // File returns the lineage as it is stored at a path.
-func (l Lineage) File(path string) plan.File { return encode(path, l) }
+func (l ClusterIdentity) File(path string) plan.File { return encode(path, l) }
 
-// ParseLineage reads a stored lineage. One that is absent or damaged says nothing.
-func ParseLineage(data []byte) (l Lineage) {
+// ParseClusterIdentity reads a stored lineage. One that is absent or damaged says nothing.
+func ParseClusterIdentity(data []byte) (l ClusterIdentity) {
 	if json.Unmarshal(data, &l) != nil {
-		return Lineage{}
+		return ClusterIdentity{}
 	}
 	return l
 }

@@ -27,20 +27,20 @@ const (
 	NamesServed = "names"
 )
 
-// ProofsOf returns those that a plan can be put to.
-func ProofsOf(p *plan.Plan) []string {
+// ProbesOf returns those that a plan can be put to.
+func ProbesOf(p *plan.Plan) []string {
 	proofs := []string{PodStarts}
 	if p.Tools.KubeletAddress != "" {
 		proofs = append(proofs, LogsServed)
 	}
-	if p.Terms.Port != "" {
+	if p.Invariants.Port != "" {
 		proofs = append(proofs, NamesServed)
 	}
 	return proofs
 }
 
-// Prove puts the host, which runs a plan, to one of its proofs.
-func (c *Checker) Prove(ctx context.Context, proof string, p *plan.Plan) error {
+// RunProbe puts the host, which runs a plan, to one of its proofs.
+func (c *Checker) RunProbe(ctx context.Context, proof string, p *plan.Plan) error {
 	switch proof {
 	case PodStarts:
 		if err := startPod(ctx, p); err != nil {
@@ -51,14 +51,14 @@ func (c *Checker) Prove(ctx context.Context, proof string, p *plan.Plan) error {
 		if err == nil && time.Now().After(cert.NotAfter) {
 			err = fmt.Errorf("it expired on %s", cert.NotAfter.Format(time.DateOnly))
 		}
-		if err != nil && p.Node.Reliance.ServingCert && !p.Node.Master {
+		if err != nil && p.Node.Dependencies.ServingCert && !p.Node.Master {
 			err = cmp.Or(c.whyUnsigned(ctx), err)
 		}
 		if err != nil {
 			return fmt.Errorf("the kubelet has no certificate for logs and exec to use: %w", err)
 		}
 	case NamesServed:
-		return servesNames(ctx, p.Terms)
+		return servesNames(ctx, p.Invariants)
 	}
 	return nil
 }
@@ -93,7 +93,7 @@ func startPod(ctx context.Context, p *plan.Plan) error {
 	return runtime.TrySandbox(ctx, p.Tools.CgroupParent, true)
 }
 
-func servesNames(ctx context.Context, terms plan.Terms) error {
+func servesNames(ctx context.Context, terms plan.Invariants) error {
 	names := append(slices.Clone(terms.Names), "kubernetes.default.svc")
 	if services, err := netip.ParsePrefix(append(slices.Clone(terms.Services), "")[0]); err == nil {
 		names = append(names, services.Masked().Addr().Next().String())

@@ -24,8 +24,8 @@ const (
 	googleKeys = "https://www.googleapis.com/oauth2/v3/certs"
 )
 
-// Evidence is a token that Google signs, with the binding as its audience.
-func (s *source) Evidence(ctx context.Context, binding string) ([]byte, error) {
+// Attestation is a token that Google signs, with the binding as its audience.
+func (s *source) Attestation(ctx context.Context, binding string) ([]byte, error) {
 	const path = "instance/service-accounts/default/identity?format=full&audience="
 	r, err := s.fetch(ctx, path+url.QueryEscape(binding), service.ReplyTimeout)
 	if err == nil && r.Absent {
@@ -53,7 +53,7 @@ func (s *source) Attest(
 ) (none cloud.Caller, _ error) {
 	token, err := jwt.ParseSigned(strings.TrimSpace(string(evidence)), []jose.SignatureAlgorithm{jose.RS256})
 	if err != nil {
-		return none, cloud.Refuse(cloud.BadEvidence, "the evidence is no token of Google's; is the node on GCE?")
+		return none, cloud.Refuse(cloud.BadAttestation, "the evidence is no token of Google's; is the node on GCE?")
 	}
 	key, err := s.google.find(ctx, client, token.Headers[0].KeyID)
 	if err != nil {
@@ -61,7 +61,7 @@ func (s *source) Attest(
 	}
 	var claims instanceClaims
 	if err := token.Claims(key, &claims); err != nil {
-		return none, cloud.Refuse(cloud.BadEvidence,
+		return none, cloud.Refuse(cloud.BadAttestation,
 			"the evidence has been altered, or is signed by a key that is not Google's")
 	}
 	project, err := s.ownProject(ctx)
@@ -76,7 +76,7 @@ func (c instanceClaims) caller(project, binding string, now time.Time) (none clo
 	ref := cloud.Ref{ProviderID: service.ProviderID("gce://", vm.Project, vm.Zone, vm.Name), ID: vm.ID}
 	switch {
 	case c.Issuer != googleIssuer || !c.Verified || ref.ProviderID == "" || ref.ID == "":
-		return none, cloud.Refuse(cloud.BadEvidence, "the evidence is not a token that Google has issued to a VM")
+		return none, cloud.Refuse(cloud.BadAttestation, "the evidence is not a token that Google has issued to a VM")
 	case len(c.Audience) != 1 || c.Audience[0] != binding:
 		return none, cloud.Refuse(cloud.OtherCluster, "the evidence was made for another cluster or another request")
 	case vm.Project != project:
@@ -129,7 +129,7 @@ func (k *keyCache) find(ctx context.Context, client *http.Client, id string) (jo
 	case k.err != nil:
 		return jose.JSONWebKey{}, fmt.Errorf("fetching Google's keys: %w", k.err)
 	}
-	return jose.JSONWebKey{}, cloud.Refuse(cloud.BadEvidence, "the evidence is signed by a key that is not Google's")
+	return jose.JSONWebKey{}, cloud.Refuse(cloud.BadAttestation, "the evidence is signed by a key that is not Google's")
 }
 
 func (k *keyCache) fetch(ctx context.Context, client *http.Client) error {

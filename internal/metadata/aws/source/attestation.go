@@ -48,7 +48,7 @@ func whoAmI(ctx context.Context, region, binding string) (query, *http.Request, 
 	return q, req, err
 }
 
-func (s *source) Evidence(ctx context.Context, binding string) ([]byte, error) {
+func (s *source) Attestation(ctx context.Context, binding string) ([]byte, error) {
 	home, err := s.whereabouts(ctx)
 	if err != nil {
 		return nil, err
@@ -98,7 +98,7 @@ func (s *source) Attest(
 		return none, cloud.Refuse(cloud.OtherAccount,
 			"the VM or its role, %s, is of another account than the masters; launch it in theirs", identity)
 	case instance.role != instanceRole || aws.CanonicalRole(identity) == "":
-		return none, cloud.Refuse(cloud.BadEvidence, "the evidence is not signed with an instance's keys and a role's")
+		return none, cloud.Refuse(cloud.BadAttestation, "the evidence is not signed with an instance's keys and a role's")
 	case role.session != instance.session:
 		return none, cloud.Refuse(cloud.WrongSession, "the role's session is named %s, and the instance is %s; "+
 			"give the VM the role through an instance profile", role.session, instance.session)
@@ -112,7 +112,7 @@ var wellFormed = pattern.Lazy(`^\w{16,128} [\w+/=-]+ [0-9a-f]{64}$`)
 func (g signature) check() error {
 	made, err := time.Parse(dateLayout, g.Date)
 	if err != nil || !wellFormed().MatchString(g.KeyID+" "+g.Token+" "+g.Hex) {
-		return cloud.Refuse(cloud.BadEvidence, "the evidence is no signed request to STS; is the node on EC2?")
+		return cloud.Refuse(cloud.BadAttestation, "the evidence is no signed request to STS; is the node on EC2?")
 	}
 	return cloud.CheckAge(made, time.Now())
 }
@@ -149,7 +149,7 @@ func (g signature) send(ctx context.Context, client *http.Client, region, bindin
 	}
 	m := sessionARN().FindStringSubmatch(reply.ARN)
 	if m == nil {
-		return none, cloud.Refuse(cloud.BadEvidence, "the evidence is signed by %.200s, which is no role", reply.ARN)
+		return none, cloud.Refuse(cloud.BadAttestation, "the evidence is signed by %.200s, which is no role", reply.ARN)
 	}
 	return assumed{m[1], m[2], m[3], m[4]}, nil
 }
@@ -157,10 +157,10 @@ func (g signature) send(ctx context.Context, client *http.Client, region, bindin
 func stsError(status int, code string) error {
 	switch {
 	case slices.Contains([]string{"SignatureDoesNotMatch", "IncompleteSignature", "InvalidClientTokenId"}, code):
-		return cloud.Refuse(cloud.BadEvidence, "STS answers %s: the evidence has been altered, "+
+		return cloud.Refuse(cloud.BadAttestation, "STS answers %s: the evidence has been altered, "+
 			"or was made for another cluster, request or region", code)
 	case code == "ExpiredToken":
-		return cloud.Refuse(cloud.ExpiredEvidence, "the keys that signed the evidence have expired")
+		return cloud.Refuse(cloud.ExpiredAttestation, "the keys that signed the evidence have expired")
 	}
 	return fmt.Errorf("sts:GetCallerIdentity: %d %s %s", status, http.StatusText(status), code)
 }

@@ -18,16 +18,16 @@ import (
 
 const lifecyclePath = "autoscaling/target-lifecycle-state"
 
-func (s *source) NoticeReaders() []service.NoticeReader {
-	return []service.NoticeReader{
+func (s *source) InterruptionReaders() []service.InterruptionReader {
+	return []service.InterruptionReader{
 		s.poll("spot/instance-action", spot), s.poll(lifecyclePath, lifecycle),
 		s.poll("events/maintenance/scheduled", scheduled), s.poll("events/recommendations/rebalance", rebalance),
 	}
 }
 
-func (s *source) poll(path string, parse func([]byte) ([]cloud.Notice, bool)) service.NoticeReader {
-	return func(ctx context.Context) ([]cloud.Notice, time.Duration, error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*service.NoticePoll)
+func (s *source) poll(path string, parse func([]byte) ([]cloud.Interruption, bool)) service.InterruptionReader {
+	return func(ctx context.Context) ([]cloud.Interruption, time.Duration, error) {
+		ctx, cancel := context.WithTimeout(ctx, 2*service.InterruptionPoll)
 		defer cancel()
 		body, err := s.metadata(ctx, path)
 		if err != nil || body == nil {
@@ -41,23 +41,23 @@ func (s *source) poll(path string, parse func([]byte) ([]cloud.Notice, bool)) se
 	}
 }
 
-func spot(body []byte) ([]cloud.Notice, bool) {
+func spot(body []byte) ([]cloud.Interruption, bool) {
 	var n struct {
 		Action string
 		Time   time.Time
 	}
 	known := json.Unmarshal(body, &n) == nil && !n.Time.IsZero() &&
 		slices.Contains([]string{"terminate", "stop", "hibernate"}, n.Action)
-	return []cloud.Notice{{Text: "spot interruption: " + n.Action, Ends: true, At: n.Time.UTC()}}, known
+	return []cloud.Interruption{{Text: "spot interruption: " + n.Action, Ends: true, At: n.Time.UTC()}}, known
 }
 
-func rebalance(body []byte) ([]cloud.Notice, bool) {
-	var n struct{ NoticeTime time.Time }
-	known := json.Unmarshal(body, &n) == nil && !n.NoticeTime.IsZero()
-	return []cloud.Notice{{Text: "rebalance recommendation"}}, known
+func rebalance(body []byte) ([]cloud.Interruption, bool) {
+	var n struct{ InterruptionTime time.Time }
+	known := json.Unmarshal(body, &n) == nil && !n.InterruptionTime.IsZero()
+	return []cloud.Interruption{{Text: "rebalance recommendation"}}, known
 }
 
-func scheduled(body []byte) (notices []cloud.Notice, _ bool) {
+func scheduled(body []byte) (notices []cloud.Interruption, _ bool) {
 	const layout = "2 Jan 2006 15:04:05 MST"
 	var events []struct{ Code, State, Description, NotBefore, NotAfter string }
 	if json.Unmarshal(body, &events) != nil {
@@ -73,7 +73,7 @@ func scheduled(body []byte) (notices []cloud.Notice, _ bool) {
 		default:
 			text := fmt.Sprintf("scheduled maintenance: %.40s", e.Code)
 			notices = append(notices,
-				cloud.Notice{Text: text, Ends: true, Returns: true, Planned: true, At: begins.UTC()})
+				cloud.Interruption{Text: text, Ends: true, Returns: true, Planned: true, At: begins.UTC()})
 		}
 	}
 	return notices, true
@@ -81,12 +81,12 @@ func scheduled(body []byte) (notices []cloud.Notice, _ bool) {
 
 func isWarm(state string) bool { return strings.HasPrefix(state, "Warmed:") }
 
-func lifecycle(body []byte) ([]cloud.Notice, bool) {
+func lifecycle(body []byte) ([]cloud.Interruption, bool) {
 	switch state := strings.TrimSpace(string(body)); {
 	case state == "Terminated":
-		return []cloud.Notice{{Text: "its group terminates it", Ends: true, Awaited: true}}, true
+		return []cloud.Interruption{{Text: "its group terminates it", Ends: true, Awaited: true}}, true
 	case isWarm(state):
-		return []cloud.Notice{{Text: "its group has it in the warm pool", Ends: true, Awaited: true}}, true
+		return []cloud.Interruption{{Text: "its group has it in the warm pool", Ends: true, Awaited: true}}, true
 	default:
 		return nil, slices.Contains([]string{"InService", "Standby", "Detached"}, state)
 	}
@@ -97,8 +97,8 @@ func (s *source) Warm(ctx context.Context) (bool, error) {
 	return isWarm(string(state)), err
 }
 
-// LetGo completes one hook by its name, as the group's others are not the agent's to complete.
-func (s *source) LetGo(ctx context.Context, client *http.Client, hook string) error {
+// CompleteLifecycleAction completes one hook by its name, as the group's others are not the agent's to complete.
+func (s *source) CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error {
 	home, err := s.whereabouts(ctx)
 	if err != nil {
 		return err

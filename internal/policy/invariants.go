@@ -28,18 +28,18 @@ func (s Situation) toForce() string {
 }
 
 // inForce returns the terms on which the cluster has been served, if it has been and the target may alter them.
-func (s Situation) inForce() (plan.Terms, bool) {
-	store, recorded := s.Target.Plan.Datastore, plan.Terms(s.Stored.Lineage().Terms)
+func (s Situation) inForce() (plan.Invariants, bool) {
+	store, recorded := s.Target.Plan.Datastore, plan.Invariants(s.Stored.ClusterIdentity().Invariants)
 	switch {
-	case s.Target.Plan.Terms.Authority == "" || (s.Target.Cause != NewInput && s.Target.Cause != ByHand):
+	case s.Target.Plan.Invariants.Authority == "" || (s.Target.Cause != NewInput && s.Target.Cause != ByHand):
 	case len(s.Data.Aside) > 0 || s.startsAfresh():
 	case !s.Stored.HasData && !store.Shared && !s.restoring():
 	case recorded.Authority != "":
 		return recorded, true
 	case s.Current != nil && s.Current.Plan != nil && len(s.State.Good) > 0:
-		return s.Current.Plan.Terms, s.Current.Plan.Terms.Authority != "" && (s.Stored.HasData || s.State.Labels != nil)
+		return s.Current.Plan.Invariants, s.Current.Plan.Invariants.Authority != "" && (s.Stored.HasData || s.State.Labels != nil)
 	}
-	return plan.Terms{}, false
+	return plan.Invariants{}, false
 }
 
 func (s Situation) checkTerms() error {
@@ -47,7 +47,7 @@ func (s Situation) checkTerms() error {
 	if !ok || s.Input == nil {
 		return nil
 	}
-	now := s.Target.Plan.Terms
+	now := s.Target.Plan.Invariants
 	if err := s.checkServices(was.Services, now.Services); err != nil || s.Forced() {
 		return err
 	}
@@ -136,7 +136,7 @@ func (s Situation) checkNodes() error {
 	if !ok || s.Forced() || s.Current == nil {
 		return nil
 	}
-	now := s.Target.Plan.Terms
+	now := s.Target.Plan.Invariants
 	gone := func(old, kept []string) []string {
 		return slices.DeleteFunc(slices.Clone(old), func(one string) bool { return kube.Covers(kept, one) })
 	}
@@ -152,8 +152,8 @@ func (s Situation) checkNodes() error {
 	case s.Nodes.Err != nil:
 		return fmt.Errorf("cannot tell whether the change would shut a node out: %w; %s", s.Nodes.Err, s.toForce())
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Nodes.Reliances)) {
-		r := s.Nodes.Reliances[name]
+	for _, name := range slices.Sorted(maps.Keys(s.Nodes.NodeDependencies)) {
+		r := s.Nodes.NodeDependencies[name]
 		host, port, _ := net.SplitHostPort(r.Server)
 		why := ""
 		switch {

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 )
 
-// Snapshot is all the input of one boot, as it was read and not yet checked.
-type Snapshot struct {
+// Input is all the input of one boot, as it was read and not yet checked.
+type Input struct {
 	Cloud Name
 	// Local says that metadata came from files and not from a service.
 	Local bool
@@ -33,7 +33,7 @@ type Text struct {
 }
 
 // Fingerprint changes when anything that the user supplied does.
-func (s Snapshot) Fingerprint() string {
+func (s Input) Fingerprint() string {
 	sum := sha256.New()
 	_ = json.NewEncoder(sum).Encode([]any{s.Cloud, s.Documents, s.Values}) // neither can fail
 	return hex.EncodeToString(sum.Sum(nil))

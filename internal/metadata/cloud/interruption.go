@@ -2,8 +2,8 @@ package cloud
 
 import "time"
 
-// Notice is a cloud's word that something is about to happen to a VM.
-type Notice struct {
+// Interruption is a cloud's word that something is about to happen to a VM.
+type Interruption struct {
 	// Text names it, as in "spot interruption: terminate".
 	Text string `json:"text"`
 	// Ends says that the VM will stop. Else it is only worth knowing.
@@ -18,7 +18,7 @@ type Notice struct {
 	Awaited bool `json:"awaited,omitempty"`
 }
 
-func (n Notice) String() string {
+func (n Interruption) String() string {
 	if n.At.IsZero() {
 		return n.Text
 	}
@@ -26,6 +26,6 @@ func (n Notice) String() string {
 }
 
 // Due reports whether a host that may take so long to drain is to do so now.
-func (n Notice) Due(now time.Time, drain time.Duration) bool {
+func (n Interruption) Due(now time.Time, drain time.Duration) bool {
 	return n.Ends && (!n.Planned || n.At.Sub(now) <= drain)
 }

@@ -14,8 +14,8 @@ import (
 var dataFlags = []string{"etcd-servers", "etcd-servers-overrides", "etcd-prefix"}
 
 // terms returns the plan's, but for the keys, which are added as they are found. The user's flags count too.
-func (b *builder) terms() plan.Terms {
-	t := plan.Terms{
+func (b *builder) terms() plan.Invariants {
+	t := plan.Invariants{
 		Authority: pki.ID(b.Control.CA.Cert), Trusted: b.Credentials.Bundle.IDs(),
 		Services: b.Network.Services.Strings(),
 		Names:    append([]string{b.API.Host}, b.Control.ExtraNames...), Port: b.port(),
@@ -73,5 +73,5 @@ func (b *builder) furtherIssuers() []string {
 
 // EtcdPrefix returns what the API server's keys in etcd begin with.
 func EtcdPrefix(s *settings.Settings) string {
-	return s.Flags[kube.APIServer].Get("etcd-prefix", plan.Terms{}.EtcdPrefix())
+	return s.Flags[kube.APIServer].Get("etcd-prefix", plan.Invariants{}.EtcdPrefix())
 }

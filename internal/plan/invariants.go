@@ -6,9 +6,9 @@ import (
 	"fmt"
 )
 
-// Terms are what a cluster's nodes, pods and stored objects rely on a master
+// Invariants are what a cluster's nodes, pods and stored objects rely on a master
 // for. No rollback undoes what they made of other terms meanwhile.
-type Terms struct {
+type Invariants struct {
 	// Authority signs, and Trusted are all that are trusted, each by its pki.ID.
 	Authority string
 	Trusted   []string
@@ -31,13 +31,13 @@ type Terms struct {
 }
 
 // EtcdPrefix returns what the API server's keys in etcd begin with.
-func (t Terms) EtcdPrefix() string { return cmp.Or(t.Flags["etcd-prefix"], "/registry") }
+func (t Invariants) EtcdPrefix() string { return cmp.Or(t.Flags["etcd-prefix"], "/registry") }
 
-// RelianceAnnotation holds a Reliance, as JSON, on a host's Node.
-const RelianceAnnotation = "nodeagent/relies-on"
+// DependenciesAnnotation holds a Reliance, as JSON, on a host's Node.
+const DependenciesAnnotation = "nodeagent/relies-on"
 
-// Reliance is what a host needs of its cluster. Hosts with different agents share its JSON.
-type Reliance struct {
+// Dependencies is what a host needs of its cluster. Hosts with different agents share its JSON.
+type Dependencies struct {
 	// Server is the HOST:PORT that a node dials, and ProxyToken the TokenID of its kube-proxy's token.
 	Server     string `json:"server,omitempty"`
 	ProxyToken string `json:"proxyToken,omitempty"`

@@ -7,7 +7,7 @@ import (
 )
 
 func TestTurns(t *testing.T) {
-	var r Turns
+	var r Lock
 	now := time.Now()
 	take := func(self, change, want string) {
 		t.Helper()
