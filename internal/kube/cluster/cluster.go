@@ -3,6 +3,7 @@ package cluster
 
 import (
 	"context"
+	"net/http"
 
 	"nodeagent/internal/controlplane/addons"
 	"nodeagent/internal/kube/kubeapi"
@@ -15,6 +16,8 @@ type Client struct {
 	Node state.Node
 	// Read gives the host's credentials.
 	Read kubeapi.Files
+	// Transport, if it is set, carries all requests in place of the network.
+	Transport http.RoundTripper
 
 	own, joining *kubeapi.Client
 }
@@ -28,9 +31,16 @@ func (c *Client) Close() {
 
 func (c *Client) api() (client *kubeapi.Client, err error) {
 	if c.own == nil {
-		c.own, err = kubeapi.Own(c.Read, c.Node.Master)
+		c.own, err = c.routed(kubeapi.Own(c.Read, c.Node.Master))
 	}
 	return c.own, err
+}
+
+func (c *Client) routed(api *kubeapi.Client, err error) (*kubeapi.Client, error) {
+	if err == nil && c.Transport != nil {
+		api.Through(c.Transport)
+	}
+	return api, err
 }
 
 func (c *Client) with(do func(*kubeapi.Client) error) error {
@@ -44,7 +54,7 @@ func (c *Client) with(do func(*kubeapi.Client) error) error {
 // CanJoin returns why the node's credentials cannot ask for a certificate, or nil.
 func (c *Client) CanJoin(ctx context.Context) (err error) {
 	if c.joining == nil {
-		c.joining, err = kubeapi.Open(c.Read, plan.BootstrapKubeconfig)
+		c.joining, err = c.routed(kubeapi.Open(c.Read, plan.BootstrapKubeconfig))
 	}
 	if err != nil {
 		return err

@@ -83,12 +83,12 @@ func (c *Client) AnyStaged(ctx context.Context) (staged bool, err error) {
 }
 
 // PoolOf returns the record of the pool of a node that has yet to join, as its plan has it do. It may be nil.
-func (*Client) PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error) {
+func (c *Client) PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error) {
 	if p.Node.Dependencies.Identity {
 		answer, err := bootstrap.Ask(ctx, p, on, bootstrap.Request{DryRun: true, Pool: p.Node.Fleet.Pool})
 		return answer.Pool, err
 	}
-	server, err := kubeapi.Open(kubeapi.Planned(p), plan.BootstrapKubeconfig)
+	server, err := c.routed(kubeapi.Open(kubeapi.Planned(p), plan.BootstrapKubeconfig))
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
-	"os"
 	"time"
 
 	"nodeagent/internal/config/kube"
@@ -25,11 +24,11 @@ func (c *Client) Version(ctx context.Context) (version kube.Version) {
 }
 
 // VersionFor is Version for the server that a node's plan names. It asks briefly, as that may not be up yet.
-func (*Client) VersionFor(ctx context.Context, p *plan.Plan) kube.Version {
+func (c *Client) VersionFor(ctx context.Context, p *plan.Plan) kube.Version {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	login, _ := kubeapi.Load(kubeapi.Planned(p), plan.BootstrapKubeconfig) // every node's plan has it
-	api, err := kubeapi.New(kubeapi.Planned(p), kubeconfig.Config{Server: login.Server, CAFile: plan.CABundle})
+	api, err := c.routed(kubeapi.New(kubeapi.Planned(p), kubeconfig.Config{Server: login.Server, CAFile: plan.CABundle}))
 	if err != nil {
 		return kube.Version{}
 	}
@@ -58,22 +57,22 @@ func (c *Client) Drain(ctx context.Context) (d policy.Drain) {
 }
 
 // TryLogin tries the CA and the kube-proxy token of a node's plan on the API server in use, or else on the plan's.
-func (*Client) TryLogin(ctx context.Context, p *plan.Plan) policy.Login {
-	inUse, err := kubeapi.Load(os.ReadFile, plan.BootstrapKubeconfig)
+func (c *Client) TryLogin(ctx context.Context, p *plan.Plan) policy.Login {
+	inUse, err := kubeapi.Load(c.Read, plan.BootstrapKubeconfig)
 	wanted, _ := kubeapi.Load(kubeapi.Planned(p), plan.BootstrapKubeconfig) // every node's plan has it
 	if err == nil && inUse.Server != wanted.Server {
-		if answer := tryLogin(ctx, p, inUse.Server); answer.Err == nil {
+		if answer := c.tryLogin(ctx, p, inUse.Server); answer.Err == nil {
 			return answer
 		}
 	}
-	return tryLogin(ctx, p, wanted.Server)
+	return c.tryLogin(ctx, p, wanted.Server)
 }
 
-func tryLogin(ctx context.Context, p *plan.Plan, server string) policy.Login {
+func (c *Client) tryLogin(ctx context.Context, p *plan.Plan, server string) policy.Login {
 	answer := policy.Login{Server: server}
 	proxy, _ := kubeapi.Load(kubeapi.Planned(p), plan.ProxyKubeconfig) // without kube-proxy there is no token
-	api, err := kubeapi.New(kubeapi.Planned(p),
-		kubeconfig.Config{Server: server, CAFile: plan.CABundle, Token: proxy.Token})
+	api, err := c.routed(kubeapi.New(kubeapi.Planned(p),
+		kubeconfig.Config{Server: server, CAFile: plan.CABundle, Token: proxy.Token}))
 	if err != nil {
 		answer.Unverified = err
 		return answer
