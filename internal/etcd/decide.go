@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,11 +11,11 @@ import (
 
 // Member is one line of etcd's member list.
 type Member struct {
-	ID json.Number
 	// Name is empty for one that has been added to a running cluster and has not
 	// started, and ClientURLs for any that has never started.
 	Name                 string
 	PeerURLs, ClientURLs []string
+	IsLearner            bool
 }
 
 func (m Member) is(host string) bool { return slices.Contains(m.PeerURLs, plan.PeerURL(host)) }
@@ -40,6 +39,11 @@ type Answer struct {
 	// Restored is the request that the cluster of that View was last restored at.
 	Restored string
 	Err      error
+}
+
+// isVoter reports whether the host runs a member that counts towards the quorum.
+func (a Answer) isVoter() bool {
+	return a.View != nil && !slices.ContainsFunc(a.View, func(m Member) bool { return m.is(a.Host) && m.IsLearner })
 }
 
 // Course is what a blank master is to do.
@@ -139,6 +143,6 @@ func awaits(view []Member, blanks, listed []string) bool {
 // GoesOnWithout reports whether the other masters have a majority of their own. Then one whose disk has come from
 // another VM joins anew: if that is an older copy, it has acknowledged writes that it no longer remembers.
 func GoesOnWithout(self string, answers []Answer) bool {
-	others := slices.DeleteFunc(slices.Clone(answers), func(a Answer) bool { return a.Host == self || a.View == nil })
+	others := slices.DeleteFunc(slices.Clone(answers), func(a Answer) bool { return a.Host == self || !a.isVoter() })
 	return 2*len(others) > len(answers)
 }

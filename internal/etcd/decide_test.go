@@ -1,9 +1,6 @@
 package etcd
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
@@ -102,25 +99,6 @@ func TestDecideOnARestore(t *testing.T) {
 		got, err := Decide("b", *c.answers[1].Blank, c.answers[:])
 		if (err == nil) != (c.why == "") || !strings.Contains(fmt.Sprint(err), c.why) || (err == nil && got != c.want) {
 			t.Errorf("%s: got %d, %v", name, got, err)
-		}
-	}
-}
-
-func TestOnlyAWholeSnapshotIsTaken(t *testing.T) {
-	message := func(blob string) string {
-		return `{"result":{"blob":"` + base64.StdEncoding.EncodeToString([]byte(blob)) + `"}}` + "\n"
-	}
-	sum := sha256.Sum256([]byte("database"))
-	whole := message("data") + message("base") + message(string(sum[:]))
-	var out bytes.Buffer
-	if err := decodeSnapshot(&out, strings.NewReader(whole)); err != nil || out.String() != "database"+string(sum[:]) {
-		t.Errorf("got %q, %v", &out, err)
-	}
-	for _, broken := range []string{
-		"", message("data"), whole[:len(whole)-9], message("data") + message(string(sum[:])), whole + `{"error":{}}`,
-	} {
-		if decodeSnapshot(&out, strings.NewReader(broken)) == nil {
-			t.Errorf("%q was taken", broken)
 		}
 	}
 }

@@ -17,25 +17,22 @@ import (
 	"sync"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/host/rootfs"
-	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/text/tree"
 	"nodeagent/internal/units"
 )
 
-const askTimeout = 3 * time.Second
-
 // entrant is a master that has no data.
 type entrant struct {
-	log    *zap.Logger
-	client *kubeapi.Client
-	self   string
-	own    Blank
+	connector
+	log  *zap.Logger
+	self string
+	own  Blank
 	// since is when it began to answer the others.
 	since  time.Time
 	course Course
@@ -45,13 +42,12 @@ type entrant struct {
 // for that, unless it is to Restore. Meanwhile it answers the other masters
 // on etcd's peer port, so they need no further one.
 func Enter(ctx context.Context, logger *zap.Logger, self string, own Blank) (Course, error) {
-	client, err := open()
+	c, err := asMember()
 	if err != nil {
 		return 0, err
 	}
-	defer client.Close()
 	own.Nonce, own.Members = rand.Text(), slices.Sorted(slices.Values(own.Members))
-	e := &entrant{log: logger, client: client, self: self, own: own}
+	e := &entrant{connector: c, log: logger, self: self, own: own}
 	server, err := e.serve(ctx)
 	if err != nil {
 		return 0, err
@@ -64,19 +60,18 @@ func Enter(ctx context.Context, logger *zap.Logger, self string, own Blank) (Cou
 
 // Ask returns what some masters say of their data.
 func Ask(ctx context.Context, hosts []string) ([]Answer, error) {
-	client, err := open()
+	c, err := asMember()
 	if err != nil {
 		return nil, err
 	}
-	defer client.Close()
-	return askAll(ctx, client, hosts), nil
+	return c.askAll(ctx, hosts), nil
 }
 
-func askAll(ctx context.Context, client *kubeapi.Client, hosts []string) []Answer {
+func (c connector) askAll(ctx context.Context, hosts []string) []Answer {
 	answers := make([]Answer, len(hosts))
 	var group sync.WaitGroup
 	for i, host := range hosts {
-		group.Go(func() { answers[i] = ask(ctx, client, host) })
+		group.Go(func() { answers[i] = c.ask(ctx, host) })
 	}
 	group.Wait()
 	return answers
@@ -87,9 +82,8 @@ func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("answering the other masters: %w", err)
 	}
-	own := e.client.TLS()
 	config := &tls.Config{
-		Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert,
+		Certificates: e.tls.Certificates, ClientCAs: e.tls.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /members", func(w http.ResponseWriter, _ *http.Request) {
@@ -105,7 +99,7 @@ func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
 func (e *entrant) try(ctx context.Context) error {
 	// Another master may be about to restore, on the strength of what this one said before it had a snapshot.
 	settled := time.Since(e.since) > askTimeout+time.Second
-	answers := askAll(ctx, e.client, e.own.Members)
+	answers := e.askAll(ctx, e.own.Members)
 	course, err := Decide(e.self, e.own, answers)
 	e.course = course
 	switch {
@@ -123,27 +117,16 @@ func (e *entrant) try(ctx context.Context) error {
 		}
 		return permit("new", peers)
 	}
-	for _, a := range answers {
-		if a.View == nil {
-			continue
-		}
-		err = e.rejoin(ctx, a.Host)
-		if err == nil {
-			return nil
-		}
-		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member "+
-			"without a majority of the masters: %w", a.Host, err)
-	}
-	return err
+	return e.rejoin(ctx, answers)
 }
 
 // ask reads a member list from etcd's peer port, which works without a quorum.
-func ask(ctx context.Context, client *kubeapi.Client, host string) Answer {
+func (c connector) ask(ctx context.Context, host string) Answer {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	a := Answer{Host: host}
 	var body json.RawMessage
-	a.Err = client.Get(ctx, plan.PeerURL(host)+"/members", &body)
+	a.Err = c.getPeer(ctx, plan.PeerURL(host)+"/members", &body)
 	if a.Err != nil {
 		return a
 	}
@@ -156,44 +139,37 @@ func ask(ctx context.Context, client *kubeapi.Client, host string) Answer {
 		a.View, a.Err = nil, cmp.Or(a.Err, errors.New("its etcd is starting"))
 		return a
 	}
-	var reply keyValues
-	request := tree.Tree{"key": []byte(database.RestoredKey), "serializable": true}
-	if client.Post(ctx, plan.ClientURL(host)+"/v3/kv/range", request, &reply) == nil && len(reply.Kvs) > 0 {
-		a.Restored = string(reply.Kvs[0].Value)
-	}
+	// Ignore the error: a member that is not serving clients yet counts as never restored.
+	_ = c.call(ctx, plan.ClientURL(host), func(client *clientv3.Client) error {
+		reply, err := client.Get(ctx, database.RestoredKey, clientv3.WithSerializable())
+		if err == nil && len(reply.Kvs) > 0 {
+			a.Restored = string(reply.Kvs[0].Value)
+		}
+		return err
+	})
 	return a
 }
 
-// rejoin replaces this master's old member with a new one. The old one has
-// voted and acknowledged writes that it no longer remembers, so it must not return.
-func (e *entrant) rejoin(ctx context.Context, via string) error {
-	call := func(verb string, request tree.Tree) ([]Member, error) {
-		var reply struct{ Members []Member }
-		err := e.client.Post(ctx, plan.ClientURL(via)+"/v3/cluster/member/"+verb, request, &reply)
-		return reply.Members, err
-	}
-	isSelf := func(m Member) bool { return m.is(e.self) }
-	members, err := call("list", tree.Tree{})
-	if i := slices.IndexFunc(members, isSelf); i >= 0 && members[i].Name != "" {
-		members, err = call("remove", tree.Tree{"ID": members[i].ID.String()})
-	}
-	if err == nil && !slices.ContainsFunc(members, isSelf) {
-		members, err = call("add", tree.Tree{"peerURLs": []string{plan.PeerURL(e.self)}})
-	}
-	if err != nil {
-		return err
-	}
-	e.log.Info("this master has no data; joining etcd as a new member", zap.String("through", via))
-	var peers []string
-	for _, m := range members {
-		if isSelf(m) {
-			m.Name = plan.MemberName(e.self)
+// rejoin adds this master as a learner through the first voting member that accepts it.
+func (e *entrant) rejoin(ctx context.Context, answers []Answer) error {
+	err := errors.New("no voting member of etcd answers")
+	for _, a := range answers {
+		if !a.isVoter() {
+			continue
 		}
-		for _, url := range m.PeerURLs {
-			peers = append(peers, cmp.Or(m.Name, m.ID.String())+"="+url)
+		var peers []string
+		peers, err = e.addLearner(ctx, plan.ClientURL(a.Host), plan.MemberName(e.self), plan.PeerURL(e.self))
+		if err == nil {
+			e.log.Info("this master has no data; joining etcd as a new member", zap.String("through", a.Host))
+			return permit("existing", peers)
 		}
+		if errors.Is(err, errOtherLearner) {
+			return err
+		}
+		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member "+
+			"without a majority of the masters: %w", a.Host, err)
 	}
-	return permit("existing", peers)
+	return err
 }
 
 func permit(state string, peers []string) error {

@@ -1,19 +1,3 @@
-// Package etcd founds or joins the masters' store, and backs it up, restores and defragments it.
-// It speaks to etcd's JSON gateway, which spares the binary a gRPC client.
+// Package etcd bootstraps or joins the masters' etcd cluster, and backs it up, restores it and defragments it.
+// It touches etcd's client and peer ports, etcd's data and backup directories, and etcd's own tools.
 package etcd
-
-import (
-	"os"
-
-	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/kube/kubeconfig"
-	"nodeagent/internal/plan"
-)
-
-const loopback = plan.Loopback
-
-// open returns a client with this member's own identity.
-func open() (*kubeapi.Client, error) {
-	return kubeapi.New(os.ReadFile,
-		kubeconfig.Config{CAFile: plan.EtcdCA, CertFile: plan.EtcdCert, KeyFile: plan.EtcdKey})
-}

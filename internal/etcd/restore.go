@@ -42,7 +42,7 @@ func RestoreTools() []string { return []string{"etcdutl", "etcdctl"} }
 
 // Unpack runs one of the RestoreTools. self is empty on a lone master.
 func Unpack(ctx context.Context, tool, self, db, dir string) error {
-	name, peer := plan.LoneMember, plan.PeerURL(loopback)
+	name, peer := plan.LoneMember, plan.PeerURL(plan.Loopback)
 	if self != "" {
 		name, peer = plan.MemberName(self), plan.PeerURL(self)
 	}

@@ -2,28 +2,29 @@ package etcd
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
-	"nodeagent/internal/kube/kubeapi"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/encoding/prototext"
+
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/pattern"
-	"nodeagent/internal/text/tree"
 	"nodeagent/internal/units"
 )
 
 // NoSpace is the alarm of an etcd that has reached its quota, and takes no writes.
 const NoSpace = "NOSPACE"
 
-// Status is how one member is doing. Its JSON is part of what status --json prints.
+// Status describes one member. Its JSON is part of what status --json prints.
 type Status struct {
-	// Size is that of its database, of which it needs InUse.
+	// Size is the size of the database file, and InUse the part of it that is not free pages.
 	Size   int64    `json:"sizeBytes"`
 	InUse  int64    `json:"inUseBytes"`
 	Quota  int64    `json:"quotaBytes"`
@@ -31,16 +32,16 @@ type Status struct {
 
 	URL      string `json:"-"`
 	Leader   bool   `json:"-"`
-	revision json.Number
+	revision int64
 }
 
-// NearQuota reports whether four fifths of the quota are gone.
+// NearQuota reports whether the database has passed four fifths of the quota.
 func (s Status) NearQuota() bool { return s.Size > s.Quota/5*4 }
 
-// Full reports whether etcd has stopped taking writes for want of room.
+// Full reports whether etcd has stopped taking writes because it has reached its quota.
 func (s Status) Full() bool { return slices.Contains(s.Alarms, NoSpace) }
 
-// Trouble says what an alarm or the quota does to the cluster and what to do about it, or is "".
+// Trouble returns the cause and the fix of an alarm or a nearly full database, or two empty strings.
 func (s Status) Trouble() (cause, fix string) {
 	const defrag = "delete the objects that fill it, if it is mostly in use, and run nodeagent defrag"
 	size := fmt.Sprintf("its database has %d of %d MiB, with %d in use", s.Size>>20, s.Quota>>20, s.InUse>>20)
@@ -55,20 +56,18 @@ func (s Status) Trouble() (cause, fix string) {
 	return "", ""
 }
 
-// Wasteful reports whether defragmenting is worth the moment for which the member then stands still.
+// Wasteful reports whether defragmenting frees enough to be worth blocking the member meanwhile.
 func (s Status) Wasteful() bool {
 	const least = 32 << 20
 	free := s.Size - s.InUse
 	return s.Full() || (free > least && (free > s.InUse || s.NearQuota()))
 }
 
-var alarmName = pattern.Lazy(`alarm:(\w+)`)
-
 var quotaFlag = pattern.Lazy(`--quota-backend-bytes=(\d+)`)
 
-// quota is that of this master's unit, which the others share.
+// quota reads the quota from this master's unit, as etcd reports it only from 3.6 on. All masters have the same one.
 func quota() int64 {
-	unit, _ := os.ReadFile(units.Path(plan.Etcd)) // then it is the usual one
+	unit, _ := os.ReadFile(units.Path(plan.Etcd)) // without a unit, the default applies
 	bytes := int64(plan.EtcdQuota)
 	for _, m := range quotaFlag().FindAllSubmatch(unit, -1) {
 		bytes, _ = strconv.ParseInt(string(m[1]), 10, 64) // the setting has been checked
@@ -76,101 +75,105 @@ func quota() int64 {
 	return bytes
 }
 
-func statusOf(ctx context.Context, client *kubeapi.Client, url string) (Status, error) {
+func (c connector) status(ctx context.Context, url string) (reply *clientv3.StatusResponse, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	var reply struct {
-		Header struct {
-			MemberID json.Number `json:"member_id"`
-			Revision json.Number
-		}
-		Size   int64 `json:"dbSize,string"`
-		InUse  int64 `json:"dbSizeInUse,string"`
-		Leader json.Number
-		Errors []string
-	}
-	if err := client.Post(ctx, url+"/v3/maintenance/status", tree.Tree{}, &reply); err != nil {
-		return Status{}, fmt.Errorf("asking etcd at %s: %w", url, err)
-	}
+	err = c.call(ctx, url, func(client *clientv3.Client) (err error) {
+		reply, err = client.Status(ctx, url)
+		return err
+	})
+	return reply, err
+}
+
+// newStatus takes the alarms from the member's status, which has each as an AlarmMember in protobuf's text format.
+// Listing them with AlarmList would need a quorum, and would add an entry to etcd's log at every health check.
+func newStatus(url string, reply *clientv3.StatusResponse) Status {
 	s := Status{
-		Size: reply.Size, InUse: reply.InUse, Quota: quota(),
-		URL: url, Leader: reply.Leader == reply.Header.MemberID, revision: reply.Header.Revision,
+		Size: reply.DbSize, InUse: reply.DbSizeInUse, Quota: quota(),
+		URL: url, Leader: reply.Leader == reply.Header.GetMemberId(), revision: reply.Header.GetRevision(),
 	}
 	for _, text := range reply.Errors {
-		if m := alarmName().FindStringSubmatch(text); m != nil && !slices.Contains(s.Alarms, m[1]) {
-			s.Alarms = append(s.Alarms, m[1])
+		var alarm pb.AlarmMember
+		if prototext.Unmarshal([]byte(text), &alarm) == nil && !slices.Contains(s.Alarms, alarm.Alarm.String()) {
+			s.Alarms = append(s.Alarms, alarm.Alarm.String())
 		}
 	}
-	return s, nil
+	return s
 }
 
-// OwnStatus returns that of this master's member.
+// OwnStatus returns the status of this master's member.
 func OwnStatus(ctx context.Context) (Status, error) {
-	all, err := Statuses(ctx, []string{loopback})
-	return append(all, Status{})[0], err
+	all, err := Statuses(ctx, []string{plan.Loopback})
+	if err != nil {
+		return Status{}, err
+	}
+	return all[0], nil
 }
 
-// Statuses returns those of the members on some masters. It fails unless all answer.
+// Statuses returns the status of the member on each host. It fails unless all of them answer.
 func Statuses(ctx context.Context, hosts []string) ([]Status, error) {
-	client, err := open()
+	c, err := asMember()
 	if err != nil {
 		return nil, err
 	}
-	defer client.Close()
 	var all []Status
 	for _, host := range hosts {
-		s, err := statusOf(ctx, client, plan.ClientURL(host))
+		reply, err := c.status(ctx, plan.ClientURL(host))
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, s)
+		all = append(all, newStatus(plan.ClientURL(host), reply))
 	}
 	return all, nil
 }
 
-// Defragment gives a member's free pages back to the disk, and waits for that.
-// One that is full first drops the history, which the API server then cannot.
+// Defragment returns a member's free pages to the disk, and waits until that is done.
+// A full member is compacted first, because the API server cannot compact an etcd that takes no writes.
 func Defragment(ctx context.Context, member Status) error {
-	client, err := open()
+	c, err := asMember()
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	call := func(path string, request tree.Tree) error {
-		reply, err := client.Stream(ctx, member.URL+path, request)
+	return c.defragment(ctx, member)
+}
+
+func (c connector) defragment(ctx context.Context, member Status) error {
+	return c.call(ctx, member.URL, func(client *clientv3.Client) error {
+		if member.Full() {
+			_, err := client.Compact(ctx, member.revision, clientv3.WithCompactPhysical())
+			if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+				return fmt.Errorf("cannot compact: %w", err)
+			}
+		}
+		_, err := client.Defragment(ctx, member.URL)
+		return err
+	})
+}
+
+// Disarm clears the NOSPACE alarm on every member, and leaves other alarms raised.
+func Disarm(ctx context.Context) error {
+	c, err := asMember()
+	if err != nil {
+		return err
+	}
+	return c.disarm(ctx, plan.ClientURL(plan.Loopback))
+}
+
+func (c connector) disarm(ctx context.Context, url string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return c.call(ctx, url, func(client *clientv3.Client) error {
+		list, err := client.AlarmList(ctx)
 		if err != nil {
 			return err
 		}
-		defer reply.Close()
-		_, err = io.Copy(io.Discard, reply)
-		return err
-	}
-	if member.Full() { // it is refused if that has been done
-		_ = call("/v3/kv/compaction", tree.Tree{"revision": member.revision.String(), "physical": true})
-	}
-	return call("/v3/maintenance/defragment", tree.Tree{})
-}
-
-// Disarm lifts the alarm NoSpace from every member.
-func Disarm(ctx context.Context) error {
-	client, err := open()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	url := plan.ClientURL(loopback) + "/v3/maintenance/alarm"
-	var reply struct {
-		Alarms []struct {
-			MemberID json.Number
-			Alarm    string
+		for _, alarm := range list.Alarms {
+			if alarm.Alarm == pb.AlarmType_NOSPACE {
+				if _, err := client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
+					return err
+				}
+			}
 		}
-	}
-	err = client.Post(ctx, url, tree.Tree{"action": "GET"}, &reply)
-	for _, a := range reply.Alarms {
-		if a.Alarm == NoSpace {
-			request := tree.Tree{"action": "DEACTIVATE", "memberID": a.MemberID.String(), "alarm": NoSpace}
-			err = errors.Join(err, client.Post(ctx, url, request, nil))
-		}
-	}
-	return err
+		return nil
+	})
 }

@@ -2,70 +2,69 @@ package etcd
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/kube/kubeconfig"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/text/tree"
 )
 
-// page keeps a reply within tens of megabytes, as a Secret may have one.
-const page = 64
+// pageSize keeps a reply within tens of megabytes, as one Secret can hold a megabyte.
+const pageSize = 64
 
-type keyValues struct {
-	Kvs  []struct{ Key, Value []byte }
-	More bool
-}
-
-// Samples reads, as the API server, how some resources are stored.
-func Samples(ctx context.Context, terms plan.Invariants, resources []string) (samples pki.Samples, err error) {
-	servers := terms.EtcdServers
+// Samples reads how some resources are encrypted in etcd. It uses the API server's endpoints and certificate, so it
+// also works with an external etcd.
+func Samples(ctx context.Context, invariants plan.Invariants, resources []string) (_ pki.Samples, err error) {
+	servers := invariants.EtcdServers
 	if len(servers) == 0 {
-		servers = []string{plan.ClientURL(loopback)}
+		servers = []string{plan.ClientURL(plan.Loopback)}
 	}
-	login := kubeconfig.Config{CAFile: plan.EtcdCA, CertFile: plan.EtcdClientCert, KeyFile: plan.EtcdClientKey}
-	if strings.HasPrefix(servers[0], "http:") {
-		login = kubeconfig.Config{CAFile: plan.CABundle}
+	var c connector
+	if !strings.HasPrefix(servers[0], "http:") {
+		if c, err = newConnector(plan.EtcdCA, plan.EtcdClientCert, plan.EtcdClientKey); err != nil {
+			return nil, err
+		}
 	}
-	client, err := kubeapi.New(os.ReadFile, login)
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
 	var folders []string
 	for _, resource := range resources {
 		folders = append(folders, pki.Folders(resource)...)
 	}
+	slices.Sort(folders)
+	folders = slices.Compact(folders)
 	for _, server := range servers {
-		client.Server = strings.TrimSuffix(server, "/")
-		samples, err = sample(ctx, client, terms.EtcdPrefix(), slices.Compact(slices.Sorted(slices.Values(folders))))
+		samples := pki.Samples{}
+		err = c.each(ctx, server, invariants.EtcdPrefix(), folders, func(key string, value []byte) {
+			samples.Add(invariants.EtcdPrefix(), key, value)
+		})
 		if err == nil {
-			break
+			return samples, nil
 		}
 	}
-	return samples, err
+	return nil, err
 }
 
-func sample(ctx context.Context, client *kubeapi.Client, prefix string, folders []string) (pki.Samples, error) {
-	samples := pki.Samples{}
-	for _, folder := range folders {
-		from := []byte(strings.TrimSuffix(prefix, "/") + folder)
-		end := append(slices.Clone(from[:len(from)-1]), '/'+1)
-		for reply := (keyValues{More: true}); reply.More; {
-			reply = keyValues{}
-			err := client.Post(ctx, "/v3/kv/range", tree.Tree{"key": from, "range_end": end, "limit": page}, &reply)
-			if err != nil {
-				return nil, err
-			}
-			for _, kv := range reply.Kvs {
-				samples.Add(prefix, string(kv.Key), kv.Value)
-				from = slices.Concat(kv.Key, []byte{0})
+// each calls see with every key in some folders under a prefix.
+func (c connector) each(ctx context.Context, url, prefix string, folders []string, see func(string, []byte)) error {
+	return c.call(ctx, url, func(client *clientv3.Client) error {
+		for _, folder := range folders {
+			from := strings.TrimSuffix(prefix, "/") + folder
+			within := clientv3.WithRange(clientv3.GetPrefixRangeEnd(from))
+			for more := true; more; {
+				ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+				page, err := client.Get(ctx, from, within, clientv3.WithLimit(pageSize))
+				cancel()
+				if err != nil {
+					return err
+				}
+				for _, kv := range page.Kvs {
+					see(string(kv.Key), kv.Value)
+					from = string(kv.Key) + "\x00"
+				}
+				more = page.More
 			}
 		}
-	}
-	return samples, nil
+		return nil
+	})
 }

@@ -36,18 +36,17 @@ type Running struct {
 // Versions asks some masters, at the peer port, which answers without a quorum.
 func Versions(ctx context.Context, hosts []string) []Running {
 	all := make([]Running, len(hosts))
-	client, err := open()
+	c, err := asMember()
 	if err != nil { // a new master has yet to be given its certificate
 		return all
 	}
-	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var group sync.WaitGroup
 	for i, host := range hosts {
 		group.Go(func() {
 			var reply struct{ Etcdserver, Etcdcluster string }
-			_ = client.Get(ctx, plan.PeerURL(host)+"/version", &reply) // then it has said nothing
+			_ = c.getPeer(ctx, plan.PeerURL(host)+"/version", &reply) // a silent member has zero versions
 			all[i].Release = policy.ParseEtcdRelease(reply.Etcdserver)
 			all[i].Cluster = policy.ParseEtcdRelease(reply.Etcdcluster).Minor
 		})
