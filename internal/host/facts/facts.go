@@ -2,8 +2,6 @@
 package facts
 
 import (
-	"net"
-	"net/netip"
 	"os"
 	"runtime"
 	"strconv"
@@ -26,7 +24,7 @@ func Facts(root rootfs.FS) plan.Host {
 	h.Cores, h.Memory = Size(root)
 	if root.Live() {
 		h.CgroupV1 = !root.Exists("/sys/fs/cgroup/cgroup.controllers")
-		h.Addresses, h.MTU = primaryInterface()
+		h.Addresses, h.MTU, _ = primaryInterface() // an MTU of 0 means that the network is not ready
 		if self, err := os.Executable(); err == nil {
 			h.Agent = strings.TrimSuffix(self, " (deleted)") // by an upgrade
 		}
@@ -115,31 +113,4 @@ func sysctls(root rootfs.FS) map[string]string {
 		}
 	}
 	return values
-}
-
-var (
-	defaultRoute4 = pattern.Lazy(`(?m)^(\S+)\s+0{8}\s+(?:\S+\s+){4}0{8}\s`)
-	defaultRoute6 = pattern.Lazy(`(?m)^0{32} 00 .* (\S{3,})$`) // not lo's, which rejects
-)
-
-// primaryInterface returns the addresses and MTU of the default route's interface.
-func primaryInterface() (addrs []netip.Addr, mtu int) {
-	m := defaultRoute4().FindStringSubmatch(text("", "/proc/net/route"))
-	if m == nil {
-		m = defaultRoute6().FindStringSubmatch(text("", "/proc/net/ipv6_route"))
-	}
-	if m == nil {
-		return nil, 0
-	}
-	iface, err := net.InterfaceByName(m[1])
-	if err != nil {
-		return nil, 0
-	}
-	all, _ := iface.Addrs() // then it has none to offer
-	for _, a := range all {
-		if p, err := netip.ParsePrefix(a.String()); err == nil && p.Addr().IsGlobalUnicast() {
-			addrs = append(addrs, p.Addr())
-		}
-	}
-	return addrs, iface.MTU
 }
