@@ -17,6 +17,8 @@ type Client struct {
 	Read kubeapi.Files
 
 	own, joining *kubeapi.Client
+	// draining holds the UIDs of the pods that Evict found at its first call.
+	draining map[string]bool
 }
 
 // Close drops the connections, so that the next call reads the credentials again.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"time"
 
 	"nodeagent/internal/kube/kubeapi"
@@ -24,16 +25,37 @@ func holdOf(meta kubeapi.Meta) (h policy.Hold) {
 
 // markedNode is a Node with the server's record of who has set which field.
 type markedNode struct {
-	Metadata struct {
-		kubeapi.Meta
-		ManagedFields []struct {
-			Manager  string
-			FieldsV1 struct {
-				Spec map[string]any `json:"f:spec"`
-			}
+	Metadata kubeapi.ManagedMeta
+	Spec     struct {
+		Unschedulable bool
+		Taints        []struct {
+			Key       string
+			TimeAdded time.Time
 		}
 	}
-	Spec struct{ Unschedulable bool }
+	Status struct {
+		NodeInfo struct{ KubeletVersion string }
+	}
+}
+
+// cordonedAt returns when the Node was cordoned, or zero if it does not say. It takes the earliest record, because
+// the taint follows the cordon with a delay, and a client's time moves whenever that client writes to the Node.
+func (n markedNode) cordonedAt() time.Time {
+	var times []time.Time
+	for _, f := range n.Metadata.ManagedFields {
+		if f.FieldsV1.Spec["f:unschedulable"] != nil {
+			times = append(times, f.Time)
+		}
+	}
+	for _, taint := range n.Spec.Taints {
+		if taint.Key == kubeapi.CordonTaint {
+			times = append(times, taint.TimeAdded)
+		}
+	}
+	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) == 0 {
+		return time.Time{}
+	}
+	return slices.MinFunc(times, time.Time.Compare)
 }
 
 func (n markedNode) marks() policy.Marks {
@@ -53,6 +75,9 @@ func (c *Client) Mark(ctx context.Context, change func(policy.Marks) policy.Mark
 		for {
 			var node markedNode
 			err := api.Get(ctx, kubeapi.NodePath(c.Node.Name), &node)
+			if err == nil && !node.Spec.Unschedulable { // any pod may have come since the drain listed them
+				c.draining = nil
+			}
 			if was := node.marks(); err == nil && !reflect.DeepEqual(was, change(was)) {
 				err = api.Patch(ctx, kubeapi.NodePath(c.Node.Name), marking(node, was, change(was)))
 			}
@@ -86,11 +111,24 @@ func marking(node markedNode, was, now policy.Marks) tree.Tree {
 
 // Evict asks once for each pod that a drain must end, within the disruption budgets, and says why
 // one is still there. It returns nil once none is. by is when the host ends, or zero.
+//
+// Like kubectl drain, a Client evicts only the pods that its first call finds. A pod that tolerates the cordon,
+// or that has a nodeName, may be replaced on the same node for ever.
 func (c *Client) Evict(ctx context.Context, by time.Time) error {
 	return c.with(func(api *kubeapi.Client) error {
 		pods, err := api.Undrained(ctx, c.Node.Name)
-		if err != nil || len(pods) == 0 {
+		if err != nil {
 			return err
+		}
+		if c.draining == nil {
+			c.draining = map[string]bool{}
+			for _, pod := range pods {
+				c.draining[pod.Metadata.UID] = true
+			}
+		}
+		pods = slices.DeleteFunc(pods, func(pod kubeapi.Pod) bool { return !c.draining[pod.Metadata.UID] })
+		if len(pods) == 0 {
+			return nil
 		}
 		left := fmt.Errorf("the pod %s has yet to end", pods[0].Name())
 		for _, pod := range pods {

@@ -41,8 +41,8 @@ func (*Client) VersionFor(ctx context.Context, p *plan.Plan) kube.Version {
 // Drain says how far the Node has been drained.
 func (c *Client) Drain(ctx context.Context) (d policy.Drain) {
 	d.Err = c.with(func(api *kubeapi.Client) error {
-		node, err := api.Node(ctx, c.Node.Name)
-		if err != nil {
+		var node markedNode
+		if err := api.Get(ctx, kubeapi.NodePath(c.Node.Name), &node); err != nil {
 			d.Absent = kubeapi.Code(err) == http.StatusNotFound
 			return err
 		}
@@ -50,7 +50,9 @@ func (c *Client) Drain(ctx context.Context) (d policy.Drain) {
 		d.Cordoned = node.Spec.Unschedulable
 		pods, err := api.Undrained(ctx, c.Node.Name)
 		for _, pod := range pods {
-			d.Pods = append(d.Pods, pod.Name())
+			if !d.Cordoned || !pod.CameAfter(node.cordonedAt()) {
+				d.Pods = append(d.Pods, pod.Name())
+			}
 		}
 		return err
 	})

@@ -12,9 +12,59 @@ import (
 
 // Pod is as much of one as a drain needs.
 type Pod struct {
-	Metadata Meta
-	Spec     struct{ TerminationGracePeriodSeconds int }
-	Status   struct{ Phase string }
+	Metadata ManagedMeta
+	Spec     struct {
+		TerminationGracePeriodSeconds int
+		Tolerations                   []Toleration
+	}
+	Status struct {
+		Phase      string
+		Conditions []struct {
+			Type               string
+			LastTransitionTime time.Time
+		}
+	}
+}
+
+// Toleration is as much of one as a drain needs.
+type Toleration struct{ Key, Effect string }
+
+// ManagedMeta is metadata with the API server's record of who set which field of the spec, and when.
+type ManagedMeta struct {
+	Meta
+	ManagedFields []ManagedFields
+}
+
+// ManagedFields is one client's entry in that record.
+type ManagedFields struct {
+	Manager  string
+	Time     time.Time
+	FieldsV1 struct {
+		Spec map[string]any `json:"f:spec"`
+	}
+}
+
+// CordonTaint is the taint that the controller manager puts on a cordoned Node.
+const CordonTaint = "node.kubernetes.io/unschedulable"
+
+// CameAfter reports whether the pod came to its node after the node was cordoned. These times are whole seconds.
+// For a pod of the same second, or if cordoned is zero, the answer is whether a cordon would have let the pod in.
+func (p Pod) CameAfter(cordoned time.Time) bool {
+	came := p.Metadata.CreationTimestamp
+	for _, c := range p.Status.Conditions {
+		if c.Type == "PodScheduled" && c.LastTransitionTime.After(came) {
+			came = c.LastTransitionTime
+		}
+	}
+	if !cordoned.IsZero() && !came.Equal(cordoned) {
+		return came.After(cordoned)
+	}
+	tolerates := slices.ContainsFunc(p.Spec.Tolerations, func(t Toleration) bool {
+		return (t.Key == CordonTaint || t.Key == "") && (t.Effect == "NoSchedule" || t.Effect == "")
+	})
+	// The scheduler's binding is not recorded, so a nodeName that is recorded was given when the pod was created.
+	return tolerates || slices.ContainsFunc(p.Metadata.ManagedFields,
+		func(f ManagedFields) bool { return f.FieldsV1.Spec["f:nodeName"] != nil })
 }
 
 // Name has its namespace.
