@@ -40,6 +40,9 @@ func (a *Agent) remote(snap cloud.Input) Remote {
 func (a *Agent) marksOf(g *state.Generation) []string {
 	marks := []string{policy.Mark(authorityVariable, g.Plan.Invariants.Authority)}
 	e := a.settingsOf(g.Input).Control.Etcd
+	if _, unfinished := a.storeOf(g.Plan).Restoring(); unfinished { // other masters may have yet to act on it
+		e.Restore = ""
+	}
 	for _, request := range [][2]string{{restoreVariable, e.Restore}, {afreshVariable, e.NewCluster}} {
 		if request[1] != "" {
 			marks = append(marks, policy.Mark(request[0], request[1]))
@@ -55,35 +58,36 @@ type bucketMemory struct {
 	outage bool
 }
 
-func (j *job) listBucket(ctx context.Context) (etcd.Bucket, []policy.Upload, error) {
+func (j *job) listBucket(ctx context.Context) (etcd.Bucket, etcd.Listing, error) {
 	web := j.remote(j.target.Input)
 	defer web.Close()
 	bucket := etcd.Bucket{Objects: web, Folder: j.target.Plan.Datastore.Bucket}
-	uploads, err := bucket.Uploads(ctx)
-	return bucket, uploads, err
+	listing, err := bucket.Read(ctx)
+	return bucket, listing, err
 }
 
 // consultBucket tells a blank master whether its cluster has existed, and which of the document's requests have acted.
 func (j *job) consultBucket(ctx context.Context) (m bucketMemory) {
 	s, data := j.asked, &j.asked.Data
 	settled := data.Restoring || s.Request.Restore != "" || j.store().Recorded(j.bucketDismissal())
-	if !j.Live || !s.NoData || s.Unmounted || settled || s.Target.Plan.Datastore.Bucket == "" {
+	lost := s.NoData || (data.Unreadable != nil && data.NewCluster != "")
+	if !j.Live || !lost || s.Unmounted || settled || s.Target.Plan.Datastore.Bucket == "" {
 		return m
 	}
-	bucket, uploads, err := j.listBucket(ctx)
+	bucket, listing, err := j.listBucket(ctx)
 	if err != nil {
 		data.Restore, data.NewCluster = "", ""
 		return bucketMemory{fmt.Sprintf("it cannot tell whether its bucket has a snapshot (%v), "+
 			"and takes no request of the document's until ETCD_BACKUP_URL can be listed or is removed", err), true}
 	}
-	if newest, found := policy.Marked(uploads, authorityVariable, s.Keys().Authorities...); found {
+	if newest, found := policy.Marked(listing.Uploads, authorityVariable, s.Keys().Authorities...); found {
 		m.text = "it has this cluster's " + bucket.URL(newest.Name()).String()
 	}
 	for _, request := range []struct {
 		variable string
 		word     *string
 	}{{restoreVariable, &data.Restore}, {afreshVariable, &data.NewCluster}} {
-		if _, acted := policy.Marked(uploads, request.variable, *request.word); acted && m.text != "" {
+		if listing.HasActed(policy.Mark(request.variable, *request.word)) && m.text != "" {
 			m.text += ", and the document's " + request.variable + " has acted before"
 			*request.word = ""
 		}

@@ -66,7 +66,8 @@ func (j *job) findData(s *policy.Situation) {
 	if e.Restore != "" && !files.Recorded(j.restoredNote(e.Restore)) {
 		s.Data.Restore = e.Restore
 	}
-	if e.NewCluster != "" && !files.Recorded(j.afreshNote(e.NewCluster)) && (!s.NoData || !j.hasCopySince(e.NewCluster)) {
+	lost := s.NoData || s.Data.Unreadable != nil
+	if e.NewCluster != "" && !files.Recorded(j.afreshNote(e.NewCluster)) && (!lost || !j.hasCopySince(e.NewCluster)) {
 		s.Data.NewCluster = e.NewCluster
 	}
 }
@@ -153,7 +154,11 @@ func (j *job) settleData() []action {
 		actions = append(actions, j.noting(j.afreshNote(steps.Done)))
 	}
 	if steps.Restored {
-		actions = append(actions, j.noting(j.restoredNote(j.asked.Data.Restore)))
+		actions = append(actions, onHost(nil, func(context.Context) error {
+			j.Log.Warn("nothing is restored, because this value of ETCD_RESTORE has acted before; " +
+				"remove it, or run nodeagent restore to restore the same snapshot again")
+			return j.store().Record(j.restoredNote(j.asked.Data.Restore))
+		}))
 	}
 	return actions
 }

@@ -98,16 +98,7 @@ func (j *job) inspectSnapshot(ctx context.Context) (snap policy.Snapshot) {
 	}
 	snap.Err, snap.Absent = err, rootfs.Absent(err) && !errors.Is(err, errDownload)
 	snap.Outage = errors.Is(err, errDownload) && !errors.Is(err, fetch.ErrNotFound)
-	if members := j.target.Plan.Datastore.Members; j.request.Restore == "" && len(members) > 0 {
-		answers, _ := j.Etcd.Ask(ctx, members) // a new master has no certificate to ask with, and no data to lose
-		for _, a := range answers {
-			request := j.rendered.Control.Etcd.Restore
-			restored := a.Restored == request
-			offers := a.Blank != nil && a.Blank.Restore != nil && a.Blank.Restore.Snapshot != ""
-			snap.Offered = snap.Offered || restored || (offers && a.Blank.Restore.Request == request)
-			snap.Restored = snap.Restored || (restored && a.Host == j.target.Plan.Datastore.Self)
-		}
-	}
+	j.findEarlierRestores(ctx, &snap)
 	return snap
 }
 
@@ -149,7 +140,7 @@ func (j *job) stageRestore(ctx context.Context) (err error) {
 	}
 	j.watcher.setBusy(true)
 	defer j.watcher.setBusy(false)
-	err = j.store().Stage(ticket, file, j.Clock.Now(), func(db, dir string) error {
+	err = j.store().Stage(ticket, file, j.asked.Snapshot.History, j.Clock.Now(), func(db, dir string) error {
 		return j.Etcd.Unpack(ctx, tool, j.target.Plan.Datastore.Self, db, dir)
 	})
 	if err != nil {
@@ -158,6 +149,9 @@ func (j *job) stageRestore(ctx context.Context) (err error) {
 	j.request.Restore = ""
 	if request := j.asked.Data.Restore; request != "" { // a restore by hand also answers the document's request
 		err = j.store().Record(j.restoredNote(request))
+	}
+	for _, mark := range j.asked.Snapshot.History {
+		err = errors.Join(err, j.store().Record(j.note(actedNote, mark)))
 	}
 	if err := errors.Join(err, j.forgetObjects()); err != nil || !j.handOver {
 		return err

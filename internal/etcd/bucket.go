@@ -34,10 +34,57 @@ func (b Bucket) URL(name string) *url.URL {
 	return u
 }
 
-// Uploads returns the snapshots of all clusters, the newest first.
-func (b Bucket) Uploads(ctx context.Context) ([]policy.Upload, error) {
+// actedFolder has an object for each request that has acted and that no snapshot's name records, named for its mark.
+// These objects are never deleted.
+const actedFolder = "requests/"
+
+// Listing is what a bucket holds.
+type Listing struct {
+	// Uploads are the snapshots of all clusters, the newest first.
+	Uploads []policy.Upload
+	acted   []string
+}
+
+// HasActed reports whether the bucket records that the request with this policy.Mark has acted.
+func (l Listing) HasActed(mark string) bool {
+	return slices.Contains(l.acted, mark) ||
+		slices.ContainsFunc(l.Uploads, func(u policy.Upload) bool { return slices.Contains(u.Marks, mark) })
+}
+
+// Read lists the folder.
+func (b Bucket) Read(ctx context.Context) (Listing, error) {
 	names, err := b.List(ctx, b.URL(""))
-	return policy.ParseUploads(names), err
+	l := Listing{Uploads: policy.ParseUploads(names)}
+	for _, name := range names {
+		if mark, ok := strings.CutPrefix(name, actedFolder); ok {
+			l.acted = append(l.acted, mark)
+		}
+	}
+	return l, err
+}
+
+// expire deletes snapshots. First it writes an object for each request, among acted and those that the expired
+// snapshots record, that the bucket would otherwise not record.
+func (b Bucket) expire(ctx context.Context, l Listing, expired []policy.Upload, acted []string) error {
+	for _, u := range expired {
+		l.Uploads, acted = slices.DeleteFunc(l.Uploads, u.Is), append(acted, u.Requests()...)
+	}
+	for _, mark := range acted {
+		if l.HasActed(mark) {
+			continue
+		}
+		content := io.NewSectionReader(strings.NewReader(mark), 0, int64(len(mark)))
+		if err := b.Upload(ctx, b.URL(actedFolder+mark), content); err != nil {
+			return err
+		}
+		l.acted = append(l.acted, mark)
+	}
+	for _, u := range expired {
+		if err := b.Delete(ctx, b.URL(u.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Send copies a host's newest snapshot to a bucket, then the earlier ones that it lacks, and only then removes
@@ -45,10 +92,11 @@ func (b Bucket) Uploads(ctx context.Context) ([]policy.Upload, error) {
 func (s Store) Send(
 	ctx context.Context, b Bucket, host, newest string, marks []string, keep state.Backups,
 ) (*policy.Upload, error) {
-	there, err := b.Uploads(ctx)
+	listing, err := b.Read(ctx)
 	if err != nil {
 		return nil, err
 	}
+	there := listing.Uploads
 	first, err := s.uploadOf(host, newest, marks)
 	if err == nil && !slices.ContainsFunc(there, first.Is) {
 		there, err = append(there, first), s.upload(ctx, b, newest, first)
@@ -67,12 +115,12 @@ func (s Store) Send(
 			there, err = all, errors.Join(err, s.upload(ctx, b, name, u))
 		}
 	}
-	for _, u := range policy.Expired(there, first, keep) {
-		if err == nil {
-			err = b.Delete(ctx, b.URL(u.Name()))
-		}
+	contents, readErr := s.Read(newest)
+	if err := errors.Join(err, readErr); err != nil {
+		return &first, err
 	}
-	return &first, err
+	listing.Uploads = there
+	return &first, b.expire(ctx, listing, policy.Expired(there, first, keep), contents.Restores)
 }
 
 // uploadOf fails for a file that BackUp has not made for this host.

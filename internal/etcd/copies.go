@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"nodeagent/internal/etcd/database"
@@ -96,12 +97,25 @@ func (s Store) Record(text string) error {
 	return errors.Join(faults...)
 }
 
-// Recorded reports whether Note has recorded something.
+// Recorded reports whether Record has recorded something.
 func (s Store) Recorded(text string) bool {
 	return slices.ContainsFunc(s.notePaths(text), s.Root.Exists)
 }
 
-// Forget undoes Note.
+// Records returns the texts that Record has recorded. One that cannot be read is left out.
+func (s Store) Records() (texts []string) {
+	for _, sample := range s.notePaths("") {
+		names, _ := s.Root.List(path.Dir(sample), "*")
+		for _, name := range names {
+			if text, err := s.Root.ReadFile(name); err == nil {
+				texts = append(texts, strings.TrimSuffix(string(text), "\n"))
+			}
+		}
+	}
+	return texts
+}
+
+// Forget undoes Record.
 func (s Store) Forget(text string) error { return s.remove(s.notePaths(text)) }
 
 // SetAside renames another cluster's data and keys, and returns their new names.

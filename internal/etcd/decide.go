@@ -39,7 +39,9 @@ type Answer struct {
 	View  []Member
 	// Restored is the request that the cluster of that View was last restored at.
 	Restored string
-	Err      error
+	// History has the policy.RestoreMark of each request that acted on that cluster earlier.
+	History []string
+	Err     error
 }
 
 // Course is what a blank master is to do.
@@ -95,7 +97,8 @@ func Decide(self string, own Blank, answers []Answer) (Course, error) {
 // isRestored reports whether a view is of the cluster that a restore has made, and not of the one that it replaces.
 func (a Answer) isRestored(self string, t Ticket) bool {
 	hasRun := slices.ContainsFunc(a.View, func(m Member) bool { return m.is(self) && m.Name != "" })
-	return !hasRun || (t.Request != "" && a.Restored == t.Request)
+	acted := a.Restored == t.Request || slices.Contains(a.History, policy.RestoreMark(t.Request))
+	return !hasRun || (t.Request != "" && acted)
 }
 
 // amongBlanks decides where no master has data. The first that has a snapshot restores it.

@@ -160,6 +160,10 @@ func ask(ctx context.Context, client *kubeapi.Client, host string) Answer {
 	request := tree.Tree{"key": []byte(database.RestoredKey), "serializable": true}
 	if client.Post(ctx, plan.ClientURL(host)+"/v3/kv/range", request, &reply) == nil && len(reply.Kvs) > 0 {
 		a.Restored = string(reply.Kvs[0].Value)
+		request["key"], reply = []byte(database.HistoryKey), keyValues{}
+		if client.Post(ctx, plan.ClientURL(host)+"/v3/kv/range", request, &reply) == nil && len(reply.Kvs) > 0 {
+			a.History = database.Restores(database.HistoryKey, reply.Kvs[0].Value)
+		}
 	}
 	return a
 }

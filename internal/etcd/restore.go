@@ -71,11 +71,12 @@ func (s Store) Inspect(snapshot string) (contents policy.Contents, id string, er
 }
 
 // Stage readies a restore, and leaves the data as it is. snapshot is on this machine, if the ticket names one.
-func (s Store) Stage(t Ticket, snapshot string, now time.Time, unpack Unpacker) error {
+// history has the marks of the requests that have acted before, which the restored data then records.
+func (s Store) Stage(t Ticket, snapshot string, history []string, now time.Time, unpack Unpacker) error {
 	err := errors.Join(s.Root.RemoveAll(s.building()),
 		s.Root.MkdirAll(s.Data, 0o700), s.Root.MkdirAll(s.building(), 0o700))
 	if err == nil && t.Snapshot != "" {
-		err = s.build(databaseIn(snapshot), t.Request, now, unpack)
+		err = s.build(databaseIn(snapshot), t.Request, history, now, unpack)
 	}
 	if err == nil {
 		text, _ := json.Marshal(t) // strings always encode
@@ -87,7 +88,7 @@ func (s Store) Stage(t Ticket, snapshot string, now time.Time, unpack Unpacker) 
 	return errors.Join(err, s.Root.RemoveAll(s.building()))
 }
 
-func (s Store) build(from, request string, now time.Time, unpack Unpacker) error {
+func (s Store) build(from, request string, history []string, now time.Time, unpack Unpacker) error {
 	dir, err := s.Root.Path(s.building())
 	if err != nil {
 		return err
@@ -99,7 +100,7 @@ func (s Store) build(from, request string, now time.Time, unpack Unpacker) error
 	if err := errors.Join(database.Copy(db, from), db.Close()); err != nil {
 		return err
 	}
-	if err := database.Prepare(db.Name(), request, now); err != nil {
+	if err := database.Prepare(db.Name(), request, history, now); err != nil {
 		return err
 	}
 	if err := errors.Join(unpack(db.Name(), dir+builtData), os.Remove(db.Name())); err != nil {

@@ -180,7 +180,7 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 			return d, fmt.Errorf("ETCD_RESTORE has not begun: %w, and no other master offers it", snap.Err)
 		}
 		d.Restore = true
-		return d, nil
+		return d, snap.Doubt
 	case snap.Outage && s.NoData && !byHand:
 		return d, fmt.Errorf("%w yet: %w", ErrNoData, snap.Err)
 	case snap.Outage:
@@ -198,7 +198,7 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 		return d, err
 	}
 	d.Restore, d.Snapshot = true, s.SnapshotPath()
-	return d, nil
+	return d, snap.Doubt
 }
 
 // checkServable may be overruled, as one object that was lost long ago must not cost the whole cluster.

@@ -16,6 +16,8 @@ type Contents struct {
 	Samples     pki.Samples
 	// NewCluster is the plan.AfreshMark that it has, if any.
 	NewCluster string
+	// Restores has the RestoreMark of each ETCD_RESTORE value that is known to have acted on the cluster.
+	Restores []string
 	// Minor is the newest minor version among its kubelets, and so the least that it has been served by, or 0.
 	Minor int
 	// Etcd is the minor version of the etcd cluster that wrote it, or 0.

@@ -72,8 +72,12 @@ type Snapshot struct {
 	Absent bool
 	// Outage says that its bucket has not answered.
 	Outage bool
-	// Offered says that another master has it, and Restored that this master is a member of the result.
+	// Offered says that another master has it, and Restored that the request has acted before.
 	Offered, Restored bool
+	// Doubt is why it is not known whether the request has acted before.
+	Doubt error
+	// History has the RestoreMark of each request that is known to have acted.
+	History []string
 }
 
 // Drain is what the cluster says of this host's Node.
@@ -84,7 +88,7 @@ type Drain struct {
 	Absent   bool
 	Kubelet  kube.Version
 	Cordoned bool
-	// Pods are those that a drain would evict.
+	// Pods are those that a drain would evict, except for any that came after the cordon, as they would come again.
 	Pods []string
 }
 

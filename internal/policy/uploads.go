@@ -40,6 +40,12 @@ func Mark(variable, value string) string {
 	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(variable+" "+value)))
 }
 
+// RestoreMark is the Mark of a value of ETCD_RESTORE.
+func RestoreMark(request string) string { return Mark("ETCD_RESTORE", request) }
+
+// Requests returns the marks of the requests that had acted. The first mark is always the authority's.
+func (u Upload) Requests() []string { return u.Marks[min(1, len(u.Marks)):] }
+
 // Name is its place in the bucket's folder.
 func (u Upload) Name() string {
 	parts := append([]string{u.Taken.UTC().Format(Stamp), string(u.Occasion), u.Node}, u.Marks...)

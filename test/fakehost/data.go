@@ -37,6 +37,7 @@ type Data struct {
 	Minor int
 
 	restored string
+	history  string
 	members  map[string]membership
 }
 
@@ -74,7 +75,7 @@ const wholeKey = "/fake"
 func (d *Data) stored() map[string][]byte {
 	whole, _ := json.Marshal(d)
 	values := map[string][]byte{
-		wholeKey: whole, database.RestoredKey: []byte(d.restored),
+		wholeKey: whole, database.RestoredKey: []byte(d.restored), database.HistoryKey: []byte(d.history),
 		"/registry/namespaces/kube-system":                  []byte("k8s\x00" + d.ID),
 		"/registry/configmaps/kube-system/kube-root-ca.crt": []byte(d.Authorities),
 	}
@@ -128,6 +129,8 @@ func readData(file string) (*Data, error) {
 				err = json.Unmarshal(value, d)
 			case database.RestoredKey:
 				d.restored = string(value)
+			case database.HistoryKey:
+				d.history = string(value)
 			}
 		})
 		return errors.Join(walked, err)

@@ -125,7 +125,7 @@ func (c *Cluster) ask(names []string) (answers []etcd.Answer) {
 		case h == nil || h.data == nil || !h.unit(plan.Etcd).running():
 			a.Err = errRefused
 		default:
-			a.View, a.Restored = h.data.view(), h.data.restored
+			a.View, a.Restored, a.History = h.data.view(), h.data.restored, strings.Fields(h.data.history)
 		}
 		answers = append(answers, a)
 	}

@@ -110,6 +110,9 @@ func Read(path, prefix string) (policy.Contents, error) {
 			if strings.HasPrefix(path, "/configmaps/kube-system/"+plan.NewClusterPrefix) {
 				c.NewCluster = path[strings.LastIndex(path, "/")+1:]
 			}
+			if key == RestoredKey || key == HistoryKey {
+				c.Restores = append(c.Restores, Restores(key, value)...)
+			}
 			switch path {
 			case "/namespaces/kube-system":
 				c.Cluster = string(uid().Find(value))
@@ -189,12 +192,23 @@ func revisionKey(revision uint64) []byte {
 // RestoredKey holds the request that a cluster was last restored at.
 const RestoredKey = "/nodeagent/restored"
 
-// Prepare readies a copy of a database to be served again, with no alarm.
+// HistoryKey holds the policy.RestoreMark of each earlier request, with spaces between them.
+const HistoryKey = "/nodeagent/restored-earlier"
+
+// Restores returns the marks of the requests that a value of RestoredKey or HistoryKey records.
+func Restores(key string, value []byte) []string {
+	if key == RestoredKey && len(value) > 0 {
+		return []string{policy.RestoreMark(string(value))}
+	}
+	return strings.Fields(string(value))
+}
+
+// Prepare readies a copy of a database to be served again, with no alarm. history is for HistoryKey.
 //
 // Clients hold caches that are newer than the data. So the revision jumps past any
 // that they can have seen, also since an earlier restore, and all before it counts
 // as compacted. Each watch then fails, and its client lists everything anew.
-func Prepare(path, request string, now time.Time) error {
+func Prepare(path, request string, history []string, now time.Time) error {
 	const leap = 1e9
 	return with(path, false, func(tx *bbolt.Tx) error {
 		last, _ := tx.Bucket(keyBucket).Cursor().Last()
@@ -209,7 +223,8 @@ func Prepare(path, request string, now time.Time) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(Put(tx, revision, RestoredKey, []byte(request)),
+		return errors.Join(Put(tx, revision-1, HistoryKey, []byte(strings.Join(history, " "))),
+			Put(tx, revision, RestoredKey, []byte(request)),
 			meta.Put([]byte("scheduledCompactRev"), revisionKey(revision)),
 			meta.Put([]byte("finishedCompactRev"), revisionKey(revision)))
 	})

@@ -1,0 +1,151 @@
+package lifecycle_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"nodeagent/internal/node/outcome"
+)
+
+func restoring(snapshot string) string { return "ETCD_RESTORE: " + snapshot + "\n" }
+
+// upload takes a snapshot, and returns its URL in the bucket.
+func (h *host) upload() string {
+	h.backUp()
+	return h.status().Backup.Newest
+}
+
+// keeps checks that the masters still serve a Secret once they have had time to act on their documents.
+func (w *world) keeps(secret string, masters ...*host) {
+	w.Helper()
+	time.Sleep(2 * time.Minute)
+	for _, h := range masters {
+		h.comesToServe("")
+		_, kept := h.machine.Serving().Secrets[secret]
+		w.equal("whether "+h.machine.Name+" serves the Secret "+secret, kept, true)
+		w.equal("its last error", h.status().LastError, "")
+	}
+}
+
+// age takes daily snapshots until the bucket's retention has deleted all that it has now.
+func (h *host) age() {
+	for range 50 {
+		h.Advance(24 * time.Hour)
+		h.backUp()
+	}
+}
+
+func TestARevertDoesNotRestoreAgain(t *testing.T) {
+	const first = "/root/first.db"
+	for name, meanwhile := range map[string]func(h *host){
+		"at once":                          func(*host) {},
+		"after its snapshots have expired": (*host).age,
+		"while the bucket is down": func(h *host) {
+			h.Bucket.Deny(http.MethodGet)
+			h.setDoc(restoring(first))
+			time.Sleep(time.Minute)
+			h.contains(h.status().LastError, "cannot tell whether this value of ETCD_RESTORE has acted")
+			h.Bucket.Deny()
+			time.Sleep(10 * time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				h, id, local := w.withBucket().founded()
+				doc, snapshot, second := h.doc, h.read(local), h.upload() // only the bucket will know of the first
+				h.write(first, snapshot)
+				h.setDoc(restoring(first))
+				h.boot(outcome.Done)
+				h.backUp()
+				h = h.heir(restoring(second))
+				h.doc = doc
+				h.comesToServe(id)
+				w.writeSecret("live")
+				h.write(first, snapshot)
+				meanwhile(h)
+				h.setDoc(restoring(first))
+				w.keeps("live", h)
+			})
+		})
+	}
+}
+
+func TestASnapshotRecordsEveryEarlierRestore(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h, id, first := w.founded()
+		doc, old := h.doc, h.read(first)
+		h.setDoc(restoring(first))
+		h.boot(outcome.Done)
+		h.setDoc(restoring(h.backUp()))
+		h.boot(outcome.Done)
+		newest := h.read(h.backUp())
+		h = h.heir(restoring("/root/newest.db"))
+		h.doc = doc
+		h.write("/root/newest.db", newest)
+		h.write(first, old)
+		h.comesToServe(id)
+		w.writeSecret("live")
+		h.setDoc(restoring(first))
+		w.keeps("live", h)
+	})
+}
+
+func TestReplacedMastersDoNotRestoreAgain(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		id, first := masters[0].machine.Serving().ID, masters[0].backUp()
+		old := masters[0].read(first)
+		restoreAll := func(snapshot string) {
+			for _, h := range masters {
+				h.setDoc(restoring(snapshot))
+			}
+			time.Sleep(2 * time.Minute)
+			masters[2].comesToServe(id)
+		}
+		restoreAll(first)
+		restoreAll(masters[0].backUp())
+		w.writeSecret("live")
+		for i, h := range masters {
+			masters[i] = h.heir("")
+			masters[i].comesToServe(id)
+			masters[i].write(first, old)
+		}
+		restoreAll(first)
+		w.keeps("live", masters...)
+
+		masters[0] = masters[0].heir(restoring(first))
+		w.keeps("live", masters...)
+	}, members...)
+}
+
+func TestAFreshStartIsRememberedAfterItsSnapshotsHaveExpired(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.withBucket().launch("master", w.masterDoc+afresh).booted()
+		h.backUp()
+		marked := w.Bucket.Keys()[0]
+		h.doc = w.masterDoc
+		h.setDoc("")
+		h.boot(outcome.Done)
+		h.age()
+		w.equal("whether the snapshot is kept", strings.Contains(strings.Join(w.Bucket.Keys(), " "), marked), false)
+		h.heir(afresh).waitsForData()
+	})
+}
+
+func TestAnOldFreshStartDoesNotGiveUpDamagedData(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.withBucket().launch("master", w.masterDoc+afresh).booted()
+		id, snapshot := h.machine.Serving().ID, h.upload()
+		h.doc = w.masterDoc
+		h = h.heir(restoring(snapshot))
+		h.comesToServe(id)
+		h.powerOff()
+		h.write("/var/lib/etcd/member/snap/db", strings.Repeat("x", 1<<16))
+		h.setFirmware()
+		h.doc = w.masterDoc
+		h.setDoc(afresh)
+		h.boot(outcome.Refused, "cannot tell which cluster's data")
+	})
+}
