@@ -142,8 +142,13 @@ func (c connector) ask(ctx context.Context, host string) Answer {
 	// Ignore the error: a member that is not serving clients yet counts as never restored.
 	_ = c.call(ctx, plan.ClientURL(host), func(client *clientv3.Client) error {
 		reply, err := client.Get(ctx, database.RestoredKey, clientv3.WithSerializable())
+		if err != nil || len(reply.Kvs) == 0 {
+			return err
+		}
+		a.Restored = string(reply.Kvs[0].Value)
+		reply, err = client.Get(ctx, database.HistoryKey, clientv3.WithSerializable())
 		if err == nil && len(reply.Kvs) > 0 {
-			a.Restored = string(reply.Kvs[0].Value)
+			a.History = database.Restores(database.HistoryKey, reply.Kvs[0].Value)
 		}
 		return err
 	})
