@@ -1,8 +1,10 @@
 package etcd
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -10,7 +12,7 @@ import (
 )
 
 // view reads members as HOST for a founder that has not started, HOST+ for one
-// that has, and HOST? for one that was added later.
+// that has, HOST? for one that was added later, and HOST~ for a learner.
 func view(text string) Answer {
 	var a Answer
 	for word := range strings.FieldsSeq(text) {
@@ -20,6 +22,8 @@ func view(text string) Answer {
 			m.ClientURLs = []string{plan.ClientURL(word[:1])}
 		case "?":
 			m.Name = ""
+		case "~":
+			m.IsLearner = true
 		}
 		a.View = append(a.View, m)
 	}
@@ -100,5 +104,37 @@ func TestDecideOnARestore(t *testing.T) {
 		if (err == nil) != (c.why == "") || !strings.Contains(fmt.Sprint(err), c.why) || (err == nil && got != c.want) {
 			t.Errorf("%s: got %d, %v", name, got, err)
 		}
+	}
+}
+
+func TestGoesOnWithout(t *testing.T) {
+	all, learning, silent := view("a+ b+ c+"), view("a+ b+ c~"), Answer{Err: errors.New("refused")}
+	for name, c := range map[string]struct {
+		answers []Answer
+		want    bool
+	}{
+		"both others run":     {[]Answer{silent, all, all}, true},
+		"one other runs":      {[]Answer{all, all, silent}, false},
+		"one has no data":     {[]Answer{silent, all, {Blank: &Blank{}}}, false},
+		"one is a learner":    {[]Answer{silent, learning, learning}, false},
+		"half is no majority": {[]Answer{silent, view("a+ b+")}, false},
+	} {
+		for i := range c.answers {
+			c.answers[i].Host = "abc"[i : i+1]
+		}
+		if got := GoesOnWithout("a", c.answers); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestTheJSONBetweenMastersIsThatOfEarlierReleases(t *testing.T) {
+	const text = `{"Nonce":"n","Members":["a"],"Memory":"m","Restore":{"Request":"r","Snapshot":"s"}}`
+	want := Blank{Nonce: "n", Members: []string{"a"}, Memory: "m", Restore: &Ticket{Request: "r", Snapshot: "s"}}
+	var read Blank
+	written, err := json.Marshal(want)
+	must(t, errors.Join(err, json.Unmarshal([]byte(text), &read)))
+	if string(written) != text || !reflect.DeepEqual(read, want) {
+		t.Errorf("wrote %s, and read %+v", written, read)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"nodeagent/internal/etcd/database"
@@ -40,17 +42,46 @@ type Unpacker func(db, dir string) error
 // RestoreTools are the programs that can, the better first. etcd 3.4 has only the second, and 3.6 only the first.
 func RestoreTools() []string { return []string{"etcdutl", "etcdctl"} }
 
-// Unpack runs one of the RestoreTools. self is empty on a lone master.
+// Unpack runs one of the RestoreTools to make the data directory dir from db, which is a snapshot or the database
+// of a data directory. self is empty on a single master.
+//
+// The restored revision is higher than any that a client has seen, and all earlier ones count as compacted. Every
+// watch then fails, and its client lists everything again.
 func Unpack(ctx context.Context, tool, self, db, dir string) error {
 	name, peer := plan.LoneMember, plan.PeerURL(plan.Loopback)
 	if self != "" {
 		name, peer = plan.MemberName(self), plan.PeerURL(self)
 	}
-	// The token gives the cluster an ID of its own, so that no member of the old one can join it.
-	_, err := command.Run(ctx, tool, "snapshot", "restore", db, "--skip-hash-check", "--data-dir="+dir,
-		"--name="+name, "--initial-advertise-peer-urls="+peer, "--initial-cluster="+name+"="+peer,
-		"--initial-cluster-token="+time.Now().Format(time.RFC3339Nano))
-	return err
+	return unpack(ctx, tool, name, peer, db, dir)
+}
+
+func unpack(ctx context.Context, tool, name, peer, db, dir string) error {
+	now := time.Now()
+	bump, err := database.RevisionBump(db, now)
+	if err != nil {
+		return err
+	}
+	args := []string{
+		"snapshot", "restore", db, "--data-dir=" + dir,
+		"--name=" + name, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=" + name + "=" + peer,
+		// The token gives the cluster a new ID, so that no member of the old cluster can join it.
+		"--initial-cluster-token=" + now.Format(time.RFC3339Nano),
+	}
+	if strings.HasSuffix(db, database.File) { // a data directory has no checksum
+		args = append(args, "--skip-hash-check")
+	}
+	help, err := command.Run(ctx, tool, "snapshot", "restore", "--help")
+	if err != nil {
+		return err
+	}
+	canBump := strings.Contains(help, "--bump-revision") // etcd 3.4.23 and the first releases of 3.5 cannot
+	if canBump {
+		args = append(args, "--bump-revision="+strconv.FormatInt(bump, 10), "--mark-compacted")
+	}
+	if _, err := command.Run(ctx, tool, args...); err != nil || canBump {
+		return err
+	}
+	return database.BumpRevision(databaseIn(dir), bump)
 }
 
 // Inspect checks a snapshot on this machine, or data that has been set aside, and returns a name for its contents.
@@ -72,11 +103,11 @@ func (s Store) Inspect(snapshot string) (contents policy.Contents, id string, er
 
 // Stage readies a restore, and leaves the data as it is. snapshot is on this machine, if the ticket names one.
 // history has the marks of the requests that have acted before, which the restored data then records.
-func (s Store) Stage(t Ticket, snapshot string, history []string, now time.Time, unpack Unpacker) error {
+func (s Store) Stage(t Ticket, snapshot string, history []string, _ time.Time, unpack Unpacker) error {
 	err := errors.Join(s.Root.RemoveAll(s.building()),
 		s.Root.MkdirAll(s.Data, 0o700), s.Root.MkdirAll(s.building(), 0o700))
 	if err == nil && t.Snapshot != "" {
-		err = s.build(databaseIn(snapshot), t.Request, history, now, unpack)
+		err = s.build(databaseIn(snapshot), t.Request, history, unpack)
 	}
 	if err == nil {
 		text, _ := json.Marshal(t) // strings always encode
@@ -88,22 +119,15 @@ func (s Store) Stage(t Ticket, snapshot string, history []string, now time.Time,
 	return errors.Join(err, s.Root.RemoveAll(s.building()))
 }
 
-func (s Store) build(from, request string, history []string, now time.Time, unpack Unpacker) error {
+func (s Store) build(from, request string, history []string, unpack Unpacker) error {
 	dir, err := s.Root.Path(s.building())
 	if err != nil {
 		return err
 	}
-	db, err := os.OpenFile(dir+"/db", os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
+	if err := unpack(from, dir+builtData); err != nil {
 		return err
 	}
-	if err := errors.Join(database.Copy(db, from), db.Close()); err != nil {
-		return err
-	}
-	if err := database.Prepare(db.Name(), request, history, now); err != nil {
-		return err
-	}
-	if err := errors.Join(unpack(db.Name(), dir+builtData), os.Remove(db.Name())); err != nil {
+	if err := database.MarkRestored(databaseIn(dir+builtData), request, history); err != nil {
 		return err
 	}
 	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {

@@ -109,7 +109,7 @@ func (d *Data) write(file string) error {
 		err = cluster.Put([]byte("clusterVersion"), fmt.Appendf(nil, "3.%d.0", d.Minor))
 		values := d.stored()
 		for i, key := range slices.Sorted(maps.Keys(values)) {
-			err = errors.Join(err, database.Put(tx, uint64(i+1), key, values[key]))
+			err = errors.Join(err, database.Put(tx, int64(i+1), key, values[key]))
 		}
 		return err
 	})

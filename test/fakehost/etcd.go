@@ -49,6 +49,11 @@ func (h *Host) openData(unit string) bool {
 	switch {
 	case err == nil:
 		h.data = h.cluster.stores[n]
+		if len(h.data.members) == 0 { // the agent has marked the restored database since Unpack wrote it
+			onDisk, err := readData(string(h.Root) + h.dir + database.File)
+			h.must(err)
+			h.data.restored, h.data.history = onDisk.restored, onDisk.history
+		}
 	case h.Root.Exists(h.dir + "/wal"): // a frozen host's
 		h.data = newData()
 	case strings.Contains(unit, plan.EtcdStartMarker):

@@ -1,49 +1,43 @@
-// Package database reads and prepares etcd's database file, in a snapshot or in a data directory that no etcd has open.
+// Package database reads etcd's database file, and makes the changes to a restored one that etcd's tools cannot.
+// It touches only snapshots, and data directories that no etcd has open.
 package database
 
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
 	berrors "go.etcd.io/bbolt/errors"
-	"google.golang.org/protobuf/encoding/protowire"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
 	"nodeagent/internal/text/pattern"
-	"nodeagent/internal/text/proto"
 )
 
 // File is where a member directory has the database.
 const File = "/snap/db"
 
-// The bucket key maps revisions to messages with these fields. A revision is
-// two numbers with a _ between, and a t after it if the key was deleted.
-const (
-	keyField protowire.Number = iota + 1
-	createdField
-	modifiedField
-	versionField
-	valueField
-
-	revisionSize = 17
-)
+// revisionSize is the length of a revision in the bucket "key": two 8-byte numbers with a _ between them.
+// A revision that deletes its key has a t appended.
+const revisionSize = 17
 
 var keyBucket, metaBucket, alarmBucket = []byte("key"), []byte("meta"), []byte("alarm")
 
-// A snapshot is a database, which is whole pages, and then its checksum.
+// sector divides the size of every database. A snapshot is a database followed by its SHA-256 checksum.
 const sector = 512
 
 // Verify checks that a snapshot is whole, and returns its checksum.
@@ -95,7 +89,7 @@ func with(path string, readOnly bool, do func(*bbolt.Tx) error) (err error) {
 
 var uid = pattern.Lazy(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
-// Read finds what a database shows of its cluster. prefix is the API server's.
+// Read returns what a database shows of its Kubernetes cluster. prefix is the API server's --etcd-prefix.
 func Read(path, prefix string) (policy.Contents, error) {
 	c := policy.Contents{Samples: pki.Samples{}}
 	prefix = strings.TrimSuffix(prefix, "/")
@@ -116,13 +110,13 @@ func Read(path, prefix string) (policy.Contents, error) {
 			switch path {
 			case "/namespaces/kube-system":
 				c.Cluster = string(uid().Find(value))
-				if c.Cluster == "" { // it is encrypted, and as good as never rewritten
+				if c.Cluster == "" { // the Namespace is encrypted; it is almost never rewritten, so its hash is stable
 					c.Cluster = fmt.Sprintf("%.16x", sha256.Sum256(value))
 				}
 			case "/configmaps/kube-system/kube-root-ca.crt":
 				c.Authorities = append(c.Authorities, pki.CertsIn(value).IDs()...)
 			case "/configmaps/kube-system/extension-apiserver-authentication":
-				// This has every authority since the first, and then the aggregation layer's.
+				// This lists every client CA that the cluster has had, followed by the aggregation layer's CA.
 				clients, _, _ := bytes.Cut(value, []byte("requestheader-"))
 				c.Authorities = append(c.Authorities, pki.CertsIn(clients).IDs()...)
 			}
@@ -149,85 +143,36 @@ func minorOf(tx *bbolt.Tx) int {
 	return policy.ParseEtcdRelease(string(tx.Bucket(clusterBucket).Get(versionKey))).Minor
 }
 
-// kubeletMinor reads a stored Node. It is 0 for one that is encrypted.
+// kubeletMinor returns the kubelet's minor version in a stored Node, or 0 if the Node is encrypted or damaged.
 func kubeletMinor(value []byte) int {
-	const object, status, nodeInfo, kubeletVersion = 2, 3, 7, 7
-	message, _ := bytes.CutPrefix(value, []byte("k8s\x00"))
-	version, _ := kube.ParseVersion(string(proto.Get(message, object, status, nodeInfo, kubeletVersion)))
+	var node corev1.Node
+	none := runtime.NewScheme() // with no types registered, the serializer decodes straight into node
+	if _, _, err := protobuf.NewSerializer(none, none).Decode(value, nil, &node); err != nil {
+		return 0
+	}
+	version, _ := kube.ParseVersion(node.Status.NodeInfo.KubeletVersion) // an invalid version is zero
 	return version.Minor
 }
 
-// Each calls a function with the newest value of every key.
+// Each calls see with the newest value of every key that has not been deleted.
 func Each(tx *bbolt.Tx, see func(key string, value []byte)) error {
 	bucket := tx.Bucket(keyBucket)
 	if bucket == nil {
 		return errors.New("it is no database of etcd's")
 	}
 	seen, cursor := map[string]bool{}, bucket.Cursor()
-	for revision, message := cursor.Last(); revision != nil; revision, message = cursor.Prev() {
-		key := string(proto.Get(message, keyField))
+	for revision, record := cursor.Last(); revision != nil; revision, record = cursor.Prev() {
+		var kv mvccpb.KeyValue
+		if err := proto.Unmarshal(record, &kv); err != nil {
+			return fmt.Errorf("it is damaged: cannot decode the revision %x: %w", revision, err)
+		}
+		key := string(kv.Key)
 		if !seen[key] && len(revision) == revisionSize {
-			see(key, proto.Get(message, valueField))
+			see(key, kv.Value)
 		}
 		seen[key] = true
 	}
 	return nil
-}
-
-// Put stores a key at a revision, as etcd does.
-func Put(tx *bbolt.Tx, revision uint64, key string, value []byte) error {
-	bucket, err := tx.CreateBucketIfNotExists(keyBucket)
-	if err != nil {
-		return err
-	}
-	return bucket.Put(revisionKey(revision), slices.Concat(
-		proto.Text(keyField, key), proto.Number(createdField, revision), proto.Number(modifiedField, revision),
-		proto.Number(versionField, 1), proto.Message(valueField, value)))
-}
-
-func revisionKey(revision uint64) []byte {
-	return binary.BigEndian.AppendUint64(append(binary.BigEndian.AppendUint64(nil, revision), '_'), 0)
-}
-
-// RestoredKey holds the request that a cluster was last restored at.
-const RestoredKey = "/nodeagent/restored"
-
-// HistoryKey holds the policy.RestoreMark of each earlier request, with spaces between them.
-const HistoryKey = "/nodeagent/restored-earlier"
-
-// Restores returns the marks of the requests that a value of RestoredKey or HistoryKey records.
-func Restores(key string, value []byte) []string {
-	if key == RestoredKey && len(value) > 0 {
-		return []string{policy.RestoreMark(string(value))}
-	}
-	return strings.Fields(string(value))
-}
-
-// Prepare readies a copy of a database to be served again, with no alarm. history is for HistoryKey.
-//
-// Clients hold caches that are newer than the data. So the revision jumps past any
-// that they can have seen, also since an earlier restore, and all before it counts
-// as compacted. Each watch then fails, and its client lists everything anew.
-func Prepare(path, request string, history []string, now time.Time) error {
-	const leap = 1e9
-	return with(path, false, func(tx *bbolt.Tx) error {
-		last, _ := tx.Bucket(keyBucket).Cursor().Last()
-		revision := uint64(now.UnixMicro())
-		if last != nil {
-			revision = max(revision, binary.BigEndian.Uint64(last)+leap)
-		}
-		meta, err := tx.CreateBucketIfNotExists(metaBucket)
-		if err == nil && tx.Bucket(alarmBucket) != nil {
-			err = tx.DeleteBucket(alarmBucket)
-		}
-		if err != nil {
-			return err
-		}
-		return errors.Join(Put(tx, revision-1, HistoryKey, []byte(strings.Join(history, " "))),
-			Put(tx, revision, RestoredKey, []byte(request)),
-			meta.Put([]byte("scheduledCompactRev"), revisionKey(revision)),
-			meta.Put([]byte("finishedCompactRev"), revisionKey(revision)))
-	})
 }
 
 // Copy copies the database out of a snapshot or a data directory.
