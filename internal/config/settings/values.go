@@ -1,6 +1,7 @@
 package settings
 
 import (
+	_ "crypto/sha256" // the parser of image names accepts only digests whose hash is linked
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +12,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/distribution/reference"
 
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/text/pattern"
@@ -169,10 +172,8 @@ func ParseHash(s string) (string, error) {
 	return m[1], nil
 }
 
-var imageText = pattern.Lazy(`^([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?$`)
-
 func imageName(s string) (string, error) {
-	if !imageText().MatchString(s) {
+	if _, err := reference.ParseNormalizedNamed(s); err != nil {
 		return "", fmt.Errorf("%.80q is not an image's name; write HOST/PATH:TAG, with no https://", s)
 	}
 	return s, nil

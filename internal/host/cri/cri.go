@@ -1,127 +1,108 @@
-// Package cri starts and stops pods' sandboxes through the container runtime's socket, as a kubelet does.
-// It makes its few gRPC calls over plain HTTP/2, which spares the binary a gRPC client.
+// Package cri starts and stops pod sandboxes and looks up images, as a kubelet does.
+// It touches only the container runtime's socket.
 package cri
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"net/url"
-	"slices"
 	"strings"
 	"time"
 
-	"nodeagent/internal/text/proto"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Runtime is the path of its socket.
+// Runtime is the path of a container runtime's socket, with or without unix://.
 type Runtime string
 
-// The runtime's two services.
-const pods, images = "RuntimeService/", "ImageService/"
+// maxReply is the kubelet's limit too. A list of many pods exceeds gRPC's default.
+const maxReply = 16 << 20
 
-// frame is the length of what stands before a message: a flag, and the message's own length.
-const frame = 5
-
-func (r Runtime) call(ctx context.Context, method string, message []byte) ([]byte, error) {
-	transport := &http.Transport{
-		Protocols: new(http.Protocols), DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(string(r), "unix://"))
-		},
-	}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	defer transport.CloseIdleConnections()
-	body := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost,
-		"http://localhost/runtime.v1."+method, bytes.NewReader(body))
+// call connects for the length of do. A runtime that is not listening fails the first request at once.
+func (r Runtime) call(do func(*grpc.ClientConn) error) error {
+	conn, err := grpc.NewClient("unix:"+strings.TrimPrefix(string(r), "unix://"),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)))
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("cannot use the container runtime's socket %s: %w", r, err)
 	}
-	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
-	resp, err := transport.RoundTrip(req)
-	if err != nil {
-		return nil, fmt.Errorf("asking the runtime: %w", err)
-	}
-	defer resp.Body.Close()
-	reply, err := io.ReadAll(resp.Body)
-	// A failure has no body, and may have its trailers among the headers.
-	field := func(name string) string { return cmp.Or(resp.Trailer.Get(name), resp.Header.Get(name)) }
-	if err == nil && (field("Grpc-Status") != "0" || len(reply) < frame) {
-		reason, _ := url.PathUnescape(field("Grpc-Message")) // then the status must do
-		err = errors.New(cmp.Or(reason, "the runtime answers with status "+field("Grpc-Status")))
-	}
-	if err != nil {
-		return nil, err
-	}
-	return reply[frame:], nil
+	defer conn.Close()
+	return do(conn)
 }
 
-// ownLabel is an entry of a map, and marks the agent's sandboxes.
-var ownLabel = slices.Concat(proto.Text(1, "nodeagent"), proto.Text(2, "check"))
+// probeLabels mark the sandboxes that the agent starts.
+var probeLabels = map[string]string{"nodeagent": "check"}
 
 // TrySandbox starts an empty pod, and removes it.
 func (r Runtime) TrySandbox(ctx context.Context, cgroupParent string, hostNetwork bool) error {
-	const (
-		config                             = 1
-		metadata, labels, linux            = 1, 6, 8
-		name, uid, namespace               = 1, 2, 3
-		parent, security, options, network = 1, 2, 1, 1
-		ofTheNode                          = 2
-	)
-	mode := uint64(0)
+	network := runtimeapi.NamespaceMode_POD
 	if hostNetwork {
-		mode = ofTheNode
+		network = runtimeapi.NamespaceMode_NODE
 	}
-	_, err := r.call(ctx, pods+"RunPodSandbox", proto.Message(config,
-		proto.Message(metadata,
-			proto.Text(name, "nodeagent-check"), proto.Text(uid, rand.Text()), proto.Text(namespace, "kube-system")),
-		proto.Message(labels, ownLabel),
-		proto.Message(linux, proto.Text(parent, cgroupParent),
-			proto.Message(security, proto.Message(options, proto.Number(network, mode))))))
-	r.removeOwn(context.WithoutCancel(ctx))
-	return err
+	config := &runtimeapi.PodSandboxConfig{
+		Metadata: &runtimeapi.PodSandboxMetadata{Name: "nodeagent-check", Uid: rand.Text(), Namespace: "kube-system"},
+		Labels:   probeLabels,
+		Linux: &runtimeapi.LinuxPodSandboxConfig{
+			CgroupParent: cgroupParent,
+			SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{
+				NamespaceOptions: &runtimeapi.NamespaceOption{Network: network},
+			},
+		},
+	}
+	return r.call(func(conn *grpc.ClientConn) error {
+		pods := runtimeapi.NewRuntimeServiceClient(conn)
+		defer removeProbes(context.WithoutCancel(ctx), pods)
+		if _, err := pods.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: config}); err != nil {
+			return errors.New(status.Convert(err).Message()) // operators read this, and gRPC's code tells them nothing
+		}
+		return nil
+	})
 }
 
-// removeOwn also removes those that earlier tries have left, as one whose network
-// could not be set up cannot be removed until that is mended. What stays is the kubelet's garbage.
-func (r Runtime) removeOwn(ctx context.Context) {
-	const filter, selector, items, id = 1, 3, 1, 1
+// removeProbes also removes the sandboxes of earlier attempts: one whose network could not be set up cannot be
+// removed until the network is fixed. It ignores errors, because the kubelet collects whatever stays.
+func removeProbes(ctx context.Context, pods runtimeapi.RuntimeServiceClient) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	list, _ := r.call(ctx, pods+"ListPodSandbox", proto.Message(filter, proto.Message(selector, ownLabel)))
-	for _, item := range proto.All(list, items) {
-		which := proto.Message(id, proto.Get(item, id))
-		_, _ = r.call(ctx, pods+"StopPodSandbox", which)
-		_, _ = r.call(ctx, pods+"RemovePodSandbox", which)
+	filter := &runtimeapi.PodSandboxFilter{LabelSelector: probeLabels}
+	list, _ := pods.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{Filter: filter})
+	for _, pod := range list.GetItems() {
+		_, _ = pods.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.Id})
+		_, _ = pods.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.Id})
 	}
 }
 
 // HasImage reports whether the runtime has an image.
-func (r Runtime) HasImage(ctx context.Context, name string) (bool, error) {
-	const image = 1
-	reply, err := r.call(ctx, images+"ImageStatus", proto.Message(image, proto.Text(image, name)))
-	return len(proto.Get(reply, image)) > 0, err
+func (r Runtime) HasImage(ctx context.Context, name string) (has bool, err error) {
+	err = r.call(func(conn *grpc.ClientConn) error {
+		request := &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: name}}
+		reply, err := runtimeapi.NewImageServiceClient(conn).ImageStatus(ctx, request)
+		has = reply.GetImage() != nil
+		return err
+	})
+	return has, err
 }
 
-// StopAddressed stops the pods that have an address of their own.
+// StopAddressed stops the pods that have an IP address of their own, and leaves those on the host's network.
 func (r Runtime) StopAddressed(ctx context.Context) error {
-	const items, id, status, network, ip = 1, 1, 1, 5, 1
-	list, err := r.call(ctx, pods+"ListPodSandbox", nil)
-	for _, item := range proto.All(list, items) {
-		which := proto.Message(id, proto.Get(item, id))
-		reply, fault := r.call(ctx, pods+"PodSandboxStatus", which)
-		if len(proto.Get(reply, status, network, ip)) > 0 {
-			_, fault = r.call(ctx, pods+"StopPodSandbox", which)
+	return r.call(func(conn *grpc.ClientConn) error {
+		pods := runtimeapi.NewRuntimeServiceClient(conn)
+		list, err := pods.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+		failures := []error{err}
+		for _, pod := range list.GetItems() {
+			reply, err := pods.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: pod.Id})
+			if reply.GetStatus().GetNetwork().GetIp() != "" {
+				_, err = pods.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.Id})
+			}
+			if status.Code(err) != codes.NotFound { // the pod may have been removed since it was listed
+				failures = append(failures, err)
+			}
 		}
-		err = errors.Join(err, fault)
-	}
-	return err
+		return errors.Join(failures...)
+	})
 }

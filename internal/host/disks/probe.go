@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/moby/sys/mountinfo"
+
 	"nodeagent/internal/host/command"
 )
 
@@ -107,14 +109,13 @@ func sameDevice(a, b string) bool {
 
 // isMounted reports whether the volume's directory is on its device.
 func (v Volume) isMounted() bool {
-	mounts, _ := os.ReadFile("/proc/self/mounts") // then systemd is asked to mount it, which is harmless
-	device, _ := stat(v.Device)
-	for line := range strings.Lines(string(mounts)) {
-		if fields := strings.Fields(line); len(fields) > 1 && fields[1] == v.Dir {
-			source, _ := stat(fields[0])
-			dir, _ := stat(v.Dir)
-			return device.Rdev != 0 && (dir.Dev == device.Rdev || source.Rdev == device.Rdev)
-		}
+	// Ignore the error: systemd is then asked to mount the volume, which is harmless.
+	mounts, _ := mountinfo.GetMounts(mountinfo.SingleEntryFilter(v.Dir))
+	if len(mounts) == 0 {
+		return false
 	}
-	return false
+	device, _ := stat(v.Device)
+	source, _ := stat(mounts[0].Source)
+	dir, _ := stat(v.Dir)
+	return device.Rdev != 0 && (dir.Dev == device.Rdev || source.Rdev == device.Rdev)
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/distribution/reference"
+
 	"nodeagent/internal/host/command"
 	"nodeagent/internal/host/cri"
 	"nodeagent/internal/host/rootfs"
@@ -72,18 +74,13 @@ func ArchiveOf(root rootfs.FS, image string) string {
 	return ""
 }
 
-// fullName returns the name that containerd keeps an image under.
+// fullName returns the name under which containerd stores an image. An invalid name is returned unchanged.
 func fullName(image string) string {
-	switch host, _, found := strings.Cut(image, "/"); {
-	case !found:
-		image = "docker.io/library/" + image
-	case !strings.ContainsAny(host, ".:") && host != "localhost":
-		image = "docker.io/" + image
+	name, err := reference.ParseDockerRef(image)
+	if err != nil {
+		return image
 	}
-	if !strings.Contains(path.Base(image), ":") {
-		image += ":latest"
-	}
-	return image
+	return name.String()
 }
 
 // Holds reports whether an archive names an image. It fails for one that containerd could not import.

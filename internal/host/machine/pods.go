@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
+	"github.com/vishvananda/netlink"
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/host/command"
@@ -34,7 +34,7 @@ func RemovePods(ctx context.Context, log *zap.Logger, tools plan.Tools, kubeProx
 	if rootfs.FS("").Exists(plan.Firewall) {
 		faults = append(faults, DropFirewall(ctx, tools.Nft), removeBridge())
 	}
-	faults = append(faults, unmountUnder("/run/netns/cni-")...)
+	faults = append(faults, unmountUnder("/run/netns/cni-"))
 	return slices.DeleteFunc(faults, func(err error) bool { return err == nil })
 }
 
@@ -79,43 +79,53 @@ func removeContainers(ctx context.Context, log *zap.Logger, tools plan.Tools) er
 }
 
 // mountsUnder returns the mount points that start with prefix, the deepest first.
-func mountsUnder(prefix string) []string {
+func mountsUnder(prefix string) ([]string, error) {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !strings.HasPrefix(m.Mountpoint, prefix), false
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the mounts: %w", err)
+	}
 	var points []string
-	for line := range strings.Lines(text("/proc/self/mounts")) {
-		field := append(strings.Fields(line), "", "")[1]
-		point, err := strconv.Unquote(`"` + strings.ReplaceAll(field, `"`, `\"`) + `"`) // blanks are in octal
-		if err == nil && strings.HasPrefix(point, prefix) {
-			points = append(points, point)
-		}
+	for _, m := range mounts {
+		points = append(points, m.Mountpoint)
 	}
 	slices.Sort(points)
 	slices.Reverse(points)
-	return points
+	return points, nil
 }
 
-func unmountUnder(prefix string) []error {
-	var faults []error
-	for _, point := range mountsUnder(prefix) {
-		err := syscall.Unmount(point, syscall.MNT_DETACH)
-		if err != nil && slices.Contains(mountsUnder(prefix), point) {
-			faults = append(faults, fmt.Errorf("unmounting %s: %w", point, err))
-		}
+// unmountUnder returns nil only if no mount point starts with prefix afterwards.
+func unmountUnder(prefix string) error {
+	points, err := mountsUnder(prefix)
+	if err != nil {
+		return err
 	}
-	return faults
+	failures := map[string]error{} // a failure counts only if the mount remains: propagation can remove it first
+	for _, point := range points {
+		failures[point] = syscall.Unmount(point, syscall.MNT_DETACH)
+	}
+	points, err = mountsUnder(prefix)
+	for _, point := range points {
+		cause := cmp.Or(failures[point], errors.New("it was mounted again"))
+		err = errors.Join(err, fmt.Errorf("cannot unmount %s: %w", point, cause))
+	}
+	return err
 }
 
-// ClearKubeletDir removes the pods' directories and the kubelet's records. It
-// deletes nothing while a volume is mounted there, whose data is not the node's.
-func ClearKubeletDir() error {
-	if faults := unmountUnder(plan.KubeletDir + "/"); len(faults) > 0 || len(mountsUnder(plan.KubeletDir+"/")) > 0 {
-		return errors.Join(append(faults,
-			errors.New("volumes are still mounted under "+plan.KubeletDir+", so nothing there is removed"))...)
+// ClearKubeletDir removes the pods' directories and the kubelet's state files.
+// It deletes nothing while a volume is mounted there, because a volume's data does not belong to the node.
+func ClearKubeletDir() error { return clearKubeletDir(plan.KubeletDir) }
+
+func clearKubeletDir(dir string) error {
+	if err := unmountUnder(dir + "/"); err != nil {
+		return fmt.Errorf("volumes are still mounted under %s, so nothing there is removed: %w", dir, err)
 	}
 	const live = rootfs.FS("")
 	for _, pattern := range []string{
 		"pods", "pods-api", "*_state", "pod-resources", "device-plugins", "plugins_registry",
 	} {
-		paths, err := live.List(plan.KubeletDir, pattern)
+		paths, err := live.List(dir, pattern)
 		for _, path := range paths {
 			err = errors.Join(err, os.RemoveAll(path))
 		}
@@ -141,10 +151,15 @@ func Renumber(ctx context.Context, socket string) error {
 }
 
 func removeBridge() error {
-	_, err := askKernel(unix.NETLINK_ROUTE, unix.RTM_DELLINK, unix.NLM_F_ACK,
-		append(make([]byte, unix.SizeofIfInfomsg), attribute(unix.IFLA_IFNAME, plan.Bridge)...))
-	if err != nil && !errors.Is(err, unix.ENODEV) {
-		return fmt.Errorf("removing the bridge %s: %w", plan.Bridge, err)
+	bridge, err := netlink.LinkByName(plan.Bridge)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+		return nil
+	}
+	if err == nil {
+		err = netlink.LinkDel(bridge)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot remove the bridge %s: %w", plan.Bridge, err)
 	}
 	return nil
 }

@@ -1,12 +1,15 @@
 package source
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/host/command"
@@ -76,11 +79,11 @@ func findDrive(ctx context.Context, root rootfs.FS) (*drive, error) {
 // for one, so the kubelet's directories are left out.
 func driveDirs(root rootfs.FS) []string {
 	dirs := []string{"/mnt/config", "/media/configdrive", "/config"}
-	mounts, _ := root.ReadFile("/proc/self/mounts") // an image has none
-	for line := range strings.Lines(string(mounts)) {
-		f := strings.Fields(line)
-		if len(f) > 2 && (f[2] == "iso9660" || f[2] == "vfat") && !strings.HasPrefix(f[1], "/var/") {
-			dirs = append(dirs, f[1])
+	table, _ := root.ReadFile("/proc/self/mountinfo") // an image has none
+	mounts, _ := mountinfo.GetMountsFromReader(bytes.NewReader(table), mountinfo.FSTypeFilter("iso9660", "vfat"))
+	for _, m := range mounts {
+		if !strings.HasPrefix(m.Mountpoint, "/var/") {
+			dirs = append(dirs, m.Mountpoint)
 		}
 	}
 	return dirs
