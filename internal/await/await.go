@@ -27,8 +27,7 @@ func Every(interval time.Duration) Pace {
 	return func(time.Duration) time.Duration { return interval }
 }
 
-// Patient polls quickly while a machine is new, and slowly once it is plain
-// that nobody is about to supply the value.
+// Patient polls quickly for the first two minutes, and slowly after that, when an early answer has become unlikely.
 func Patient(waited time.Duration) time.Duration {
 	if waited < 2*time.Minute {
 		return 200 * time.Millisecond
@@ -51,7 +50,7 @@ type outcome struct {
 
 func (o outcome) Unwrap() error { return o.error }
 
-// NotYet says that the attempt worked but the thing is not there: poll again.
+// NotYet reports that the attempt worked but the condition is not met, so the wait polls again.
 func NotYet(format string, args ...any) error {
 	return outcome{error: fmt.Errorf(format, args...), verdict: notYet}
 }
@@ -97,7 +96,7 @@ type Wait struct {
 
 // Until calls try until it returns nil or Stop, or ctx ends. NotYet is polled
 // at the wait's pace, and any other error is retried after a growing, jittered
-// pause. The wait is logged at once, and then now and again.
+// pause. The wait is logged at once, and then at growing intervals.
 func (w Wait) Until(ctx context.Context, try func(context.Context) error) error {
 	if w.Pace == nil {
 		w.Pace = Patient
@@ -145,22 +144,21 @@ func (b *Backoff) Failed(err error) time.Duration {
 	return max(Jitter(b.level), result.atLeast)
 }
 
-// Succeeded eases off by a third, since one answer does not show that an
-// overloaded server has recovered.
+// Succeeded shortens the pause by only a third, since one answer does not show that an overloaded server has recovered.
 func (b *Backoff) Succeeded() { b.level = b.level * 2 / 3 }
 
 // Jitter returns between half of d and d, which keeps machines that booted
 // together from asking together.
 func Jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
 
-// Beat is how often an idle daemon looks at the host and at its input.
+// Beat is the interval at which an idle daemon checks the host and its input.
 const Beat = 3 * time.Second
 
-// epoch differs between machines, so their beats do too.
+// epoch differs between machines, so that they do not all poll at the same moment.
 var epoch = time.Now()
 
-// NextBeat returns the time until the next Beat. Waking costs more than
-// looking does, so all that looks wakes together.
+// NextBeat returns the time until the next Beat. Waking the process costs more than
+// a check does, so all periodic checks wake it together.
 func NextBeat() time.Duration { return Beat - time.Since(epoch)%Beat }
 
 // Sleep pauses, and reports false if ctx ended first.

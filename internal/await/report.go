@@ -29,7 +29,7 @@ func Observe(ctx context.Context, observer func(Progress)) context.Context {
 	return context.WithValue(ctx, observerKey{}, observer)
 }
 
-// report tells the log about a wait, also while an attempt blocks.
+// report logs a wait, even while an attempt is blocked.
 type report struct {
 	Wait
 	start    time.Time
@@ -37,7 +37,7 @@ type report struct {
 
 	mu       sync.Mutex
 	last     error
-	told     bool
+	logged   bool
 	ended    bool
 	interval time.Duration
 	reminder *time.Timer
@@ -54,7 +54,7 @@ func begin(ctx context.Context, w Wait) *report {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if !r.ended {
-			r.tell()
+			r.log()
 		}
 	})
 	return r
@@ -64,15 +64,15 @@ func (r *report) note(reason error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.last = reason
-	if !r.told {
-		r.tell()
+	if !r.logged {
+		r.log()
 	}
 }
 
-func (r *report) tell() {
+func (r *report) log() {
 	progress := Progress{What: r.What, Since: r.start}
 	var fields []zap.Field
-	if r.told {
+	if r.logged {
 		fields = append(fields, zap.Duration("waited", time.Since(r.start).Round(time.Second)))
 	}
 	if r.last != nil {
@@ -81,7 +81,7 @@ func (r *report) tell() {
 	}
 	r.Log.Info("waiting for "+r.What, fields...)
 	r.observer(progress)
-	r.told = true
+	r.logged = true
 	r.reminder.Reset(r.interval)
 	r.interval = min(2*r.interval, maxReminder)
 }
@@ -91,7 +91,7 @@ func (r *report) end() {
 	defer r.mu.Unlock()
 	r.ended = true
 	r.reminder.Stop()
-	if r.told {
+	if r.logged {
 		r.observer(Progress{})
 	}
 }

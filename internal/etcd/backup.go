@@ -18,23 +18,23 @@ import (
 	"nodeagent/internal/policy"
 )
 
-// Store is a master's data and its backups, as files.
+// Store is the files of a master's etcd: its data and its backups.
 type Store struct {
 	Root rootfs.FS
-	// Data is etcd's directory, Keys that of its keys, and Backups that of its snapshots.
+	// Data, Keys and Backups are the directories of etcd's data, of the cluster's keys and of the snapshots.
 	Data, Keys, Backups string
-	// Kept is the number of snapshots of each occasion, and Prefix the API server's.
+	// Kept is how many snapshots to keep of each occasion. Prefix is the API server's --etcd-prefix.
 	Kept   int
 	Prefix string
 }
 
 func (s Store) member() string { return s.Data + "/member" }
 
-// BackUp has write make a snapshot, removes the oldest of the same cluster, and returns the new one's path.
+// BackUp stores the snapshot that write produces, prunes older ones of the same cluster, and returns the new path.
 func (s Store) BackUp(
 	host string, occasion policy.Occasion, now time.Time, write func(io.Writer) error,
 ) (string, error) {
-	unfinished, err := s.Root.List(s.Backups, "."+host+"-*.db?*") // what a power cut left
+	unfinished, err := s.Root.List(s.Backups, "."+host+"-*.db?*") // temporary files that a power cut left
 	unfinished = slices.DeleteFunc(unfinished, s.isBeingWritten)
 	if err := errors.Join(err, s.remove(unfinished), s.Root.MkdirAll(s.Backups, 0o700)); err != nil {
 		return "", err
@@ -52,7 +52,7 @@ func (s Store) BackUp(
 	if err != nil {
 		return "", err
 	}
-	defer file.Cleanup() //nolint:errcheck // it only tidies up after another error
+	defer file.Cleanup() //nolint:errcheck // it removes the temporary file, and only after another error
 	if err := write(file); err != nil {
 		return "", err
 	}
@@ -63,13 +63,13 @@ func (s Store) BackUp(
 	return name, s.prune(prefix+"2*Z.db", name)
 }
 
-// isBeingWritten spares the file of another backup, as the timer's may run beside that of a change.
+// isBeingWritten protects the file of another backup: the hourly backup can overlap with the one before a change.
 func (s Store) isBeingWritten(name string) bool {
 	info, err := s.Root.Stat(name)
 	return err == nil && time.Since(info.ModTime()).Abs() < 10*time.Minute
 }
 
-// checkRoom leaves etcd room to grow, as the two often share a disk.
+// checkRoom leaves etcd room to grow, as its data and its backups often share a disk.
 func (s Store) checkRoom(dir string) error {
 	var disk syscall.Statfs_t
 	info, err := s.Root.Stat(s.member() + database.File)
@@ -83,8 +83,8 @@ func (s Store) checkRoom(dir string) error {
 	return nil
 }
 
-// prune keeps the newest, and every snapshot of another cluster. Those that
-// cannot be read go first, and then those that a wrong clock dated after the newest.
+// prune deletes snapshots until Kept remain. It never deletes newest, or a snapshot of another cluster.
+// Unreadable snapshots go first, then those that a wrong clock dated after newest, and then the oldest.
 func (s Store) prune(pattern, newest string) error {
 	names, err := s.Root.List(s.Backups, pattern)
 	if err != nil || len(names) <= s.Kept {

@@ -21,15 +21,15 @@ type Objects interface {
 	Delete(ctx context.Context, object *url.URL) error
 }
 
-// Bucket is the folder that also gets each snapshot.
+// Bucket is the folder in an object store that gets a copy of each snapshot.
 type Bucket struct {
 	Objects
 	Folder string
 }
 
-// URL returns that of a name in the folder.
+// URL returns the URL of an object in the folder.
 func (b Bucket) URL(name string) *url.URL {
-	u, _ := url.Parse(b.Folder) // it was made from one
+	u, _ := url.Parse(b.Folder) // Folder was printed from a valid URL
 	u.Path += name
 	return u
 }

@@ -14,7 +14,7 @@ import (
 	"nodeagent/internal/policy"
 )
 
-// ReleaseOf asks a program for its version.
+// ReleaseOf asks an etcd binary for its version.
 func ReleaseOf(ctx context.Context, program string) (policy.EtcdRelease, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -27,13 +27,13 @@ func ReleaseOf(ctx context.Context, program string) (policy.EtcdRelease, error) 
 	return release, err
 }
 
-// Running is what a member says that it runs, and the minor version that its cluster has agreed on. Either may be zero.
+// Running is a member's release, and the minor version that its cluster has agreed on. Either is zero if unknown.
 type Running struct {
 	Release policy.EtcdRelease
 	Cluster int
 }
 
-// Versions asks some masters, at the peer port, which answers without a quorum.
+// Versions asks each host for its version at the peer port, which answers without a quorum.
 func Versions(ctx context.Context, hosts []string) []Running {
 	all := make([]Running, len(hosts))
 	c, err := asMember()
@@ -55,7 +55,7 @@ func Versions(ctx context.Context, hosts []string) []Running {
 	return all
 }
 
-// Minor returns the minor version of the data, or 0 if there is none. It fails while an etcd has that open.
+// Minor returns the minor version of the data, or 0 if there is none. It fails while etcd has the database open.
 func (s Store) Minor() (int, error) {
 	db, err := s.Root.Path(s.member() + database.File)
 	if err != nil {

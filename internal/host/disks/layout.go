@@ -34,7 +34,7 @@ type Volume struct {
 	Members []string
 	// Binds are directories that live on it.
 	Binds []string
-	// Optional is left alone, with a warning, if it cannot be used.
+	// Optional means that the volume is skipped with a warning if it cannot be used.
 	Optional bool
 }
 
@@ -46,7 +46,7 @@ var whatLine = pattern.Lazy(`(?m)^What=(.+)$`)
 // MasterDevice returns the master's disk, or "". One that has been used before
 // stays required, so that etcd never starts empty because the disk is late.
 func MasterDevice(root rootfs.FS, s *settings.Settings) string {
-	unit, _ := root.ReadFile(units.Path(units.MountName(plan.MasterMount))) // then none has been used
+	unit, _ := root.ReadFile(units.Path(units.MountName(plan.MasterMount))) // without a unit, no disk has been used
 	switch used := whatLine().FindSubmatch(unit); {
 	case !s.Master:
 		return ""

@@ -26,7 +26,8 @@ type Preparer struct {
 	Systemd *systemd.Manager
 	// TrustNonzero lets a disk with no signature count as blank, whatever it reads as.
 	TrustNonzero bool
-	// Kept is a device that passes from VM to VM under that setting, and so may be damaged and not new.
+	// Kept is a device that moves from VM to VM. Without a signature it may be damaged rather than new, so it is
+	// checked further even under TrustNonzero.
 	Kept string
 }
 
@@ -87,7 +88,7 @@ func (p Preparer) survey(ctx context.Context, v Volume) ([]Task, error) {
 		join, err := p.stripe(ctx, v)
 		return []Task{join, format}, err
 	} else if !exists {
-		return []Task{format}, nil // it is awaited first
+		return []Task{format}, nil // the agent waits for the device before it runs the task
 	}
 	held, err := p.examine(ctx, v.Device)
 	switch {
@@ -126,14 +127,14 @@ func (p Preparer) examine(ctx context.Context, device string) (content, error) {
 	return held, err
 }
 
-// format looks again, right before it acts.
+// format examines the device again immediately before it formats it.
 func (p Preparer) format(ctx context.Context, device string) error {
 	const live = rootfs.FS("")
 	held, err := p.examine(ctx, device)
 	switch {
 	case err != nil:
 		return err
-	case held.mountable: // a marker that a power cut has left would let this be formatted once it is damaged
+	case held.mountable: // a marker left by a power cut would allow formatting if the disk is later damaged
 		return live.Remove(marker(device))
 	case held.kind != "":
 		return refusal(device, held)
@@ -189,7 +190,7 @@ func (p Preparer) mount(ctx context.Context, dir string) error {
 	return err
 }
 
-// bind carries over what the image has in a directory, such as pulled images.
+// bind mounts source over dir. The first time, it copies dir's contents, such as pulled images, to source.
 func (p Preparer) bind(ctx context.Context, source, dir string) error {
 	if sameDevice(dir, source) { // systemd has mounted it along with the disk
 		return nil

@@ -47,7 +47,7 @@ func signature(ctx context.Context, device string) (content, error) {
 	case fields["PTTYPE"] != "":
 		return content{kind: "a " + fields["PTTYPE"] + " partition table"}, nil
 	}
-	return content{}, nil // all that it said is that this is a partition
+	return content{}, nil // blkid reported only that the device is a partition
 }
 
 // edges reports whether the first and last MiB, where every format keeps its
@@ -76,7 +76,7 @@ func edges(device string) (zero bool, err error) {
 	return zero, nil
 }
 
-// remains looks for the first spare superblock of an ext4 with blocks of 4 KiB.
+// remains detects a damaged ext4 file system with 4 KiB blocks by its first backup superblock.
 func remains(device string) (content, error) {
 	f, err := os.Open(device)
 	if err != nil {
@@ -87,7 +87,7 @@ func remains(device string) (content, error) {
 	if _, err := f.ReadAt(spare, 32768*4096); err != nil && !errors.Is(err, io.EOF) {
 		return content{}, err
 	}
-	const magic, blockSize, group = 0x38, 0x18, 0x5a // where its fields are
+	const magic, blockSize, group = 0x38, 0x18, 0x5a // offsets in the superblock
 	field := func(at int) uint16 { return binary.LittleEndian.Uint16(spare[at:]) }
 	if field(magic) == 0xef53 && field(blockSize) == 2 && field(group) == 1 {
 		return content{kind: "a damaged ext4 file system, which e2fsck -b 32768 may mend"}, nil

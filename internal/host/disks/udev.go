@@ -9,7 +9,7 @@ import (
 	"nodeagent/internal/host/rootfs"
 )
 
-// Settle lets udev finish naming the disks, where one that is overlooked would
+// Settle waits for udev to finish naming the disks, if overlooking a disk would
 // do lasting harm: a single SSD would be formatted in place of the stripe, or
 // etcd would start on the boot disk.
 func Settle(ctx context.Context, root rootfs.FS, s *settings.Settings) error {
@@ -17,7 +17,7 @@ func Settle(ctx context.Context, root rootfs.FS, s *settings.Settings) error {
 	if !matters || !root.Live() || !root.Exists("/run/udev/queue") {
 		return nil
 	}
-	// The limit is within that of the daemon's watchdog.
+	// The timeout is shorter than the daemon's watchdog interval.
 	if _, err := command.Run(ctx, "udevadm", "settle", "--timeout=60"); err != nil {
 		return fmt.Errorf("udev is still naming devices, so a disk may be missing: %w", err)
 	}

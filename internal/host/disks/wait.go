@@ -13,11 +13,11 @@ import (
 
 // A cloud takes some seconds to attach a volume, and about a minute to free one from a VM that has ended.
 const (
-	afterRefusal = 5 * time.Second
-	afterConsent = time.Minute
+	afterRefusal  = 5 * time.Second
+	afterAccepted = time.Minute
 )
 
-// Wait is for the master's disk.
+// Wait waits for the master's disk to be attached.
 type Wait struct {
 	Root   rootfs.FS
 	Log    *zap.Logger
@@ -35,7 +35,7 @@ func (w Wait) Run(ctx context.Context) error {
 			return nil
 		}
 		if w.Attach != nil && !time.Now().Before(next) {
-			reason, next = "the cloud is attaching it", time.Now().Add(afterConsent)
+			reason, next = "the cloud is attaching it", time.Now().Add(afterAccepted)
 			if err := w.Attach(ctx); err != nil {
 				reason, next = fmt.Sprintf("the cloud does not attach it: %v", err), time.Now().Add(afterRefusal)
 			}

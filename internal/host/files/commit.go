@@ -14,7 +14,7 @@ import (
 
 // Batch is one transaction.
 type Batch struct {
-	// Files and Steps are what Changes were found from.
+	// Files and Steps are the arguments of the Compare call that returned Changes.
 	Files   []plan.File
 	Steps   step.Set
 	Changes []Change
@@ -72,7 +72,7 @@ func (t *transaction) add(c Change, st *state.State) {
 	switch c.Kind {
 	case Remove:
 		t.removals = append(t.removals, c.Path)
-		t.forget(state.OriginalPath(c.Path)) // one that is damaged
+		t.forget(state.OriginalPath(c.Path)) // a damaged copy of the original may exist
 	case Restore:
 		t.writes = append(t.writes, c.File)
 		t.forget(state.OriginalPath(c.Path))

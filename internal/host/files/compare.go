@@ -74,13 +74,13 @@ func Compare(root rootfs.FS, st *state.State, steps step.Set, files []plan.File)
 	return changes, nil
 }
 
-// withdraw returns the change, if one is needed, that gives up an owned file.
+// withdraw returns the change, if any, that removes or restores a file which has left the plan.
 func withdraw(root rootfs.FS, path string, owned state.Owned) ([]Change, error) {
 	old, _, err := Inspect(root, path)
 	if err != nil {
 		return nil, err
 	}
-	if owned.Secret && old != nil { // whatever its mode has drifted to
+	if owned.Secret && old != nil { // keep treating it as secret, even if its mode has drifted
 		old.Mode &^= 0o077
 	}
 	f := plan.File{Path: path, Step: step.Step(owned.Step), Stale: owned.Stale}

@@ -10,7 +10,7 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// Secret reports whether either side of the change is kept from others.
+// Secret reports whether the old or the new file is secret.
 func (c Change) Secret() bool {
 	return (c.Mode != 0 && plan.IsSecret(c.Mode)) || (c.Old != nil && c.Old.Link == "" && plan.IsSecret(c.Old.Mode))
 }

@@ -5,7 +5,8 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// Stamps returns one for each file, which costs far less than Compare. It is nil if one is missing, or too new.
+// Stamps returns a stamp for each file, which costs far less than Compare.
+// It returns nil if a file is missing, or has changed too recently for its stamp to be reliable.
 func Stamps(root rootfs.FS, files []plan.File) []rootfs.Stamp {
 	stamps := make([]rootfs.Stamp, len(files))
 	for i, f := range files {

@@ -40,7 +40,7 @@ type journal struct {
 	Removals []string `json:"removals,omitempty"`
 }
 
-// staged is hidden, and has an ending that no reader of a directory takes up.
+// staged returns a hidden name with a suffix that no reader of a drop-in directory matches.
 func staged(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".nodeagent-new")
 }
@@ -131,10 +131,10 @@ func (t *transaction) stageFile(f plan.File) (string, error) {
 	}
 	beforeWrite()
 	_, err = file.Write(f.Data)
-	return path, errors.Join(err, file.Chmod(f.Mode), file.Close()) // whatever the umask is
+	return path, errors.Join(err, file.Chmod(f.Mode), file.Close()) // Chmod overrides the umask
 }
 
-// syncAll syncs side by side, so that the file system can share one commit.
+// syncAll syncs in parallel, so that the file system can share one commit.
 func syncAll(paths []string) error {
 	var group errgroup.Group
 	group.SetLimit(8)
@@ -175,7 +175,7 @@ func (j journal) finish(root rootfs.FS) error {
 }
 
 func (j journal) undo(root rootfs.FS) error {
-	// One that cannot be removed does no harm, and was seldom made.
+	// Ignore errors: a staged file that stays is harmless, and most were never created.
 	_ = each(root, slices.Concat(j.Writes, j.Removals), func(path string) error {
 		_ = os.Remove(staged(path))
 		return nil
@@ -206,7 +206,7 @@ func Recover(root rootfs.FS) (finished bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	_ = json.Unmarshal(text, &j) // if it is corrupt, the next comparison mends the files
+	_ = json.Unmarshal(text, &j) // if it is corrupt, the next comparison repairs the files
 	if finished {
 		return true, j.finish(root)
 	}

@@ -20,8 +20,8 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// imported is a mark that lives in containerd's own directory, so that it is
-// lost when the images are, as on an SSD that was wiped.
+// imported returns the path of the file that marks an archive as imported. It is in containerd's own directory,
+// so that it is lost together with the images, for example when a local SSD is wiped.
 func imported(root rootfs.FS, containerdRoot, archive string) string {
 	name := path.Base(archive)
 	if info, err := root.Stat(archive); err == nil {
@@ -30,7 +30,7 @@ func imported(root rootfs.FS, containerdRoot, archive string) string {
 	return path.Join(containerdRoot, "nodeagent-imported", name)
 }
 
-// NewImages returns the image's archives that have not been imported.
+// NewImages returns the archives in the VM image that have not been imported.
 func NewImages(root rootfs.FS, containerdRoot string) ([]string, error) {
 	archives, err := root.List(plan.ImageDir, "[^.]*")
 	return slices.DeleteFunc(archives, func(archive string) bool {
@@ -63,11 +63,11 @@ func LacksImage(ctx context.Context, tools plan.Tools, name string) bool {
 	return !has && err == nil
 }
 
-// ArchiveOf returns the image's archive that holds a container image, or "".
+// ArchiveOf returns the archive in the VM image that holds a container image, or "".
 func ArchiveOf(root rootfs.FS, image string) string {
-	archives, _ := root.List(plan.ImageDir, "[^.]*.tar") // NewImages reports that
+	archives, _ := root.List(plan.ImageDir, "[^.]*.tar") // NewImages reports this error
 	for _, archive := range archives {
-		if holds, _ := Holds(root, archive, image); holds { // and so does importing it
+		if holds, _ := Holds(root, archive, image); holds { // the import reports a damaged archive
 			return archive
 		}
 	}

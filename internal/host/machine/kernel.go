@@ -25,7 +25,7 @@ func hasModule(name string) bool {
 }
 
 // PrepareKernel loads the modules and sets the sysctls that the running kernel
-// lacks. It returns those that it could not, which need not stop a boot.
+// lacks. It returns an error for each one that failed; none of them has to stop a boot.
 func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error {
 	var faults []error
 	for _, name := range slices.DeleteFunc(slices.Clone(modules), hasModule) {

@@ -24,7 +24,7 @@ import (
 )
 
 // RemovePods kills the containers that a stopped kubelet has left, and removes
-// the rules and the bridge that served them. It returns what it could not do.
+// the rules and the bridge that served them. It returns an error for each step that failed.
 func RemovePods(ctx context.Context, log *zap.Logger, tools plan.Tools, kubeProxy string) []error {
 	faults := []error{removeContainers(ctx, log, tools)}
 	if kubeProxy != "" {
@@ -136,9 +136,9 @@ func clearKubeletDir(dir string) error {
 	return nil
 }
 
-// RangesInUse returns the allocated ranges from which pods get their addresses here.
+// RangesInUse returns the allocated ranges from which this host's pods get their addresses.
 func RangesInUse(root rootfs.FS) []string {
-	conflist, _ := root.ReadFile(plan.AllocatedNetwork) // then there are none
+	conflist, _ := root.ReadFile(plan.AllocatedNetwork) // without the file, no range is in use
 	return node.RangesIn(conflist)
 }
 

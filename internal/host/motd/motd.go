@@ -1,4 +1,4 @@
-// Package motd keeps one line of /etc/motd true, and the image's text as it is.
+// Package motd maintains the agent's status line in /etc/motd. It leaves the rest of that file unchanged.
 package motd
 
 import (

@@ -29,16 +29,16 @@ import (
 // made matches the directories that the agent makes in a store.
 var made = pattern.Lazy(`^([0-9a-f]{40}|url-[0-9a-f]{32})(\.partial)?$`)
 
-// wrongError is a mirror that served something else than was asked for.
+// wrongError means that a mirror served an archive with the wrong hash.
 type wrongError struct{ error }
 
-// localError is a failure that another mirror would not mend.
+// localError is a failure that another mirror would not fix.
 type localError struct{ error }
 
 func (e localError) Unwrap() error { return e.error }
 
-// Download tries the mirrors in turn, and again, until one serves the archive,
-// or none is left that might.
+// Download tries the mirrors in turn, repeatedly, until one serves the archive
+// or every mirror has either the wrong archive or none.
 func (r Release) Download(ctx context.Context, root rootfs.FS, client *fetch.Client, log *zap.Logger) error {
 	faults := make([]error, len(r.Mirrors))
 	wrong := func(err error) bool { return errors.As(err, new(wrongError)) }
@@ -114,7 +114,7 @@ func (r Release) hashAt(ctx context.Context, client *fetch.Client, mirror *url.U
 		beside := *mirror
 		beside.Path, beside.RawPath = mirror.Path+ending, ""
 		file, err := client.ReadSmall(ctx, &beside, 4096, fetch.Small{})
-		if err != nil { // a bucket answers 403 for what it lacks
+		if err != nil { // not only 404: a bucket answers 403 for a missing object
 			errs = append(errs, err)
 			continue
 		}

@@ -1,4 +1,4 @@
-// Package release downloads archives of programs into /opt/kubernetes, each
+// Package release downloads archives of binaries into /opt/kubernetes, each
 // into a directory of its own that appears only once it is whole and verified.
 package release
 
@@ -30,13 +30,13 @@ func (s Store) Current() string { return string(s) + "/current" }
 
 func (s Store) previous() string { return string(s) + "/previous" }
 
-// Release is one archive, and the programs to take from it.
+// Release is one archive, and the binaries to take from it.
 type Release struct {
 	settings.Archive
 	Store Store
-	// Variable holds the mirrors.
+	// Variable is the name of the setting that lists the mirrors.
 	Variable string
-	// Needs must be in it. Keeps are taken too, if they are; nil means all programs.
+	// Needs are the binaries that the archive must hold. Keeps are also unpacked if present; nil means every binary.
 	Needs, Keeps []string
 }
 
@@ -63,7 +63,7 @@ func Wanted(s *settings.Settings) []Release {
 	}, func(r Release) bool { return len(r.Mirrors) == 0 })
 }
 
-// id goes by the hash, so that a change of mirror is no change of release.
+// id uses the hash if there is one, so that changing the mirror does not change the release.
 func (r Release) id() string {
 	if r.Hash != "" {
 		return r.Hash[:40]
@@ -71,7 +71,7 @@ func (r Release) id() string {
 	return fmt.Sprintf("url-%.16x", sha256.Sum256([]byte(settings.Shown(r.Mirrors[0]))))
 }
 
-// Dir is where the programs are.
+// Dir is the directory of the binaries.
 func (r Release) Dir() string { return path.Join(string(r.Store), r.id()) }
 
 // Present reports whether the release has been downloaded.
@@ -104,7 +104,7 @@ func (r Release) Links(root rootfs.FS) []plan.File {
 func (s Store) Prune(root rootfs.FS, unit string) error {
 	keep := []string{"current", "previous"}
 	for _, link := range []string{s.Current(), s.previous()} {
-		target, _ := root.Readlink(link) // then there is nothing to keep
+		target, _ := root.Readlink(link) // a missing link protects nothing
 		keep = append(keep, target)
 	}
 	dirs, err := root.List(string(s), "*")

@@ -26,7 +26,7 @@ const (
 // stallTime is how long a transfer may be silent. Tests shorten it.
 var stallTime = 10 * time.Second
 
-// transfer reads a URL to its end, through stalls and cuts.
+// transfer reads a URL to its end, and resumes after a stall or a lost connection.
 type transfer struct {
 	ctx    context.Context
 	client *fetch.Client
@@ -35,11 +35,11 @@ type transfer struct {
 
 	body   io.ReadCloser
 	cancel context.CancelFunc
-	// offset has been delivered, and skip is to be passed over in this reply.
+	// offset counts the bytes delivered so far, and skip those that the current reply repeats.
 	offset, skip, size int64
 	resumes            int
 	backoff            await.Backoff
-	told               time.Time
+	lastLogged         time.Time
 }
 
 func (t *transfer) Read(p []byte) (int, error) {
@@ -93,7 +93,7 @@ func (t *transfer) open() error {
 		header.Set("Range", fmt.Sprintf("bytes=%d-", t.offset))
 	}
 	ctx, cancel := context.WithCancel(t.ctx)
-	resp, err := t.client.Get(ctx, t.url, header) //nolint:bodyclose // close does
+	resp, err := t.client.Get(ctx, t.url, header) //nolint:bodyclose // transfer.close closes it
 	if err != nil {
 		cancel()
 		return err
@@ -116,10 +116,10 @@ func (t *transfer) close() {
 }
 
 func (t *transfer) progress() {
-	if time.Since(t.told) < progressInterval {
+	if time.Since(t.lastLogged) < progressInterval {
 		return
 	}
-	t.told = time.Now()
+	t.lastLogged = time.Now()
 	done := fmt.Sprintf("%d MiB", t.offset>>20)
 	if t.size > 0 {
 		done = fmt.Sprintf("%d of %d MiB, %d%%", t.offset>>20, t.size>>20, 100*t.offset/t.size)

@@ -21,13 +21,13 @@ const (
 	maxUnpacked = 4 << 30
 )
 
-// stream feeds source to the hash and to unpack side by side, to its very end.
+// stream feeds source to the hash and to unpack in parallel, and reads it to the end.
 func stream(source io.Reader, sum io.Writer, unpack func(io.Reader) error) (unpackErr, err error) {
 	r, w := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
 		err := unpack(bufio.NewReaderSize(r, bufferSize))
-		if !errors.As(err, new(localError)) { // a wrong hash is the likelier cause, so go on to learn it
+		if !errors.As(err, new(localError)) { // read on: a wrong hash is the likelier cause, and the better error
 			_, _ = io.Copy(io.Discard, r)
 		}
 		r.CloseWithError(err)
@@ -42,7 +42,7 @@ func stream(source io.Reader, sum io.Writer, unpack func(io.Reader) error) (unpa
 	return <-done, err
 }
 
-// unpack writes the wanted programs straight into dir, by their last name.
+// unpack writes the wanted binaries straight into dir, under their base names.
 // Links and directories are never made, so no entry can land outside it.
 func (r Release) unpack(archive io.Reader, dir string) error {
 	plain, err := gzip.NewReader(archive)

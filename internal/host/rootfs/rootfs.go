@@ -164,7 +164,7 @@ func (f FS) WriteFile(name string, data []byte, mode fs.FileMode) error {
 		if err != nil {
 			return err
 		}
-		defer file.Cleanup() //nolint:errcheck // it only tidies up after another error
+		defer file.Cleanup() //nolint:errcheck // it removes the temporary file, and only after another error
 		if _, err := file.Write(data); err != nil {
 			return err
 		}

@@ -13,11 +13,11 @@ type Stamp struct {
 	changed       syscall.Timespec
 }
 
-// StampOf takes what Stat or Lstat has returned.
+// StampOf returns the stamp of a file that Stat or Lstat has described.
 func StampOf(info fs.FileInfo) Stamp {
 	stat, _ := info.Sys().(*syscall.Stat_t) // it always is, on Linux
 	return Stamp{stat.Dev, stat.Ino, stat.Size, stat.Ctim}
 }
 
-// TooNew reports whether a coarse clock could hide a further change.
+// TooNew reports whether the file changed so recently that a further change could get the same timestamp.
 func (s Stamp) TooNew() bool { return time.Since(time.Unix(s.changed.Unix())).Abs() < 2*time.Second }

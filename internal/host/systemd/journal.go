@@ -16,7 +16,7 @@ func Journal(ctx context.Context, name, format, lines string) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	out, _ := command.Run(ctx, "journalctl", "--boot", "--unit", name, "--lines", lines, "--output", format,
-		"--no-pager", "--quiet") // then there are none
+		"--no-pager", "--quiet") // an unreadable journal counts as empty
 	return out
 }
 
@@ -24,7 +24,7 @@ var (
 	fatalLine = pattern.Lazy(`(?i)^(F\d{4} |error\b|panic:|containerd: )|command failed|` +
 		`"level":"(fatal|panic)"|level=fatal|Failed (at step|to (locate|execute|load))|Assertion failed|^mount: `)
 	errorLine = pattern.Lazy(`(?i)^E\d{4} |\berror\b`)
-	// systemd's account of an exit says less than the program's own.
+	// managerLine matches systemd's own lines, which explain an exit less well than the service's do.
 	managerLine = pattern.Lazy(
 		`^(\S+\.(service|mount): |Start(ed|ing) |Stopp(ed|ing) |Failed to (start|mount) |Mounting )`)
 )

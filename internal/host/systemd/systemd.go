@@ -1,5 +1,5 @@
 // Package systemd asks the service manager about units, and queues jobs. It
-// never waits for a job's result: that may not come, and is no proof of health.
+// never waits for a job's result, which may never arrive and does not show that a unit is healthy.
 package systemd
 
 import (
@@ -44,7 +44,7 @@ func (m *Manager) connect(ctx context.Context) (*dbus.Conn, error) {
 	// The private socket needs no bus daemon. The context owns the connection.
 	m.conn, err = dbus.NewSystemdConnectionContext(context.WithoutCancel(ctx))
 	if err != nil {
-		return nil, fmt.Errorf("reaching systemd: %w", err)
+		return nil, fmt.Errorf("cannot connect to systemd: %w", err)
 	}
 	return m.conn, nil
 }
@@ -197,13 +197,13 @@ func (m *Manager) Started(ctx context.Context, name string) (time.Time, error) {
 
 // Outdated reports whether a unit's files have changed since systemd read them.
 func (m *Manager) Outdated(ctx context.Context, name string) bool {
-	outdated, _ := Property[bool](ctx, m, name, "Unit", "NeedDaemonReload") // if it does not say, they have not
+	outdated, _ := Property[bool](ctx, m, name, "Unit", "NeedDaemonReload") // an error counts as unchanged
 	return outdated
 }
 
-// Exit returns how a service's last run ended, in systemd's word, and its exit status.
+// Exit returns how a service's last run ended, as systemd's Result property, and its exit status.
 func (m *Manager) Exit(ctx context.Context, name string) (result string, status int) {
-	result, _ = Property[string](ctx, m, name, "Service", "Result") // what it does not say is left out
+	result, _ = Property[string](ctx, m, name, "Service", "Result") // an unreadable property stays zero
 	code, _ := Property[int32](ctx, m, name, "Service", "ExecMainStatus")
 	return result, int(code)
 }
