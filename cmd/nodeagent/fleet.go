@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.uber.org/zap"
 
 	"nodeagent/internal/api"
 	"nodeagent/internal/cli/fleet"
-	"nodeagent/internal/cli/login"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/rollout"
 )
@@ -21,7 +21,7 @@ import (
 // fleetOptions are the flags of the commands that reach a cluster as a person.
 type fleetOptions struct {
 	*options
-	login login.Options
+	login fleet.Login
 }
 
 func fleetCommand(shared *options) *cobra.Command {
@@ -45,12 +45,13 @@ func fleetCommand(shared *options) *cobra.Command {
 
 // inCluster runs an action on a pool, or with "" on all, within --timeout.
 func (o *fleetOptions) inCluster(
-	do func(ctx context.Context, cmd *cobra.Command, api *kubeapi.Client, pool string) error,
+	do func(ctx context.Context, cmd *cobra.Command, api *client.Client, pool string) error,
 ) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		ctx, cancel := o.bounded(cmd)
 		defer cancel()
-		api, err := login.Open(ctx, o.login)
+		client.SetLogger(o.logger())
+		api, err := o.login.Open()
 		if err != nil {
 			return err
 		}
@@ -63,7 +64,7 @@ func fleetStatusCommand(o *fleetOptions) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [POOL]",
 		Short: "Show each pool and its rollout; exit 0 only if all hosts have converged and are healthy",
-		RunE: o.inCluster(func(ctx context.Context, cmd *cobra.Command, api *kubeapi.Client, pool string) error {
+		RunE: o.inCluster(func(ctx context.Context, cmd *cobra.Command, api *client.Client, pool string) error {
 			if watch {
 				return o.watch(ctx, cmd, api, pool)
 			}
@@ -78,14 +79,14 @@ func fleetStatusCommand(o *fleetOptions) *cobra.Command {
 	return cmd
 }
 
-func (o *fleetOptions) watch(ctx context.Context, cmd *cobra.Command, api *kubeapi.Client, pool string) error {
+func (o *fleetOptions) watch(ctx context.Context, cmd *cobra.Command, api *client.Client, pool string) error {
 	var told atomic.Value
 	show := func(s rollout.Summary) error {
 		return o.print(cmd, s, time.Now().Format(time.TimeOnly)+"\n"+s.Text()+"\n", 0)
 	}
 	last, err := fleet.Watch(ctx, api, pool, show, func(err error) {
 		if ctx.Err() == nil && told.Swap(err.Error()) != err.Error() && !errors.Is(err, context.Canceled) {
-			o.logger().Warn("waiting for the cluster: " + err.Error())
+			o.logger().Warn("waiting for the cluster", zap.Error(err))
 		}
 	})
 	if err == nil && !last.Converged {
@@ -97,7 +98,7 @@ func (o *fleetOptions) watch(ctx context.Context, cmd *cobra.Command, api *kubea
 func (o *fleetOptions) control(verb, short, done string, change func(api.Controls, string)) *cobra.Command {
 	return &cobra.Command{
 		Use: verb + " [POOL]", Short: short,
-		RunE: o.inCluster(func(ctx context.Context, cmd *cobra.Command, api *kubeapi.Client, pool string) error {
+		RunE: o.inCluster(func(ctx context.Context, cmd *cobra.Command, api *client.Client, pool string) error {
 			s, err := fleet.Control(ctx, api, pool, change)
 			if err != nil {
 				return err

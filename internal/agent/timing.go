@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"nodeagent/internal/await"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
@@ -57,7 +57,7 @@ func (s *starter) kickKubelet(ctx context.Context) func(health.Report) error {
 		case kicked || s.plan.Node.Master || r.NodeFault == nil:
 		case r.Node == state.Unreachable:
 			refused = true
-		case refused && r.Node == state.Reached && errors.Is(r.NodeFault, kubeapi.ErrNoCertificate):
+		case refused && r.Node == state.Reached && errors.Is(r.NodeFault, client.ErrNoCertificate):
 			kicked = true
 			if started, err := s.Units.Started(ctx, plan.Kubelet); err == nil && time.Since(started) > backedOff {
 				s.Log.Info("the master now lets nodes join; restarting " + plan.Kubelet)

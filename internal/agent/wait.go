@@ -8,9 +8,13 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"nodeagent/internal/await"
 	"nodeagent/internal/config/kube"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/problem"
 )
@@ -35,16 +39,16 @@ func (a *Agent) AwaitNodes(ctx context.Context, want int, progress io.Writer) er
 	shown := ""
 	wait := await.Wait{Log: a.Log, What: fmt.Sprintf("%d nodes to be Ready", want), Pace: await.Every(time.Second)}
 	return wait.Until(ctx, func(ctx context.Context) error {
-		api, err := kubeapi.Open(os.ReadFile, plan.AgentKubeconfig)
+		api, err := client.Factory{Read: os.ReadFile}.Open(plan.AgentKubeconfig)
 		if err != nil {
 			return err
 		}
 		defer api.Close()
-		nodes, err := kubeapi.List[kubeapi.Node](ctx, api, "/api/v1/nodes?labelSelector=%21"+kube.ControlPlane)
+		nodes, err := api.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: "!" + kube.ControlPlane})
 		if err != nil {
-			return err
+			return client.Explain(err)
 		}
-		ready, reasons := tally(nodes, want)
+		ready, reasons := tally(nodes.Items, want)
 		if line := fmt.Sprintf("%d/%d Ready", ready, want); line != shown {
 			shown = line
 			fmt.Fprintln(progress, line)
@@ -56,13 +60,13 @@ func (a *Agent) AwaitNodes(ctx context.Context, want int, progress io.Writer) er
 	})
 }
 
-func tally(nodes []kubeapi.Node, want int) (ready int, reasons []string) {
+func tally(nodes []corev1.Node, want int) (ready int, reasons []string) {
 	const maxReasons = 20
 	for _, node := range nodes {
-		if c := node.Ready(); c.Status == "True" {
+		if c := records.ReadyCondition(&node); c.Status == "True" {
 			ready++
 		} else if len(reasons) < maxReasons {
-			reasons = append(reasons, node.Metadata.Name+" is not Ready: "+c.Message)
+			reasons = append(reasons, node.Name+" is not Ready: "+c.Message)
 		}
 	}
 	if len(nodes) < want {

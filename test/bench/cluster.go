@@ -3,15 +3,20 @@ package main
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"nodeagent/internal/await"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
 	"nodeagent/test/lab"
 )
 
@@ -25,26 +30,35 @@ const (
 	noDNS     = "ENABLE_CLUSTER_DNS: false\n"
 )
 
-func isReady(n kubeapi.Node) bool { return n.Ready().Status == "True" }
+// adminAPI returns a client whose transport logs in for it.
+func adminAPI(transport http.RoundTripper) *client.Client {
+	return must(client.ForConfig(&rest.Config{Host: apiServer, Transport: transport}))
+}
 
 // awaitNodes watches until something holds of the named Nodes. It outlasts an API server that is not up yet.
-func awaitNodes(ctx context.Context, client *http.Client, holds func(kubeapi.Node) bool, names ...string) error {
+func awaitNodes(ctx context.Context, admin *http.Client, holds func(*corev1.Node) bool, names ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
-	see := func(n kubeapi.Node, _ bool) {
-		names = slices.DeleteFunc(names, func(name string) bool { return name == n.Metadata.Name && holds(n) })
-		if len(names) == 0 {
-			cancel()
+	nodes := adminAPI(admin.Transport).Core.Nodes()
+	look := func() error {
+		changes, err := nodes.Watch(ctx, metav1.ListOptions{}) // it starts with the Nodes that exist
+		if err != nil {
+			return err
 		}
-	}
-	listed := func(all []kubeapi.Node) {
-		for _, n := range all {
-			see(n, false)
+		defer changes.Stop()
+		for event := range changes.ResultChan() {
+			if n, ok := event.Object.(*corev1.Node); ok && holds(n) {
+				names = slices.DeleteFunc(names, func(name string) bool { return name == n.Name })
+			}
+			if len(names) == 0 {
+				return nil
+			}
 		}
+		return errors.New("the watch has ended")
 	}
-	for api := kubeapi.Over(apiServer, client.Transport); ; {
-		err := kubeapi.Watch(ctx, api, kubeapi.Nodes, nil, listed, see)
-		if len(names) == 0 {
+	for {
+		err := look()
+		if err == nil {
 			return nil
 		}
 		if !await.Sleep(ctx, 200*time.Millisecond) {
@@ -54,14 +68,14 @@ func awaitNodes(ctx context.Context, client *http.Client, holds func(kubeapi.Nod
 }
 
 // untilReady returns the time from the start of some work until Nodes are Ready.
-func (b *bench) untilReady(client *http.Client, names []string, work ...func() error) float64 {
+func (b *bench) untilReady(admin *http.Client, names []string, work ...func() error) float64 {
 	time.Sleep(time.Second) // for the set-up to die down
 	group, ctx := errgroup.WithContext(b.ctx)
 	start := time.Now()
 	for _, do := range work {
 		group.Go(do)
 	}
-	err := awaitNodes(ctx, client, isReady, slices.Clone(names)...)
+	err := awaitNodes(ctx, admin, records.IsReady, slices.Clone(names)...)
 	took := time.Since(start).Seconds()
 	check(group.Wait())
 	check(err)

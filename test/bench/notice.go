@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"nodeagent/internal/kube/kubeapi"
+	corev1 "k8s.io/api/core/v1"
+
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
 )
@@ -56,7 +57,7 @@ func (b *bench) notice() {
 		}
 		set := func(body string) {
 			h.Metadata.Announce(path, body)
-			cordoned := func(n kubeapi.Node) bool { return n.Spec.Unschedulable == (body != "") }
+			cordoned := func(n *corev1.Node) bool { return n.Spec.Unschedulable == (body != "") }
 			check(awaitNodes(b.ctx, client, cordoned, name))
 		}
 		contenders = append(contenders, contender{h.Metadata.Cloud + ", " + path, func() float64 {
@@ -89,7 +90,7 @@ func (b *bench) pollForSpot(master *lab.Host) contender {
 		time.Sleep(time.Second + rand.N(2*time.Second))
 		took := timed(func() {
 			master.Metadata.Announce(fakecloud.Spot, fakecloud.SpotNotice())
-			check(awaitNodes(b.ctx, client, func(n kubeapi.Node) bool { return n.Spec.Unschedulable }, master.Name))
+			check(awaitNodes(b.ctx, client, func(n *corev1.Node) bool { return n.Spec.Unschedulable }, master.Name))
 		})
 		check(cmd.Wait())
 		master.Metadata.Announce(fakecloud.Spot, "")

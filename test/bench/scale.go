@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"nodeagent/internal/api"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 	"nodeagent/test/fakecloud"
@@ -99,34 +101,35 @@ func (b *bench) rollout() {
 }
 
 // beat writes the Nodes' statuses for a while, as their kubelets would every five minutes.
-func (b *bench) beat(server *kubeapi.Client, nodes int, span time.Duration) {
+func (b *bench) beat(server *client.Client, nodes int, span time.Duration) {
 	ticks := time.NewTicker(5 * time.Minute / time.Duration(nodes))
 	defer ticks.Stop()
 	for i, end := 1, time.Now().Add(span); (<-ticks.C).Before(end); i++ {
 		ready := tree.Tree{"type": "Ready", "lastHeartbeatTime": time.Now().UTC().Format(time.RFC3339)}
-		check(server.PatchLists(b.ctx, kubeapi.NodePath(fmt.Sprint("node-", i))+"/status",
-			tree.Tree{"status": tree.Tree{"conditions": []any{ready}}}))
+		patch := must(json.Marshal(tree.Tree{"status": tree.Tree{"conditions": []any{ready}}}))
+		must(server.Core.Nodes().PatchStatus(b.ctx, fmt.Sprint("node-", i), patch))
 	}
 }
 
 // addNodes registers copies of a Node, with as many images as a node in use has.
-func (b *bench) addNodes(server *kubeapi.Client, from, to int) {
-	var model struct{ Status tree.Tree }
-	check(server.Get(b.ctx, kubeapi.NodePath("master"), &model))
-	var images []any
+func (b *bench) addNodes(server *client.Client, from, to int) {
+	status := must(server.Node(b.ctx, "master")).Status
+	status.Images = nil
 	for i := range 20 {
 		name := fmt.Sprint("registry.example.com/team/app-", i)
-		images = append(images, tree.Tree{"names": []string{fmt.Sprintf("%s@sha256:%064d", name, i), name + ":1"}})
+		status.Images = append(status.Images,
+			corev1.ContainerImage{Names: []string{fmt.Sprintf("%s@sha256:%064d", name, i), name + ":1"}})
 	}
-	model.Status["images"] = images
 	report := api.Report{Pool: "web", State: api.Settled, Rules: api.Rules{Limit: "10%"}}
-	annotations := tree.Tree{api.ReportAnnotation: string(must(json.Marshal(report)))}
+	annotations := map[string]string{api.ReportAnnotation: string(must(json.Marshal(report)))}
 	var group errgroup.Group
 	group.SetLimit(32)
 	for i := from; i < to; i++ {
 		group.Go(func() error {
-			meta := tree.Tree{"name": fmt.Sprint("node-", i), "annotations": annotations}
-			return server.Post(b.ctx, kubeapi.Nodes, tree.Tree{"metadata": meta, "status": model.Status}, nil)
+			meta := metav1.ObjectMeta{Name: fmt.Sprint("node-", i), Annotations: annotations}
+			node := &corev1.Node{ObjectMeta: meta, Status: status}
+			_, err := server.Core.Nodes().Create(b.ctx, node, metav1.CreateOptions{})
+			return err
 		})
 	}
 	check(group.Wait())
@@ -140,7 +143,7 @@ func (b *bench) scale() {
 	b.installTime(master)
 	transport := b.admin(master).Transport.(*http.Transport).Clone()
 	transport.DisableKeepAlives, transport.ForceAttemptHTTP2 = false, true
-	server := kubeapi.Over(apiServer, transport)
+	server := adminAPI(transport)
 	var figures [][]float64
 	had := 1
 	for _, size := range []int{500, 5000} {

@@ -15,12 +15,16 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"nodeagent/internal/api"
 	"nodeagent/internal/await"
 	"nodeagent/internal/kube/bootstrap"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/cluster"
-	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
@@ -28,7 +32,6 @@ import (
 	"nodeagent/internal/policy"
 	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
-	"nodeagent/internal/text/tree"
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
 )
@@ -113,7 +116,9 @@ func (s *swarm) newMember(vm *fakecloud.Instance) *member {
 	m.on = cloud.Input{Cloud: fakecloud.AWS,
 		Endpoint: netip.MustParseAddrPort(httptest.NewServer(vm).Listener.Addr().String())}
 	m.plan.Node.Name = m.vm.PrivateDNSName()
-	m.plan.Node.Dependencies = plan.Dependencies{Server: server, Trusted: pki.CertsIn(s.CA).IDs(), Identity: s.Token == ""}
+	m.plan.Node.Dependencies = plan.Dependencies{
+		Server: server, Trusted: pki.CertsIn(s.CA).IDs(), Identity: s.Token == "",
+	}
 	login := kubeconfig.Config{Server: "https://" + server, CAFile: plan.CABundle, Token: s.Token}
 	m.plan.Add(plan.Public(plan.CABundle, s.CA), plan.Secret(plan.BootstrapKubeconfig, login.Text()))
 	m.api = &cluster.Client{Node: state.Node{Name: m.plan.Node.Name}, Read: m.read}
@@ -158,48 +163,53 @@ func (m *member) join(ctx context.Context) {
 			return err
 		})
 	})
-	kubelet := must(kubeapi.Own(m.read, false))
+	kubelet := must(client.Factory{Read: m.read}.Own(false))
 	m.retry(ctx, func(ctx context.Context) error {
-		return unlessThere(kubelet.Post(ctx, kubeapi.Nodes, tree.Tree{
-			"metadata": tree.Tree{"name": m.plan.Node.Name},
-			"spec":     tree.Tree{"providerID": "aws:///" + m.vm.Zone + "/" + m.vm.InstanceID()},
-			"status":   tree.Tree{"conditions": []any{tree.Tree{"type": "Ready", "status": "True"}}},
-		}, nil))
+		ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue}
+		_, err := kubelet.Core.Nodes().Create(ctx, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: m.plan.Node.Name},
+			Spec:       corev1.NodeSpec{ProviderID: "aws:///" + m.vm.Zone + "/" + m.vm.InstanceID()},
+			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{ready}},
+		}, metav1.CreateOptions{})
+		return unlessThere(err)
 	})
 	m.retry(ctx, func(ctx context.Context) error { return m.api.Declare(ctx, m.plan.Node.Dependencies) })
 	m.tell(ctx)
 }
 
 func unlessThere(err error) error {
-	if kubeapi.Code(err) == 409 {
+	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
 	return err
 }
 
 // bootstrap asks for a certificate as a kubelet with a token does.
-func (m *member) bootstrap(ctx context.Context, request []byte) (certificate []byte, _ error) {
-	api, name := must(kubeapi.Open(m.read, plan.BootstrapKubeconfig)), m.plan.Node.Name
+func (m *member) bootstrap(ctx context.Context, request []byte) ([]byte, error) {
+	api, name := must(client.Factory{Read: m.read}.Open(plan.BootstrapKubeconfig)), m.plan.Node.Name
 	defer api.Close()
-	err := api.Post(ctx, kubeapi.CSRs, tree.Tree{"metadata": tree.Tree{"name": name}, "spec": tree.Tree{
-		"request": request, "signerName": kubeapi.ClientSigner, "usages": []string{"digital signature", "client auth"},
-	}}, nil)
+	requests := api.Certificates.CertificateSigningRequests()
+	_, err := requests.Create(ctx, &client.CSR{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: request, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+		},
+	}, metav1.CreateOptions{})
 	if unlessThere(err) != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	see := func(csr kubeapi.CSR, _ bool) {
-		if certificate = csr.Status.Certificate; certificate != nil {
-			cancel()
+	changes, err := requests.Watch(ctx, client.Named(name)) // it starts with the request as it is now
+	if err != nil {
+		return nil, err
+	}
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		if csr, ok := event.Object.(*client.CSR); ok && csr.Status.Certificate != nil {
+			return csr.Status.Certificate, nil
 		}
 	}
-	err = kubeapi.Watch(ctx, api, kubeapi.CSRs, kubeapi.Named(name),
-		func(all []kubeapi.CSR) { see(append(all, kubeapi.CSR{})[0], false) }, see)
-	if certificate == nil {
-		return nil, errors.Join(err, errors.New("it is not signed"))
-	}
-	return certificate, nil
+	return nil, errors.New("it is not signed")
 }
 
 func (m *member) tell(ctx context.Context) {

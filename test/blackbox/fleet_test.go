@@ -65,9 +65,12 @@ printf '{"kind": "ExecCredential", "apiVersion": "%s", "status": %s}' "$version"
 func (l *laptop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	certified := len(r.TLS.PeerCertificates) > 0 && r.TLS.PeerCertificates[0].Subject.CommonName == "person"
 	report := asJSON(map[string]any{"pool": "web", "state": l.state.Load(), "error": "the kubelet crashes"})
+	w.Header().Set("Content-Type", "application/json")
 	switch {
 	case !certified && r.Header.Get("Authorization") != fmt.Sprint("Bearer ", l.token.Load()):
 		http.Error(w, "who are you", http.StatusUnauthorized)
+	case r.URL.Query().Has("sendInitialEvents"):
+		http.Error(w, "this server does not stream lists", http.StatusUnprocessableEntity)
 	case r.URL.Query().Has("watch"):
 		time.Sleep(time.Second)
 	case strings.HasSuffix(r.URL.Path, "/nodes"):
@@ -119,7 +122,7 @@ func TestFleetReadsTheKubeconfigsThatKubectlDoes(t *testing.T) {
 		s.run("fleet status "+flags, 0, "web", "converged")
 	}
 	for _, text := range []string{
-		plain, "\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"),
+		plain, "current-context: old\n" + plain, "\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"),
 		l.kubeconfig("certificate-authority-data: "+l.encoded("ca.crt")+", tls-server-name: example.com",
 			"client-certificate-data: "+l.encoded("person.crt")+", client-key-data: "+l.encoded("person.key")),
 		l.kubeconfig("insecure-skip-tls-verify: true", "client-certificate: person.crt, client-key: person.key"),
@@ -144,8 +147,8 @@ func TestFleetSaysWhatIsWrongWithALogin(t *testing.T) {
 	l.run("fleet pause --kubeconfig absent", 2, "absent: no such file")
 	for text, want := range map[string]string{
 		"users: hunter2": "is not a kubeconfig", "a: [": "config",
-		l.kubeconfig("certificate-authority: token", ""):     "holds no certificate",
-		l.kubeconfig(trusting, "client-key: absent"):         "no such file",
+		l.kubeconfig("certificate-authority: token", ""):     "root certificates",
+		l.kubeconfig(trusting, "client-certificate: absent"): "no such file",
 		l.kubeconfig(trusting, "auth-provider: {name: gcp}"): "use its exec plugin",
 	} {
 		l.writeAt(l.dir+"/.kube/config", text)
@@ -154,8 +157,8 @@ func TestFleetSaysWhatIsWrongWithALogin(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		l.kubeconfig("", "token: sesame"): "unknown authority", l.kubeconfig(trusting, "token: x"): "401",
-		l.kubeconfig(trusting, plugin+"}"):                                     "exec plugin ./plugin: exit status 3",
-		l.kubeconfig(trusting, "exec: {command: absent, installHint: get it}"): "get it",
+		l.kubeconfig(trusting, plugin+"}"): "plugin failed with exit code 3",
+		l.kubeconfig(trusting, strings.Replace(plugin, "./plugin", "absent", 1)+", installHint: get it}"): "get it",
 	} {
 		l.writeAt(l.dir+"/.kube/config", text)
 		l.run("fleet status", 1, want)

@@ -39,6 +39,7 @@ func TestTheTokenGoesOnlyToThePinnedCluster(t *testing.T) {
 		if r.Header.Get("Authorization") != "" {
 			tokenSeen.Store(true)
 		}
+		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprint(w, asJSON(map[string]any{"data": map[string]string{
 			"kubeconfig": kubeconfig, "jws-kubeconfig-abcdef": header + ".." + encode(mac.Sum(nil)),
 			"kubelet": "clusterDNS: [10.9.0.10]",

@@ -33,7 +33,8 @@ func TestSoakTheFirstReleasesClusterMovesOver(t *testing.T) {
 
 	// A node that is told first waits for its masters, and stays as it is.
 	node.Metadata.SetUserData(withoutTokens(nodeDoc) + w.block("identity.md", "JOIN_METHOD"))
-	w.eventually(node, "nodeagent status", "JOIN_METHOD: identity is not applied yet", "they need NODE_IDENTITIES")
+	w.eventually(node, "nodeagent status", "JOIN_METHOD: identity is not applied yet",
+		"check that the masters set NODE_IDENTITIES")
 	masterDoc += verify + "NODE_IDENTITIES: [{identity: " + nodeAccount + ", pool: default}]\n"
 	w.master.Metadata.SetUserData(masterDoc)
 	w.labelled(plan.PoolLabel+"=default", "node")

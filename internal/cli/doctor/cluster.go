@@ -3,16 +3,21 @@ package doctor
 import (
 	"context"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"net"
-	"net/http"
 	"slices"
 	"syscall"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/host/machine"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/policy"
 )
 
@@ -26,7 +31,7 @@ const (
 // cluster follows the way to a working Node, and stops at the first obstacle.
 func (e *exam) cluster(ctx context.Context) {
 	api, err := e.checker.API()
-	joining := errors.Is(err, kubeapi.ErrNoCertificate)
+	joining := errors.Is(err, client.ErrNoCertificate)
 	if joining {
 		api, err = e.checker.Joining()
 	}
@@ -35,7 +40,7 @@ func (e *exam) cluster(ctx context.Context) {
 			"the host's credentials cannot be read: %v", err)
 		return
 	}
-	if err := api.Get(ctx, "/version", nil); err != nil && kubeapi.Code(err) == 0 {
+	if _, err := api.Version(ctx); err != nil && client.Code(err) == 0 {
 		e.unreachable(api.Server, err)
 		return
 	}
@@ -84,49 +89,64 @@ func (e *exam) unreachable(server string, err error) {
 	}
 }
 
-func (e *exam) joining(ctx context.Context, api *kubeapi.Client) {
-	requests, err := kubeapi.List[kubeapi.CSR](ctx, api, kubeapi.CSRs)
-	switch kubeapi.Code(err) {
-	case http.StatusUnauthorized:
+func (e *exam) joining(ctx context.Context, api *client.Client) {
+	var requests []*client.CSR
+	err := client.Each(ctx, api.Certificates.CertificateSigningRequests().List, metav1.ListOptions{},
+		func(r *client.CSR) { requests = append(requests, r) })
+	switch {
+	case apierrors.IsUnauthorized(err):
 		e.problem("token", "give this node a BOOTSTRAP_TOKEN that the master has",
 			"the API server refuses the token to join with: it has expired, was revoked, or is wrong")
-	case http.StatusForbidden:
+	case apierrors.IsForbidden(err):
 		e.problem("token", "bind its user to the role system:node-bootstrapper; nodeagent boot on the master does",
 			"the token is known, but is refused the right to ask for a certificate: %v", err)
 	}
 	for _, r := range requests {
-		request, err := r.Parse()
-		if err == nil && request.Subject.CommonName == kube.NodeUser+e.st.Node.Name && r.Decision().Type != "Approved" {
-			e.problem("csr", "kubectl certificate approve "+r.Metadata.Name+
+		if subjectOf(r) == kube.NodeUser+e.st.Node.Name &&
+			client.Decision(r).Type != certificatesv1.CertificateApproved {
+			e.problem("csr", "kubectl certificate approve "+r.Name+
 				"; for other nodes, check the controller manager and run nodeagent boot on the master",
-				"the kubelet's certificate request %s is not approved", r.Metadata.Name)
+				"the kubelet's certificate request %s is not approved", r.Name)
 			return
 		}
 	}
 }
 
-func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration) {
+// subjectOf returns the common name that a request asks for, or "" if the request cannot be read.
+func subjectOf(r *client.CSR) string {
+	block, _ := pem.Decode(r.Spec.Request)
+	if block == nil {
+		return ""
+	}
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return ""
+	}
+	return request.Subject.CommonName
+}
+
+func (e *exam) node(ctx context.Context, api *client.Client, skew time.Duration) {
 	name := e.st.Node.Name
 	node, err := api.Node(ctx, name)
-	if kubeapi.Code(err) == http.StatusUnauthorized {
+	if apierrors.IsUnauthorized(err) {
 		e.problem("certificate", "run nodeagent reset, and boot again",
 			"the API server refuses this host's certificate: it has expired, or is another cluster's")
 	}
 	// Restarting the kubelet alone would leave its pods on a range that may go to another node.
 	const rejoin = "the daemon registers it again, and without the daemon nodeagent boot does"
-	if kubeapi.Code(err) == http.StatusNotFound && e.st.Labels != nil {
+	if apierrors.IsNotFound(err) && e.st.Labels != nil {
 		e.problem("node-deleted", rejoin, "the Node %s has been deleted", name)
 	}
 	if err != nil {
 		return
 	}
-	own := policy.Node{UID: node.Metadata.UID, ProviderID: node.Spec.ProviderID, Ranges: node.Spec.PodCIDRs}
+	own := policy.Node{UID: string(node.UID), ProviderID: node.Spec.ProviderID, Ranges: node.Spec.PodCIDRs}
 	if care := policy.CareFor(own, machine.RangesInUse(e.root)); care.Why != "" {
 		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
 	}
 	e.routes(ctx, api, node)
 	e.certificates(ctx, api, node)
-	if slices.ContainsFunc(node.Spec.Taints, func(t kube.Taint) bool { return t.Key == cloudTaint }) {
+	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudTaint }) {
 		e.problem("cloud-controller",
 			"deploy the cloud controller manager; or remove CLOUD_PROVIDER_FLAG, and the taint with kubectl",
 			"no cloud controller has cleared the taint %s, so no ordinary pod is scheduled here", cloudTaint)
@@ -139,7 +159,7 @@ func (e *exam) node(ctx context.Context, api *kubeapi.Client, skew time.Duration
 		e.problem("stale-node", fix,
 			"the Node object is left over from an earlier VM of the same name: "+
 				"its providerID is %s, and this VM's is %s", node.Spec.ProviderID, id)
-	case node.Metadata.CreationTimestamp.Add(skew + 2*time.Second).Before(e.st.Born): // both times are cut to seconds
+	case node.CreationTimestamp.Add(skew + 2*time.Second).Before(e.st.Born): // both times are cut to seconds
 		report := e.warning
 		if node.Spec.Unschedulable {
 			report = e.problem

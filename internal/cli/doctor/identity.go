@@ -3,12 +3,15 @@ package doctor
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+
 	"nodeagent/internal/kube/bootstrap"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
@@ -61,8 +64,8 @@ func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report fun
 }
 
 // certificates looks at what the masters know of this host's Node, and at how its kubelet serves.
-func (e *exam) certificates(ctx context.Context, api *kubeapi.Client, node kubeapi.Node) {
-	own := policy.Node{Instance: node.Metadata.Labels[plan.InstanceLabel]}
+func (e *exam) certificates(ctx context.Context, api *client.Client, node *corev1.Node) {
+	own := policy.Node{Instance: node.Labels[plan.InstanceLabel]}
 	if g := e.byIdentity(); g != nil && !own.Attested(e.st.Instance) {
 		if !e.askAdmission(ctx, g, e.warning) {
 			e.warning("identity", "if this lasts, run nodeagent boot, and see "+plan.ControllerUnit+" on the masters",
@@ -70,7 +73,7 @@ func (e *exam) certificates(ctx context.Context, api *kubeapi.Client, node kubea
 		}
 	}
 	v, _ := api.KubeletVerification(ctx) // an outage is reported by itself
-	switch serves := node.Dependencies().ServingCert; {
+	switch serves := records.Dependencies(node).ServingCert; {
 	case e.st.Node.Master && serves && v != nil && !v.On:
 		e.warning("verification", "give those nodes VERIFY_KUBELET_CERTS, or delete them",
 			"the masters do not verify kubelets yet, as they wait for %s", v.WaitingFor)
@@ -83,22 +86,22 @@ func (e *exam) certificates(ctx context.Context, api *kubeapi.Client, node kubea
 	}
 }
 
-func (e *exam) servingRequest(ctx context.Context, api *kubeapi.Client, signed bool) {
+func (e *exam) servingRequest(ctx context.Context, api *client.Client, signed bool) {
 	report := e.problem
 	if e.root.Exists(plan.KubeletServerCert) {
 		report = e.warning
 	}
 	request, _ := api.NewestServingRequest(ctx, e.st.Node.Name)
-	switch decision := request.Decision(); {
-	case request.Metadata.Name == "":
-	case slices.Contains([]string{"Denied", "Failed"}, decision.Type):
+	switch decision := client.Decision(request); {
+	case request.Name == "":
+	case decision.Type == certificatesv1.CertificateDenied || decision.Type == certificatesv1.CertificateFailed:
 		report("serving-certificate", "mend that; the kubelet asks again by itself",
 			"the kubelet is refused a serving certificate: %s", decision.Message)
 	case decision.Type == "" && !signed:
 		report("serving-certificate", "give the masters VERIFY_KUBELET_CERTS: true",
-			"no master approves the kubelet's request %s for a serving certificate", request.Metadata.Name)
+			"no master approves the kubelet's request %s for a serving certificate", request.Name)
 	case decision.Type == "":
 		report("serving-certificate", "see kubectl get events --field-selector reason=ServingDelayed",
-			"the kubelet's request %s for a serving certificate is not decided yet", request.Metadata.Name)
+			"the kubelet's request %s for a serving certificate is not decided yet", request.Name)
 	}
 }

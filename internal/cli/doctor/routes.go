@@ -12,29 +12,36 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"nodeagent/internal/host/rootfs"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/plan"
 )
 
 // routeSample is how many other nodes are tried.
-const routeSample = "20"
+const routeSample = 20
 
 // routes dials other nodes' bridges from this one's, as a pod's packet would go.
-func (e *exam) routes(ctx context.Context, api *kubeapi.Client, self kubeapi.Node) {
+func (e *exam) routes(ctx context.Context, api *client.Client, self *corev1.Node) {
 	if !e.st.Node.Master { // a kubelet may not list the Nodes, and kube-proxy may
-		proxy, err := kubeapi.Open(os.ReadFile, plan.ProxyKubeconfig)
+		proxy, err := client.Factory{Read: os.ReadFile}.Open(plan.ProxyKubeconfig)
 		if err != nil {
 			return
 		}
 		defer proxy.Close()
 		api = proxy
 	}
-	others, _ := kubeapi.List[kubeapi.Node](ctx, api, "/api/v1/nodes?limit="+routeSample) // then none is tried
-	missing := make([]string, len(others))
+	others, err := api.Core.Nodes().List(ctx, metav1.ListOptions{Limit: routeSample})
+	if err != nil {
+		return // without the Nodes there is no route to try
+	}
+	missing := make([]string, len(others.Items))
 	var group sync.WaitGroup
-	for i, other := range others {
-		if other.Metadata.Name != self.Metadata.Name && other.Ready().Status == "True" {
+	for i := range others.Items {
+		if other := &others.Items[i]; other.Name != self.Name && records.IsReady(other) {
 			group.Go(func() { missing[i] = unrouted(ctx, self, other) })
 		}
 	}
@@ -47,7 +54,7 @@ func (e *exam) routes(ctx context.Context, api *kubeapi.Client, self kubeapi.Nod
 }
 
 // unrouted names a node that answers at its own address, but not between the two bridges.
-func unrouted(ctx context.Context, self, other kubeapi.Node) string {
+func unrouted(ctx context.Context, self, other *corev1.Node) string {
 	from, to := gateway(self), gateway(other)
 	if !from.IsValid() || !to.IsValid() || len(other.Status.Addresses) == 0 ||
 		!answers(ctx, nil, other.Status.Addresses[0].Address) {
@@ -56,12 +63,12 @@ func unrouted(ctx context.Context, self, other kubeapi.Node) string {
 	if !rootfs.FS("").Exists(plan.BridgeDevice) || answers(ctx, &net.TCPAddr{IP: from.AsSlice()}, to.String()) {
 		return ""
 	}
-	return other.Metadata.Name + " (" + other.Dependencies().PodRange[0] + ")"
+	return other.Name + " (" + records.Dependencies(other).PodRange[0] + ")"
 }
 
 // gateway returns the address of a node's bridge, if that is the agent's.
-func gateway(n kubeapi.Node) netip.Addr {
-	pods, err := netip.ParsePrefix(append(n.Dependencies().PodRange, "")[0])
+func gateway(n *corev1.Node) netip.Addr {
+	pods, err := netip.ParsePrefix(append(records.Dependencies(n).PodRange, "")[0])
 	if err != nil {
 		return netip.Addr{}
 	}

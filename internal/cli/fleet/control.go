@@ -5,21 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 
 	"nodeagent/internal/api"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 	"nodeagent/internal/text/problem"
 )
 
-// Control alters what is asked of the rollouts of all pools, or of one. It returns those pools as they were.
+// Control pauses, resumes or retries the rollouts of all pools, or of one. It returns those pools as they were.
 func Control(
-	ctx context.Context, server *kubeapi.Client, pool string, change func(api.Controls, string),
+	ctx context.Context, server *client.Client, pool string, change func(api.Controls, string),
 ) (rollout.Summary, error) {
 	before, err := Status(ctx, server, pool)
 	if _, unknown := errors.AsType[problem.List](err); unknown {
-		if record, _ := server.Pool(ctx, pool); record.Version != "" { // it is scaled to nothing
+		record, readErr := server.ReadConfigMap(ctx, plan.ControllerNamespace, records.PoolConfigMapName(pool))
+		if readErr == nil && record.ResourceVersion != "" { // the pool is scaled to zero
 			before, err = rollout.Summary{Pools: []rollout.PoolSummary{{Name: pool, Staged: true}}}, nil
 		}
 	}
@@ -27,17 +29,18 @@ func Control(
 		return before, err
 	}
 	for {
-		stored, err := server.ReadConfigMap(ctx, kubeapi.SystemMaps, api.ControlsName)
-		controls := api.Controls{}
-		maps.Copy(controls, stored.Data)
-		if change(controls, pool); err == nil && !maps.Equal(controls, stored.Data) {
-			_, err = server.WriteConfigMap(ctx, kubeapi.SystemMaps, api.ControlsName,
-				stored.Metadata.ResourceVersion, stored.Metadata.Labels, controls)
+		stored, err := server.ReadConfigMap(ctx, records.ControlsNamespace, api.ControlsName)
+		if err != nil {
+			return before, fmt.Errorf("reading the ConfigMap kube-system/%s: %w", api.ControlsName, err)
+		}
+		controls := records.Controls(stored)
+		if change(controls, pool); !maps.Equal(controls, stored.Data) {
+			err = server.WriteConfigMap(ctx, records.ControlsConfigMap(stored, controls))
 		}
 		if err == nil {
 			return before, nil
 		}
-		if kubeapi.Code(err) != http.StatusConflict {
+		if !client.LostRace(err) {
 			return before, fmt.Errorf("writing the ConfigMap kube-system/%s: %w", api.ControlsName, err)
 		}
 	}

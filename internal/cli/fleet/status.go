@@ -1,31 +1,33 @@
-// Package fleet is what a person does to a fleet from outside it, through the API server alone.
+// Package fleet shows and steers a cluster's rollouts, as a user with a kubeconfig. It touches only the API server.
 package fleet
 
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
-	"time"
+	"strings"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/kube/kubeapi"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"nodeagent/internal/api"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
+	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 	"nodeagent/internal/text/problem"
 )
 
-// Steady is how long a watch must see the same end before it takes that for one. A host looks at its
-// bucket every 10 seconds, so a watch that starts with an upload would else end before any had seen that.
-const Steady = 15 * time.Second
-
 // Status sums up all pools, or only one.
-func Status(ctx context.Context, server *kubeapi.Client, pool string) (rollout.Summary, error) {
-	nodes, err := server.BriefNodes(ctx)
+func Status(ctx context.Context, server *client.Client, pool string) (rollout.Summary, error) {
+	members, err := listMembers(ctx, server)
 	if err != nil {
 		return rollout.Summary{}, fmt.Errorf("listing the Nodes at %s: %w", server.Server, err)
 	}
-	s, err := summarise(ctx, server, nodes)
+	s, err := summarise(ctx, server, members)
 	if err != nil {
 		return s, err
 	}
@@ -35,20 +37,60 @@ func Status(ctx context.Context, server *kubeapi.Client, pool string) (rollout.S
 	return s.Only(pool), nil
 }
 
-func summarise(ctx context.Context, server *kubeapi.Client, nodes []kubeapi.Node) (rollout.Summary, error) {
-	records, poolErr := server.Pools(ctx)
-	controls, err := server.Controls(ctx)
-	if err := cmp.Or(poolErr, err); err != nil {
+// nodePage is a page of Nodes as a Table, or as a list from a server that makes no Tables.
+type nodePage struct {
+	metav1.ListMeta `json:"metadata"`
+	Items           []corev1.Node
+	Rows            []struct {
+		Cells  []any
+		Object corev1.Node
+	}
+}
+
+// listMembers asks for a Table, as kubectl get does. That has only each Node's metadata and whether it is Ready,
+// which is a fraction of its size.
+func listMembers(ctx context.Context, server *client.Client) (members []rollout.Member, _ error) {
+	const statusColumn = 1
+	for options := (metav1.ListOptions{Limit: client.PageSize}); ; {
+		result := server.Core.RESTClient().Get().Resource("nodes").VersionedParams(&options, scheme.ParameterCodec).
+			SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io,application/json").Do(ctx)
+		body, err := result.Raw()
+		if err != nil {
+			return nil, client.Explain(result.Error()) // unlike Raw's error, this has the server's message
+		}
+		var page nodePage
+		if err := json.Unmarshal(body, &page); err != nil {
+			return nil, err
+		}
+		for i := range page.Items {
+			members = append(members, records.Member(&page.Items[i]))
+		}
+		for _, row := range page.Rows {
+			member := records.Member(&row.Object)
+			if len(row.Cells) > statusColumn {
+				member.Ready = slices.Contains(strings.Split(fmt.Sprint(row.Cells[statusColumn]), ","), "Ready")
+			}
+			members = append(members, member)
+		}
+		if options.Continue = page.Continue; page.Continue == "" {
+			return members, nil
+		}
+	}
+}
+
+func summarise(ctx context.Context, server *client.Client, members []rollout.Member) (rollout.Summary, error) {
+	pools := map[string]*rollout.Pool{}
+	err := client.Each(ctx, server.Core.ConfigMaps(plan.ControllerNamespace).List,
+		metav1.ListOptions{LabelSelector: records.PoolSelector},
+		func(m *corev1.ConfigMap) { pools[records.PoolName(m)] = records.Pool(m) })
+	if err != nil {
 		return rollout.Summary{}, fmt.Errorf("reading the rollouts: %w", err)
 	}
-	members, pools := make([]rollout.Member, len(nodes)), map[string]*rollout.Pool{}
-	for i, n := range nodes {
-		members[i] = n.Member()
+	controls, err := server.ReadConfigMap(ctx, records.ControlsNamespace, api.ControlsName)
+	if err != nil {
+		return rollout.Summary{}, fmt.Errorf("reading the rollouts: %w", err)
 	}
-	for name, record := range records {
-		pools[name] = record.Pool
-	}
-	return rollout.Summarise(members, pools, controls), nil
+	return rollout.Summarise(members, pools, records.Controls(controls)), nil
 }
 
 func checkPool(s rollout.Summary, pool string) error {
@@ -61,43 +103,4 @@ func checkPool(s rollout.Summary, pool string) error {
 	}
 	return problem.New(problem.Place{}, "no Node is in a pool %q%s", pool,
 		cmp.Or(problem.Suggest(pool, names), "; nodeagent fleet status lists the pools"))
-}
-
-// Watch shows each new summary, until all has converged or something is stuck, and returns the last.
-// Once it has read the cluster it outlasts any outage, of which it tells fault.
-func Watch(
-	ctx context.Context, server *kubeapi.Client, pool string, show func(rollout.Summary) error, fault func(error),
-) (rollout.Summary, error) {
-	last, err := Status(ctx, server, pool)
-	if err != nil {
-		return last, err
-	}
-	nodes := kubeapi.NewMirror(func(n kubeapi.Node) string { return n.Metadata.Name })
-	var following await.Background
-	following.Start(ctx, func(ctx context.Context) { nodes.Follow(ctx, server, kubeapi.Nodes, nil, fault) })
-	defer following.End()
-	for shown, since := "", time.Now(); ; {
-		if text := last.Text(); text != shown {
-			shown, since = text, time.Now()
-			if err := show(last); err != nil {
-				return last, err
-			}
-		}
-		if (last.Converged || last.Stuck()) && time.Since(since) >= Steady {
-			return last, nil
-		}
-		if !await.Sleep(ctx, time.Second) {
-			return last, fmt.Errorf("the fleet has not converged: %w", ctx.Err())
-		}
-		known, _ := nodes.View()
-		now, err := summarise(ctx, server, slices.Collect(maps.Values(known)))
-		if err != nil {
-			fault(err)
-		}
-		if err != nil || known == nil {
-			since = time.Now()
-			continue
-		}
-		last = now.Only(pool)
-	}
 }

@@ -1,4 +1,5 @@
-// Package addons applies the manifests that a master's image holds, and those that its document names.
+// Package addons reads, applies and prunes the manifests in a master's image and at ADDON_URLS.
+// It touches the add-on directory, the cache of fetched manifests, those URLs and the API server.
 package addons
 
 import (
@@ -8,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path"
 	"slices"
@@ -16,7 +16,8 @@ import (
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/host/rootfs"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/apply"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
 )
 
@@ -68,11 +69,11 @@ func (q *Queue) add(found []manifest, fault error) {
 	q.left, q.all, q.faults = append(q.left, found...), append(q.all, found...), append(q.faults, fault)
 }
 
-// Apply tries each once. One may need another, such as its Namespace or its
-// definition, so the error is one for await.Wait.
-func (q *Queue) Apply(ctx context.Context, client *kubeapi.Client) error {
-	api := server{client, map[string][]resource{}}
-	pending := q.applyLeft(ctx, api) // the image's do not wait for a URL
+// Apply tries once to apply each object that is left. An object may need a later one, such as its Namespace or its
+// CustomResourceDefinition, so the error is one for await.Wait.
+func (q *Queue) Apply(ctx context.Context, cluster *client.Client) error {
+	api := server{cluster, apply.NewMapper(cluster)}
+	pending := q.applyLeft(ctx, api) // the image's manifests do not wait for a URL
 	if q.Remote != nil {
 		fetched, outage := q.Remote.fetchAll(ctx, q)
 		if fetched {
@@ -97,18 +98,15 @@ func (q *Queue) applyLeft(ctx context.Context, api server) (pending error) {
 		return err
 	}
 	q.left = slices.DeleteFunc(q.left, func(m manifest) bool {
-		err := unrecorded[m.ref()]
+		malformed, err := false, unrecorded[m.ref()]
 		if err == nil {
-			err = api.apply(ctx, m)
+			malformed, err = api.apply(ctx, m)
 		}
 		if err == nil {
 			return true
 		}
-		err = fmt.Errorf("%s: %s %s: %w", m.place, m.Kind, m.Metadata.Name, err)
-		// A field that the schema lacks comes back as an internal error.
-		code := kubeapi.Code(err)
-		malformed := code == http.StatusBadRequest || code == http.StatusUnprocessableEntity
-		if malformed || strings.Contains(err.Error(), "failed to create typed patch") {
+		err = fmt.Errorf("%s: %s %s: %w", m.place, m.GetKind(), m.GetName(), err)
+		if malformed {
 			q.faults = append(q.faults, err)
 			return true
 		}

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
-	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/plan"
-	"nodeagent/internal/text/pattern"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"nodeagent/internal/kube/apply"
 )
 
 const (
@@ -30,14 +29,14 @@ const adopted = "adopted"
 
 // updateInventory stores a change. It fails if another master has made one meanwhile.
 func updateInventory(ctx context.Context, api server, change func(inventory) error) error {
-	stored, err := api.ReadConfigMap(ctx, kubeapi.SystemMaps, inventoryName)
+	stored, err := api.ReadConfigMap(ctx, metav1.NamespaceSystem, inventoryName)
 	if err != nil {
 		return err
 	}
 	inv, data := inventory{}, map[string]string{}
 	for source, text := range stored.Data {
 		var refs []ref
-		_ = json.Unmarshal([]byte(text), &refs) // then those objects are never deleted
+		_ = json.Unmarshal([]byte(text), &refs) // the objects of an unreadable entry are never deleted
 		inv[source] = refs
 	}
 	if err := change(inv); err != nil {
@@ -51,14 +50,12 @@ func updateInventory(ctx context.Context, api server, change func(inventory) err
 	if maps.Equal(data, stored.Data) {
 		return nil
 	}
-	_, err = api.WriteConfigMap(ctx, kubeapi.SystemMaps, inventoryName, stored.Metadata.ResourceVersion, nil, data)
-	return err
+	stored.Data = data
+	return api.WriteConfigMap(ctx, stored)
 }
 
-func gone(err error) bool { return kubeapi.Code(err) == http.StatusNotFound }
-
-// record comes before objects are applied, so that a power cut leaves none that is not listed. It leaves out
-// those that cannot be looked at, since another object may be what mends their API.
+// record lists objects in the inventory before they are applied, so that a power cut leaves none unlisted.
+// It returns the objects that could not be read and so were not listed: another object may be what repairs their API.
 func record(ctx context.Context, api server, manifests []manifest) (map[ref]error, error) {
 	fetched := slices.DeleteFunc(slices.Clone(manifests), func(m manifest) bool { return m.source == "" })
 	unrecorded := map[ref]error{}
@@ -84,23 +81,18 @@ func record(ctx context.Context, api server, manifests []manifest) (map[ref]erro
 	})
 }
 
-var versionInPath = pattern.Lazy(`^(/api|/apis/[^/]+)/[^/]+`)
-
-// identity is the same for all versions of an object.
-func identity(path string) string { return versionInPath().ReplaceAllString(path, "$1") }
-
-// sweep finds the objects that have left the manifests, of which all is the whole, and deletes those that it may.
+// sweep finds the objects in the inventory that are in none of the manifests, and deletes those that it may.
 func (r *Remote) sweep(ctx context.Context, api server, all []manifest) error {
 	err := updateInventory(ctx, api, func(inv inventory) (err error) {
 		r.Left = nil
 		current, leavers := r.divide(inv, all)
-		wanted := map[string]bool{}
+		wanted := map[apply.Address]bool{}
 		for _, object := range current {
-			path, err := api.pathOf(ctx, object)
-			if err != nil && !errors.Is(err, errNoKind) {
+			address, err := api.addressOf(ctx, object)
+			if err != nil && !errors.Is(err, apply.ErrNoKind) {
 				return err
 			}
-			wanted[identity(path)] = true
+			wanted[address.AnyVersion()] = true
 		}
 		for _, source := range slices.Sorted(maps.Keys(leavers)) {
 			// A master with a newer document may have added a URL that this one has never had.
@@ -124,7 +116,7 @@ func (r *Remote) sweep(ctx context.Context, api server, all []manifest) error {
 	return r.forget()
 }
 
-// divide takes out of an inventory what its source no longer has.
+// divide removes from the inventory, and returns as leavers, the objects that their source no longer has.
 func (r *Remote) divide(inv inventory, all []manifest) (current []ref, leavers inventory) {
 	holds := map[string]map[ref]bool{}
 	for _, m := range all {
@@ -152,20 +144,21 @@ func (r *Remote) divide(inv inventory, all []manifest) (current []ref, leavers i
 
 // dismiss deals with an object that has left its manifest, and reports whether it is still to be watched.
 func (r *Remote) dismiss(
-	ctx context.Context, api server, object ref, wanted map[string]bool, prune bool,
+	ctx context.Context, api server, object ref, wanted map[apply.Address]bool, prune bool,
 ) (bool, error) {
-	path, err := api.pathOf(ctx, object)
-	if errors.Is(err, errNoKind) || (err == nil && wanted[identity(path)]) {
+	address, err := api.addressOf(ctx, object)
+	if errors.Is(err, apply.ErrNoKind) || (err == nil && wanted[address.AnyVersion()]) {
 		return false, nil
 	}
 	lingers := false
 	if err == nil {
-		lingers, err = Lingers(ctx, api.Client, path)
+		lingers, err = Lingers(ctx, api.Client, address)
 	}
 	spared := !prune
 	if lingers && prune {
-		spared, err = api.holdsData(ctx, object, path)
+		spared, err = api.holdsData(ctx, object, address)
 	}
+	path := address.Path()
 	switch {
 	case err != nil || !lingers:
 		return false, err
@@ -173,40 +166,11 @@ func (r *Remote) dismiss(
 		r.Left = slices.Compact(slices.Sorted(slices.Values(append(r.Left, path))))
 		return true, nil
 	}
-	if err := api.Delete(ctx, path+"?propagationPolicy=Background"); err != nil {
+	if err := apply.Delete(ctx, api.Client, address); err != nil {
 		return false, fmt.Errorf("deleting %s: %w", Describe(path), err)
 	}
 	r.Deleted = append(r.Deleted, path)
 	return false, nil
-}
-
-type writer struct{ Manager string }
-
-// standing is what an object says of whose it is.
-type standing struct {
-	Metadata struct {
-		Labels, Annotations map[string]string
-		ManagedFields       []writer
-		DeletionTimestamp   string
-	}
-}
-
-func (s standing) applied() bool {
-	return slices.Contains(s.Metadata.ManagedFields, writer{plan.Owner})
-}
-
-// Lingers reports whether an object that has left the manifests is there, and has not become somebody else's.
-func Lingers(ctx context.Context, api *kubeapi.Client, path string) (bool, error) {
-	var object standing
-	if err := api.Get(ctx, path, &object); gone(err) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	meta := object.Metadata
-	_, kept := meta.Annotations[KeepAnnotation]
-	applied := object.applied() || len(meta.ManagedFields) == 0 // one with nothing but a name has no writer
-	return applied && !kept && meta.DeletionTimestamp == "" && meta.Labels[plan.OwnerLabel] != plan.Owner, nil
 }
 
 // Describe names the object at a path as kubectl takes it.

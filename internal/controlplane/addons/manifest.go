@@ -1,26 +1,36 @@
 package addons
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"nodeagent/internal/text/yamltext"
 )
 
+// sniffSize is how far the decoder looks for the brace that starts JSON. It is kubectl's value.
+const sniffSize = 4096
+
+// errNotObject replaces the decoder's own error, which quotes the document and so may quote a secret.
+var errNotObject = errors.New("not an object with an apiVersion, a kind and a metadata.name")
+
 // manifest is one object.
 type manifest struct {
-	APIVersion string `yaml:"apiVersion"`
-	Kind       string
-	Metadata   struct{ Name, Namespace string }
-
+	*unstructured.Unstructured
+	// place is the file or URL, and the line on which the object's document starts.
 	place string
-	node  *yaml.Node
 	// source is the sourceOf the URL that it came from, or "" for the image.
 	source string
 }
@@ -33,52 +43,100 @@ type ref struct {
 	Name       string `json:"name"`
 }
 
-// is holds for two versions of one object.
-func (r ref) is(other ref) bool {
-	return r.Kind == other.Kind && r.Name == other.Name &&
-		cmp.Or(r.Namespace, "default") == cmp.Or(other.Namespace, "default")
+func (r ref) kind() schema.GroupVersionKind {
+	return schema.FromAPIVersionAndKind(r.APIVersion, r.Kind)
 }
 
-func (m manifest) ref() ref { return ref{m.APIVersion, m.Kind, m.Metadata.Namespace, m.Metadata.Name} }
+// is reports whether two refs name the same object, in any version of its API group.
+func (r ref) is(other ref) bool {
+	return r.kind().GroupKind() == other.kind().GroupKind() && r.Name == other.Name &&
+		cmp.Or(r.Namespace, metav1.NamespaceDefault) == cmp.Or(other.Namespace, metav1.NamespaceDefault)
+}
 
-// parse reads a file's objects, or none if it has a fault.
+func (m manifest) ref() ref {
+	return ref{m.GetAPIVersion(), m.GetKind(), m.GetNamespace(), m.GetName()}
+}
+
+// parse reads a file's objects as kubectl does. It returns none if any of them is invalid.
 func parse(name string, data []byte) ([]manifest, error) {
+	text := transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	documents := yaml.NewYAMLReader(bufio.NewReader(text))
 	var all []manifest
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+	for line := 1; ; {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
 			return all, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, fmt.Errorf("%s:%d: this document must end with a line that has only ---", name, line)
 		}
-		found, err := objects(name, doc.Content[0])
-		if err != nil {
-			return nil, err
+		place := fmt.Sprintf("%s:%d", name, line+leadingLines(document))
+		objects, err := decode(document)
+		if errors.Is(err, errNotObject) {
+			return nil, fmt.Errorf("%s: %w", place, err)
+		} else if err != nil {
+			return nil, syntaxError(name, line, document)
 		}
-		all = append(all, found...)
+		for _, object := range objects {
+			all = append(all, manifest{Unstructured: object, place: place})
+		}
+		line += bytes.Count(document, []byte("\n")) + 1 // the reader drops the "---" that ends a document
 	}
 }
 
-func objects(name string, node *yaml.Node) ([]manifest, error) {
-	if yamltext.IsNull(node) {
-		return nil, nil
+// syntaxError says where a document that starts on some line is invalid. The decoder's own error may quote a value,
+// and counts lines from the start of the document.
+func syntaxError(name string, line int, document []byte) error {
+	if _, fault := yamltext.Parse(document); fault != nil {
+		return fmt.Errorf("%s:%d: %s", name, line+max(fault.Line, 1)-1, fault.Message)
 	}
-	m := manifest{place: fmt.Sprintf("%s:%d", name, node.Line), node: node}
-	var list struct{ Items []yaml.Node }
-	err := node.Decode(&m)
-	if err == nil && strings.HasSuffix(m.Kind, "List") && m.Metadata.Name == "" && node.Decode(&list) == nil {
-		var all []manifest
-		for _, item := range list.Items {
-			found, err := objects(name, &item)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, found...)
+	return fmt.Errorf("%s:%d: this document cannot be converted to JSON", name, line+leadingLines(document))
+}
+
+// leadingLines counts the blank lines, comments and separators before a document's content.
+func leadingLines(document []byte) (count int) {
+	for line := range bytes.Lines(document) {
+		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' && !bytes.HasPrefix(line, []byte("---")) {
+			break
 		}
-		return all, nil
+		count++
 	}
-	if err != nil || m.APIVersion == "" || m.Kind == "" || m.Metadata.Name == "" {
-		return nil, errors.New(m.place + ": not an object with an apiVersion, a kind and a metadata.name")
+	return count
+}
+
+// decode reads one YAML document, or a stream of JSON objects.
+func decode(document []byte) (all []*unstructured.Unstructured, _ error) {
+	for decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(document), sniffSize); ; {
+		var raw json.RawMessage
+		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(raw) == 0 || string(raw) == "null" {
+			continue
+		}
+		object, err := runtime.Decode(unstructured.UnstructuredJSONScheme, raw)
+		if err != nil {
+			return nil, errNotObject
+		}
+		if all, err = flatten(all, object); err != nil {
+			return nil, err
+		}
 	}
-	return []manifest{m}, nil
+}
+
+// flatten appends an object, or the items of a List.
+func flatten(all []*unstructured.Unstructured, object runtime.Object) ([]*unstructured.Unstructured, error) {
+	single, isSingle := object.(*unstructured.Unstructured)
+	if list, ok := object.(runtime.Unstructured); ok && list.IsList() {
+		err := list.EachListItem(func(item runtime.Object) (err error) {
+			all, err = flatten(all, item)
+			return err
+		})
+		return all, err
+	}
+	if !isSingle || single.GetAPIVersion() == "" || single.GetKind() == "" || single.GetName() == "" {
+		return nil, errNotObject
+	}
+	return append(all, single), nil
 }

@@ -42,7 +42,7 @@ type Remote struct {
 }
 
 func parsed(text string) *url.URL {
-	u, _ := url.Parse(text) // it was made from one
+	u, _ := url.Parse(text) // the settings have validated it
 	return u
 }
 
@@ -109,14 +109,14 @@ func (r *Remote) accept(u *url.URL, data []byte) ([]manifest, error) {
 			name, got, want)
 	}
 	found, err := parse(name, data)
-	if err == nil && len(found) == 0 { // or an upload that went wrong would prune them all
+	if err == nil && len(found) == 0 { // otherwise a failed upload would prune all its objects
 		err = errors.New(name + " holds no object; to give up its objects, take it out of ADDON_URLS")
 	}
 	for i := range found {
 		found[i].source = sourceOf(u)
 	}
 	if err == nil && want != "" && !r.Root.Exists(cached(want)) {
-		_ = r.Root.WriteFile(cached(want), data, 0o600) // then it is fetched again
+		_ = r.Root.WriteFile(cached(want), data, 0o600) // a manifest that is not cached is fetched again
 	}
 	return found, err
 }
@@ -132,7 +132,7 @@ func (r *Remote) forget() error {
 	return err
 }
 
-// Follower looks for news in the manifests that have no hash.
+// Follower detects changes to the manifests whose URLs have no hash.
 type Follower map[string]seen
 
 type seen struct{ etag, digest string }

@@ -1,67 +1,33 @@
 package addons
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
-	"slices"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
-
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/apply"
+	"nodeagent/internal/kube/client"
 )
 
-// server is the API server, with the kinds that it has been found to have.
+// server is the API server, with the kinds that have been discovered during one attempt.
 type server struct {
-	*kubeapi.Client
-	kinds map[string][]resource
+	*client.Client
+	mapper *apply.Mapper
 }
 
-type resource struct {
-	Name, Kind string
-	Namespaced bool
+func (s server) addressOf(ctx context.Context, r ref) (apply.Address, error) {
+	return s.mapper.Address(ctx, r.kind(), r.Namespace, r.Name)
 }
 
-var errNoKind = errors.New("no such kind")
-
-// pathOf returns an object's URL path.
-func (s server) pathOf(ctx context.Context, r ref) (string, error) {
-	base := "/apis/" + r.APIVersion
-	if r.APIVersion == "v1" {
-		base = "/api/v1"
-	}
-	if s.kinds[base] == nil {
-		var list struct{ Resources []resource }
-		if err := s.Get(ctx, base, &list); err != nil && kubeapi.Code(err) != http.StatusNotFound {
-			return "", fmt.Errorf("looking up %s: %w", r.APIVersion, err)
-		}
-		s.kinds[base] = list.Resources
-	}
-	i := slices.IndexFunc(s.kinds[base],
-		func(known resource) bool { return known.Kind == r.Kind && !strings.Contains(known.Name, "/") })
-	if i < 0 {
-		return "", fmt.Errorf("%s has %w", r.APIVersion, errNoKind)
-	}
-	kind := s.kinds[base][i]
-	if kind.Namespaced {
-		base += "/namespaces/" + url.PathEscape(cmp.Or(r.Namespace, "default"))
-	}
-	return base + "/" + kind.Name + "/" + url.PathEscape(r.Name), nil
-}
-
-func (s server) apply(ctx context.Context, m manifest) error {
-	path, err := s.pathOf(ctx, m.ref())
+// apply also reports whether a failure is the manifest's own fault, so that a retry cannot help.
+func (s server) apply(ctx context.Context, m manifest) (malformed bool, _ error) {
+	address, err := s.addressOf(ctx, m.ref())
 	if err != nil {
-		return err
+		return false, err
 	}
-	// The server reads the YAML itself, so that each scalar means what it does to kubectl.
-	text, err := yaml.Marshal(m.node)
-	if err != nil {
-		return err
+	err = apply.Object(ctx, s.Client, address, m.Object)
+	if client.Code(err) == 0 {
+		return false, err
 	}
-	return s.Apply(ctx, path, text)
+	return apply.IsMalformed(ctx, s.Client, address, m.Object, err),
+		fmt.Errorf("%w; for the server's full message, run kubectl apply --server-side --dry-run=server", err)
 }

@@ -16,7 +16,7 @@ type Applicant struct {
 	failures int
 }
 
-// Attempt has ask try once for a node's. Its error is one for an await.Wait.
+// Attempt calls ask once with the request for a node's certificate. Its error is one for an await.Wait.
 func (a *Applicant) Attempt(node string, ask func(Request, *pki.Key) error) (err error) {
 	if a.key == nil {
 		if a.key, err = pki.NewKey(); err == nil {
@@ -31,7 +31,11 @@ func (a *Applicant) Attempt(node string, ask func(Request, *pki.Key) error) (err
 		return await.NotYet("%w", err)
 	case err != nil:
 		a.failures++
-		return await.RetryAfter(err, await.Jitter(time.Duration(a.failures)*time.Second))
+		pause := await.Jitter(time.Duration(a.failures) * time.Second)
+		if busy, ok := errors.AsType[*busyError](err); ok {
+			pause = max(pause, busy.retryAfter)
+		}
+		return await.RetryAfter(err, pause)
 	}
 	return nil
 }

@@ -1,72 +1,112 @@
 package bootstrap
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"strconv"
+	"time"
 
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
-// Why a node is not let in.
+// maxAnswer limits the size of an Answer. A pool's record is stored in a ConfigMap, which holds at most 1 MiB.
+const maxAnswer = 2 << 20
+
+// Why a node is not admitted.
 var (
-	// ErrRefused is the controller's no.
+	// ErrRefused says that the join service has refused the VM.
 	ErrRefused = errors.New("the master refuses this VM")
-	// ErrClosed says that no controller is ready to be asked.
-	ErrClosed = errors.New("the masters' controller does not answer")
+	// ErrClosed says that no join service is ready.
+	ErrClosed = errors.New("cannot reach the join service")
 )
 
-// Ask makes one attempt, as the node of a plan on the instance of a snapshot.
-func Ask(ctx context.Context, p *plan.Plan, on cloud.Input, r Request) (answer Answer, _ error) {
-	host, _, _ := net.SplitHostPort(p.Node.Dependencies.Server) // the agent has joined the two
+// busyError says that the join service cannot decide yet.
+type busyError struct {
+	message    string
+	retryAfter time.Duration
+}
+
+func (e *busyError) Error() string { return "the master cannot admit this VM yet: " + e.message }
+
+// Ask sends one request to the join service, as the node of a plan on the VM that the input came from.
+func Ask(ctx context.Context, p *plan.Plan, on cloud.Input, r Request) (Answer, error) {
+	return AskThrough(ctx, nil, p, on, r)
+}
+
+// AskThrough is Ask with a transport in place of the network, unless that is nil.
+func AskThrough(
+	ctx context.Context, transport http.RoundTripper, p *plan.Plan, on cloud.Input, r Request,
+) (Answer, error) {
+	host, _, _ := net.SplitHostPort(p.Node.Dependencies.Server) // the render always gives a port
 	address := net.JoinHostPort(host, plan.JoinPort)
-	api, err := kubeapi.New(kubeapi.Planned(p), kubeconfig.Config{Server: "https://" + address, CAFile: plan.CABundle})
+	service, err := client.Factory{Read: client.Planned(p), Transport: transport}.
+		New(kubeconfig.Config{Server: "https://" + address, CAFile: plan.CABundle})
 	if err != nil {
-		return answer, err
+		return Answer{}, err
 	}
-	defer api.Close() // so that a balancer may pick another master next time
-	// Attestation is made only once there is someone to give it to.
-	switch err := api.Get(ctx, "/readyz", nil); {
+	defer service.Close() // so that a load balancer may pick another master next time
+	// Ask the cloud for an attestation only once a verified server is ready to take it.
+	switch err := service.Probe(ctx, service.Server+"/readyz"); {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return answer, fmt.Errorf("%w at %s as this cluster's; check CA_CERT and KUBERNETES_MASTER_NAME: %w",
-			ErrClosed, address, err)
+		return Answer{}, fmt.Errorf("%w at %s: its certificate is not this cluster's; "+
+			"check CA_CERT and KUBERNETES_MASTER_NAME: %w", ErrClosed, address, err)
 	case err != nil:
-		return answer, fmt.Errorf("%w at %s; they need NODE_IDENTITIES, and any balancer and firewall that port: %w",
-			ErrClosed, address, err)
+		return Answer{}, fmt.Errorf("%w at %s: check that the masters set NODE_IDENTITIES, "+
+			"and that the load balancer and firewall allow port %s: %w", ErrClosed, address, plan.JoinPort, err)
 	}
 	r.Name, r.Authorities = p.Node.Name, p.Node.Dependencies.Trusted
 	envelope, err := seal(ctx, on, r)
 	if err != nil {
-		return answer, fmt.Errorf("asking metadata for evidence of who this VM is: %w", err)
+		return Answer{}, fmt.Errorf("asking metadata for evidence of who this VM is: %w", err)
 	}
-	err = api.Post(ctx, Path, envelope, &answer)
-	switch status, _ := errors.AsType[*kubeapi.StatusError](err); {
-	case err == nil:
-		return answer, nil
-	case status == nil:
-		return answer, fmt.Errorf("asking %s: %w", address, err)
-	case status.Code == http.StatusForbidden:
-		return answer, fmt.Errorf("%w: %s", ErrRefused, status.Message)
-	default:
-		return answer, fmt.Errorf("the master cannot admit this VM yet: %s", status.Message)
+	return post(ctx, service.HTTP(), address, envelope)
+}
+
+func post(ctx context.Context, service *http.Client, address string, envelope Envelope) (Answer, error) {
+	body, _ := json.Marshal(envelope) // bytes always encode
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+address+Path, bytes.NewReader(body))
+	if err != nil {
+		return Answer{}, err
 	}
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := service.Do(req)
+	if err != nil {
+		return Answer{}, fmt.Errorf("asking %s: %w", address, client.Explain(err))
+	}
+	defer resp.Body.Close()
+	var answer Answer
+	err = json.NewDecoder(io.LimitReader(resp.Body, maxAnswer)).Decode(&answer)
+	switch message := cmp.Or(answer.Message, resp.Status); {
+	case resp.StatusCode == http.StatusForbidden:
+		return Answer{}, fmt.Errorf("%w: %s", ErrRefused, message)
+	case resp.StatusCode != http.StatusOK:
+		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")) // 0 if the server asks for no pause
+		return Answer{}, &busyError{message, time.Duration(seconds) * time.Second}
+	case err != nil:
+		return Answer{}, fmt.Errorf("reading the answer of %s: %w", address, err)
+	}
+	return answer, nil
 }
 
 func seal(ctx context.Context, on cloud.Input, r Request) (e Envelope, _ error) {
-	witness, err := metadata.OpenAttestor(on.Cloud, on.Endpoint)
+	attestor, err := metadata.OpenAttestor(on.Cloud, on.Endpoint)
 	if err != nil {
 		return e, err
 	}
-	defer witness.Close()
+	defer attestor.Close()
 	e.Request, _ = json.Marshal(r) // nothing in it can fail to encode
-	e.Attestation, err = witness.Attestation(ctx, e.Binding())
+	e.Attestation, err = attestor.Attestation(ctx, e.Binding())
 	return e, err
 }

@@ -28,7 +28,7 @@ func (e Envelope) Binding() string { return fmt.Sprintf("nodeagent-join-%x", sha
 // Request is what a node asks for.
 type Request struct {
 	Name string `json:"name"`
-	// Authorities are the IDs of those that the node trusts, which is what names its cluster.
+	// Authorities are the IDs of the CAs that the node trusts, which identify its cluster.
 	Authorities []string `json:"authorities"`
 	// CSR is in PEM. Without it the node only has itself recorded.
 	CSR []byte `json:"csr,omitempty"`
@@ -36,7 +36,7 @@ type Request struct {
 	Returning bool `json:"returning,omitempty"`
 	// DryRun asks what the answer would be, and changes nothing.
 	DryRun bool `json:"trial,omitempty"`
-	// Pool, with Trial, asks only for the record of the VM's pool, which is this one unless its identity has another.
+	// Pool, with DryRun, asks only for the record of the VM's pool, which is this one unless its identity has another.
 	Pool string `json:"pool,omitempty"`
 }
 

@@ -1,13 +1,20 @@
-// Package cluster is what the running host asks of its API server, and does there.
+// Package cluster is everything that the running host reads from its API server, and writes there.
+// It reads the host's credentials, and changes nothing on the host.
 package cluster
 
 import (
 	"context"
 	"net/http"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"nodeagent/internal/controlplane/addons"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/apply"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/drain"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
 )
 
@@ -15,13 +22,12 @@ import (
 type Client struct {
 	Node state.Node
 	// Read gives the host's credentials.
-	Read kubeapi.Files
+	Read client.Files
 	// Transport, if it is set, carries all requests in place of the network.
 	Transport http.RoundTripper
 
-	own, joining *kubeapi.Client
-	// draining holds the UIDs of the pods that Evict found at its first call.
-	draining map[string]bool
+	own, joining *client.Client
+	drainer      drain.Drainer
 }
 
 // Close drops the connections, so that the next call reads the credentials again.
@@ -31,32 +37,34 @@ func (c *Client) Close() {
 	c.own, c.joining = nil, nil
 }
 
-func (c *Client) api() (client *kubeapi.Client, err error) {
+// onHost makes clients from the credentials that the host has now.
+func (c *Client) onHost() client.Factory { return client.Factory{Read: c.Read, Transport: c.Transport} }
+
+// planned makes clients from the credentials that a plan would write.
+func (c *Client) planned(p *plan.Plan) client.Factory {
+	return client.Factory{Read: client.Planned(p), Transport: c.Transport}
+}
+
+func (c *Client) api() (_ *client.Client, err error) {
 	if c.own == nil {
-		c.own, err = c.routed(kubeapi.Own(c.Read, c.Node.Master))
+		c.own, err = c.onHost().Own(c.Node.Master)
 	}
 	return c.own, err
 }
 
-func (c *Client) routed(api *kubeapi.Client, err error) (*kubeapi.Client, error) {
-	if err == nil && c.Transport != nil {
-		api.Through(c.Transport)
-	}
-	return api, err
-}
-
-func (c *Client) with(do func(*kubeapi.Client) error) error {
+// with calls the API server with the host's own identity.
+func (c *Client) with(do func(*client.Client) error) error {
 	api, err := c.api()
 	if err != nil {
 		return err
 	}
-	return do(api)
+	return client.Explain(do(api))
 }
 
 // CanJoin returns why the node's credentials cannot ask for a certificate, or nil.
 func (c *Client) CanJoin(ctx context.Context) (err error) {
 	if c.joining == nil {
-		c.joining, err = c.routed(kubeapi.Open(c.Read, plan.BootstrapKubeconfig))
+		c.joining, err = c.onHost().Open(plan.BootstrapKubeconfig)
 	}
 	if err != nil {
 		return err
@@ -64,29 +72,54 @@ func (c *Client) CanJoin(ctx context.Context) (err error) {
 	return c.joining.CanJoin(ctx)
 }
 
-// ControllersRun returns nil once the controller manager's controllers have
-// begun. They all begin together, and one makes this ConfigMap at once.
+// ControllersRun returns nil once the controller manager's controllers have started.
+// They all start together, and one of them creates this ConfigMap at once.
 func (c *Client) ControllersRun(ctx context.Context) error {
-	return c.with(func(api *kubeapi.Client) error {
-		return api.Get(ctx, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", nil)
+	return c.with(func(api *client.Client) error {
+		_, err := api.Core.ConfigMaps(metav1.NamespaceDefault).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
+		return err
 	})
 }
 
 // Keep makes the agent's objects in the cluster be exactly these.
 func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
-	return c.with(func(api *kubeapi.Client) error { return api.Keep(ctx, objects) })
+	return c.with(func(api *client.Client) error { return apply.Keep(ctx, api, objects) })
 }
 
 // Lingers reports whether an object that has left the add-ons' manifests is still to be reported.
 func (c *Client) Lingers(ctx context.Context, path string) (lingers bool, err error) {
-	err = c.with(func(api *kubeapi.Client) error {
-		lingers, err = addons.Lingers(ctx, api, path)
+	address, err := apply.ParsePath(path)
+	if err != nil {
+		return false, err
+	}
+	err = c.with(func(api *client.Client) error {
+		lingers, err = addons.Lingers(ctx, api, address)
 		return err
 	})
 	return lingers, err
 }
 
-// ApplyAddons tries once each manifest that is left. Its error is one for await.Wait.
+// ApplyAddons tries once to apply each manifest that is left in the queue. Its error is one for await.Wait.
 func (c *Client) ApplyAddons(ctx context.Context, queue *addons.Queue) error {
-	return c.with(func(api *kubeapi.Client) error { return queue.Apply(ctx, api) })
+	return c.with(func(api *client.Client) error { return queue.Apply(ctx, api) })
+}
+
+// Mark atomically changes the Node's cordon, and what goes with it. It does nothing if there is no Node.
+func (c *Client) Mark(ctx context.Context, change func(policy.Marks) policy.Marks) error {
+	return c.with(func(api *client.Client) error { return c.drainer.Mark(ctx, api, c.Node.Name, change) })
+}
+
+// Evict asks once to evict each pod that a drain must end, and returns why one is still there, or nil once none is.
+// deadline is when the host will stop, or zero.
+func (c *Client) Evict(ctx context.Context, deadline time.Time) error {
+	return c.with(func(api *client.Client) error { return c.drainer.Evict(ctx, api, c.Node.Name, deadline) })
+}
+
+// Drain says how far the Node has been drained.
+func (c *Client) Drain(ctx context.Context) policy.Drain {
+	api, err := c.api()
+	if err != nil {
+		return policy.Drain{Err: err}
+	}
+	return drain.Progress(ctx, api, c.Node.Name)
 }

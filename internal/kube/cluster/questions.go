@@ -4,31 +4,32 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"net/http"
 	"time"
 
 	"nodeagent/internal/config/kube"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
 )
 
-// Version returns the API server's version, or zero if it does not say.
+// Version returns the API server's version, or zero if the server does not answer.
 func (c *Client) Version(ctx context.Context) (version kube.Version) {
-	_ = c.with(func(api *kubeapi.Client) (err error) {
-		version, err = api.Version(ctx)
-		return err
-	})
+	if api, err := c.api(); err == nil {
+		version, _ = api.Version(ctx)
+	}
 	return version
 }
 
-// VersionFor is Version for the server that a node's plan names. It asks briefly, as that may not be up yet.
+// VersionFor is Version for the server that a node's plan names. It waits only briefly, as that may not be up yet.
 func (c *Client) VersionFor(ctx context.Context, p *plan.Plan) kube.Version {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	login, _ := kubeapi.Load(kubeapi.Planned(p), plan.BootstrapKubeconfig) // every node's plan has it
-	api, err := c.routed(kubeapi.New(kubeapi.Planned(p), kubeconfig.Config{Server: login.Server, CAFile: plan.CABundle}))
+	login, err := c.planned(p).Load(plan.BootstrapKubeconfig)
+	if err != nil {
+		return kube.Version{}
+	}
+	api, err := c.planned(p).New(kubeconfig.Config{Server: login.Server, CAFile: plan.CABundle})
 	if err != nil {
 		return kube.Version{}
 	}
@@ -37,31 +38,11 @@ func (c *Client) VersionFor(ctx context.Context, p *plan.Plan) kube.Version {
 	return version
 }
 
-// Drain says how far the Node has been drained.
-func (c *Client) Drain(ctx context.Context) (d policy.Drain) {
-	d.Err = c.with(func(api *kubeapi.Client) error {
-		var node markedNode
-		if err := api.Get(ctx, kubeapi.NodePath(c.Node.Name), &node); err != nil {
-			d.Absent = kubeapi.Code(err) == http.StatusNotFound
-			return err
-		}
-		d.Kubelet, _ = kube.ParseVersion(node.Status.NodeInfo.KubeletVersion) // zero until it has reported
-		d.Cordoned = node.Spec.Unschedulable
-		pods, err := api.Undrained(ctx, c.Node.Name)
-		for _, pod := range pods {
-			if !d.Cordoned || !pod.CameAfter(node.cordonedAt()) {
-				d.Pods = append(d.Pods, pod.Name())
-			}
-		}
-		return err
-	})
-	return d
-}
-
-// TryLogin tries the CA and the kube-proxy token of a node's plan on the API server in use, or else on the plan's.
+// TryLogin tries the CA and the kube-proxy token of a node's plan. It asks the API server that is in use, and if that
+// does not answer, the one in the plan.
 func (c *Client) TryLogin(ctx context.Context, p *plan.Plan) policy.Login {
-	inUse, err := kubeapi.Load(c.Read, plan.BootstrapKubeconfig)
-	wanted, _ := kubeapi.Load(kubeapi.Planned(p), plan.BootstrapKubeconfig) // every node's plan has it
+	inUse, err := c.onHost().Load(plan.BootstrapKubeconfig)
+	wanted, _ := c.planned(p).Load(plan.BootstrapKubeconfig) // every node's plan has it
 	if err == nil && inUse.Server != wanted.Server {
 		if answer := c.tryLogin(ctx, p, inUse.Server); answer.Err == nil {
 			return answer
@@ -72,9 +53,8 @@ func (c *Client) TryLogin(ctx context.Context, p *plan.Plan) policy.Login {
 
 func (c *Client) tryLogin(ctx context.Context, p *plan.Plan, server string) policy.Login {
 	answer := policy.Login{Server: server}
-	proxy, _ := kubeapi.Load(kubeapi.Planned(p), plan.ProxyKubeconfig) // without kube-proxy there is no token
-	api, err := c.routed(kubeapi.New(kubeapi.Planned(p),
-		kubeconfig.Config{Server: server, CAFile: plan.CABundle, Token: proxy.Token}))
+	proxy, _ := c.planned(p).Load(plan.ProxyKubeconfig) // without kube-proxy there is no token
+	api, err := c.planned(p).New(kubeconfig.Config{Server: server, CAFile: plan.CABundle, Token: proxy.Token})
 	if err != nil {
 		answer.Unverified = err
 		return answer
@@ -84,7 +64,7 @@ func (c *Client) tryLogin(ctx context.Context, p *plan.Plan, server string) poli
 	switch {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		answer.Unverified = err
-	case kubeapi.IsDenied(err):
+	case client.IsDenied(err):
 		answer.Refused = err
 	default:
 		answer.Err = err

@@ -4,15 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"nodeagent/internal/etcd"
 	"nodeagent/internal/host/systemd"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/kubeconfig"
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 )
@@ -28,19 +32,21 @@ const (
 // ErrNoNode says that the API server has no Node of this host's name.
 var ErrNoNode = errors.New("is not registered")
 
+var onHost = client.Factory{Read: os.ReadFile}
+
 // Checker looks at one host. It keeps its connections between looks.
 type Checker struct {
 	state.Node
 	Systemd *systemd.Manager
 
-	own, joining, proxy, probes *kubeapi.Client
+	own, joining, proxy, probes *client.Client
 }
 
 // Close drops the connections.
 func (c *Checker) Close() {
-	for _, client := range []**kubeapi.Client{&c.own, &c.joining, &c.proxy, &c.probes} {
-		(*client).Close()
-		*client = nil
+	for _, api := range []**client.Client{&c.own, &c.joining, &c.proxy, &c.probes} {
+		(*api).Close()
+		*api = nil
 	}
 }
 
@@ -53,27 +59,27 @@ func (*Checker) LastError(ctx context.Context, unit string) string {
 func (*Checker) Etcd(ctx context.Context) (etcd.Status, error) { return etcd.OwnStatus(ctx) }
 
 // API returns a client with the host's own identity.
-func (c *Checker) API() (client *kubeapi.Client, err error) {
+func (c *Checker) API() (_ *client.Client, err error) {
 	if c.own == nil {
-		c.own, err = kubeapi.Own(os.ReadFile, c.Master)
+		c.own, err = onHost.Own(c.Master)
 	}
 	return c.own, err
 }
 
 // Joining returns a client with the identity that a node joins with.
-func (c *Checker) Joining() (client *kubeapi.Client, err error) {
+func (c *Checker) Joining() (_ *client.Client, err error) {
 	if c.joining == nil {
-		c.joining, err = kubeapi.Open(os.ReadFile, plan.BootstrapKubeconfig)
+		c.joining, err = onHost.Open(plan.BootstrapKubeconfig)
 	}
 	return c.joining, err
 }
 
 func (c *Checker) canJoin(ctx context.Context) error {
-	client, err := c.Joining()
+	api, err := c.Joining()
 	if err != nil {
 		return err
 	}
-	return client.CanJoin(ctx)
+	return api.CanJoin(ctx)
 }
 
 // Check looks at what a goal names.
@@ -135,19 +141,19 @@ func (c *Checker) probe(ctx context.Context, name string, node state.Level) (err
 		return nil
 	}
 	if c.probes == nil && c.Master {
-		c.probes, err = kubeapi.Open(os.ReadFile, plan.AgentKubeconfig)
+		c.probes, err = onHost.Open(plan.AgentKubeconfig)
 	} else if c.probes == nil {
-		c.probes, err = kubeapi.New(os.ReadFile, kubeconfig.Config{CAFile: plan.CABundle})
+		c.probes, err = onHost.New(kubeconfig.Config{CAFile: plan.CABundle})
 	}
 	if err != nil {
 		return err
 	}
-	if name == plan.Proxy && node > state.Unreachable { // it reports itself well while its token is refused
+	if name == plan.Proxy && node > state.Unreachable { // kube-proxy reports healthy even if its token is refused
 		if err := c.canProxy(ctx); err != nil {
 			return err
 		}
 	}
-	if err := c.probes.Get(ctx, url, nil); err != nil {
+	if err := c.probes.Probe(ctx, url); err != nil {
 		return fmt.Errorf("%s: %w", url, err)
 	}
 	return nil
@@ -155,7 +161,7 @@ func (c *Checker) probe(ctx context.Context, name string, node state.Level) (err
 
 func (c *Checker) canProxy(ctx context.Context) (err error) {
 	if c.proxy == nil {
-		c.proxy, err = kubeapi.Open(os.ReadFile, plan.ProxyKubeconfig)
+		c.proxy, err = onHost.Open(plan.ProxyKubeconfig)
 	}
 	if err != nil {
 		return err
@@ -165,7 +171,7 @@ func (c *Checker) canProxy(ctx context.Context) (err error) {
 
 func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (state.Level, error) {
 	api, err := c.API()
-	if errors.Is(err, kubeapi.ErrNoCertificate) {
+	if errors.Is(err, client.ErrNoCertificate) {
 		if err := c.canJoin(ctx); err != nil {
 			return state.Unreachable, err
 		}
@@ -174,26 +180,35 @@ func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (state.
 		return state.Unreachable, err
 	}
 	node, err := api.Node(ctx, c.Name)
-	if kubeapi.Code(err) == http.StatusNotFound {
+	if apierrors.IsNotFound(err) {
 		return state.Reached, fmt.Errorf("the Node %s %w", c.Name, ErrNoNode)
 	} else if err != nil {
 		c.own.Close()
 		c.own = nil // the certificate may be replaced by the next look
 		return state.Unreachable, fmt.Errorf("asking %s: %w", api.Server, err)
 	}
-	ready := node.Ready()
-	renewed, err := api.LeaseRenewal(ctx, c.Name)
-	if err != nil && kubeapi.Code(err) != http.StatusNotFound {
+	ready := records.ReadyCondition(node)
+	renewed, err := leaseRenewal(ctx, api, c.Name)
+	if err != nil {
 		return state.Reached, err
 	}
 	switch {
-	case !isCurrent(kubeletStart, ready.LastHeartbeatTime, renewed, time.Now()):
+	case !isCurrent(kubeletStart, ready.LastHeartbeatTime.Time, renewed, time.Now()):
 		return state.Reached, fmt.Errorf("the kubelet has not reported on the Node %s since it started, or lately",
 			c.Name)
-	case ready.Status != "True":
+	case ready.Status != corev1.ConditionTrue:
 		return state.Registered, fmt.Errorf("the Node %s is not Ready: %s", c.Name, ready.Message)
 	}
 	return state.Ready, nil
+}
+
+// leaseRenewal returns when a kubelet last renewed its Lease, by the kubelet's clock. It is zero if there is no Lease.
+func leaseRenewal(ctx context.Context, api *client.Client, node string) (time.Time, error) {
+	lease, err := api.Coordination.Leases(corev1.NamespaceNodeLease).Get(ctx, node, metav1.GetOptions{})
+	if err != nil || lease.Spec.RenewTime == nil {
+		return time.Time{}, client.Explain(client.IgnoreNotFound(err))
+	}
+	return lease.Spec.RenewTime.Time, nil
 }
 
 // isCurrent reports whether a Node's status is the running kubelet's, and not

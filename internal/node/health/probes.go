@@ -12,12 +12,15 @@ import (
 	"strings"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
+
 	"nodeagent/internal/host/cri"
 	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
 )
 
-// The proofs are checks that cost too much to make at every look. A trial stores their names.
+// These probes cost too much to run at every check. A verification stores their names.
 const (
 	// PodStarts starts an empty pod.
 	PodStarts = "pod"
@@ -27,21 +30,21 @@ const (
 	NamesServed = "names"
 )
 
-// ProbesOf returns those that a plan can be put to.
+// ProbesOf returns the probes that apply to a plan.
 func ProbesOf(p *plan.Plan) []string {
-	proofs := []string{PodStarts}
+	probes := []string{PodStarts}
 	if p.Tools.KubeletAddress != "" {
-		proofs = append(proofs, LogsServed)
+		probes = append(probes, LogsServed)
 	}
 	if p.Invariants.Port != "" {
-		proofs = append(proofs, NamesServed)
+		probes = append(probes, NamesServed)
 	}
-	return proofs
+	return probes
 }
 
-// RunProbe puts the host, which runs a plan, to one of its proofs.
-func (c *Checker) RunProbe(ctx context.Context, proof string, p *plan.Plan) error {
-	switch proof {
+// RunProbe runs one probe on the host, which must be running the plan.
+func (c *Checker) RunProbe(ctx context.Context, probe string, p *plan.Plan) error {
+	switch probe {
 	case PodStarts:
 		if err := startPod(ctx, p); err != nil {
 			return fmt.Errorf("no new pod can start: %w", err)
@@ -70,12 +73,12 @@ func (c *Checker) whyUnsigned(ctx context.Context) error {
 		return err
 	}
 	request, err := api.NewestServingRequest(ctx, c.Name)
-	switch decision := request.Decision(); {
-	case err != nil || request.Metadata.Name == "" || decision.Type == "Approved":
+	switch decision := client.Decision(request); {
+	case err != nil || request.Name == "" || decision.Type == certificatesv1.CertificateApproved:
 		return err
 	case decision.Type == "":
 		return fmt.Errorf("no master has decided on its request %s; they need VERIFY_KUBELET_CERTS too",
-			request.Metadata.Name)
+			request.Name)
 	default:
 		return fmt.Errorf("the master refuses it one: %s", decision.Message)
 	}
@@ -93,14 +96,14 @@ func startPod(ctx context.Context, p *plan.Plan) error {
 	return runtime.TrySandbox(ctx, p.Tools.CgroupParent, true)
 }
 
-func servesNames(ctx context.Context, terms plan.Invariants) error {
-	names := append(slices.Clone(terms.Names), "kubernetes.default.svc")
-	if services, err := netip.ParsePrefix(append(slices.Clone(terms.Services), "")[0]); err == nil {
+func servesNames(ctx context.Context, invariants plan.Invariants) error {
+	names := append(slices.Clone(invariants.Names), "kubernetes.default.svc")
+	if services, err := netip.ParsePrefix(append(slices.Clone(invariants.Services), "")[0]); err == nil {
 		names = append(names, services.Masked().Addr().Next().String())
 	}
 	for _, name := range names {
 		name = strings.Replace(name, "*", "any", 1)
-		cert, err := served(ctx, net.JoinHostPort(plan.Loopback, terms.Port), name)
+		cert, err := served(ctx, net.JoinHostPort(plan.Loopback, invariants.Port), name)
 		if err == nil {
 			err = cert.VerifyHostname(name)
 		}

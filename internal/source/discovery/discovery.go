@@ -9,21 +9,23 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"net/http"
+	"maps"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/text/problem"
 	"nodeagent/internal/text/tree"
 	"nodeagent/internal/text/yamltext"
 )
-
-type configMap struct{ Data map[string]string }
 
 // Ask returns a kube-env of what the cluster says. A cluster that is not the
 // pinned one is a problem.List, and any other error may pass.
@@ -33,14 +35,14 @@ func Ask(ctx context.Context, s settings.Result) ([]byte, error) {
 		return nil, err
 	}
 	readCA := func(string) ([]byte, error) { return ca.PEM(), nil }
-	api, err := kubeapi.New(readCA, kubeconfig.Config{Server: s.API.URL(), Token: s.Credentials.BootstrapTokens[0]})
+	api, err := client.Factory{Read: readCA}.
+		New(kubeconfig.Config{Server: s.API.URL(), Token: s.Credentials.BootstrapTokens[0]})
 	if err != nil {
 		return nil, err
 	}
 	defer api.Close()
-	var kubelets configMap
-	err = api.Get(ctx, "/api/v1/namespaces/kube-system/configmaps/kubelet-config", &kubelets)
-	if code := kubeapi.Code(err); code == http.StatusForbidden || code == http.StatusNotFound {
+	kubelets, err := api.Core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, "kubelet-config", metav1.GetOptions{})
+	if err = client.Explain(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		if !s.Given("DNS_SERVER_IP") && !s.Given("ENABLE_CLUSTER_DNS") {
 			return nil, fmt.Errorf("the cluster's DNS settings cannot be read; "+
 				"if kubeadm did not make it, give DNS_SERVER_IP: %w", err)
@@ -63,11 +65,14 @@ func Ask(ctx context.Context, s settings.Result) ([]byte, error) {
 // authority returns only the pinned certificates. The signature would not keep
 // out further ones, as every node knows the token that makes it.
 func authority(ctx context.Context, s settings.Result) (pki.Certs, error) {
-	api := kubeapi.Untrusted(s.API.URL())
+	api, err := client.Untrusted(s.API.URL())
+	if err != nil {
+		return nil, err
+	}
 	defer api.Close()
-	var info configMap
-	if err := api.Get(ctx, "/api/v1/namespaces/kube-public/configmaps/cluster-info", &info); err != nil {
-		return nil, fmt.Errorf("reading cluster-info at %s: %w", s.API, err)
+	info, err := api.Core.ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading cluster-info at %s: %w", s.API, client.Explain(err))
 	}
 	offered, err := certificates(info.Data["kubeconfig"])
 	if err != nil {
@@ -82,7 +87,7 @@ func authority(ctx context.Context, s settings.Result) (pki.Certs, error) {
 	}
 	id, secret, _ := strings.Cut(s.Credentials.BootstrapTokens[0], ".")
 	signature, signed := info.Data["jws-kubeconfig-"+id]
-	if !signed { // a new token's comes a moment after it
+	if !signed { // a new token's signature appears a moment after the token
 		return nil, errors.New("the cluster knows no token that starts with " + id +
 			"; it may have expired, and kubeadm token create makes another")
 	}
@@ -94,18 +99,12 @@ func authority(ctx context.Context, s settings.Result) (pki.Certs, error) {
 }
 
 func certificates(text string) (pki.Certs, error) {
-	var file struct {
-		Clusters []struct {
-			Cluster struct {
-				CA string `yaml:"certificate-authority-data"`
-			}
-		}
-	}
-	_, fault := yamltext.Parse([]byte(text))
-	if fault != nil || yaml.Unmarshal([]byte(text), &file) != nil || len(file.Clusters) != 1 {
+	file, err := clientcmd.Load([]byte(text))
+	if err != nil || len(file.Clusters) != 1 {
 		return nil, errors.New("it holds no kubeconfig with one cluster")
 	}
-	return pki.ParseCerts([]byte(file.Clusters[0].Cluster.CA))
+	cluster := slices.Collect(maps.Values(file.Clusters))[0]
+	return pki.ParseCerts(cluster.CertificateAuthorityData)
 }
 
 // verify checks a JSON Web Signature whose content is detached. HS256 is the

@@ -1,0 +1,102 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"nodeagent/internal/await"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
+	"nodeagent/internal/rollout"
+)
+
+// Steady is how long the result must be stable before Watch returns it. A host checks its bucket every 10 seconds,
+// so a watch that starts right after an upload would otherwise end before any host had noticed the new document.
+const Steady = 15 * time.Second
+
+// Watch shows each new summary until all pools have converged or one is stuck, and returns the last summary.
+// After its first read it outlasts any outage, and passes the errors to fault.
+func Watch(
+	ctx context.Context, server *client.Client, pool string, show func(rollout.Summary) error, fault func(error),
+) (rollout.Summary, error) {
+	last, err := Status(ctx, server, pool)
+	if err != nil {
+		return last, err
+	}
+	nodes := nodeInformer(server, fault)
+	informing, stop := context.WithCancel(ctx)
+	defer stop()
+	go nodes.RunWithContext(informing)
+	for shown, since := "", time.Now(); ; {
+		if text := last.Text(); text != shown {
+			shown, since = text, time.Now()
+			if err := show(last); err != nil {
+				return last, err
+			}
+		}
+		if (last.Converged || last.Stuck()) && time.Since(since) >= Steady && confirmed(ctx, server, pool, last) {
+			return last, nil
+		}
+		if !await.Sleep(ctx, time.Second) {
+			return last, fmt.Errorf("the fleet has not converged: %w", ctx.Err())
+		}
+		synced := nodes.HasSynced()
+		now, err := summarise(ctx, server, membersIn(nodes.GetStore()))
+		if err != nil {
+			fault(err)
+		}
+		if err != nil || !synced {
+			since = time.Now()
+			continue
+		}
+		last = now.Only(pool)
+	}
+}
+
+// confirmed asks the server again, because an informer keeps its old Nodes while it cannot watch.
+func confirmed(ctx context.Context, server *client.Client, pool string, s rollout.Summary) bool {
+	members, err := listMembers(ctx, server)
+	if err != nil {
+		return false
+	}
+	fresh, err := summarise(ctx, server, members)
+	fresh = fresh.Only(pool)
+	return err == nil && fresh.Converged == s.Converged && fresh.Stuck() == s.Stuck()
+}
+
+func nodeInformer(server *client.Client, fault func(error)) cache.SharedInformer {
+	nodes := server.Core.Nodes()
+	informer := cache.NewSharedInformer(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return nodes.List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return nodes.Watch(ctx, options)
+		},
+	}, &corev1.Node{}, 0)
+	// These fail only if the informer has started.
+	_ = informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) { fault(err) })
+	_ = informer.SetTransform(func(object any) (any, error) {
+		if node, ok := object.(*corev1.Node); ok { // most of a Node's size
+			node.ManagedFields, node.Status.Images = nil, nil
+		}
+		return object, nil
+	})
+	return informer
+}
+
+func membersIn(store cache.Store) (members []rollout.Member) {
+	for _, object := range store.List() {
+		if node, ok := object.(*corev1.Node); ok {
+			members = append(members, records.Member(node))
+		}
+	}
+	return members
+}
