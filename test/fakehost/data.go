@@ -17,9 +17,10 @@ import (
 
 	"go.etcd.io/bbolt"
 	"golang.org/x/crypto/nacl/secretbox"
+	corev1 "k8s.io/api/core/v1"
 
 	"nodeagent/internal/etcd/database"
-	"nodeagent/internal/policy"
+	"nodeagent/test/fakeapi"
 )
 
 // Data is what one etcd holds. It is written to each member's disk as a real database, which the agent reads.
@@ -28,11 +29,10 @@ type Data struct {
 	ID string
 	// Secrets has the key that each is stored with, by name.
 	Secrets map[string]Key
-	Nodes   map[string]policy.Node
+	// Objects are all other API objects.
+	Objects *fakeapi.Store
 	// Authorities is the PEM that it was last served under.
 	Authorities string
-	// ConfigMaps are the names of the agent's.
-	ConfigMaps []string
 	// Minor is the version of etcd that its members have agreed on.
 	Minor int
 
@@ -64,7 +64,7 @@ func newData() *Data {
 	rand.Read(id[:])
 	return &Data{
 		ID:      fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
-		Secrets: map[string]Key{}, Nodes: map[string]policy.Node{}, members: map[string]membership{},
+		Secrets: map[string]Key{}, Objects: fakeapi.NewStore(), members: map[string]membership{},
 	}
 }
 
@@ -79,8 +79,8 @@ func (d *Data) stored() map[string][]byte {
 		"/registry/namespaces/kube-system":                  []byte("k8s\x00" + d.ID),
 		"/registry/configmaps/kube-system/kube-root-ca.crt": []byte(d.Authorities),
 	}
-	for _, name := range d.ConfigMaps {
-		values["/registry/configmaps/kube-system/"+name] = []byte("k8s\x00")
+	for _, m := range fakeapi.List[*corev1.ConfigMap](d.Objects, "kube-system") {
+		values["/registry/configmaps/kube-system/"+m.Name] = []byte("k8s\x00")
 	}
 	for name, key := range d.Secrets {
 		secret, _ := base64.StdEncoding.DecodeString(key.Secret)

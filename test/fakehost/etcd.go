@@ -28,6 +28,8 @@ type member struct {
 	// data is what its etcd has opened, in dir.
 	data *Data
 	dir  string
+	// persisted is the revision of the API objects in its database file.
+	persisted int64
 	// blank is what its agent answers the others, and permit what that has let it start blank in.
 	blank  *etcd.Blank
 	permit *Data
@@ -86,6 +88,14 @@ func (h *Host) openData(unit string) bool {
 func (h *Host) persist() {
 	if h.Root.Exists(h.dir + logFile) { // else it has been deleted under a running etcd
 		h.must(h.data.write(string(h.Root) + h.dir + database.File))
+		h.persisted = h.data.Objects.Revision()
+	}
+}
+
+// flush is called before etcd stops. Most API objects reach the database file only then, which saves much time.
+func (h *Host) flush() {
+	if h.data != nil && h.unit(plan.Etcd).running() && h.persisted != h.data.Objects.Revision() {
+		h.persist()
 	}
 }
 
@@ -96,7 +106,6 @@ func (c *Cluster) commit(d *Data) {
 			h.persist()
 		}
 	}
-	c.announce()
 }
 
 func (h *Host) hasQuorum() bool {

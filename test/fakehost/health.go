@@ -3,13 +3,17 @@ package fakehost
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"nodeagent/internal/etcd"
 	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
+	"nodeagent/test/fakeapi"
 )
 
 type checker struct {
@@ -46,12 +50,12 @@ func (c checker) Check(ctx context.Context, goal state.Goal) (health.Report, err
 }
 
 func (c checker) level() (state.Level, error) {
-	c.register()
-	switch d, err := c.connect(); {
+	c.sync()
+	switch e, err := c.connect(); {
 	case err != nil:
 		return state.Unreachable, err
-	case d.Nodes[c.Name].UID == "":
-		return state.Reached, errNoNode
+	case e.data.node(c.Name) == nil:
+		return state.Reached, fmt.Errorf("the Node %w", health.ErrNoNode)
 	case !c.unit(plan.Kubelet).well():
 		return state.Reached, errors.New("the kubelet has not reported")
 	case !c.unit(plan.Containerd).running():
@@ -66,7 +70,7 @@ const NoSuchImage = "misspelt"
 func (c checker) RunProbe(_ context.Context, proof string, _ *plan.Plan) error {
 	defer c.lock()()
 	runtime, kubelet := c.unit(plan.Containerd), c.unit(plan.Kubelet)
-	unsigned := strings.Contains(kubelet.inputs, "TLSBootstrap: true") && c.cluster.KubeletVerification == nil
+	unsigned := strings.Contains(kubelet.inputs, "TLSBootstrap: true") && !c.cluster.lastServed.signsServingCerts()
 	switch {
 	case proof == health.PodStarts && (!runtime.running() || strings.Contains(runtime.inputs, NoSuchImage)):
 		return errors.New("no new pod can start")
@@ -84,3 +88,8 @@ func (c checker) Etcd(ctx context.Context) (etcd.Status, error) {
 func (checker) LastError(context.Context, string) string { return Fatal + " is not valid" }
 
 func (checker) Close() {}
+
+// signsServingCerts goes by the record that the masters keep while they approve kubelets' serving certificates.
+func (d *Data) signsServingCerts() bool {
+	return fakeapi.Get[*corev1.ConfigMap](d.Objects, "kube-system", plan.VerificationName) != nil
+}

@@ -50,11 +50,9 @@ type Host struct {
 	member
 	// instance is what the masters' record of it says, if they have one.
 	instance string
-	// heard is when its kubelet last reported, and minor its version then.
+	// heard is when its kubelet last reached an API server.
 	heard time.Time
-	minor kube.Version
-	// evicted says that it has no pods, and notices are its cloud's.
-	evicted bool
+	// notices are the interruptions that its cloud announces.
 	notices []cloud.Interruption
 	// kills counts the times that its agents have been killed.
 	kills int
@@ -78,6 +76,7 @@ func (p process) ended(ctx context.Context) error {
 func (h *Host) Kill() {
 	defer h.lock()()
 	h.kills++
+	h.cluster.breakWatches()
 }
 
 // must is for the fake's own files, without which a test means nothing.
@@ -105,9 +104,9 @@ func (h *Host) Machine() agent.Machine {
 	return agent.Machine{
 		Live: true, Clock: h.cluster, Units: systemd{p}, Host: hardware{p}, Etcd: store{p},
 		Health:        func(n state.Node) health.Source { return checker{p, n} },
-		Cluster:       func(n state.Node) agent.Cluster { return client{p, n} },
+		Cluster:       func(n state.Node) agent.Cluster { return p.client(n) },
 		Remote:        func(_ fetch.Identity, proxy settings.Proxy) agent.Remote { return fetch.New(p, proxy) },
-		Interruptions: func(*metadata.Client) agent.Interruptions { return noticer{p} },
+		Interruptions: func(*metadata.Client) agent.Interruptions { return interruptions{p} },
 	}
 }
 
@@ -264,13 +263,14 @@ func (h *Host) Console() string {
 // PowerOff cuts the power. No agent may be running.
 func (h *Host) PowerOff() {
 	defer h.lock()()
+	h.flush()
 	wasMaster := h.isMaster()
 	h.units, h.rules, h.sysctls, h.member = map[string]*unit{}, 0, nil, member{}
 	if wasMaster {
 		h.unit(plan.APIServer)
 	}
 	h.must(h.Root.Remove(plan.BridgeDevice))
-	h.cluster.announce()
+	h.cluster.breakWatches()
 }
 
 // Reboot cuts the power, and has systemd start the units that are enabled.

@@ -1,45 +1,62 @@
 package fakehost
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/x509"
+	"encoding/pem"
+	"errors"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"nodeagent/internal/kube/bootstrap"
-	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/policy"
+	"nodeagent/internal/rollout"
 )
 
 // CertificateLife is that of the certificate which a node gets by identity. No kubelet here renews one.
 const CertificateLife = 24 * time.Hour
 
-func (c client) Join(ctx context.Context, _ *plan.Plan, _ cloud.Input, r bootstrap.Request) (cert []byte, _ error) {
-	err := c.request(ctx, func(d *Data) (err error) {
-		if c.cluster.NotAdmitted != nil || r.DryRun {
-			return c.cluster.NotAdmitted
-		}
-		c.cluster.Joins++
-		c.instance = "i-" + c.Name
-		if own, registered := d.Nodes[c.Name]; registered {
-			own.Instance = c.instance
-			d.Nodes[c.Name] = own
-			c.cluster.commit(d)
-		}
-		if r.CSR != nil {
-			cert, err = sign(r.CSR, c.cluster.date())
-		}
-		return err
-	})
-	return cert, err
+// Join stands for the masters' join service.
+func (c client) Join(ctx context.Context, _ *plan.Plan, _ cloud.Input, r bootstrap.Request) ([]byte, error) {
+	h := c.process
+	defer h.lock()()
+	h.sync()
+	e, err := h.connect()
+	if err := cmp.Or(h.ended(ctx), err, h.cluster.NotAdmitted); err != nil || r.DryRun {
+		return nil, err
+	}
+	h.cluster.Joins++
+	h.instance = "i-" + h.Name
+	e.data.EditNode("nodeagent-controller", h.Name,
+		func(n *corev1.Node) { metav1.SetMetaDataLabel(&n.ObjectMeta, plan.InstanceLabel, h.instance) })
+	if r.CSR == nil {
+		return nil, nil
+	}
+	return sign(r.CSR, h.cluster.date())
+}
+
+// PoolOf asks the join service, which stores no pools here, if the node joins by identity.
+func (c client) PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error) {
+	if !p.Node.Dependencies.Identity {
+		return c.Client.PoolOf(ctx, p, on)
+	}
+	_, err := c.Join(ctx, p, on, bootstrap.Request{DryRun: true})
+	return nil, err
 }
 
 func sign(text []byte, now time.Time) ([]byte, error) {
-	request, err := kubeapi.ParseRequest(text)
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return nil, errors.New("the certificate request is not PEM")
+	}
+	request, err := x509.ParseCertificateRequest(block.Bytes)
 	if err != nil {
 		return nil, err
 	}
@@ -55,25 +72,4 @@ func sign(text []byte, now time.Time) ([]byte, error) {
 // joinsByIdentity reports whether the running kubelet has nothing to join with by itself.
 func (h *Host) joinsByIdentity() bool {
 	return strings.Contains(h.unit(plan.Kubelet).inputs, " rejoin\n")
-}
-
-func (h *Host) newNode() policy.Node {
-	return policy.Node{UID: rand.Text(), Instance: h.instance}
-}
-
-func (c client) KubeletVerification(ctx context.Context) (v *plan.KubeletVerification, err error) {
-	err = c.request(ctx, func(*Data) error {
-		if word := c.cluster.KubeletVerification; word != nil {
-			v = new(*word)
-		}
-		return nil
-	})
-	return v, err
-}
-
-func (c client) SetKubeletVerification(ctx context.Context, v *plan.KubeletVerification) error {
-	return c.request(ctx, func(*Data) error {
-		c.cluster.KubeletVerification = v
-		return nil
-	})
 }

@@ -1,139 +1,156 @@
 package fakehost
 
 import (
-	"context"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
 	"nodeagent/internal/render/node"
+	"nodeagent/test/fakeapi"
 )
 
-// register does what a kubelet does once after each start, when it can: it registers,
-// and tells the runtime its range, which takes that only if it has no network yet.
-func (h *Host) register() {
+// heartbeatTimeout is how long a Node stays Ready without its kubelet.
+const heartbeatTimeout = 50 * time.Second
+
+// sync does what the host's kubelet and controller manager would have done by now.
+func (h *Host) sync() {
+	if h.isMaster() && h.unit(plan.ControllerManager).running() && h.serves() {
+		const rootCA = "kube-root-ca.crt"
+		if fakeapi.Get[*corev1.ConfigMap](h.data.Objects, "default", rootCA) == nil {
+			h.data.Objects.Put("kube-controller-manager",
+				&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: rootCA}})
+		}
+	}
 	kubelet := h.unit(plan.Kubelet)
-	if kubelet.registered || !kubelet.well() {
+	if !kubelet.well() {
 		return
 	}
-	d, err := h.connect()
+	e, err := h.connect()
+	if err != nil || (!kubelet.registered && !h.register(e.data)) {
+		return
+	}
+	h.heard = time.Now()
+	version, _, _ := strings.Cut(kubelet.program, " ")
+	e.data.setStatus("kubelet", h.Name, corev1.ConditionTrue, version)
+	h.endPods(e.data)
+}
+
+// checkHeartbeat does the work of the node lifecycle controller.
+func (h *Host) checkHeartbeat(d *Data) {
+	if n := d.node(h.Name); n != nil && h.cluster.byName(h.Name+domain) == h && time.Since(h.heard) >= heartbeatTimeout {
+		d.setStatus("kube-controller-manager", h.Name, corev1.ConditionUnknown, n.Status.NodeInfo.KubeletVersion)
+	}
+}
+
+func (d *Data) setStatus(manager, name string, ready corev1.ConditionStatus, version string) {
+	n := d.node(name)
+	if n == nil || (records.ReadyCondition(n).Status == ready && n.Status.NodeInfo.KubeletVersion == version) {
+		return
+	}
+	d.EditNode(manager, name, func(n *corev1.Node) {
+		isReady := func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }
+		n.Status.Conditions = append(slices.DeleteFunc(n.Status.Conditions, isReady),
+			corev1.NodeCondition{Type: corev1.NodeReady, Status: ready})
+		n.Status.NodeInfo.KubeletVersion = version
+	})
+}
+
+// register does what a kubelet does once after each start, and reports whether it could. It creates the Node, and
+// tells the runtime its pod range. The runtime takes the range only if it has no network yet.
+func (h *Host) register(d *Data) bool {
 	certified := h.Root.Exists(plan.KubeletClientCert)
-	if err != nil || (h.joinsByIdentity() && !certified) {
-		return
+	if h.joinsByIdentity() && !certified {
+		return false
 	}
-	kubelet.registered = true
+	h.unit(plan.Kubelet).registered = true
 	if !h.isMaster() && !certified {
 		h.must(h.Root.WriteFile(plan.KubeletClientCert, nil, 0o600))
 	}
 	allocated := strings.Contains(h.unit(plan.Containerd).inputs, "PodCIDRRanges")
-	if d.Nodes[h.Name].UID == "" {
-		own := h.newNode()
-		if allocated {
-			own.Ranges = []string{d.freeRange(&h.cluster.lastRange)}
+	if d.node(h.Name) == nil {
+		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: h.Name}}
+		if h.instance != "" {
+			n.Labels = map[string]string{plan.InstanceLabel: h.instance}
 		}
-		d.Nodes[h.Name] = own
-		delete(h.cluster.Labels, h.Name)
-		h.cluster.commit(d)
+		if allocated {
+			n.Spec.PodCIDR = d.freeRange(&h.cluster.lastRange)
+			n.Spec.PodCIDRs = []string{n.Spec.PodCIDR}
+		}
+		d.Objects.Put("kubelet", n)
 	}
-	if ranges := d.Nodes[h.Name].Ranges; allocated && len(ranges) > 0 {
+	if podRange := d.node(h.Name).Spec.PodCIDR; allocated && podRange != "" {
 		if !h.Root.Exists(plan.AllocatedNetwork) {
 			const network = `{"plugins": [{"ipam": {"ranges": [[{"subnet": %q}]], "dataDir": %q}}]}`
-			h.must(h.Root.WriteFile(plan.AllocatedNetwork, fmt.Appendf(nil, network, ranges[0], plan.LeaseDir), 0o600))
+			h.must(h.Root.WriteFile(plan.AllocatedNetwork, fmt.Appendf(nil, network, podRange, plan.LeaseDir), 0o600))
 		}
 		h.must(h.Root.WriteFile(plan.BridgeDevice, nil, 0o600))
 	}
+	return true
 }
 
 // freeRange goes round a small pool, so that a range which is given up soon goes to another node.
 func (d *Data) freeRange(last *int) string {
+	nodes := fakeapi.List[*corev1.Node](d.Objects, "")
 	for {
 		*last = (*last + 1) % 8
 		free := fmt.Sprintf("10.244.%d.0/24", *last)
-		if !strings.Contains(fmt.Sprint(d.Nodes), free) {
+		if !slices.ContainsFunc(nodes, func(n *corev1.Node) bool { return n.Spec.PodCIDR == free }) {
 			return free
 		}
 	}
 }
 
-// PodRanges returns those that the host's pods have their addresses from.
+// PodRanges returns the ranges that the host's pods have their addresses from.
 func (h *Host) PodRanges() []string {
 	defer h.lock()()
 	return node.RangesIn([]byte(h.read(plan.AllocatedNetwork)))
 }
 
-// announce wakes the watches.
-func (c *Cluster) announce() {
-	close(c.news)
-	c.news = make(chan struct{})
+func (d *Data) node(name string) *corev1.Node { return fakeapi.Get[*corev1.Node](d.Objects, "", name) }
+
+// Node is what the tests look at in a Node. It is zero if there is no Node.
+type Node struct {
+	corev1.Node
+	// Holds are the reasons why the agent drains the Node.
+	Holds []string
+	// Cordoned says that it has a cordon other than the agent's own.
+	Cordoned bool
 }
 
-func (c client) OwnNode(ctx context.Context) (own policy.Node, err error) {
-	err = c.request(ctx, func(d *Data) error {
-		own = d.Nodes[c.Name]
-		return nil
-	})
-	return own, err
+// Node reads a Node.
+func (d *Data) Node(name string) Node {
+	n := d.node(name)
+	if n == nil {
+		return Node{}
+	}
+	var hold policy.Hold
+	_ = json.Unmarshal([]byte(n.Annotations[policy.HoldAnnotation]), &hold) // A Node that is not drained has none.
+	return Node{*n, hold.For, n.Spec.Unschedulable && !hold.Cordon}
 }
 
-func (c client) WatchNode(ctx context.Context, see func(policy.Node)) error {
-	for end := time.After(10 * time.Minute); ; {
-		unlock := c.lock()
-		news := c.cluster.news
-		unlock()
-		own, err := c.OwnNode(ctx)
-		if err != nil {
-			return err
-		}
-		see(own)
-		select {
-		case <-news:
-		case <-ctx.Done():
-		case <-end:
-			return nil
-		}
+// EditNode changes a Node as a field manager, if the Node exists.
+func (d *Data) EditNode(manager, name string, edit func(*corev1.Node)) {
+	if n := d.node(name); n != nil {
+		n = fakeapi.Copy(n)
+		edit(n)
+		d.Objects.Put(manager, n)
 	}
 }
 
-func (c client) alterNode(ctx context.Context, alter func(*policy.Node)) error {
-	return c.request(ctx, func(d *Data) error {
-		own := d.Nodes[c.Name]
-		if own.UID == "" {
-			return errNoNode
-		}
-		alter(&own)
-		d.Nodes[c.Name] = own
-		c.cluster.commit(d)
-		return nil
-	})
+// Cordon does what kubectl cordon does.
+func (d *Data) Cordon(name string) {
+	d.EditNode("kubectl", name, func(n *corev1.Node) { n.Spec.Unschedulable = true })
 }
 
-func (c client) Cordon(ctx context.Context) error {
-	return c.alterNode(ctx, func(n *policy.Node) { n.Cordoned = true })
-}
-
-func (c client) DeleteNode(ctx context.Context) error {
-	return c.request(ctx, func(d *Data) error {
-		delete(d.Nodes, c.Name)
-		c.cluster.commit(d)
-		return nil
-	})
-}
-
-func (c client) Declare(ctx context.Context, r plan.Dependencies) error {
-	return c.alterNode(ctx, func(n *policy.Node) { n.Dependencies = r })
-}
-
-func (c client) Nodes(ctx context.Context) policy.Nodes {
-	all := policy.Nodes{NodeDependencies: map[string]plan.Dependencies{}}
-	all.Err = c.request(ctx, func(d *Data) error {
-		for name, n := range d.Nodes {
-			if h := c.cluster.byName(name + domain); h == nil || !h.isMaster() {
-				all.NodeDependencies[name] = n.Dependencies
-			}
-		}
-		return nil
-	})
-	return all
+// DeleteNode deletes a Node. Its pods stay, as they do if it registers again within a minute.
+func (d *Data) DeleteNode(name string) {
+	d.Objects.Remove(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
 }

@@ -110,7 +110,7 @@ func (h *Host) start(name string) {
 	case name == plan.Etcd && u.running():
 		u.active = h.openData(u.text)
 	}
-	h.cluster.announce()
+	h.cluster.breakWatches()
 	h.cluster.countAway()
 }
 
@@ -126,6 +126,7 @@ func (h *Host) Inputs(name string) string {
 // StopUnit stops a unit behind the agent's back.
 func (h *Host) StopUnit(name string) {
 	defer h.lock()()
+	h.flush()
 	h.unit(name).active = false
 }
 
@@ -187,8 +188,11 @@ func (s systemd) Stop(_ context.Context, name string) error {
 	defer s.lock()()
 	if u := s.unit(name); u.active {
 		s.note("stop %s", name)
+		if name == plan.Etcd {
+			s.flush()
+		}
 		u.active = false
-		s.cluster.announce()
+		s.cluster.breakWatches()
 		s.cluster.countAway()
 	}
 	return nil

@@ -20,16 +20,12 @@ func (h *host) holds(want ...string) time.Duration {
 	return h.until("the Node's holds", func() bool { return len(h.ownNode().Holds) == len(want) })
 }
 
-func (h *host) setBudget(blocks bool) {
-	h.With(func(api *fakehost.API) { api.Budgeted[h.machine.Name] = blocks })
+func (h *host) cordon() {
+	h.WithData(func(d *fakehost.Data, _ []fakehost.Key) { d.Cordon(h.machine.Name) })
 }
 
-func (h *host) cordon() {
-	h.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
-		own := d.Nodes[h.machine.Name]
-		own.Cordoned = true
-		d.Nodes[h.machine.Name] = own
-	})
+func (h *host) deleteNode() (served bool) {
+	return h.WithData(func(d *fakehost.Data, _ []fakehost.Key) { d.DeleteNode(h.machine.Name) })
 }
 
 func TestNodesWaitForTheirMastersAndDrainOneByOne(t *testing.T) {
@@ -62,7 +58,7 @@ func TestABudgetThatBlocksHaltsTheRollout(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.pool(2, staged+draining)
 		w.With(func(api *fakehost.API) { api.Version = nextVersion })
-		p[0].setBudget(true)
+		p[0].machine.SetBudget(true)
 		for _, h := range p {
 			h.installKubernetes(nextVersion)
 		}
@@ -74,7 +70,7 @@ func TestABudgetThatBlocksHaltsTheRollout(t *testing.T) {
 		w.control(api.Controls.Retry)
 		p[0].holds(policy.ForUpgrade)
 		p[0].powerOff()
-		p[0].setBudget(false)
+		p[0].machine.SetBudget(false)
 		p[0].powerOn()
 		w.converges()
 		w.equal("the holds after a power cut", p[0].ownNode().Holds, "[]")
@@ -124,7 +120,7 @@ func TestWhatEachKindOfNoticeDoes(t *testing.T) {
 		w.converges()
 
 		h.machine.Events()
-		h.setBudget(true)
+		h.machine.SetBudget(true)
 		h.machine.Announce(cloud.Interruption{Text: "its group terminates it", Ends: true, Awaited: true})
 		time.Sleep(55 * time.Second)
 		h.did()

@@ -187,17 +187,15 @@ func (s *simulation) deleteNode(e event) string {
 	h := among(e.pick, s.all...)
 	name, what := h.machine.Name, ""
 	if e.variant%2 == 0 && !h.off {
-		s.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
-			if node := d.Nodes[name]; node.UID != "" {
-				node.Cordoned, what = true, "cordoned and "
-				d.Nodes[name] = node
-			}
-		})
+		if h.ownNode().UID != "" {
+			h.cordon()
+			what = "cordoned and "
+		}
 		synctest.Wait()
 		// A node that is cut off cannot know, and a restore takes a cordon back like all else.
 		s.cordoned[name] = store.Registration(h.root).Cordoned && s.request == ""
 	}
-	if !s.WithData(func(d *fakehost.Data, _ []fakehost.Key) { delete(d.Nodes, name) }) {
+	if !h.deleteNode() {
 		return ""
 	}
 	return "the Node " + name + " is " + what + "deleted"

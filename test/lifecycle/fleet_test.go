@@ -1,7 +1,6 @@
 package lifecycle_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
 	"nodeagent/test/fakehost"
@@ -23,22 +23,9 @@ const (
 // pool is nodes that share a document.
 type pool []*host
 
-func (w *world) giveTurns() {
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		w.GiveTurns(ctx)
-	}()
-	w.Cleanup(func() {
-		cancel()
-		<-ended
-	})
-}
-
 // pool returns one that has converged.
 func (w *world) pool(size int, lines string) (p pool) {
-	w.giveTurns()
+	w.With(func(api *fakehost.API) { api.OutsideController = true })
 	for i := range size {
 		p = append(p, w.launch(fmt.Sprint("n", i+1), w.nodeDoc+lines).startDaemon())
 	}
@@ -89,11 +76,11 @@ func (w *world) converges() {
 }
 
 func (w *world) control(do func(api.Controls, string)) {
-	w.With(func(api *fakehost.API) { do(api.Controls, "") })
+	w.Control(func(controls api.Controls) { do(controls, "") })
 }
 
-func (h *host) ownNode() (own policy.Node) {
-	h.WithData(func(d *fakehost.Data, _ []fakehost.Key) { own = d.Nodes[h.machine.Name] })
+func (h *host) ownNode() (own fakehost.Node) {
+	h.WithData(func(d *fakehost.Data, _ []fakehost.Key) { own = d.Node(h.machine.Name) })
 	return own
 }
 
@@ -132,7 +119,7 @@ func TestAHostReportsWhatHappensToItAndElseNothing(t *testing.T) {
 			h.setDoc(c.lines)
 			w.shows("Invalid n1", c.place)
 			w.equal("whether a watch ends", w.Summary().Stuck(), true)
-			told := h.ownNode().Report.Text()
+			told := records.Report(new(h.ownNode().Node)).Text()
 			h.With(func(api *fakehost.API) { told += fmt.Sprint(api.Events) })
 			w.equal("whether it tells a secret", strings.Contains(told, "hunter2"), false)
 		}

@@ -255,9 +255,11 @@ func (h *host) runs(unit string, wants ...string) {
 	h.contains(h.machine.Inputs(unit), wants...)
 }
 
-func (h *host) logged() string {
+func (h *host) logged() string { return logText(h.logs) }
+
+func logText(logs *observer.ObservedLogs) string {
 	var lines []string
-	for _, entry := range h.logs.All() {
+	for _, entry := range logs.All() {
 		lines = append(lines, fmt.Sprint(entry.Time.Format("15:04:05 "), entry.Message, " ", entry.ContextMap()))
 	}
 	return strings.Join(slices.Compact(lines), "\n")

@@ -3,8 +3,12 @@ package lifecycle_test
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/node/outcome"
@@ -40,8 +44,16 @@ func (w *world) joins() (count int) {
 	return count
 }
 
+// verificationRecord returns the ConfigMap in which the controller says whether the masters verify kubelets.
+func verificationRecord(v plan.KubeletVerification) *corev1.ConfigMap {
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: plan.VerificationName},
+		Data:       map[string]string{"verified": strconv.FormatBool(v.On), "waitingFor": v.WaitingFor},
+	}
+}
+
 func (w *world) setVerification(v plan.KubeletVerification) {
-	w.With(func(api *fakehost.API) { api.KubeletVerification = &v })
+	w.Store().Put("nodeagent", verificationRecord(v))
 }
 
 func (h *host) verifies() bool { return h.root.Exists(plan.KubeletCA) }
@@ -75,9 +87,7 @@ func TestALostRecordIsMadeAgain(t *testing.T) {
 		h.startDaemon()
 		w.admit(false)
 		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
-			own := d.Nodes["node"]
-			own.Instance = ""
-			d.Nodes["node"] = own
+			d.EditNode("kubectl", "node", func(n *corev1.Node) { delete(n.Labels, plan.InstanceLabel) })
 		})
 		time.Sleep(10 * time.Minute)
 		w.equal("a node whose masters cannot ask the cloud", fmt.Sprint(h.status().Healthy, h.status().LastError), true)
@@ -186,7 +196,8 @@ func TestANewClusterVerifiesAtOnce(t *testing.T) {
 
 func TestANewMasterOfAClusterThatWaits(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.setVerification(plan.KubeletVerification{WaitingFor: "node"})
+		record := verificationRecord(plan.KubeletVerification{WaitingFor: "node"})
+		w.With(func(api *fakehost.API) { api.Preloaded = append(api.Preloaded, record) })
 		h := w.launch("master", w.masterDoc+verified+spread)
 		h.boot(outcome.Done)
 		w.equal("whether it verifies", h.verifies(), false)

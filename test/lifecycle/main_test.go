@@ -3,16 +3,22 @@
 package lifecycle_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"regexp"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"nodeagent/internal/cli/cluster"
+	"nodeagent/internal/kube/client"
 	"nodeagent/test/fakehost"
 )
 
@@ -33,6 +39,7 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv("TMPDIR", "/dev/shm"); err != nil {
 		panic(err)
 	}
+	client.SetLogger(zap.NewNop()) // Otherwise client-go prints every watch that an outage breaks.
 	debug.SetGCPercent(800)
 	m.Run()
 }
@@ -43,6 +50,7 @@ type world struct {
 	*fakehost.Cluster
 	masterDoc, nodeDoc, cloud string
 	hosts, serials            int
+	controllerLogs            *observer.ObservedLogs
 }
 
 // inWorld runs a test on a fake clock. masters are the members of etcd, if there are several.
@@ -58,7 +66,23 @@ func newWorld(t *testing.T, masters []string) *world {
 	const atOnce = "ROLLOUT_SPREAD: 0s\n"
 	w.masterDoc, w.nodeDoc = string(docs[0].Data)+atOnce, string(docs[1].Data)+atOnce
 	token := regexp.MustCompile(`KUBE_PROXY_TOKEN: .(\w+)`).FindStringSubmatch(w.nodeDoc)[1]
-	w.With(func(api *fakehost.API) { api.Version, api.ProxyToken = version, token })
+	core, logs := observer.New(zap.InfoLevel)
+	w.controllerLogs = logs
+	w.With(func(api *fakehost.API) {
+		api.Version, api.ProxyToken, api.ControllerLog = version, token, zap.New(core)
+	})
+	t.TempDir() // The first call arranges the removal of all, which must come after everything has stopped.
+	ctx, cancel := context.WithCancel(context.Background())
+	var background sync.WaitGroup
+	background.Go(func() { w.Cluster.Run(ctx) })
+	w.Cleanup(func() {
+		cancel()
+		background.Wait()
+		synctest.Wait()
+		if w.Failed() {
+			w.Logf("the controllers' log:\n%s", logText(logs))
+		}
+	})
 	return w
 }
 

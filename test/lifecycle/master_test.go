@@ -9,10 +9,13 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"nodeagent/internal/etcd"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
+	"nodeagent/test/fakeapi"
 	"nodeagent/test/fakehost"
 )
 
@@ -31,7 +34,7 @@ func TestAMasterStartsInOrder(t *testing.T) {
 		h.boot(outcome.Done)
 		h.did("start etcd", "start kube-apiserver", "start containerd",
 			"start kube-controller-manager", "start kube-scheduler", "start kubelet", "start kube-proxy")
-		w.With(func(api *fakehost.API) { w.contains(fmt.Sprint(api.Objects), "bootstrap-token-") })
+		w.contains(fmt.Sprint(fakeapi.List[*corev1.Secret](w.Store(), "kube-system")), "bootstrap-token-")
 	})
 }
 
@@ -138,8 +141,9 @@ func (w *world) tookTurns() {
 	w.With(func(api *fakehost.API) {
 		w.Helper()
 		w.equal("the most masters away together", api.MostAway, 1)
-		w.equal("whose turn it is", api.Turns.Holder, "")
 	})
+	lock := fakeapi.Get[*corev1.ConfigMap](w.Store(), "kube-system", policy.LockName)
+	w.equal("who holds the lock", lock.Data["holder"], "")
 }
 
 // queuedTrio returns three masters, of which one is trying a change and two wait for it.

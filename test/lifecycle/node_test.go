@@ -32,7 +32,7 @@ func TestFirstBoot(t *testing.T) {
 		h.boot(outcome.Done)
 		h.is(1, policy.Settled)
 		h.did()
-		w.With(func(api *fakehost.API) { w.equal("the labels", api.Labels["node"], "map[team:red]") })
+		w.equal("the labels", h.ownNode().Labels, "map[team:red]")
 		w.equal("the plan", h.plan(), "No changes.\n")
 	})
 }
@@ -254,7 +254,7 @@ func TestARefusedChangeGoesAheadOnceItMay(t *testing.T) {
 		w.contains(h.restsIn(1, policy.Refused).LastError, "kubectl drain node")
 		h.did()
 
-		w.With(func(api *fakehost.API) { api.Drained["node"] = true })
+		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) { d.Drain("node") })
 		w.equal("the last error", h.restsIn(2, policy.Settled).LastError, "")
 		h.runs(plan.Kubelet, version+" of kubelet")
 	})

@@ -40,7 +40,7 @@ func TestPlanBootAndRootRefuseAlike(t *testing.T) {
 		"shut out every certificate":  {master, anotherAuthority, outcome.Refused, false},
 		"kubectl drain master":        {master, release("v1.35.0"), outcome.Refused, true},
 		"upgrade the masters first":   {node, release("v1.35.0"), outcome.Refused, true},
-		"not applied yet: 401":        {node, doc("KUBE_PROXY_TOKEN: other\n"), outcome.Refused, true},
+		"refuses KUBE_PROXY_TOKEN":    {node, doc("KUBE_PROXY_TOKEN: other\n"), outcome.Refused, true},
 	} {
 		t.Run(words, func(t *testing.T) {
 			inWorld(t, func(w *world) {

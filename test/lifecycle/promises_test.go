@@ -3,7 +3,6 @@ package lifecycle_test
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -50,7 +49,6 @@ func newSimulation(t *testing.T, h history) *simulation {
 	s.masterDoc += s.keys
 	if s.staged = h.staged; h.staged {
 		s.masterDoc, s.nodeDoc = s.masterDoc+draining, s.nodeDoc+staged+draining
-		s.giveTurns()
 	}
 	for i := range h.masters {
 		s.masters = append(s.masters, s.launch(fmt.Sprint("m", i+1), s.masterDoc).startDaemon())
@@ -215,19 +213,17 @@ func keptBadChangeOnTrial(h *host) error {
 
 // converged returns what keeps the cluster from being as its documents say.
 func (s *simulation) converged(setting string) error {
-	var nodes map[string]policy.Node
-	s.WithData(func(d *fakehost.Data, _ []fakehost.Key) { nodes = maps.Clone(d.Nodes) })
 	for _, h := range s.all {
 		name := h.machine.Name
-		switch node := nodes[name]; {
+		switch node := h.ownNode(); {
 		case !strings.Contains(h.machine.Inputs(plan.Kubelet), setting):
 			return fmt.Errorf("%s never runs the last document: %s", name, h.status().LastError)
 		case node.UID == "":
 			return fmt.Errorf("%s never has a Node", name)
 		case !h.machine.KernelIsSet():
 			return fmt.Errorf("%s never has its firewall rules and sysctls", name)
-		case !slices.Equal(node.Ranges, h.machine.PodRanges()):
-			return fmt.Errorf("%s hands out %v, and has been given %v", name, h.machine.PodRanges(), node.Ranges)
+		case !slices.Equal(node.Spec.PodCIDRs, h.machine.PodRanges()):
+			return fmt.Errorf("%s hands out %v, and was given %v", name, h.machine.PodRanges(), node.Spec.PodCIDRs)
 		case s.cordoned[name] && !node.Cordoned:
 			return fmt.Errorf("%s is no longer cordoned", name)
 		}

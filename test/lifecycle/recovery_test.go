@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"nodeagent/internal/kube/records"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
@@ -97,7 +98,7 @@ func TestATrialThatAnOutageSpoiltIsTriedAgain(t *testing.T) {
 		},
 		"the Node is deleted": func(w *world) {
 			time.Sleep(3 * time.Second)
-			w.WithData(func(d *fakehost.Data, _ []fakehost.Key) { clear(d.Nodes) })
+			w.WithData(func(d *fakehost.Data, _ []fakehost.Key) { d.DeleteNode("node") })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -155,23 +156,17 @@ func TestTheKernelAndTheNodeAreWatched(t *testing.T) {
 
 		old := h.machine.PodRanges()[0]
 		time.Sleep(10 * time.Second)
-		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
-			node := d.Nodes["node"]
-			node.Cordoned = true
-			d.Nodes["node"] = node
-		})
+		h.cordon()
 		synctest.Wait()
-		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) { clear(d.Nodes) })
+		h.deleteNode()
 		synctest.Wait()
 		h.did("stop kubelet", "stop the pods", "restart containerd", "start kubelet")
 		time.Sleep(10 * time.Second)
-		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
-			node := d.Nodes["node"]
-			w.equal("whether it is cordoned", node.Cordoned, true)
-			w.equal("the range that it declares", node.Dependencies.PodRange, node.Ranges)
-			w.equal("whether that is the old one", strings.Join(node.Ranges, "") == old, false)
-		})
-		w.With(func(api *fakehost.API) { w.equal("the labels", api.Labels["node"], "map[team:red]") })
+		node := h.ownNode()
+		w.equal("whether it is cordoned", node.Cordoned, true)
+		w.equal("the range that it declares", records.Dependencies(&node.Node).PodRange, node.Spec.PodCIDRs)
+		w.equal("whether that is the old one", node.Spec.PodCIDR == old, false)
+		w.equal("the labels", h.ownNode().Labels, "map[team:red]")
 		h.did()
 	})
 }

@@ -59,7 +59,7 @@ func (s *simulation) announce(e event) string {
 
 func (s *simulation) toggleBudget(e event) string {
 	h := among(e.pick, s.nodes...)
-	h.setBudget(e.variant%3 > 0)
+	h.machine.SetBudget(e.variant%3 > 0)
 	return fmt.Sprint("a budget keeps a pod on ", h.machine.Name, ": ", e.variant%3 > 0)
 }
 
@@ -67,7 +67,7 @@ func (s *simulation) calmFleet() {
 	s.control(api.Controls.Resume)
 	for _, h := range s.nodes {
 		h.machine.Announce()
-		h.setBudget(false)
+		h.machine.SetBudget(false)
 	}
 }
 

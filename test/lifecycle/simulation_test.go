@@ -56,6 +56,7 @@ func (h history) play(t *testing.T, logs bool) (story string, broken error) {
 		broken = s.run(h.events)
 		story = fmt.Sprintf("%d masters and %d nodes\n%s", h.masters, h.nodes, strings.Join(s.story, "\n"))
 		if broken != nil && logs {
+			story += "\n\nthe controllers' log:\n" + logText(s.controllerLogs)
 			for _, host := range s.all {
 				story += fmt.Sprintf("\n\nthe log of %s:\n%s", host.machine.Name, host.logged())
 			}

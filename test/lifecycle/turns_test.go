@@ -6,9 +6,12 @@ import (
 	"testing"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+
 	"nodeagent/internal/api"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
+	"nodeagent/test/fakeapi"
 	"nodeagent/test/fakehost"
 )
 
@@ -67,7 +70,7 @@ func TestSeveralMastersGiveTheirControllerItsRightsForTheFirstStagedNode(t *test
 				}
 				time.Sleep(10 * time.Minute)
 				masters.settleOn(2)
-				w.With(func(api *fakehost.API) { w.contains(fmt.Sprint(api.Objects), plan.ControllerUser) })
+				w.contains(fmt.Sprint(fakeapi.List[*rbacv1.ClusterRoleBinding](w.Store(), "")), plan.ControllerUser)
 			}, members...)
 		})
 	}
