@@ -57,6 +57,9 @@ func ForConfig(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.ExecProvider != nil {
+		authenticated = abandonable{authenticated}
+	}
 	return assemble(config, authenticated, observed)
 }
 

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -96,6 +97,20 @@ func TestASilentServerIsGivenUp(t *testing.T) {
 		c, start := open(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), time.Now()
 		if _, err := c.Node(t.Context(), "n"); err == nil || time.Since(start) != 10*time.Second {
 			t.Errorf("got %v after %s", err, time.Since(start))
+		}
+	})
+}
+
+func TestALoginThatIgnoresTheContextIsAbandoned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stuck := make(chan struct{})
+		defer close(stuck)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		login := abandonable{inMemory(func(http.ResponseWriter, *http.Request) { <-stuck })}
+		c := &Client{http: &http.Client{Transport: login}}
+		if err := c.Probe(ctx, "https://master.test/"); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v", err)
 		}
 	})
 }

@@ -47,6 +47,34 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // WrappedRoundTripper lets client-go close the connections when an exec plugin issues a new certificate.
 func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
+// abandonable gives up a request when its context ends. client-go runs an exec plugin without the context,
+// so a plugin that hangs would otherwise outlast --timeout.
+type abandonable struct{ next http.RoundTripper }
+
+func (a abandonable) RoundTrip(req *http.Request) (*http.Response, error) {
+	type result struct {
+		resp *http.Response
+		err  error
+	}
+	done := make(chan result)
+	go func() {
+		resp, err := a.next.RoundTrip(req)
+		select {
+		case done <- result{resp, err}:
+		case <-req.Context().Done():
+			if err == nil {
+				resp.Body.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.resp, r.err
+	case <-req.Context().Done():
+		return nil, context.Cause(req.Context())
+	}
+}
+
 type cancelOnClose struct {
 	io.ReadCloser
 	cancel context.CancelFunc
