@@ -15,22 +15,27 @@ import (
 )
 
 // Code that needs to know how clouds differ gets a field in cloud.Traits.
-func TestOnlyItsFolderKnowsACloud(t *testing.T) {
-	registries := []string{"internal/metadata/clouds/clouds.go", "internal/metadata/sources.go"}
+func TestOnlyItsFoldersKnowACloud(t *testing.T) {
+	registries := []string{
+		"internal/metadata/clouds/clouds.go", "internal/metadata/sources.go", "internal/cloud/providers/providers.go",
+	}
 	// The Salt states call the registry's type of volume gce, on every cloud.
 	allowed := map[string]string{"internal/pillar/table.go": "gce"}
 	for path, literals := range stringLiterals(t, "cmd", "internal") {
 		for _, c := range clouds.All() {
-			folder := "internal/metadata/" + string(c.Name) + "/"
-			if strings.HasPrefix(path, folder) || slices.Contains(registries, path) {
+			folders := []string{"internal/metadata/" + string(c.Name) + "/", "internal/cloud/" + string(c.Name) + "/"}
+			inFolders := func(path string) bool {
+				return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(path, folder) })
+			}
+			if inFolders(path) || slices.Contains(registries, path) {
 				continue
 			}
 			for _, literal := range literals {
-				isImport := strings.HasPrefix(literal+"/", "nodeagent/"+folder)
+				isImport := inFolders(strings.TrimPrefix(literal, "nodeagent/") + "/")
 				isName := literal == string(c.Name) && literal != allowed[path]
 				isScheme := literal == c.Bucket.Scheme && literal != ""
 				if isImport || isName || isScheme {
-					t.Errorf("%s has %q, which belongs in %s", path, literal, folder)
+					t.Errorf("%s has %q, which belongs in %s", path, literal, strings.Join(folders, " or "))
 				}
 			}
 		}

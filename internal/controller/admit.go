@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 )

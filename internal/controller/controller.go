@@ -16,10 +16,13 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/cloud/providers"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/metadata/cloud"
+	instance "nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/plan"
 )
 
@@ -80,11 +83,12 @@ func open(log *zap.Logger, read kubeapi.Files) (*controller, error) {
 	if c.Cloud == "" {
 		return c, nil
 	}
-	witness, err := metadata.OpenAttestor(cloud.Name(c.Cloud), c.Metadata)
-	if err != nil {
-		return nil, err
+	endpoint := instance.Endpoint{Address: c.Metadata, URL: c.MetadataURL}
+	identity := metadata.At(instance.Name(c.Cloud), endpoint, "").Identity()
+	if identity == nil {
+		return nil, fmt.Errorf("on %s a VM cannot prove its identity", c.Cloud)
 	}
-	c.use(witness, &http.Transport{
+	c.use(identity, &http.Transport{
 		Proxy: http.ProxyFromEnvironment, MaxConnsPerHost: 64, MaxIdleConnsPerHost: 64,
 		IdleConnTimeout: 15 * time.Second,
 	})
@@ -92,16 +96,11 @@ func open(log *zap.Logger, read kubeapi.Files) (*controller, error) {
 }
 
 // use has the controller ask a cloud through a transport.
-func (c *controller) use(witness metadata.Attestor, transport http.RoundTripper) {
-	client := &http.Client{
-		Transport: transport, Timeout: workTime - 2*time.Second, // so that a node hears what is down
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	c.attest = func(ctx context.Context, evidence []byte, binding string) (cloud.Caller, error) {
-		return witness.Attest(ctx, client, evidence, binding)
-	}
-	c.vms = newFinder(witness.Batch(),
-		func(ctx context.Context, ids []string) []cloud.Found { return witness.Find(ctx, client, ids) })
+func (c *controller) use(identity service.Identity, transport http.RoundTripper) {
+	client := cloud.NewClient(transport)
+	client.Timeout = workTime - 2*time.Second // so that a node hears what is down
+	apis := providers.Open(identity, client)
+	c.attest, c.vms = apis.Attestor.Verify, newFinder(apis.Instances.Batch(), apis.Instances.Find)
 }
 
 // lead does what one master does for all, until ctx ends.

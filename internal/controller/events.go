@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 )
 
 // Anyone can cause an Event, so there are only eventSlots for each cause, and each is rewritten only so often.

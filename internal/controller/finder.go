@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"nodeagent/internal/await"
-	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/metadata/service"
+	"nodeagent/internal/cloud"
 )
 
 // findPause is the least time between two calls to the cloud's API, whatever is asked of the controller.
@@ -65,7 +64,7 @@ func (f *finder) run(ctx context.Context) {
 			q.answer <- answers[slices.Index(ids, q.providerID)]
 		}
 		pause := findPause - time.Since(began)
-		answers = slices.DeleteFunc(answers, func(f cloud.Found) bool { return errors.Is(f.Err, service.ErrNotOurs) })
+		answers = slices.DeleteFunc(answers, func(f cloud.Found) bool { return errors.Is(f.Err, cloud.ErrNotOurs) })
 		if slices.ContainsFunc(answers, func(found cloud.Found) bool { return found.Err == nil }) {
 			backoff.Succeeded()
 		} else if len(answers) > 0 {

@@ -7,12 +7,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/metadata/service"
+	"nodeagent/internal/cloud"
 )
 
 func TestOnlyTheCloudsOwnFailuresSlowTheQuestions(t *testing.T) {
-	for answer, slows := range map[error]bool{service.NotOurs("other://vm"): false, errors.New("throttled"): true} {
+	for answer, slows := range map[error]bool{cloud.NotOurs("other://vm"): false, errors.New("throttled"): true} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFinder(1, func(context.Context, []string) []cloud.Found { return []cloud.Found{{Err: answer}} })
 			go f.run(t.Context())

@@ -12,10 +12,10 @@ import (
 	"net/http"
 	"slices"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/text/tree"
 )

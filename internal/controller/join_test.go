@@ -43,7 +43,7 @@ func TestEvidenceServesOneRequestBriefly(t *testing.T) {
 		w.answers(bootstrap.Envelope{Request: w.seal(v, thiefs).Request, Attestation: good.Attestation}, refused, "request")
 
 		for _, text := range []string{"", "{}", "a.b.c", string(bytes.ToUpper(good.Attestation))} {
-			w.answers(bootstrap.Envelope{Request: good.Request, Attestation: []byte(text)}, refused, "the evidence is no ")
+			w.answers(bootstrap.Envelope{Request: good.Request, Attestation: []byte(text)}, refused, "the attestation is not a ")
 		}
 		if writes := w.written(); writes != "" {
 			w.Errorf("refusals have caused %s", writes)

@@ -15,8 +15,8 @@ import (
 
 	"nodeagent/internal/api"
 	"nodeagent/internal/await"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 

@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/plan"
 	"nodeagent/test/fakecloud"
 )
@@ -101,7 +100,7 @@ func TestWhoHoldsVerificationBack(t *testing.T) {
 		{"Unknown", true, silent, stopped, ""},
 		{"Unknown", false, silent, stopped, "is stopped"},
 		{"Unknown", false, silent, cloud.Found{}, ""},
-		{"Unknown", false, silent, cloud.Found{Err: service.NotOurs("")}, "not known to be gone"},
+		{"Unknown", false, silent, cloud.Found{Err: cloud.NotOurs("")}, "not known to be gone"},
 	} {
 		node := nodeOf("node", c.ready)
 		node.Metadata.Annotations[plan.DependenciesAnnotation] = fmt.Sprintf(`{"servingCert": %t}`, c.switched)

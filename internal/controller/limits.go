@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/cloud"
 )
 
 // limits keep what anyone can ask of the controller cheap.

@@ -15,16 +15,15 @@ import (
 
 	"go.uber.org/zap"
 
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/cloud/providers"
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/kubeapi"
 	"nodeagent/internal/kube/kubeconfig"
-	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/aws"
-	awssource "nodeagent/internal/metadata/aws/source"
-	gcesource "nodeagent/internal/metadata/gce/source"
-	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/plan"
 	"nodeagent/test/fakecloud"
+	"nodeagent/test/fakecloud/fakeidentity"
 )
 
 var listed = map[string]string{
@@ -97,7 +96,7 @@ func onCloud(t *testing.T, cloud string, test func(*world)) {
 			kubeconfig.Config{Server: "https://api"})
 		w.must(err)
 		w.api.Through(direct{&w.server})
-		w.use(metadata.Attestor{Attestor: w.launch("master").witness}, direct{&w.account})
+		w.use(fakeidentity.Of(w.launch("master").Instance).Identity(), direct{&w.account})
 		go w.vms.run(t.Context())
 		test(w)
 	})
@@ -113,7 +112,7 @@ func (w *world) must(err error) {
 // vm is an instance, and the agent's source on it.
 type vm struct {
 	*fakecloud.Instance
-	witness service.Attestor
+	attestor cloud.Attestor
 }
 
 func (w *world) launch(name string) vm {
@@ -123,13 +122,7 @@ func (w *world) launch(name string) vm {
 		Identity: listed[w.cloud],
 	})
 	w.account.Add(i)
-	wire := service.NewWire(nil)
-	wire.Next = direct{i}
-	provider := awssource.Provider()
-	if w.cloud == fakecloud.GCE {
-		provider = gcesource.Provider()
-	}
-	return vm{i, provider.Open(wire, "").(service.Attestor)}
+	return vm{i, providers.Open(fakeidentity.Of(i).Identity(), nil).Attestor}
 }
 
 func (v vm) name() string {
@@ -147,7 +140,7 @@ func (w *world) seal(v vm, r bootstrap.Request) (e bootstrap.Envelope) {
 	w.Helper()
 	var err error
 	e.Request, _ = json.Marshal(r)
-	e.Attestation, err = v.witness.Attestation(w.Context(), e.Binding())
+	e.Attestation, err = v.attestor.Attestation(w.Context(), e.Binding())
 	w.must(err)
 	return e
 }

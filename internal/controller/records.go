@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"nodeagent/internal/await"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"nodeagent/internal/api"
 	"nodeagent/internal/await"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 	"nodeagent/internal/text/tree"

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/bootstrap"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 

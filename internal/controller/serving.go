@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/metadata/cloud"
 )
 
 // answerRequests decides the kubelets' requests for serving certificates. Their signer signs any name at all.

@@ -8,12 +8,14 @@ import (
 	"sync"
 
 	"nodeagent/internal/await"
+	apis "nodeagent/internal/cloud/providers"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
 )
 
-// WatchInterruptions tells of all notices that stand: once every kind has been read, or any stands, and then whenever
-// they change, until ctx ends. An answer that cannot be had or read is told to fault, and changes nothing.
+// WatchInterruptions calls see with all current interruptions until ctx ends. The first call comes once every kind
+// has been read, or as soon as there is an interruption, and later calls come on each change.
+// A read that fails is reported to fault, and the interruptions of its kind stay as they were.
 func (c *Client) WatchInterruptions(ctx context.Context, see func([]cloud.Interruption), fault func(error)) {
 	source, ok := c.source.(service.InterruptionSource)
 	if !ok {
@@ -21,36 +23,36 @@ func (c *Client) WatchInterruptions(ctx context.Context, see func([]cloud.Interr
 		return
 	}
 	var (
-		all      sync.WaitGroup
-		mu       sync.Mutex
-		readers  = source.InterruptionReaders()
-		standing = make([][]cloud.Interruption, len(readers))
-		read     = make([]bool, len(readers))
+		all     sync.WaitGroup
+		mu      sync.Mutex
+		readers = source.InterruptionReaders()
+		current = make([][]cloud.Interruption, len(readers))
+		read    = make([]bool, len(readers))
 	)
-	note := func(i int, notices []cloud.Interruption, err error) {
+	note := func(i int, interruptions []cloud.Interruption, err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil {
 			fault(err)
-			notices = standing[i]
+			interruptions = current[i]
 		}
 		answered := err == nil || errors.Is(err, service.ErrMalformed)
-		if !answered || (read[i] && slices.Equal(notices, standing[i])) {
+		if !answered || (read[i] && slices.Equal(interruptions, current[i])) {
 			return
 		}
-		standing[i], read[i] = notices, true
-		if now := slices.Concat(standing...); len(now) > 0 || !slices.Contains(read, false) {
+		current[i], read[i] = interruptions, true
+		if now := slices.Concat(current...); len(now) > 0 || !slices.Contains(read, false) {
 			see(now)
 		}
 	}
 	for i, next := range readers {
 		all.Go(func() {
 			for {
-				notices, pause, err := next(ctx)
+				interruptions, pause, err := next(ctx)
 				if ctx.Err() != nil {
 					return
 				}
-				note(i, notices, err)
+				note(i, interruptions, err)
 				await.Sleep(ctx, pause)
 			}
 		})
@@ -58,7 +60,7 @@ func (c *Client) WatchInterruptions(ctx context.Context, see func([]cloud.Interr
 	all.Wait()
 }
 
-// Warm reports whether the VM is kept in reserve, and is not to join yet.
+// Warm reports whether the VM is in a warm pool, and must not join the cluster yet.
 func (c *Client) Warm(ctx context.Context) (bool, error) {
 	if group, ok := c.source.(service.Grouped); ok {
 		return group.Warm(ctx)
@@ -66,10 +68,10 @@ func (c *Client) Warm(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
-// CompleteLifecycleAction tells the cloud, through client, that a notice which is Awaited may take its course.
+// CompleteLifecycleAction tells the instance's group, through client, that the instance has drained.
 func (c *Client) CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error {
-	if group, ok := c.source.(service.Grouped); ok {
-		return group.CompleteLifecycleAction(ctx, client, hook)
+	if groups := apis.Open(c.Identity(), client).Groups; groups != nil {
+		return groups.CompleteLifecycleAction(ctx, hook)
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
 // Package metadata reads instance metadata from a cloud or a directory.
-// It retries nothing, as that is for its caller.
+// Its callers do the retries. The clouds' other APIs are in internal/cloud.
 //
 // Each cloud has a folder here, with its traits, which package clouds lists,
 // and beneath it its source, which sources.go lists.
@@ -7,15 +7,11 @@ package metadata
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
-	"net/netip"
 
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/metadata/service"
-	"nodeagent/internal/text/problem"
 )
 
 // Client reads one source.
@@ -42,12 +38,12 @@ func (c *Client) IsCurrent() bool {
 	return watches || c.Files()
 }
 
-// Endpoint returns the address at which the service was reached, if it was.
-func (c *Client) Endpoint() netip.AddrPort {
+// Endpoint returns where the service was reached, if it was.
+func (c *Client) Endpoint() cloud.Endpoint {
 	if c.wire == nil {
-		return netip.AddrPort{}
+		return cloud.Endpoint{}
 	}
-	return c.wire.Reached()
+	return cloud.Endpoint{Address: c.wire.Reached(), URL: c.wire.SecureURL()}
 }
 
 // DocumentName is what messages call the source's kube-env.
@@ -93,7 +89,7 @@ func (c *Client) Forget() {
 	}
 }
 
-// Publish shows a line outside the VM, on a cloud that has a place for one.
+// Publish makes a status line readable from outside the VM, if the cloud supports that.
 func (c *Client) Publish(ctx context.Context, line string) error {
 	if p, ok := c.source.(service.Publisher); ok {
 		return p.Publish(ctx, line)
@@ -101,25 +97,15 @@ func (c *Client) Publish(ctx context.Context, line string) error {
 	return nil
 }
 
-// AskToAttach asks the instance's cloud for a volume, through client.
-func (c *Client) AskToAttach(ctx context.Context, client *http.Client, volume string) (*http.Response, error) {
-	if user, ok := c.source.(service.VolumeUser); ok {
-		return user.AskToAttach(ctx, client, volume)
-	}
-	return nil, errors.New("this host has no cloud's identity to ask with; attach it yourself")
+// Identity returns the source of the instance's credentials for its cloud's APIs, or nil if it has none.
+func (c *Client) Identity() service.Identity {
+	identity, _ := c.source.(service.Identity)
+	return identity
 }
 
-// AskBucket sends a request for an object in a bucket through client, with the
-// instance's identity. Only the instance's own cloud is given that.
-func (c *Client) AskBucket(client *http.Client, req *http.Request) (*http.Response, error) {
-	for _, owner := range clouds.All() {
-		if owner.Bucket.Scheme != req.URL.Scheme {
-			continue
-		}
-		if user, ok := c.source.(service.BucketUser); ok && owner.Name == c.Cloud {
-			return user.AskBucket(client, req)
-		}
-		return nil, problem.New(problem.Place{}, "%s", owner.Bucket.NoIdentity)
+// Close drops the idle connections.
+func (c *Client) Close() {
+	if c.wire != nil {
+		(&http.Client{Transport: c.wire.Next}).CloseIdleConnections()
 	}
-	return nil, fmt.Errorf("no cloud has buckets at %s://", req.URL.Scheme)
 }

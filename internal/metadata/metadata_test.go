@@ -72,13 +72,9 @@ func TestTheTwoListsOfCloudsAgree(t *testing.T) {
 		if p == nil {
 			t.Fatalf("%s has no source", c.Name)
 		}
-		source := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir()))
-		if _, attaches := source.(service.VolumeUser); attaches != (c.VolumeName != nil) {
-			t.Errorf("%s: only one of its traits and its source knows volumes", c.Name)
-		}
-		_, reads := source.(service.BucketUser)
-		if reads != (c.Bucket.Scheme != "") {
-			t.Errorf("%s has the buckets %q, and whether its source reads them is %t", c.Name, c.Bucket.Scheme, reads)
+		_, identifies := p.Open(service.NewWire(nil), rootfs.FS(t.TempDir())).(service.Identity)
+		if needs := c.Identity != nil || c.VolumeName != nil || c.Bucket.Scheme != ""; identifies != needs {
+			t.Errorf("%s needs an identity: %t, and its source has one: %t", c.Name, needs, identifies)
 		}
 	}
 }

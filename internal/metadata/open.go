@@ -1,9 +1,6 @@
 package metadata
 
 import (
-	"fmt"
-	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -46,42 +43,30 @@ func Open(o Options) (*Client, error) {
 	return &Client{Cloud: name, source: providerOf(name).Open(wire, o.Root), wire: wire}, nil
 }
 
-// Reopen returns the service that a snapshot was read from, or no source if that was none.
-func Reopen(snap cloud.Input, root rootfs.FS) *Client {
-	provider := providerOf(snap.Cloud)
-	if provider == nil || !snap.Endpoint.IsValid() {
+// Reopen returns the service that an input was read from, or an empty source if the input came from files.
+func Reopen(input cloud.Input, root rootfs.FS) *Client {
+	if !input.Endpoint.Address.IsValid() {
 		return &Client{Cloud: cloud.None, source: directory{root: root}}
 	}
-	wire := service.NewWire(&url.URL{Scheme: "http", Host: snap.Endpoint.String()})
-	return &Client{Cloud: snap.Cloud, source: provider.Open(wire, root), wire: wire}
+	return At(input.Cloud, input.Endpoint, root)
 }
 
-// Attestor proves and checks who a VM is.
-type Attestor struct {
-	service.Attestor
-	wire *service.Wire
+// At returns a cloud's service at an endpoint, or at its usual address if the endpoint is zero.
+// It returns an empty source for an unknown cloud, and sends nothing.
+func At(name cloud.Name, at cloud.Endpoint, root rootfs.FS) *Client {
+	provider := providerOf(name)
+	endpoint, err := parseEndpoint(at.URL)
+	if provider == nil || err != nil {
+		return &Client{Cloud: cloud.None, source: directory{root: root}}
+	}
+	if endpoint == nil && at.Address.IsValid() {
+		endpoint = &url.URL{Scheme: "http", Host: at.Address.String()}
+	}
+	wire := service.NewWire(endpoint)
+	return &Client{Cloud: name, source: provider.Open(wire, root), wire: wire}
 }
 
-// OpenAttestor returns a cloud's, whose metadata service is at an address or else at its usual one. It sends nothing.
-func OpenAttestor(name cloud.Name, at netip.AddrPort) (Attestor, error) {
-	var endpoint *url.URL
-	if at.IsValid() {
-		endpoint = &url.URL{Scheme: "http", Host: at.String()}
-	}
-	w := Attestor{wire: service.NewWire(endpoint)}
-	if provider := providerOf(name); provider != nil {
-		w.Attestor, _ = provider.Open(w.wire, "").(service.Attestor)
-	}
-	if w.Attestor == nil {
-		return w, fmt.Errorf("on %s a VM cannot prove who it is", name)
-	}
-	return w, nil
-}
-
-// Close drops the connections.
-func (w Attestor) Close() { (&http.Client{Transport: w.wire.Next}).CloseIdleConnections() }
-
-// openDir takes a directory that is laid out as a cloud's for that cloud, whatever --cloud says.
+// openDir reads a directory. If it has the layout of a cloud, that cloud overrides --cloud.
 func openDir(name cloud.Name, o Options) (*Client, error) {
 	for _, p := range providers {
 		if p.OpenDir == nil {

@@ -35,6 +35,8 @@ type Controller struct {
 	// Cloud is empty unless VMs can prove who they are there. Metadata is where its service was reached, if it was.
 	Cloud    string         `json:"cloud,omitempty"`
 	Metadata netip.AddrPort `json:"metadata,omitzero"`
+	// MetadataURL is set if the metadata service was reached over HTTPS.
+	MetadataURL string `json:"metadataURL,omitempty"`
 	// Authority is the ID of the one that signs.
 	Authority string `json:"authority"`
 

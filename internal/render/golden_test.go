@@ -37,7 +37,8 @@ func planFor(t *testing.T, role int, on cloud.Name, version, extra string) *plan
 		t.Fatal(err)
 	}
 	in := settings.Input{Steps: step.All(), Now: now, Input: cloud.Input{
-		Cloud: on, Endpoint: netip.MustParseAddrPort("169.254.169.254:80"), Values: map[cloud.Item][]byte{},
+		Cloud: on, Values: map[cloud.Item][]byte{},
+		Endpoint: cloud.Endpoint{Address: netip.MustParseAddrPort("169.254.169.254:80")},
 		Instance: cloud.Instance{
 			Name:       "host-1",
 			ID:         "i-1",

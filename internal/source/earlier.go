@@ -11,12 +11,12 @@ import (
 func (g *Gatherer) AsOf(ctx context.Context, versions map[string]string) (cloud.Input, error) {
 	g.init()
 	g.asOf = versions
-	snap, missing, err := g.look(ctx, retryAge)
+	input, missing, err := g.readAll(ctx, retryAge)
 	if g.client != nil {
 		g.client.Close()
 	}
 	if err == nil && missing != nil {
 		err = errors.New(g.describe(*missing) + " is no longer there")
 	}
-	return snap, err
+	return input, err
 }

@@ -1,4 +1,4 @@
-// Package source collects a boot's input into a snapshot: the documents, the
+// Package source collects a boot's input: the documents, the
 // attributes and files that they call for, and what metadata says of the
 // instance. It waits for what is required, and only for that.
 package source
@@ -35,18 +35,18 @@ type Gatherer struct {
 	// KubeEnv is a file to take the document from, in place of the source's.
 	KubeEnv string
 	Connect func(settings.Proxy) Web
-	// Resolve says what a snapshot still needs.
+	// Resolve says what an input still needs.
 	Resolve func(context.Context, cloud.Input) settings.Result
-	// Blind, if it is set, is told after each look for changes why that has failed, or "".
+	// Blind, if it is set, is called after each check for changes, with the reason why the check failed, or "".
 	Blind func(why string)
 	// Previous, if it is set, supplies the values that have vanished since.
 	Previous *cloud.Input
-	// Known holds what clusters have said before, when their tokens were still good.
+	// Known holds the earlier results of discovery, from when the bootstrap token was still valid.
 	Known map[cloud.Item][]byte
 	// Held are the values of the generation in use.
 	Held map[cloud.Item][]byte
 
-	// joining is the input that calls for discovery, and unjoined why that has failed.
+	// joining is the input that needs discovery, and unjoined is the last error of discovery.
 	joining  settings.Result
 	unjoined error
 	instance *cloud.Instance
@@ -92,22 +92,22 @@ func Defaults(root rootfs.FS) ([]cloud.Text, error) {
 	return texts, err
 }
 
-// look reads everything once, and returns the first item that must be awaited.
-// Problems with the input come as a problem.List, with the snapshot.
-func (g *Gatherer) look(
+// readAll reads everything once, and returns the first item that must be awaited.
+// Problems with the input come as a problem.List, with the input.
+func (g *Gatherer) readAll(
 	ctx context.Context, maxAge time.Duration,
-) (snap cloud.Input, missing *cloud.Item, err error) {
+) (input cloud.Input, missing *cloud.Item, err error) {
 	if g.instance == nil {
 		instance, err := g.Source.Instance(ctx)
 		if err != nil {
-			return snap, nil, err
+			return input, nil, err
 		}
 		if p := g.Previous; p != nil && p.Instance.ID == instance.ID && clouds.Named(g.Source.Cloud).Renamable {
 			instance.Name = p.Instance.Name
 		}
 		g.instance = &instance
 	}
-	snap = cloud.Input{
+	input = cloud.Input{
 		Cloud:    g.Source.Cloud,
 		Local:    g.Source.Files(),
 		Endpoint: g.Source.Endpoint(),
@@ -115,28 +115,28 @@ func (g *Gatherer) look(
 		Values:   map[cloud.Item][]byte{},
 		Versions: map[string]string{},
 	}
-	snap.Documents, err = g.documents(ctx, maxAge)
+	input.Documents, err = g.documents(ctx, maxAge)
 	if err != nil {
-		return snap, nil, err
+		return input, nil, err
 	}
 	for {
-		result := g.Resolve(ctx, snap)
+		result := g.Resolve(ctx, input)
 		if len(result.Unread) == 0 {
 			err = result.Problems.Err()
 			if err == nil && len(result.Missing) > 0 {
 				missing = &result.Missing[0]
 			}
-			return snap, missing, err
+			return input, missing, err
 		}
 		g.joining = result
 		g.useProxy(result.Proxy)
 		for _, item := range result.Unread {
-			snap.Values[item], err = g.get(ctx, item, maxAge)
+			input.Values[item], err = g.get(ctx, item, maxAge)
 			if err != nil {
-				return snap, nil, err
+				return input, nil, err
 			}
 			if version := g.cache[item].Version; version != "" {
-				snap.Versions[item.Name] = version
+				input.Versions[item.Name] = version
 			}
 		}
 	}
@@ -155,14 +155,14 @@ func (g *Gatherer) documents(ctx context.Context, maxAge time.Duration) ([]cloud
 	return append(texts, own), err
 }
 
-// differs reports whether any part of a snapshot now reads otherwise.
-func (g *Gatherer) differs(ctx context.Context, snap cloud.Input, maxAge time.Duration) (bool, error) {
+// differs reports whether any part of an input has changed.
+func (g *Gatherer) differs(ctx context.Context, input cloud.Input, maxAge time.Duration) (bool, error) {
 	texts, err := g.documents(ctx, maxAge)
 	sameData := func(a, b cloud.Text) bool { return bytes.Equal(a.Data, b.Data) }
-	if err != nil || !slices.EqualFunc(texts, snap.Documents, sameData) {
+	if err != nil || !slices.EqualFunc(texts, input.Documents, sameData) {
 		return true, err
 	}
-	for item, old := range snap.Values {
+	for item, old := range input.Values {
 		if data, err := g.get(ctx, item, maxAge); err != nil || !bytes.Equal(data, old) {
 			return true, err
 		}
@@ -236,7 +236,7 @@ func (g *Gatherer) useProxy(proxy settings.Proxy) {
 	g.client, g.proxy = g.Connect(proxy), proxy
 }
 
-// previous returns an item's last value. Another instance's, as in a cloned image, is none.
+// previous returns an item's last value. A value from another instance, as in a cloned image, is ignored.
 func (g *Gatherer) previous(item cloud.Item) []byte {
 	switch p := g.Previous; {
 	case p == nil || p.Instance.ID != g.instance.ID:
@@ -257,7 +257,7 @@ func (g *Gatherer) orPrevious(item cloud.Item, data []byte) []byte {
 		return data
 	}
 	if !g.vanished[item] {
-		g.Log.Warn(g.describe(item) + " has vanished; the last value stays in use")
+		g.Log.Warn(g.describe(item)+" has vanished; the last value stays in use", zap.String("kind", string(item.Kind)))
 	}
 	g.vanished[item] = true
 	return old

@@ -59,11 +59,11 @@ func (g *Gatherer) requestURL(ctx context.Context, item cloud.Item, last fetch.S
 	return answer, nil
 }
 
-// faultOf says why an answer is not to be taken for the next version of a document, or is "".
+// faultOf returns why an answer looks damaged and must not replace the held document, or "".
 func faultOf(answer fetch.Small, held []byte) string {
 	endsLine := func(data []byte) bool { return bytes.HasSuffix(data, []byte("\n")) }
 	switch {
-	case len(bytes.TrimSpace(answer.Data)) == 0 || len(answer.Data) > kubeenv.MaxInput: // each has its own words
+	case len(bytes.TrimSpace(answer.Data)) == 0 || len(answer.Data) > kubeenv.MaxInput: // The parser reports these.
 	case answer.Unframed && (bytes.HasPrefix(held, answer.Data) || (endsLine(held) && !endsLine(answer.Data))):
 		return "looks cut short, and has no Content-Length to show that it is whole"
 	case !settings.IsDocument(answer.Data):

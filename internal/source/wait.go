@@ -16,7 +16,7 @@ const (
 	waitAge = 2 * time.Second
 	// idleAge is how often a service that cannot push changes is polled.
 	idleAge = 10 * time.Second
-	// retryAge outlasts the retries of one look.
+	// retryAge is longer than the retries of one readAll take.
 	retryAge = time.Minute
 )
 
@@ -29,31 +29,31 @@ func final(err error) error {
 }
 
 // Await returns the input once all of it is there. Bad input is a problem.List,
-// which comes with the snapshot that has it.
+// which comes with the input that has the problems.
 func (g *Gatherer) Await(ctx context.Context) (cloud.Input, error) {
 	g.init()
 	for {
-		snap, missing, err := g.awaitLook(ctx)
+		input, missing, err := g.awaitAll(ctx)
 		if err != nil || missing == nil {
 			maps.DeleteFunc(g.cache, func(item cloud.Item, _ cached) bool {
-				_, used := snap.Values[item]
+				_, used := input.Values[item]
 				return !used && item != document
 			})
-			return snap, err
+			return input, err
 		}
-		if err := g.awaitItem(ctx, snap, *missing); err != nil {
-			return snap, err
+		if err := g.awaitItem(ctx, input, *missing); err != nil {
+			return input, err
 		}
 	}
 }
 
-// awaitLook waits until everything answers, under the name of that which does not.
-func (g *Gatherer) awaitLook(ctx context.Context) (snap cloud.Input, missing *cloud.Item, err error) {
+// awaitAll waits until every source answers. The wait is named after the source that is failing.
+func (g *Gatherer) awaitAll(ctx context.Context) (input cloud.Input, missing *cloud.Item, err error) {
 	for silent := document; ; {
 		named := silent
 		wait := await.Wait{Log: g.Log, What: g.describe(named), Wake: g.wake}
 		err = wait.Until(ctx, func(ctx context.Context) (err error) {
-			snap, missing, err = g.look(ctx, retryAge)
+			input, missing, err = g.readAll(ctx, retryAge)
 			if outage, ok := errors.AsType[urlError](err); ok && outage.item != named {
 				silent = outage.item
 				return nil
@@ -61,12 +61,12 @@ func (g *Gatherer) awaitLook(ctx context.Context) (snap cloud.Input, missing *cl
 			return final(err)
 		})
 		if silent == named {
-			return snap, missing, err
+			return input, missing, err
 		}
 	}
 }
 
-func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Input, item cloud.Item) error {
+func (g *Gatherer) awaitItem(ctx context.Context, input cloud.Input, item cloud.Item) error {
 	fromSource := item.Kind == cloud.Attribute || (item == document && g.KubeEnv == "")
 	if fromSource && g.Source.Empty() {
 		return problem.New(problem.Place{},
@@ -84,9 +84,9 @@ func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Input, item cloud.I
 		if reason == "" {
 			reason = g.Source.WhyAbsent(ctx, item)
 		} else {
-			g.heedNudge()
+			g.takeNudge()
 			delete(g.cache, item)
-			if changed, err := g.differs(ctx, snap, waitAge); changed || err != nil {
+			if changed, err := g.differs(ctx, input, waitAge); changed || err != nil {
 				return final(err)
 			}
 		}
@@ -100,8 +100,8 @@ func (g *Gatherer) awaitItem(ctx context.Context, snap cloud.Input, item cloud.I
 	return err
 }
 
-// AwaitChange returns when the input no longer reads as in snap, or after a nudge.
-func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Input) {
+// AwaitChange returns when the input differs from input, or after a nudge.
+func (g *Gatherer) AwaitChange(ctx context.Context, input cloud.Input) {
 	g.init()
 	g.startWatch(ctx)
 	var backoff await.Backoff
@@ -111,8 +111,8 @@ func (g *Gatherer) AwaitChange(ctx context.Context, snap cloud.Input) {
 		case <-g.wake:
 		case <-time.After(pause):
 		}
-		nudged := g.heedNudge()
-		changed, err := g.differs(ctx, snap, idleAge)
+		nudged := g.takeNudge()
+		changed, err := g.differs(ctx, input, idleAge)
 		if nudged || (changed && (err == nil || errors.As(err, new(problem.List)))) {
 			return
 		}
@@ -140,7 +140,7 @@ func (g *Gatherer) Nudge() {
 	signal(g.wake)
 }
 
-func (g *Gatherer) heedNudge() bool {
+func (g *Gatherer) takeNudge() bool {
 	select {
 	case <-g.nudge:
 		g.Source.Forget()

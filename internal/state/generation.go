@@ -35,11 +35,12 @@ type storedGeneration struct {
 }
 
 type storedInput struct {
-	Cloud     string         `json:"cloud"`
-	Local     bool           `json:"local,omitempty"`
-	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`
-	Instance  storedInstance `json:"instance"`
-	Documents []storedText   `json:"documents"`
+	Cloud       string         `json:"cloud"`
+	Local       bool           `json:"local,omitempty"`
+	Endpoint    netip.AddrPort `json:"endpoint,omitzero"`
+	EndpointURL string         `json:"endpointURL,omitempty"`
+	Instance    storedInstance `json:"instance"`
+	Documents   []storedText   `json:"documents"`
 	// Values has keys of the form KIND:NAME.
 	Values   map[string][]byte `json:"values,omitempty"`
 	Versions map[string]string `json:"versions,omitempty"`
@@ -95,7 +96,8 @@ func ParseGeneration(data []byte) (Generation, error) {
 
 func storeInput(s cloud.Input) storedInput {
 	stored := storedInput{
-		Cloud: string(s.Cloud), Local: s.Local, Endpoint: s.Endpoint, Instance: storedInstance(s.Instance),
+		Cloud: string(s.Cloud), Local: s.Local, Instance: storedInstance(s.Instance),
+		Endpoint: s.Endpoint.Address, EndpointURL: s.Endpoint.URL,
 		Documents: convert(s.Documents, func(t cloud.Text) storedText { return storedText(t) }), Pinned: s.Pinned,
 		Versions: s.Versions,
 	}
@@ -110,7 +112,8 @@ func storeInput(s cloud.Input) storedInput {
 
 func (s storedInput) load() cloud.Input {
 	snap := cloud.Input{
-		Cloud: cloud.Name(s.Cloud), Local: s.Local, Endpoint: s.Endpoint, Instance: cloud.Instance(s.Instance),
+		Cloud: cloud.Name(s.Cloud), Local: s.Local, Instance: cloud.Instance(s.Instance),
+		Endpoint:  cloud.Endpoint{Address: s.Endpoint, URL: s.EndpointURL},
 		Documents: convert(s.Documents, func(t storedText) cloud.Text { return cloud.Text(t) }), Pinned: s.Pinned,
 		Versions: s.Versions,
 		Values:   map[cloud.Item][]byte{}, // never nil, which would have another fingerprint

@@ -228,10 +228,10 @@ func TestPrivateBuckets(t *testing.T) {
 			mu    sync.Mutex
 			other string
 		)
-		objects := map[string]string{"/v1%2Bx/k.tar.gz": text, "/kube-env": nodeDoc + release(
+		objects := map[string]string{"/v1+x/k.tar.gz": text, "/kube-env": nodeDoc + release(
 			scheme+"://orchard/moved,https://mirror.test/k.tar.gz,"+scheme+"://orchard/v1+x/k.tar.gz", sum(text))}
 		proxy := s.internet(func(w http.ResponseWriter, r *http.Request) {
-			switch path := strings.TrimPrefix(r.RequestURI, "/orchard"); {
+			switch path := strings.TrimPrefix(r.URL.Path, "/storage/v1/b/orchard/o"); {
 			case r.Host == "orchard.s3.us-test-2.amazonaws.com":
 				w.Header().Set("X-Amz-Bucket-Region", "eu-test-1")
 				w.WriteHeader(http.StatusMovedPermanently)

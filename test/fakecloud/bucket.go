@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/md5"
-	"encoding/base64"
-	"encoding/xml"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,10 +15,10 @@ import (
 	"time"
 )
 
-// BucketName is that of the one bucket that there is.
+// BucketName is the default name of a Bucket.
 const BucketName = "vault"
 
-// Bucket is S3 and Cloud Storage's XML API, under their own host names. Its zero value is empty.
+// Bucket is one bucket, served as S3 and as Cloud Storage under their own host names. Its zero value is empty.
 type Bucket struct {
 	// Name replaces BucketName.
 	Name string
@@ -29,21 +26,37 @@ type Bucket struct {
 	Region string
 	// Page is the most names in one listing, if that is not 1,000.
 	Page int
-	// Versioned has it keep what is replaced.
+	// Versioned makes the bucket keep the objects that are replaced.
 	Versioned bool
 
 	mu      sync.Mutex
 	objects map[string][]byte
-	// versions are each object's, by their numbers from 1.
+	// versions holds each object's versions, which are numbered from 1.
 	versions map[string][][]byte
 	denied   []string
+	uploads  map[string]*upload
 }
 
-// Deny refuses the requests with some methods from now on, and no others.
+// upload is a multipart or resumable upload that is not complete yet.
+type upload struct {
+	key string
+	// checksum is the algorithm that each of S3's parts must have a checksum of, if any.
+	checksum string
+	parts    map[int][]byte
+	// data is what Cloud Storage has received.
+	data []byte
+}
+
+// Deny refuses some kinds of request from now on, and allows all others. GET stands for reading and listing, PUT for
+// any request that writes an object, and DELETE for deleting one.
 func (b *Bucket) Deny(methods ...string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.denied = methods
+}
+
+func (b *Bucket) denies(r *http.Request) bool {
+	return slices.Contains(b.denied, strings.Replace(r.Method, http.MethodPost, http.MethodPut, 1))
 }
 
 // Put stores an object.
@@ -60,6 +73,13 @@ func (b *Bucket) put(key string, data []byte) {
 	b.objects[key], b.versions[key] = data, append(b.versions[key], data)
 }
 
+// Get returns an object, or nil.
+func (b *Bucket) Get(key string) []byte {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.objects[key]
+}
+
 // Keys returns the names of all objects, in order.
 func (b *Bucket) Keys() []string {
 	b.mu.Lock()
@@ -67,97 +87,59 @@ func (b *Bucket) Keys() []string {
 	return slices.Sorted(maps.Keys(b.objects))
 }
 
-func refuse(w http.ResponseWriter, status int, code string) {
-	http.Error(w, "<Error><Code>"+code+"</Code></Error>", status)
+// Unfinished returns how many uploads have been started, and neither completed nor aborted.
+func (b *Bucket) Unfinished() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.uploads)
 }
-
-var s3Host = regexp.MustCompile(`^(?:([a-z0-9-]+)\.)?s3\.([a-z0-9-]+)\.amazonaws\.com$`)
 
 func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var body []byte
 	if r.Body != nil {
-		body, _ = io.ReadAll(r.Body) // then its hashes are wrong
+		body, _ = io.ReadAll(r.Body) // Ignore the error: a body that is cut short fails its checksum.
 	}
-	path, region := r.URL.Path, cmp.Or(b.Region, "us-test-2")
-	admitted := r.Host == "storage.googleapis.com" && r.Header.Get("Authorization") == "Bearer "+GoogleToken
-	if m := s3Host.FindStringSubmatch(r.Host); m != nil && m[2] != region {
-		w.Header().Set("X-Amz-Bucket-Region", region)
-		refuse(w, http.StatusMovedPermanently, "PermanentRedirect")
-		return
-	} else if m != nil {
-		path, admitted = strings.TrimSuffix("/"+m[1], "/")+path, SignedByRole(r, region, body)
-	}
-	name, key, _ := strings.Cut(path[1:], "/")
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch {
-	case name != cmp.Or(b.Name, BucketName):
-		refuse(w, http.StatusNotFound, "NoSuchBucket")
-	case !admitted || slices.Contains(b.denied, r.Method):
-		refuse(w, http.StatusForbidden, "AccessDenied")
-	case key == "" && r.Method == http.MethodGet:
-		b.list(w, r)
-	default:
-		b.serveObject(w, r, key, body)
+	if b.uploads == nil {
+		b.uploads = map[string]*upload{}
+	}
+	if r.Host == "storage.googleapis.com" {
+		b.serveStorage(w, r, body)
+	} else {
+		b.serveS3(w, r, body)
 	}
 }
 
-func (b *Bucket) serveObject(w http.ResponseWriter, r *http.Request, key string, body []byte) {
-	data, found := b.version(w, r, key)
-	sum, claimed := md5.Sum(body), r.Header.Get("Content-Md5")
-	switch {
-	case r.Method == http.MethodPut && r.ContentLength != int64(len(body)):
-		refuse(w, http.StatusLengthRequired, "MissingContentLength")
-	case r.Method == http.MethodPut && claimed != "" && claimed != base64.StdEncoding.EncodeToString(sum[:]):
-		refuse(w, http.StatusBadRequest, "BadDigest")
-	case r.Method == http.MethodPut:
-		b.put(key, body)
-	case !found:
-		refuse(w, http.StatusNotFound, "NoSuchKey")
-	case r.Method == http.MethodDelete:
-		delete(b.objects, key)
-		w.WriteHeader(http.StatusNoContent)
-	default:
-		w.Header().Set("Etag", fmt.Sprintf(`"%x"`, md5.Sum(data)))
-		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
-	}
-}
-
-// version finds the one that is asked for, and names it. Cloud Storage numbers objects even if it keeps none.
-func (b *Bucket) version(w http.ResponseWriter, r *http.Request, key string) ([]byte, bool) {
-	header, parameter, all := "X-Amz-Version-Id", "versionId", b.versions[key]
-	google := r.Host == "storage.googleapis.com"
-	if google {
-		header, parameter = "X-Goog-Generation", "generation"
-	}
-	data, found := b.objects[key]
-	n, err := strconv.Atoi(cmp.Or(r.URL.Query().Get(parameter), strconv.Itoa(len(all))))
-	if n != len(all) {
+// version returns a version of an object and its number. The version "" is the newest.
+func (b *Bucket) version(key, wanted string) (data []byte, number string, found bool) {
+	all := b.versions[key]
+	n, err := strconv.Atoi(cmp.Or(wanted, strconv.Itoa(len(all))))
+	if data, found = b.objects[key]; n != len(all) {
 		if found = err == nil && b.Versioned && n > 0 && n < len(all); found {
 			data = all[n-1]
 		}
 	}
-	if found && (google || b.Versioned) {
-		w.Header().Set(header, strconv.Itoa(n))
-	}
-	return data, found
+	return data, strconv.Itoa(n), found
 }
 
-func (b *Bucket) list(w http.ResponseWriter, r *http.Request) {
-	type object struct{ Key string }
-	var page struct {
-		XMLName     xml.Name `xml:"http://s3.amazonaws.com/doc/2006-03-01/ ListBucketResult"`
-		IsTruncated bool
-		Contents    []object
-	}
+// page returns the keys with a prefix that come after a key, and the key that the next page comes after, if any.
+func (b *Bucket) page(prefix, after string) (keys []string, next string) {
 	for _, key := range slices.Sorted(maps.Keys(b.objects)) {
 		switch {
-		case !strings.HasPrefix(key, r.URL.Query().Get("prefix")) || key <= r.URL.Query().Get("marker"):
-		case len(page.Contents) == cmp.Or(b.Page, 1000):
-			page.IsTruncated = true
+		case !strings.HasPrefix(key, prefix) || key <= after:
+		case len(keys) == cmp.Or(b.Page, 1000):
+			return keys, keys[len(keys)-1]
 		default:
-			page.Contents = append(page.Contents, object{key})
+			keys = append(keys, key)
 		}
 	}
-	_ = xml.NewEncoder(w).Encode(page) // the client says so
+	return keys, ""
+}
+
+func etagOf(data []byte) string { return fmt.Sprintf(`"%x"`, md5.Sum(data)) }
+
+func serveObject(w http.ResponseWriter, r *http.Request, data []byte) {
+	w.Header().Set("Etag", etagOf(data))
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
 }

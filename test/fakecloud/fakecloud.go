@@ -47,7 +47,7 @@ type Data struct {
 	Image string
 	// Interruptions replace what is served while all is quiet, by their paths under meta-data/ or instance/.
 	Interruptions map[string]string
-	// Hook is the terminating hook of its group, and Released says that this has been completed.
+	// Hook is the terminating hook of its group, and Released says that the lifecycle action has been completed.
 	Hook     string
 	Released bool
 	// Limits replace the cloud's usual ones.
@@ -105,7 +105,7 @@ func (i *Instance) Update(change func(*Data)) {
 // Set adds an attribute, a tag or a meta key.
 func (i *Instance) Set(name, value string) { i.Update(func(d *Data) { d.Attributes[name] = value }) }
 
-// The paths of notices.
+// The paths of interruption notices.
 const (
 	Spot        = "spot/instance-action"
 	Rebalance   = "events/recommendations/rebalance"

@@ -14,6 +14,10 @@ const groupReply = `<DescribeAutoScalingInstancesResponse xmlns="http://autoscal
 <DescribeAutoScalingInstancesResult><AutoScalingInstances>%s</AutoScalingInstances></DescribeAutoScalingInstancesResult>
 </DescribeAutoScalingInstancesResponse>`
 
+// HookCompleted is the reply to CompleteLifecycleAction.
+const HookCompleted = `<CompleteLifecycleActionResponse xmlns="http://autoscaling.amazonaws.com/doc/2011-01-01/">
+<CompleteLifecycleActionResult/></CompleteLifecycleActionResponse>`
+
 func (a *Account) grouped(id string) *Instance {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -44,5 +48,6 @@ func (a *Account) serveGroups(w http.ResponseWriter, r *http.Request) {
 		refuseSTS(w, http.StatusBadRequest, "ValidationError")
 	default:
 		i.Update(func(d *Data) { d.Released = true })
+		fmt.Fprint(w, HookCompleted)
 	}
 }

@@ -2,6 +2,7 @@ package fakecloud
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
@@ -62,22 +63,44 @@ func SignedByRole(r *http.Request, region string, body []byte) bool {
 	if err != nil || signed == nil || !strings.Contains("."+r.Host, "."+signed[1]+"."+region+".") {
 		return false
 	}
-	if signed[1] == "s3" && r.Header.Get("X-Amz-Content-Sha256") != fmt.Sprintf("%x", hash) {
-		return false
+	payload, claimed := fmt.Sprintf("%x", hash), r.Header.Get("X-Amz-Content-Sha256")
+	if signed[1] == "s3" { // S3 lets a client leave the body out of the signature.
+		if !slices.Contains([]string{payload, "UNSIGNED-PAYLOAD", chunkedPayload}, claimed) {
+			return false
+		}
+		payload = claimed
 	}
 	for name := range strings.SplitSeq(signed[2], ";") {
 		if name == "content-length" {
 			again.ContentLength = r.ContentLength
 		} else if name != "host" {
-			again.Header.Set(name, r.Header.Get(name))
+			again.Header[http.CanonicalHeaderKey(name)] = r.Header.Values(name)
 		}
 	}
-	at, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")) // then the signature differs
+	at, _ := time.Parse(dateLayout, r.Header.Get("X-Amz-Date")) // then the signature differs
 	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
 	keys := keysOf(r.Header.Get("X-Amz-Security-Token"))
-	err = signer.SignHTTP(r.Context(), keys, again, fmt.Sprintf("%x", hash), signed[1], region, at)
-	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") &&
-		time.Since(at).Abs() < 15*time.Minute
+	err = signer.SignHTTP(r.Context(), keys, again, payload, signed[1], region, at)
+	return err == nil && again.Header.Get("Authorization") == r.Header.Get("Authorization") && !skewed(r)
+}
+
+const dateLayout = "20060102T150405Z"
+
+// skewed reports whether a request was signed too long before or after the service's own time.
+func skewed(r *http.Request) bool {
+	at, err := time.Parse(dateLayout, r.Header.Get("X-Amz-Date"))
+	ahead, _ := r.Context().Value(aheadKey{}).(time.Duration)
+	return err == nil && time.Now().Add(ahead).Sub(at).Abs() >= 15*time.Minute
+}
+
+type aheadKey struct{}
+
+// ClockAhead returns a handler whose clock is ahead of its clients' clocks.
+func ClockAhead(next http.Handler, ahead time.Duration) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Date", time.Now().Add(ahead).UTC().Format(http.TimeFormat))
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), aheadKey{}, ahead)))
+	})
 }
 
 // signedForm returns a query's parameters, or nil if it is not signed for the region that its host names.
@@ -141,6 +164,8 @@ func (a *Account) serveEC2(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case form == nil:
 		refuseEC2(w, http.StatusUnauthorized, "AuthFailure")
+	case form.Get("Version") != "2016-11-15":
+		refuseEC2(w, http.StatusBadRequest, "NoSuchVersion")
 	case form.Get("Action") != "DescribeInstances" || form.Get("Filter.1.Name") != "instance-id" || len(ids) == 0:
 		refuseEC2(w, http.StatusBadRequest, "InvalidParameterValue")
 	case !a.describes().Allow():

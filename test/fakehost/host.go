@@ -5,11 +5,8 @@ package fakehost
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
-	"net/http/httptest"
 	"net/netip"
 	"path"
 	"slices"
@@ -24,13 +21,13 @@ import (
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
 	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
 	"nodeagent/test/fakecloud"
+	"nodeagent/test/fakecloud/fakeidentity"
 )
 
 // Host is one machine. Its programs are files whose first word is their version.
@@ -105,22 +102,16 @@ func (h *Host) Machine() agent.Machine {
 		Live: true, Clock: h.cluster, Units: systemd{p}, Host: hardware{p}, Etcd: store{p},
 		Health:        func(n state.Node) health.Source { return checker{p, n} },
 		Cluster:       func(n state.Node) agent.Cluster { return p.client(n) },
-		Remote:        func(_ fetch.Identity, proxy settings.Proxy) agent.Remote { return fetch.New(p, proxy) },
+		Remote:        func(_ fetch.Identity, proxy settings.Proxy) agent.Remote { return p.remote(proxy) },
 		Interruptions: func(*metadata.Client) agent.Interruptions { return interruptions{p} },
 	}
 }
 
-// AskBucket reaches the cluster's Bucket, whatever the URL's scheme.
-func (p process) AskBucket(_ *http.Client, req *http.Request) (*http.Response, error) {
-	answer := httptest.NewRecorder()
-	req = service.Retarget(req, "storage.googleapis.com", "/"+req.URL.Host+req.URL.Path)
-	req.Header.Set("Authorization", "Bearer "+fakecloud.GoogleToken)
-	p.cluster.Bucket.ServeHTTP(answer, req)
-	return answer.Result(), nil
-}
-
-func (process) AskToAttach(context.Context, *http.Client, string) (*http.Response, error) {
-	return nil, errors.ErrUnsupported
+// remote returns the real client with a GCE instance's identity. It reaches the cluster's Bucket in memory.
+func (p process) remote(proxy settings.Proxy) *fetch.Client {
+	client := fetch.New(fakeidentity.Of(fakecloud.New(fakecloud.GCE, fakecloud.Data{})), proxy)
+	client.Transport.RegisterProtocol("https", fakecloud.Transport{Handler: &p.cluster.Bucket})
+	return client
 }
 
 func (h *Host) note(format string, args ...any) {

@@ -20,7 +20,8 @@ func (w *world) withBucket() *fakecloud.Bucket {
 	bucket := new(fakecloud.Bucket)
 	w.must(w.ServeWeb(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		if r.Host == "addons.test" {
-			r.Host, r.URL.Path = "storage.googleapis.com", "/"+fakecloud.BucketName+r.URL.Path
+			r.Host, r.URL.RawQuery = "storage.googleapis.com", "alt=media"
+			r.URL.Path = "/storage/v1/b/" + fakecloud.BucketName + "/o" + r.URL.Path
 			r.Header.Set("Authorization", "Bearer "+fakecloud.GoogleToken)
 		}
 		bucket.ServeHTTP(out, r)
@@ -74,7 +75,7 @@ func TestWhatLeavesTheManifests(t *testing.T) {
 
 	bucket.Deny(http.MethodGet)
 	w.master.Metadata.SetUserData(doc + "ADDON_PRUNE: true\n")
-	w.eventually(w.master, "nodeagent status", "Health: ", "an add-on is not applied", "AccessDenied")
+	w.eventually(w.master, "nodeagent status", "Health: ", "an add-on is not applied", "403 Forbidden")
 	w.sh(w.master, all+" configmap/goes")
 	bucket.Deny()
 	w.eventually(w.master, "! kubectl get configmap/goes && "+all)
@@ -166,7 +167,7 @@ func TestAClusterComesBackFromTheBucket(t *testing.T) {
 
 	bucket.Deny(http.MethodPut)
 	w.sh(w.master, "systemctl start --no-block etcd-backup.service")
-	w.eventually(w.master, "nodeagent doctor", "the last backup did not reach the bucket", "AccessDenied")
+	w.eventually(w.master, "nodeagent doctor", "the last backup did not reach the bucket", "403 Forbidden")
 	bucket.Deny()
 	w.eventually(w.master, `nodeagent status --json | grep -A4 '"backup"' | { ! grep error; }`)
 	newest := "s3://vault/" + bucket.Keys()[len(bucket.Keys())-1]

@@ -83,6 +83,7 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.hooks += form.Get("LifecycleHookName") + " of " + form.Get("InstanceId") + "\n"
+		fmt.Fprint(w, fakecloud.HookCompleted)
 		return
 	}
 	g.moto.ServeHTTP(w, r)
@@ -123,10 +124,15 @@ func (g *gate) needs(r *http.Request, body []byte) []fakecloud.Access {
 	if r.URL.Path == "/" {
 		return []fakecloud.Access{{Action: "s3:ListBucket", Resource: bucket}}
 	}
-	verbs := map[string]string{http.MethodGet: "Get", http.MethodPut: "Put", http.MethodDelete: "Delete"}
+	verbs := map[string]string{
+		http.MethodGet: "Get", http.MethodPut: "Put", http.MethodPost: "Put", http.MethodDelete: "Delete",
+	}
 	action := "s3:" + verbs[r.Method] + "Object"
 	if r.URL.Query().Has("versionId") {
 		action += "Version"
+	}
+	if r.Method == http.MethodDelete && r.URL.Query().Has("uploadId") {
+		action = "s3:AbortMultipartUpload"
 	}
 	return []fakecloud.Access{{Action: action, Resource: bucket + r.URL.Path}}
 }

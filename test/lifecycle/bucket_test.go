@@ -65,7 +65,7 @@ func TestAFailedUploadIsReportedAndMadeUpFor(t *testing.T) {
 
 		w.Bucket.Deny(http.MethodPut)
 		name, err := h.agent().BackUp(w.Context())
-		h.ends("backup", outcome.Of(err), outcome.Failed, "AccessDenied")
+		h.ends("backup", outcome.Of(err), outcome.Failed, "403 Forbidden")
 		w.equal("whether the snapshot is kept", h.root.Exists(name), true)
 		w.contains(h.metrics()+h.status().Text(w.Now()),
 			"nodeagent_backup_failed 1", "Backup failed:", "none has reached")
@@ -127,7 +127,7 @@ func TestABucketThatCannotBeListedFoundsNothing(t *testing.T) {
 		w.withBucket().Bucket.Deny(http.MethodGet)
 		h := w.launch("master", w.masterDoc+afresh).startDaemon()
 		h.waitsForData()
-		w.contains(h.status().LastError, "cannot tell whether its bucket has a snapshot", "AccessDenied")
+		w.contains(h.status().LastError, "cannot tell whether its bucket has a snapshot", "403 Forbidden")
 		w.Bucket.Deny()
 		h.restsIn(1, policy.Settled)
 		h.backUp()
@@ -141,7 +141,7 @@ func TestASnapshotThatTheBucketLacksIsBadInput(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h, _, _ := w.withBucket().founded()
 		h.setDoc("ETCD_RESTORE: " + vault + "etcd/none.db\n")
-		h.boot(outcome.Invalid, "ETCD_RESTORE", "NoSuchKey")
+		h.boot(outcome.Invalid, "ETCD_RESTORE", "No such object")
 		w.Bucket.Deny(http.MethodGet)
 		h.boot(outcome.Refused, "cannot be fetched")
 		w.equal("the Secrets", len(h.machine.Serving().Secrets), 1)

@@ -14,8 +14,8 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// advice is in sections, each under a line "== NAME". text/template would add
-// a megabyte to the binary.
+// advice is in sections, each under a line "== NAME". It does not use text/template, which makes the linker keep
+// every exported method in the binary.
 //
 //go:embed advice.txt
 var advice string

@@ -104,9 +104,9 @@ func New(o Options, now time.Time) ([]plan.File, problem.List, error) {
 	if len(masters) > 0 {
 		role = append(role, "INITIAL_ETCD_CLUSTER", strings.Join(masters, ","))
 	}
-	bucket := "k8s-" + o.Name + "-" + random(7) // all of a cloud's users share one space of names
+	bucket := "k8s-" + o.Name + "-" + random(7) // Bucket names are global.
 
-	if o.Terraform { // a new pool cannot join until the masters have taken its identity, so they have no spread
+	if o.Terraform { // No spread here: a new pool cannot join until the masters have applied its identity.
 		all, own := o.managed(bucket)
 		shared, role = append(all, shared...), append(role, own...)
 		nodes = append(nodes, "ROLLOUT_MAX_UNAVAILABLE", "10%")

@@ -36,7 +36,7 @@ func (o Options) checkIdentities() (problems problem.List) {
 	return problems
 }
 
-// joining returns what all hosts' documents say of how nodes join, and what the nodes' alone does.
+// joining returns the variables for joining: those in every document, and those only in the nodes' document.
 func (o Options) joining() (shared, nodes []string) {
 	if o.byIdentity() {
 		return []string{"VERIFY_KUBELET_CERTS", "true"}, []string{"JOIN_METHOD", "identity"}
@@ -44,7 +44,7 @@ func (o Options) joining() (shared, nodes []string) {
 	return []string{"BOOTSTRAP_TOKEN", random(6) + "." + random(16), "KUBE_PROXY_TOKEN", random(26)}, nil
 }
 
-// nodeDocument says what the nodes' document is worth.
+// nodeDocument says how sensitive the nodes' document is.
 func (o Options) nodeDocument() string {
 	if o.byIdentity() {
 		return "holds no secret, as nodes join by their cloud identity"

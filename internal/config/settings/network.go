@@ -233,8 +233,8 @@ func (r *resolver) finishProxy() {
 	if n.Domain != "" {
 		exempt = append(exempt, "."+n.Domain)
 	}
-	if r.Metadata.IsValid() {
-		exempt = append(exempt, r.Metadata.Addr().String())
+	if r.Metadata.Address.IsValid() {
+		exempt = append(exempt, r.Metadata.Address.Addr().String())
 	}
 	seen := map[string]bool{"": true}
 	r.Proxy.Exempt = slices.DeleteFunc(exempt, func(host string) bool {

@@ -28,7 +28,7 @@ type Settings struct {
 	Master   bool
 	Instance Instance
 	// Metadata is where the metadata service was reached, if it was.
-	Metadata netip.AddrPort
+	Metadata cloud.Endpoint
 	// Raw holds every variable as it was written, for what passes it on as text. It is nil if the document
 	// cannot be parsed.
 	Raw map[string]string

@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/rounds"
-	"nodeagent/internal/metadata/cloud"
 )
 
 // Anyone who reaches the join port can cause an Event under any node name. So names are hashed into this many

@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/rounds"
 	"nodeagent/internal/kube/records"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	planner "nodeagent/internal/rollout"
 )

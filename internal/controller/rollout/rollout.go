@@ -20,11 +20,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/events"
 	"nodeagent/internal/controller/informer"
 	"nodeagent/internal/controller/rounds"
 	"nodeagent/internal/kube/records"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	planner "nodeagent/internal/rollout"
 )

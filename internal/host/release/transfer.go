@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -88,20 +87,16 @@ func (t *transfer) read(p []byte) (int, error) {
 }
 
 func (t *transfer) open() error {
-	header := http.Header{}
-	if t.offset > 0 {
-		header.Set("Range", fmt.Sprintf("bytes=%d-", t.offset))
-	}
 	ctx, cancel := context.WithCancel(t.ctx)
-	resp, err := t.client.Get(ctx, t.url, header) //nolint:bodyclose // transfer.close closes it
+	resp, err := t.client.Get(ctx, t.url, t.offset)
 	if err != nil {
 		cancel()
 		return err
 	}
 	t.body, t.cancel, t.skip = resp.Body, cancel, 0
-	if resp.StatusCode == http.StatusOK { // the server cannot resume
-		t.skip, t.size = t.offset, resp.ContentLength
-	} else if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.offset)) {
+	if resp.ContentRange == "" { // the server cannot resume
+		t.skip, t.size = t.offset, resp.Size
+	} else if !strings.HasPrefix(resp.ContentRange, fmt.Sprintf("bytes %d-", t.offset)) {
 		return fmt.Errorf("%s: resumed at the wrong place", settings.Shown(t.url))
 	}
 	return nil

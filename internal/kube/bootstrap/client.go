@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"nodeagent/internal/cloud/providers"
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/kubeconfig"
 	"nodeagent/internal/metadata"
@@ -100,12 +101,13 @@ func post(ctx context.Context, service *http.Client, address string, envelope En
 	return answer, nil
 }
 
-func seal(ctx context.Context, on cloud.Input, r Request) (e Envelope, _ error) {
-	attestor, err := metadata.OpenAttestor(on.Cloud, on.Endpoint)
-	if err != nil {
-		return e, err
+func seal(ctx context.Context, on cloud.Input, r Request) (e Envelope, err error) {
+	source := metadata.At(on.Cloud, on.Endpoint, "")
+	defer source.Close()
+	attestor := providers.Open(source.Identity(), nil).Attestor // Making an attestation calls no API.
+	if attestor == nil {
+		return e, fmt.Errorf("on %s a VM cannot prove its identity", on.Cloud)
 	}
-	defer attestor.Close()
 	e.Request, _ = json.Marshal(r) // nothing in it can fail to encode
 	e.Attestation, err = attestor.Attestation(ctx, e.Binding())
 	return e, err

@@ -1,4 +1,4 @@
-// Package aws holds what is known of Amazon EC2 without asking it.
+// Package aws holds the fixed facts about Amazon EC2.
 // It does no I/O: that is for the package source, beneath it.
 package aws
 
@@ -36,14 +36,14 @@ func volumeName(id string) string {
 	return "nvme-Amazon_Elastic_Block_Store_" + strings.Replace(id, "-", "", 1)
 }
 
-// roleARN sets the path apart, as STS does not tell it.
+// roleARN separates the role's path, which STS does not report.
 var roleARN = pattern.Lazy(`^(arn:aws[a-z-]*:iam::\d{12}:role/)(?:[!-~]*/)?([\w+=,.@-]{1,64})$`)
 
 var identity = &cloud.IdentityForm{
 	Kind: "an IAM role's ARN", Example: "arn:aws:iam::123456789012:role/nodes", Canonical: CanonicalRole,
 }
 
-// CanonicalRole returns a role's ARN without its path, and in lower case, as IAM tells no names apart by case.
+// CanonicalRole returns a role's ARN without its path, and in lower case, as IAM ignores case.
 func CanonicalRole(arn string) string {
 	if m := roleARN().FindStringSubmatch(arn); m != nil {
 		return m[1] + strings.ToLower(m[2])
@@ -89,7 +89,7 @@ func Traits() cloud.Traits {
 			CacheDuration: "12h",
 		}},
 		Bucket: cloud.Bucket{
-			Scheme: "s3", VersionHeader: "X-Amz-Version-Id", VersionParameter: "versionId",
+			Scheme:     "s3",
 			NoIdentity: "an s3:// URL is read with an EC2 instance's identity, and this host has none; use https://",
 		},
 		Findings: []cloud.Finding{{
@@ -100,19 +100,6 @@ func Traits() cloud.Traits {
 				"tag the VM KubernetesCluster=NAME in place of kubernetes.io/cluster/NAME",
 		}},
 	}
-}
-
-// Domain returns that of the services in a region's partition.
-func Domain(region string) string {
-	for prefix, domain := range map[string]string{
-		"cn-": "amazonaws.com.cn", "eusc-": "amazonaws.eu", "us-iso-": "c2s.ic.gov", "us-isob-": "sc2s.sgov.gov",
-		"eu-isoe-": "cloud.adc-e.uk", "us-isof-": "csp.hci.ic.gov",
-	} {
-		if strings.HasPrefix(region, prefix) {
-			return domain
-		}
-	}
-	return "amazonaws.com"
 }
 
 // privateDNSName is EC2's own name for an instance, whatever domain DHCP gave it.

@@ -42,9 +42,9 @@ type Traits struct {
 	// ControllerNodeName returns the name that a Node must have for the cloud's
 	// controller to find its instance.
 	ControllerNodeName func(hostname, region string) string
-	// Identity, if it is set, says that a VM can prove who it is. Its source is then a Witness.
+	// Identity, if it is set, says that a VM can prove its identity. The cloud then has an Attestor.
 	Identity *IdentityForm
-	// Interruptions says that the cloud tells a VM before it takes it. Its source is then a Noticer.
+	// Interruptions says that the cloud warns a VM before it stops it. Its source then reads interruptions.
 	Interruptions bool
 	// SaltHostnameOverride says that a node's host name is its hostname_override grain.
 	SaltHostnameOverride bool
@@ -102,8 +102,6 @@ type CredentialPlugin struct {
 // Bucket is a cloud's object store, which an instance reaches with its own identity.
 type Bucket struct {
 	Scheme string
-	// VersionHeader has an object's version in a reply, and VersionParameter asks for one.
-	VersionHeader, VersionParameter string
 	// NoIdentity is the message for such a URL on a host that is elsewhere.
 	NoIdentity string
 }

@@ -7,7 +7,7 @@ import (
 	"nodeagent/internal/config/cloudconfig"
 )
 
-// Brief is what a cloud's controller must be told.
+// Brief describes the cluster to a cloud controller manager.
 type Brief struct {
 	Name string
 	// Named says that the user chose the name, and Deployed that the agent deploys the controller.
@@ -20,24 +20,24 @@ type Brief struct {
 
 // Controller is a cloud's own controller manager. Any function may be nil.
 type Controller struct {
-	// Tags are those of the Repository, by the minor version of Kubernetes from which on each serves.
+	// Tags maps the first minor version of Kubernetes that an image supports to its tag in Repository.
 	Repository string
 	Tags       map[int]string
 	// Program is looked for in Path. Without it the image's entry point is run.
 	Program, Path string
-	// Flags returns those that it needs beside, or in place of, the ones that all have.
+	// Flags returns the flags that add to, or replace, the flags that every cloud's controller gets.
 	Flags func(Brief) map[string]string
-	// Rights are what it may do in kube-system beside what all may: verbs, by core resource.
+	// Rights are its extra permissions in kube-system: verbs, by core resource.
 	Rights map[string][]string
 	// Defaults returns the keys of its file that follow from the cluster.
 	Defaults func(Brief) []cloudconfig.Default
-	// Lacks says what it cannot start without and how to give that, or is "".
+	// Lacks returns a setting that the controller needs and how to supply it, or "".
 	Lacks func(Brief, cloudconfig.Sections) string
 	// Files returns the host's files that its configuration names.
 	Files func(cloudconfig.Sections) []string
 }
 
-// Image returns the newest that is no newer than a release.
+// Image returns the newest image that is not newer than a minor version of Kubernetes.
 func (c *Controller) Image(minor int) string {
 	minors := slices.Sorted(maps.Keys(c.Tags))
 	i, exact := slices.BinarySearch(minors, minor)

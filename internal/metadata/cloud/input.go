@@ -13,7 +13,7 @@ type Input struct {
 	// Local says that metadata came from files and not from a service.
 	Local bool
 	// Endpoint is where the service was reached.
-	Endpoint netip.AddrPort
+	Endpoint Endpoint
 	Instance Instance
 	// Documents are the image's defaults and then the instance's kube-env.
 	Documents []Text
@@ -24,6 +24,13 @@ type Input struct {
 	// Pinned is a kube-env that overrules all others. A rollback keeps the newer
 	// credentials in it.
 	Pinned []byte
+}
+
+// Endpoint is where a metadata service was reached. It is zero if none was.
+type Endpoint struct {
+	Address netip.AddrPort
+	// URL is set only if the service was reached over HTTPS, whose certificate is checked against the URL's host.
+	URL string
 }
 
 // Text is a kube-env or user data. Its JSON is part of a fingerprint, which the state stores.

@@ -13,7 +13,7 @@ var routePrefix = pattern.Lazy(`^[a-z][a-z0-9.-]*$`)
 var controller = &cloud.Controller{
 	Repository: "registry.k8s.io/cloud-provider-gcp/cloud-controller-manager",
 	Tags:       map[int]string{30: "v30.0.0", 32: "v32.2.5", 33: "v33.1.1", 35: "v35.0.0", 37: "v37.0.1"},
-	// Releases differ in where they have it.
+	// The directory of the binary differs between releases.
 	Program: "cloud-controller-manager", Path: "/:/usr/local/bin",
 	Flags: func(c cloud.Brief) map[string]string {
 		name := strings.ReplaceAll(c.Name, ".", "-") // routes are named after it
@@ -33,7 +33,7 @@ var controller = &cloud.Controller{
 		}
 		return ""
 	},
-	// It keeps an ID of the cluster, for the names of balancers, in one.
+	// The controller keeps the cluster's ID, which names its load balancers, in a ConfigMap.
 	Rights: map[string][]string{"configmaps": {"get", "list", "watch", "create"}},
 	Defaults: func(c cloud.Brief) []cloudconfig.Default {
 		if !c.Deployed {

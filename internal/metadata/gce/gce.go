@@ -1,4 +1,4 @@
-// Package gce holds what is known of Google Compute Engine without asking it.
+// Package gce holds the fixed facts about Google Compute Engine.
 // It does no I/O: that is for the package source, beneath it.
 package gce
 
@@ -74,7 +74,7 @@ func Traits() cloud.Traits {
 			CacheDuration: "1m",
 		}},
 		Bucket: cloud.Bucket{
-			Scheme: "gs", VersionHeader: "X-Goog-Generation", VersionParameter: "generation",
+			Scheme:     "gs",
 			NoIdentity: "a gs:// URL is read with a GCE instance's identity, and this host has none; use https://",
 		},
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"nodeagent/internal/await"
+	"nodeagent/internal/calllog"
 	"nodeagent/internal/config/kubeenv"
 	"nodeagent/internal/text/problem"
 )
@@ -67,6 +68,14 @@ func (w *Wire) Reached() netip.AddrPort {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.remote
+}
+
+// SecureURL returns the endpoint's URL if it uses HTTPS, or else "".
+func (w *Wire) SecureURL() string {
+	if w.endpoint == nil || w.endpoint.Scheme != "https" {
+		return ""
+	}
+	return w.endpoint.String()
 }
 
 // Reply is what the wire saw of the last request of one call.
@@ -125,7 +134,7 @@ func (w *Wire) RoundTrip(req *http.Request) (*http.Response, error) {
 		req = req.Clone(req.Context())
 		req.URL.Scheme, req.URL.Host, req.Host = w.endpoint.Scheme, w.endpoint.Host, w.endpoint.Host
 	}
-	resp, err := w.Next.RoundTrip(req)
+	resp, err := calllog.Transport{Next: w.Next}.RoundTrip(req)
 	if err != nil {
 		*r = Reply{err: err}
 		return nil, errHidden

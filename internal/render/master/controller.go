@@ -55,7 +55,7 @@ func (b *builder) controllerSettings() plan.Controller {
 		Services:    b.Network.Services, Domain: b.Network.Domain,
 	}
 	if clouds.Named(b.Cloud).Identity != nil {
-		c.Cloud, c.Metadata = string(b.Cloud), b.Metadata
+		c.Cloud, c.Metadata, c.MetadataURL = string(b.Cloud), b.Metadata.Address, b.Metadata.URL
 	}
 	return c
 }

@@ -151,9 +151,10 @@ func (b *builder) concealment() []string {
 	for _, addr := range clouds.MetadataAddresses() {
 		rules = append(rules, fmt.Sprintf("%s daddr %s tcp dport != 53 reject with tcp reset", family(addr), addr))
 	}
-	addr := b.Metadata.Addr().Unmap().WithZone("")
+	addr := b.Metadata.Address.Addr().Unmap().WithZone("")
 	if addr.IsValid() && !slices.Contains(clouds.MetadataAddresses(), addr) {
-		rule := fmt.Sprintf("%s daddr %s tcp dport %d reject with tcp reset", family(addr), addr, b.Metadata.Port())
+		rule := fmt.Sprintf("%s daddr %s tcp dport %d reject with tcp reset",
+			family(addr), addr, b.Metadata.Address.Port())
 		rules = append(rules, rule)
 	}
 	return rules

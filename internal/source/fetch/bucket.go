@@ -2,134 +2,97 @@ package fetch
 
 import (
 	"context"
-	"crypto/md5"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/hex"
-	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
-	"nodeagent/internal/config/settings"
-	"nodeagent/internal/metadata/service"
+	"nodeagent/internal/cloud"
+	"nodeagent/internal/cloud/providers"
+	"nodeagent/internal/metadata/clouds"
+	"nodeagent/internal/text/problem"
 )
 
-// These end a request that has stalled. The second allows 4 GiB at 5 MiB a second.
-const (
-	requestTime  = 30 * time.Second
-	transferTime = 15 * time.Minute
-)
+// requestTime ends a small request that has stalled.
+const requestTime = 30 * time.Second
 
-// List returns the names of all that is under a folder of a bucket, from there on. S3 and Cloud Storage list alike.
+// transferTime ends a transfer that has stalled. It allows 5 MiB a second, and at least 15 minutes.
+func transferTime(size int64) time.Duration {
+	return max(15*time.Minute, time.Duration(size/(5<<20))*time.Second)
+}
+
+// provider returns the APIs of the instance's cloud.
+func (c *Client) provider() cloud.Provider {
+	c.open.Do(func() { c.apis = providers.Open(c.instance.Identity(), cloud.NewClient(c.Transport)) })
+	return c.apis
+}
+
+// store returns the object store for a bucket's URL. Only the instance's own cloud is given its identity.
+func (c *Client) store(u *url.URL) (cloud.ObjectStore, error) {
+	bucket := clouds.BucketOf(u.Scheme)
+	if bucket.Scheme == "" {
+		return nil, fmt.Errorf("no cloud has buckets at %s://", u.Scheme)
+	}
+	if identity := c.instance.Identity(); identity == nil || clouds.Named(identity.Cloud()).Bucket != bucket {
+		return nil, problem.New(problem.Place{}, "%s", bucket.NoIdentity)
+	}
+	return c.provider().Objects, nil
+}
+
+// inBucket runs a call on the store of a URL, with the URL's key and a timeout.
+func (c *Client) inBucket(
+	ctx context.Context, u *url.URL, timeout time.Duration, call func(context.Context, cloud.ObjectStore) error,
+) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	store, err := c.store(u)
+	if err == nil {
+		err = call(ctx, store)
+	}
+	return failed(u, err)
+}
+
+func key(u *url.URL) string { return strings.TrimPrefix(u.Path, "/") }
+
+// List returns the names of the objects in a folder of a bucket, relative to the folder.
 func (c *Client) List(ctx context.Context, folder *url.URL) (names []string, err error) {
-	prefix := strings.TrimPrefix(folder.Path, "/")
-	for query := (url.Values{"prefix": {prefix}}); ; {
-		page, err := c.listPage(ctx, folder, query)
-		if err != nil {
-			return nil, err
+	err = c.inBucket(ctx, folder, requestTime, func(ctx context.Context, store cloud.ObjectStore) error {
+		keys, err := store.List(ctx, folder.Host, key(folder))
+		for _, name := range keys {
+			names = append(names, strings.TrimPrefix(name, key(folder)))
 		}
-		for _, key := range page.Keys {
-			names = append(names, strings.TrimPrefix(key, prefix))
-		}
-		if !page.IsTruncated {
-			return names, nil
-		}
-		if page.NextMarker == "" && len(page.Keys) > 0 { // S3 leaves it out
-			page.NextMarker = page.Keys[len(page.Keys)-1]
-		}
-		if page.NextMarker == query.Get("marker") {
-			return nil, fmt.Errorf("%s: the listing does not go on", settings.Shown(folder))
-		}
-		query.Set("marker", page.NextMarker)
-	}
+		return err
+	})
+	return names, err
 }
 
-type listing struct {
-	XMLName     xml.Name `xml:"ListBucketResult"`
-	IsTruncated bool
-	NextMarker  string
-	Keys        []string `xml:"Contents>Key"`
-}
-
-func (c *Client) listPage(ctx context.Context, folder *url.URL, query url.Values) (page listing, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
-	defer cancel()
-	top := url.URL{Scheme: folder.Scheme, Host: folder.Host, Path: "/", RawQuery: query.Encode()}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, top.String(), nil)
-	if err != nil {
-		return page, err
-	}
-	resp, err := c.do(req, folder)
-	if err != nil {
-		return page, err
-	}
-	defer resp.Body.Close()
-	if err := xml.NewDecoder(resp.Body).Decode(&page); err != nil {
-		return page, fmt.Errorf("%s: the answer is no listing: %w", settings.Shown(folder), err)
-	}
-	return page, nil
-}
-
-// Upload stores an object in a bucket, which checks that it has arrived whole.
+// Upload stores an object of any size in a bucket, which verifies its checksum.
 func (c *Client) Upload(ctx context.Context, to *url.URL, content *io.SectionReader) error {
-	ctx, cancel := context.WithTimeout(ctx, transferTime)
-	defer cancel()
-	open := func() (io.ReadCloser, error) {
-		return io.NopCloser(io.NewSectionReader(content, 0, content.Size())), nil
-	}
-	weak, strong := md5.New(), sha256.New()
-	body, _ := open()
-	if _, err := io.Copy(io.MultiWriter(weak, strong), body); err != nil {
-		return err
-	}
-	body, _ = open()
-	req, err := http.NewRequestWithContext(ctx, http.MethodPut, to.String(), body)
-	if err != nil {
-		return err
-	}
-	req.ContentLength, req.GetBody = content.Size(), open
-	req.Header.Set("Content-Md5", base64.StdEncoding.EncodeToString(weak.Sum(nil)))
-	req.Header.Set(service.ContentHash, hex.EncodeToString(strong.Sum(nil)))
-	resp, err := c.do(req, to)
-	if err != nil {
-		return err
-	}
-	return resp.Body.Close()
+	return c.inBucket(ctx, to, transferTime(content.Size()), func(ctx context.Context, store cloud.ObjectStore) error {
+		return store.Put(ctx, to.Host, key(to), content)
+	})
 }
 
-// Download reads an object of any size.
-func (c *Client) Download(ctx context.Context, from *url.URL, to io.Writer) error {
-	ctx, cancel := context.WithTimeout(ctx, transferTime)
-	defer cancel()
-	resp, err := c.Get(ctx, from, nil)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if _, err := io.Copy(to, resp.Body); err != nil {
-		return fmt.Errorf("%s: %w", settings.Shown(from), err)
-	}
-	return nil
-}
-
-// Delete removes an object, if it is there.
+// Delete removes an object from a bucket, if it exists.
 func (c *Client) Delete(ctx context.Context, object *url.URL) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodDelete, object.String(), nil)
-	if err != nil {
-		return err
-	}
-	resp, err := c.do(req, object)
+	err := c.inBucket(ctx, object, requestTime, func(ctx context.Context, store cloud.ObjectStore) error {
+		return store.Delete(ctx, object.Host, key(object))
+	})
 	if errors.Is(err, ErrNotFound) {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	return resp.Body.Close()
+	return err
+}
+
+// Attach asks the instance's cloud to attach a volume, which appears a little later.
+func (c *Client) Attach(ctx context.Context, volume string) error {
+	volumes := c.provider().Volumes
+	if volumes == nil {
+		return errors.New("this host has no cloud identity that can attach a volume; attach it yourself")
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	return volumes.Attach(ctx, volume)
 }

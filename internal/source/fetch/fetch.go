@@ -1,6 +1,5 @@
-// Package fetch makes requests for URLs that the user gave: https, http, and
-// a cloud's buckets with the instance's own identity, which goes to no other host.
-// Its errors never hold a URL's password or query.
+// Package fetch reads and writes the URLs that the user gave. It makes https and http requests itself, and hands a
+// bucket's URL to the cloud's object store. Its errors never hold a URL's password or query.
 package fetch
 
 import (
@@ -11,29 +10,31 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
 
-	"nodeagent/internal/await"
+	"nodeagent/internal/calllog"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/metadata/clouds"
 	"nodeagent/internal/metadata/service"
 	"nodeagent/internal/text/pattern"
 )
 
-// Identity is the instance's own, from the metadata service.
+// Identity is the source of the instance's identity, such as a *metadata.Client.
 type Identity interface {
-	AskBucket(client *http.Client, req *http.Request) (*http.Response, error)
-	AskToAttach(ctx context.Context, client *http.Client, volume string) (*http.Response, error)
+	// Identity returns nil on a host that has none.
+	Identity() service.Identity
 }
 
-// Client makes single attempts.
+// Client makes single attempts, which its callers retry.
 type Client struct {
-	Identity  Identity
 	Transport *http.Transport
+
+	instance Identity
+	open     sync.Once
+	apis     cloud.Provider
 }
 
 // New returns a client that uses the kube-env's proxy, or else the environment's.
@@ -45,13 +46,13 @@ func New(identity Identity, proxy settings.Proxy) *Client {
 		}
 	}
 	choose := config.ProxyFunc()
-	return &Client{identity, &http.Transport{
+	return &Client{instance: identity, Transport: &http.Transport{
 		Proxy:                 func(r *http.Request) (*url.URL, error) { return choose(r.URL) },
 		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout:   10 * time.Second,
 		ResponseHeaderTimeout: 15 * time.Second,
 		IdleConnTimeout:       30 * time.Second,
-		// A hash is of the bytes as they are stored.
+		// Checksums cover the bytes as they are stored.
 		DisableCompression: true,
 	}}
 }
@@ -59,138 +60,78 @@ func New(identity Identity, proxy settings.Proxy) *Client {
 // Close drops the connections.
 func (c *Client) Close() { c.Transport.CloseIdleConnections() }
 
+// AsInstance returns a client for requests that carry the instance's identity.
+func (c *Client) AsInstance() *http.Client { return cloud.NewClient(c.Transport) }
+
 // ErrNotFound is a 404.
-var ErrNotFound = errors.New("404 Not Found")
+var ErrNotFound = cloud.ErrNotFound
 
-// Get returns a reply of status 200, 206 or 304.
-func (c *Client) Get(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return nil, err
+// failed puts a URL, without its secrets, in front of an error.
+func failed(u *url.URL, err error) error {
+	if err == nil {
+		return nil
 	}
-	if header != nil {
-		req.Header = header.Clone()
-	}
-	return c.do(req, u)
+	return fmt.Errorf("%s: %w", settings.Shown(u), cloud.WithoutURL(err))
 }
 
-// do sends a request. Its errors name u.
-func (c *Client) do(req *http.Request, u *url.URL) (*http.Response, error) {
-	resp, err := c.send(req)
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", settings.Shown(u), err)
-	}
-	switch resp.StatusCode {
-	case http.StatusOK, http.StatusNoContent, http.StatusPartialContent, http.StatusNotModified:
-		return resp, nil
-	case http.StatusNotFound:
-		err = fmt.Errorf("%w%s", ErrNotFound, reasonIn(resp.Body))
-	default:
-		err = errors.New(resp.Status + reasonIn(resp.Body))
-	}
-	resp.Body.Close()
-	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
-	return nil, await.RetryAfter(fmt.Errorf("%s: %w", settings.Shown(u), err), time.Duration(seconds)*time.Second)
-}
-
-var reason = pattern.Lazy(`<(?:Code|Message|Details)>([^<\n]{1,300})|"message": *"([^"\n]{1,300})`)
-
-// reasonIn returns what a bucket's refusal says. The rest of such a body may quote the request's signature.
-func reasonIn(body io.Reader) (text string) {
-	data, _ := io.ReadAll(io.LimitReader(body, 4<<10)) // the status alone will do
-	for _, m := range reason().FindAllSubmatch(data, 2) {
-		text += ": " + string(m[1]) + string(m[2])
-	}
-	return text
-}
-
-// Attach asks the instance's cloud for a volume, which appears a little later.
-func (c *Client) Attach(ctx context.Context, volume string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
-	defer cancel()
-	resp, err := c.Identity.AskToAttach(ctx, c.AsInstance(), volume)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return errors.New(resp.Status + reasonIn(resp.Body))
-	}
-	return nil
-}
-
-// Small is a short document.
-type Small struct {
-	Data []byte
-	ETag string
-	// Version is a bucket's, if that keeps versions.
-	Version string
-	// Unframed says that only the end of the connection marked its end.
+// Response is an open URL. The caller closes Body.
+type Response struct {
+	cloud.Object
+	// Unframed is true if only the end of the connection marks the end of Body.
 	Unframed bool
 }
 
-// ReadSmall reads at most limit bytes. It returns last if that is still current.
-func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Small) (Small, error) {
-	header := http.Header{}
-	if last.ETag != "" {
-		header.Set("If-None-Match", last.ETag)
-	}
-	return c.readSmall(ctx, u, header, limit, last)
+// Get opens a URL at an offset. A server that cannot resume sends the whole body, with no ContentRange.
+func (c *Client) Get(ctx context.Context, u *url.URL, offset int64) (Response, error) {
+	return c.get(ctx, u, cloud.GetOptions{Offset: offset})
 }
 
-// ReadVersion reads at most limit bytes of one version of an object in a bucket.
-func (c *Client) ReadVersion(ctx context.Context, u *url.URL, limit int, version string) (Small, error) {
-	header := http.Header{}
-	header.Set(service.WantedVersion, url.Values{clouds.BucketOf(u.Scheme).VersionParameter: {version}}.Encode())
-	answer, err := c.readSmall(ctx, u, header, limit, Small{})
-	if err == nil && answer.Version != version {
-		err = fmt.Errorf("%s: the answer is not of the version %.80q", settings.Shown(u), version)
+func (c *Client) get(ctx context.Context, u *url.URL, options cloud.GetOptions) (Response, error) {
+	if u.Scheme == "http" || u.Scheme == "https" {
+		resp, err := c.getHTTP(ctx, u, options)
+		return resp, failed(u, err)
 	}
-	return answer, err
-}
-
-func (c *Client) readSmall(ctx context.Context, u *url.URL, header http.Header, limit int, last Small) (Small, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
-	defer cancel()
-	resp, err := c.Get(ctx, u, header)
+	store, err := c.store(u)
 	if err != nil {
-		return Small{}, err
+		return Response{}, failed(u, err)
 	}
-	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusNotModified {
-		return last, nil
-	}
-	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)))
+	object, err := store.Get(ctx, u.Host, key(u), options)
 	if err != nil {
-		return Small{}, fmt.Errorf("%s: %w", settings.Shown(u), err)
+		return Response{}, failed(u, err)
 	}
-	unframed := resp.ContentLength < 0 && len(resp.TransferEncoding) == 0 && resp.ProtoMajor == 1
-	version := resp.Header.Get(clouds.BucketOf(u.Scheme).VersionHeader)
-	if version == "null" { // as from a bucket that keeps none
-		version = ""
-	}
-	return Small{data, resp.Header.Get("Etag"), version, unframed}, nil
+	return Response{Object: *object}, nil
 }
 
-func (c *Client) send(req *http.Request) (*http.Response, error) {
-	if slices.Contains(clouds.BucketSchemes(), req.URL.Scheme) {
-		return c.Identity.AskBucket(c.AsInstance(), req)
+func (c *Client) getHTTP(ctx context.Context, u *url.URL, options cloud.GetOptions) (Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return Response{}, err
 	}
-	client := &http.Client{Transport: c.Transport, CheckRedirect: checkRedirect}
-	return client.Do(req)
-}
-
-// AsInstance returns a client that takes the instance's identity to no other host.
-func (c *Client) AsInstance() *http.Client {
-	never := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &http.Client{Transport: c.Transport, CheckRedirect: never}
+	if options.Offset > 0 {
+		req.Header.Set("Range", options.Range())
+	}
+	if options.IfNoneMatch != "" {
+		req.Header.Set("If-None-Match", options.IfNoneMatch)
+	}
+	client := &http.Client{Transport: calllog.Transport{Next: c.Transport}, CheckRedirect: checkRedirect}
+	resp, err := client.Do(req)
+	if err != nil {
+		return Response{}, err
+	}
+	object := cloud.Object{Body: resp.Body, Size: resp.ContentLength, ETag: resp.Header.Get("Etag")}
+	switch contentRange := resp.Header.Get("Content-Range"); {
+	case resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusNoContent:
+	case resp.StatusCode == http.StatusPartialContent && contentRange != "":
+		object.ContentRange = contentRange
+	default:
+		defer resp.Body.Close()
+		return Response{}, cloud.StatusError(resp.StatusCode, resp.Header, reasonsIn(resp.Body)...)
+	}
+	return Response{object, resp.ContentLength < 0 && len(resp.TransferEncoding) == 0 && resp.ProtoMajor == 1}, nil
 }
 
 func checkRedirect(next *http.Request, before []*http.Request) error {
-	next.Header.Del("Referer") // it would carry a signed query to the next host
+	next.Header.Del("Referer") // It would carry a signed query to the next host.
 	switch {
 	case before[0].URL.Scheme == "https" && next.URL.Scheme != "https":
 		return errors.New("redirected from HTTPS to plain HTTP")
@@ -198,4 +139,75 @@ func checkRedirect(next *http.Request, before []*http.Request) error {
 		return errors.New("redirected too often")
 	}
 	return nil
+}
+
+var reason = pattern.Lazy(`<(?:Code|Message|Details)>([^<\n]{1,300})|"message": *"([^"\n]{1,300})`)
+
+// reasonsIn returns the code and message with which an object store refuses a signed URL.
+// The rest of the body is left out, because it can quote the signature.
+func reasonsIn(body io.Reader) (reasons []string) {
+	data, _ := io.ReadAll(io.LimitReader(body, 4<<10)) // Ignore the error: the status is enough.
+	for _, m := range reason().FindAllSubmatch(data, 2) {
+		reasons = append(reasons, string(m[1])+string(m[2]))
+	}
+	return reasons
+}
+
+// Download copies a URL of any size to a writer.
+func (c *Client) Download(ctx context.Context, from *url.URL, to io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timeout := time.AfterFunc(transferTime(0), func() { cancel(context.DeadlineExceeded) })
+	defer timeout.Stop()
+	resp, err := c.Get(ctx, from, 0)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	timeout.Reset(transferTime(resp.Size))
+	_, err = io.Copy(to, resp.Body)
+	return failed(from, err)
+}
+
+// Small is a short document.
+type Small struct {
+	Data []byte
+	ETag string
+	// Version is set if the document is in a bucket that numbers its versions.
+	Version string
+	// Unframed is true if only the end of the connection marked the document's end.
+	Unframed bool
+}
+
+// ReadSmall reads at most limit bytes. It returns last if that is still current.
+func (c *Client) ReadSmall(ctx context.Context, u *url.URL, limit int, last Small) (Small, error) {
+	answer, err := c.readSmall(ctx, u, cloud.GetOptions{IfNoneMatch: last.ETag}, limit)
+	if errors.Is(err, cloud.ErrNotModified) {
+		return last, nil
+	}
+	return answer, err
+}
+
+// ReadVersion reads at most limit bytes of one version of an object in a bucket.
+func (c *Client) ReadVersion(ctx context.Context, u *url.URL, limit int, version string) (Small, error) {
+	answer, err := c.readSmall(ctx, u, cloud.GetOptions{Version: version}, limit)
+	if err == nil && answer.Version != version {
+		err = failed(u, fmt.Errorf("the reply is not the version %.80q", version))
+	}
+	return answer, err
+}
+
+func (c *Client) readSmall(ctx context.Context, u *url.URL, options cloud.GetOptions, limit int) (Small, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	resp, err := c.get(ctx, u, options)
+	if err != nil {
+		return Small{}, err
+	}
+	defer resp.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)))
+	if err != nil {
+		return Small{}, failed(u, err)
+	}
+	return Small{data, resp.ETag, resp.Version, resp.Unframed}, nil
 }

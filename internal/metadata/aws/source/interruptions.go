@@ -3,11 +3,7 @@ package source
 import (
 	"context"
 	"encoding/json"
-	"encoding/xml"
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -33,11 +29,11 @@ func (s *source) poll(path string, parse func([]byte) ([]cloud.Interruption, boo
 		if err != nil || body == nil {
 			return nil, service.NextPoll(), err
 		}
-		notices, known := parse(body)
+		interruptions, known := parse(body)
 		if !known {
 			err = service.Malformed(path, body)
 		}
-		return notices, service.NextPoll(), err
+		return interruptions, service.NextPoll(), err
 	}
 }
 
@@ -52,12 +48,14 @@ func spot(body []byte) ([]cloud.Interruption, bool) {
 }
 
 func rebalance(body []byte) ([]cloud.Interruption, bool) {
-	var n struct{ InterruptionTime time.Time }
-	known := json.Unmarshal(body, &n) == nil && !n.InterruptionTime.IsZero()
+	var n struct {
+		Time time.Time `json:"noticeTime"`
+	}
+	known := json.Unmarshal(body, &n) == nil && !n.Time.IsZero()
 	return []cloud.Interruption{{Text: "rebalance recommendation"}}, known
 }
 
-func scheduled(body []byte) (notices []cloud.Interruption, _ bool) {
+func scheduled(body []byte) (interruptions []cloud.Interruption, _ bool) {
 	const layout = "2 Jan 2006 15:04:05 MST"
 	var events []struct{ Code, State, Description, NotBefore, NotAfter string }
 	if json.Unmarshal(body, &events) != nil {
@@ -72,11 +70,11 @@ func scheduled(body []byte) (notices []cloud.Interruption, _ bool) {
 			return nil, false
 		default:
 			text := fmt.Sprintf("scheduled maintenance: %.40s", e.Code)
-			notices = append(notices,
+			interruptions = append(interruptions,
 				cloud.Interruption{Text: text, Ends: true, Returns: true, Planned: true, At: begins.UTC()})
 		}
 	}
-	return notices, true
+	return interruptions, true
 }
 
 func isWarm(state string) bool { return strings.HasPrefix(state, "Warmed:") }
@@ -95,42 +93,4 @@ func lifecycle(body []byte) ([]cloud.Interruption, bool) {
 func (s *source) Warm(ctx context.Context) (bool, error) {
 	state, err := s.metadata(ctx, lifecyclePath)
 	return isWarm(string(state)), err
-}
-
-// CompleteLifecycleAction completes one hook by its name, as the group's others are not the agent's to complete.
-func (s *source) CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error {
-	home, err := s.whereabouts(ctx)
-	if err != nil {
-		return err
-	}
-	body, err := s.askGroups(ctx, client, "DescribeAutoScalingInstances",
-		url.Values{"InstanceIds.member.1": {home.InstanceID}})
-	if err != nil {
-		return err
-	}
-	var reply struct {
-		Group string `xml:"DescribeAutoScalingInstancesResult>AutoScalingInstances>member>AutoScalingGroupName"`
-	}
-	if xml.Unmarshal(body, &reply) != nil || reply.Group == "" {
-		return errors.New("autoscaling:DescribeAutoScalingInstances: the instance is in no group")
-	}
-	_, err = s.askGroups(ctx, client, "CompleteLifecycleAction", url.Values{
-		"AutoScalingGroupName": {reply.Group}, "LifecycleHookName": {hook}, "InstanceId": {home.InstanceID},
-		"LifecycleActionResult": {"CONTINUE"},
-	})
-	return err
-}
-
-func (s *source) askGroups(ctx context.Context, client *http.Client, action string, form url.Values) ([]byte, error) {
-	form.Set("Action", action)
-	form.Set("Version", "2011-01-01")
-	req, err := s.asRole(ctx, "autoscaling", form)
-	if err != nil {
-		return nil, err
-	}
-	status, body, err := service.ReadReply(client, req)
-	if err == nil && status != http.StatusOK {
-		err = fmt.Errorf("autoscaling:%s: %d %s %s", action, status, http.StatusText(status), errorCode(body))
-	}
-	return body, err
 }

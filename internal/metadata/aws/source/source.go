@@ -1,4 +1,4 @@
-// Package source reads EC2's metadata service, asks S3 and EC2 as the instance's role, and has STS say who a VM is.
+// Package source reads EC2's instance metadata service.
 package source
 
 import (
@@ -22,9 +22,8 @@ import (
 type source struct {
 	wire   *service.Wire
 	client *imds.Client
-	s3     session
-	// home is the instance's identity, once that has been read.
-	home atomic.Pointer[identityDocument]
+	// document is set once it has been read.
+	document atomic.Pointer[Document]
 }
 
 // Provider finds and opens the source.
@@ -95,9 +94,10 @@ func (s *source) WhyAbsent(ctx context.Context, item cloud.Item) string {
 		"put " + variable + " in the kube-env, or turn on " + aws.TagsOption
 }
 
-type identityDocument struct{ AccountID, InstanceID, InstanceType, ImageID, AvailabilityZone, Region, PrivateIP string }
+// Document is the instance identity document.
+type Document struct{ AccountID, InstanceID, InstanceType, ImageID, AvailabilityZone, Region, PrivateIP string }
 
-func (s *source) identity(ctx context.Context) (doc identityDocument, err error) {
+func (s *source) readDocument(ctx context.Context) (doc Document, err error) {
 	const identity = "instance-identity/document"
 	body, err := s.fetch(ctx, func(ctx context.Context) error {
 		_, err := s.client.GetDynamicData(ctx, &imds.GetDynamicDataInput{Path: identity})
@@ -110,7 +110,7 @@ func (s *source) identity(ctx context.Context) (doc identityDocument, err error)
 }
 
 func (s *source) Instance(ctx context.Context) (cloud.Instance, error) {
-	doc, err := s.identity(ctx)
+	doc, err := s.readDocument(ctx)
 	if err != nil {
 		return cloud.Instance{}, err
 	}

@@ -56,6 +56,10 @@ resource "aws_s3_bucket_lifecycle_configuration" "kept" {
       expiration {
         expired_object_delete_marker = true
       }
+      # A master that dies during an upload leaves parts behind, which are billed until they are removed.
+      abort_incomplete_multipart_upload {
+        days_after_initiation = 1
+      }
     }
   }
 }

@@ -42,7 +42,7 @@ locals {
     },
     {
       Sid      = "KeepSnapshots"
-      Action   = ["s3:DeleteObject", "s3:GetObject", "s3:PutObject"]
+      Action   = ["s3:AbortMultipartUpload", "s3:DeleteObject", "s3:GetObject", "s3:PutObject"]
       Resource = ["${local.bucket_arn}/etcd/*"]
     },
     {

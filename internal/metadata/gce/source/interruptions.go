@@ -57,10 +57,10 @@ func (s *source) follow(path string, parse func(value string) ([]cloud.Interrupt
 		if etag = r.ETag; err != nil || r.Absent {
 			return nil, pause, err
 		}
-		notices, known := parse(strings.TrimSpace(string(r.Body)))
+		interruptions, known := parse(strings.TrimSpace(string(r.Body)))
 		if !known {
 			err = service.Malformed(path, r.Body)
 		}
-		return notices, pause, err
+		return interruptions, pause, err
 	}
 }

@@ -1,5 +1,4 @@
-// Package source reads GCE's metadata server, asks Cloud Storage and Compute Engine
-// as the instance's service account, and checks the tokens in which Google says who a VM is.
+// Package source reads GCE's metadata server.
 package source
 
 import (
@@ -38,8 +37,6 @@ type source struct {
 	watchErr   error
 	aliasRange []byte
 	project    string
-
-	google keyCache
 }
 
 type instanceDocument struct {

@@ -12,7 +12,7 @@ import (
 )
 
 // Neutron may limit each VM's requests, and counts those that it refuses. There are two files to ask for.
-// usualRest keeps inside its default of 10 in 10 s. After a refusal, longRest keeps inside the
+// usualRest stays within its default of 10 in 10 s. After a refusal, longRest stays within the
 // 6 in 60 s of its guide. nova itself caches its answers for 15 s, so asking more often would gain little.
 const (
 	usualRest = 3 * time.Second

@@ -1,12 +1,10 @@
-package source
+package gce
 
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -14,24 +12,25 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
-	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/metadata/service"
 )
 
 const (
 	googleIssuer = "https://accounts.google.com"
-	// googleKeys are Google's own. A service account's keys can sign the same claims, so no others count.
+	// googleKeys are the only keys to trust, because a service account's keys can sign the same claims.
 	googleKeys = "https://www.googleapis.com/oauth2/v3/certs"
 )
 
-// Attestation is a token that Google signs, with the binding as its audience.
-func (s *source) Attestation(ctx context.Context, binding string) ([]byte, error) {
-	const path = "instance/service-accounts/default/identity?format=full&audience="
-	r, err := s.fetch(ctx, path+url.QueryEscape(binding), service.ReplyTimeout)
-	if err == nil && r.Absent {
-		err = errors.New("the instance needs a service account, and has none")
-	}
-	return r.Body, err
+// attestor uses the identity token that Google signs for a VM, with the binding as its audience.
+type attestor struct {
+	identity Identity
+	client   *http.Client
+	keys     keyCache
+}
+
+func (a *attestor) Attestation(ctx context.Context, binding string) ([]byte, error) {
+	return a.identity.IdentityToken(ctx, binding)
 }
 
 type instanceClaims struct {
@@ -48,23 +47,21 @@ type instanceClaims struct {
 	} `json:"google"`
 }
 
-func (s *source) Attest(
-	ctx context.Context, client *http.Client, evidence []byte, binding string,
-) (none cloud.Caller, _ error) {
-	token, err := jwt.ParseSigned(strings.TrimSpace(string(evidence)), []jose.SignatureAlgorithm{jose.RS256})
+func (a *attestor) Verify(ctx context.Context, attestation []byte, binding string) (none cloud.Caller, _ error) {
+	token, err := jwt.ParseSigned(strings.TrimSpace(string(attestation)), []jose.SignatureAlgorithm{jose.RS256})
 	if err != nil {
-		return none, cloud.Refuse(cloud.BadAttestation, "the evidence is no token of Google's; is the node on GCE?")
+		return none, cloud.Refuse(cloud.BadAttestation, "the attestation is not a Google token; is the node on GCE?")
 	}
-	key, err := s.google.find(ctx, client, token.Headers[0].KeyID)
+	key, err := a.keys.find(ctx, a.client, token.Headers[0].KeyID)
 	if err != nil {
 		return none, err
 	}
 	var claims instanceClaims
 	if err := token.Claims(key, &claims); err != nil {
 		return none, cloud.Refuse(cloud.BadAttestation,
-			"the evidence has been altered, or is signed by a key that is not Google's")
+			"the attestation has been altered, or is signed by a key that is not Google's")
 	}
-	project, err := s.ownProject(ctx)
+	project, err := a.identity.Project(ctx)
 	if err != nil {
 		return none, err
 	}
@@ -76,9 +73,9 @@ func (c instanceClaims) caller(project, binding string, now time.Time) (none clo
 	ref := cloud.Ref{ProviderID: service.ProviderID("gce://", vm.Project, vm.Zone, vm.Name), ID: vm.ID}
 	switch {
 	case c.Issuer != googleIssuer || !c.Verified || ref.ProviderID == "" || ref.ID == "":
-		return none, cloud.Refuse(cloud.BadAttestation, "the evidence is not a token that Google has issued to a VM")
+		return none, cloud.Refuse(cloud.BadAttestation, "the attestation is not a token that Google issued to a VM")
 	case len(c.Audience) != 1 || c.Audience[0] != binding:
-		return none, cloud.Refuse(cloud.OtherCluster, "the evidence was made for another cluster or another request")
+		return none, cloud.Refuse(cloud.OtherCluster, "the attestation was made for another cluster or another request")
 	case vm.Project != project:
 		return none, cloud.Refuse(cloud.OtherAccount,
 			"the VM is in the project %s, which is not the masters'; launch it in theirs", vm.Project)
@@ -86,23 +83,10 @@ func (c instanceClaims) caller(project, binding string, now time.Time) (none clo
 	return cloud.Caller{Identity: strings.ToLower(c.Email), Ref: ref}, cloud.CheckAge(c.IssuedAt.Time(), now)
 }
 
-func (s *source) ownProject(ctx context.Context) (string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.project == "" {
-		project, err := s.readProject(ctx)
-		if err != nil {
-			return "", err
-		}
-		s.project = strings.TrimSpace(project)
-	}
-	return s.project, nil
-}
-
 const (
-	// keysLife is how long a key that Google has withdrawn may still count.
+	// keysLife is how long a key that Google has withdrawn may still be trusted.
 	keysLife = time.Hour
-	// keysPause keeps made-up key IDs from causing requests.
+	// keysPause is the least time between two fetches, so that made-up key IDs cannot cause many requests.
 	keysPause = 5 * time.Second
 )
 
@@ -129,11 +113,12 @@ func (k *keyCache) find(ctx context.Context, client *http.Client, id string) (jo
 	case k.err != nil:
 		return jose.JSONWebKey{}, fmt.Errorf("fetching Google's keys: %w", k.err)
 	}
-	return jose.JSONWebKey{}, cloud.Refuse(cloud.BadAttestation, "the evidence is signed by a key that is not Google's")
+	return jose.JSONWebKey{}, cloud.Refuse(cloud.BadAttestation,
+		"the attestation is signed by a key that is not Google's")
 }
 
 func (k *keyCache) fetch(ctx context.Context, client *http.Client) error {
-	// Others wait for the keys too, so a caller who hangs up must not spoil the try.
+	// Other callers wait for the keys too, so one that gives up must not cancel the fetch.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), keysPause)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, googleKeys, nil)
@@ -141,7 +126,7 @@ func (k *keyCache) fetch(ctx context.Context, client *http.Client) error {
 		return err
 	}
 	var set jose.JSONWebKeySet
-	switch status, body, err := service.ReadReply(client, req); {
+	switch status, body, err := cloud.ReadReply(client, req); {
 	case err != nil:
 		return err
 	case status != http.StatusOK || json.Unmarshal(body, &set) != nil || len(set.Keys) == 0:

@@ -1,0 +1,94 @@
+package gce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"google.golang.org/api/googleapi"
+	"google.golang.org/api/storage/v1"
+
+	"nodeagent/internal/cloud"
+)
+
+// objects is Cloud Storage.
+type objects struct{ session session }
+
+func (o objects) api(ctx context.Context) (*storage.ObjectsService, error) {
+	service, err := storage.NewService(ctx, o.session.options("storage.googleapis.com", "/storage/v1/")...)
+	if err != nil {
+		return nil, fmt.Errorf("creating the Cloud Storage client: %w", err)
+	}
+	return service.Objects, nil
+}
+
+func (o objects) Get(ctx context.Context, bucket, key string, options cloud.GetOptions) (*cloud.Object, error) {
+	api, err := o.api(ctx)
+	if err != nil {
+		return nil, err
+	}
+	call := api.Get(bucket, key).IfNoneMatch(options.IfNoneMatch).Context(ctx)
+	if options.Version != "" {
+		generation, err := strconv.ParseInt(options.Version, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("%.80q is not the generation of an object", options.Version)
+		}
+		call.Generation(generation)
+	}
+	if options.Offset > 0 {
+		call.Header().Set("Range", options.Range())
+	}
+	resp, err := call.Download() //nolint:bodyclose // The caller closes the Object's Body.
+	if err != nil {
+		return nil, failed("storage.objects.get", err)
+	}
+	return &cloud.Object{
+		Body: resp.Body, Size: resp.ContentLength, ContentRange: resp.Header.Get("Content-Range"),
+		ETag: resp.Header.Get("Etag"), Version: resp.Header.Get("X-Goog-Generation"),
+	}, nil
+}
+
+func (o objects) List(ctx context.Context, bucket, prefix string) ([]string, error) {
+	api, err := o.api(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var keys []string
+	call := api.List(bucket).Prefix(prefix).Fields("kind", "nextPageToken", "items/name")
+	err = call.Pages(ctx, func(page *storage.Objects) error {
+		if page.Kind != "storage#objects" { // Any other JSON would read as an empty listing.
+			return errors.New("the reply is not a listing")
+		}
+		for _, object := range page.Items {
+			keys = append(keys, object.Name)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, failed("storage.objects.list", err)
+	}
+	return keys, nil
+}
+
+func (o objects) Put(ctx context.Context, bucket, key string, content *io.SectionReader) error {
+	api, err := o.api(ctx)
+	if err != nil {
+		return err
+	}
+	// The library allocates a whole chunk, and makes the upload resumable if the content fills it.
+	chunk := int(min(content.Size()+1, cloud.PartSize))
+	_, err = api.Insert(bucket, &storage.Object{Name: key}).Media(io.NewSectionReader(content, 0, content.Size()),
+		googleapi.ChunkSize(chunk), googleapi.ContentType("application/octet-stream"), googleapi.EnableAutoChecksum(),
+	).Context(ctx).Do()
+	return failed("storage.objects.create", err)
+}
+
+func (o objects) Delete(ctx context.Context, bucket, key string) error {
+	api, err := o.api(ctx)
+	if err != nil {
+		return err
+	}
+	return failed("storage.objects.delete", api.Delete(bucket, key).Context(ctx).Do())
+}
