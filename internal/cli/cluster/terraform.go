@@ -23,10 +23,11 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// everyCloud has what the clouds' configurations share. Each file goes after the cloud's of the same name.
+// terraform has a folder for each cloud, and beside them the files that all clouds share.
+// A shared file is appended to the cloud's file of the same name.
 //
 //go:embed terraform
-var everyCloud embed.FS
+var terraform embed.FS
 
 // roomyPodRange has room for 1,024 hosts.
 const roomyPodRange = "10.64.0.0/14"
@@ -127,15 +128,16 @@ func (o Options) configuration(bucket string, masterDoc []byte, now time.Time) (
 		plan.Public("cluster.tf", fmt.Appendf(nil, clusterTF, o.Name, bucket)),
 	}
 	parts := map[string][][]byte{}
-	for _, folder := range []fs.FS{clouds.Named(o.Cloud).Terraform.Files, everyCloud} {
-		names, _ := fs.Glob(folder, "terraform/*") // the pattern is sound
+	for _, folder := range []string{path.Join("terraform", string(o.Cloud)), "terraform"} {
+		names, _ := fs.Glob(terraform, folder+"/*.tf") // The pattern is valid.
 		for _, name := range names {
-			text, readErr := fs.ReadFile(folder, name)
-			parts[name], err = append(parts[name], text), errors.Join(err, readErr)
+			text, readErr := terraform.ReadFile(name)
+			base := path.Base(name)
+			parts[base], err = append(parts[base], text), errors.Join(err, readErr)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(parts)) {
-		files = append(files, plan.Public(path.Base(name), bytes.Join(parts[name], []byte("\n"))))
+		files = append(files, plan.Public(name, bytes.Join(parts[name], []byte("\n"))))
 	}
 	return files, err
 }

@@ -3,7 +3,7 @@
 package aws
 
 import (
-	"embed"
+	_ "embed"
 	"net/netip"
 	"strings"
 
@@ -17,11 +17,7 @@ const Name cloud.Name = "aws"
 //go:embed advice.txt
 var advice string
 
-//go:embed terraform
-var configuration embed.FS
-
 var terraform = &cloud.Terraform{
-	Files: configuration,
 	Variables: `region      = "eu-west-1"
 image       = "ami-0123456789abcdef0"`,
 	Masters: []string{"FORMAT_NONZERO_DISKS", "true"}, // a new encrypted volume does not read as zeros

@@ -3,7 +3,6 @@
 package cloud
 
 import (
-	"io/fs"
 	"net/netip"
 	"regexp"
 
@@ -80,10 +79,8 @@ type Traits struct {
 	Findings          []Finding
 }
 
-// Terraform is a cloud's part of a cluster's configuration.
+// Terraform describes the cloud's configuration, whose files are in internal/cli/cluster/terraform/NAME.
 type Terraform struct {
-	// Files has them in the folder terraform.
-	Files fs.FS
 	// Variables has a line for each that the user must set, with an example.
 	Variables string
 	// Masters are further names and values for the masters' document.

@@ -3,7 +3,7 @@
 package gce
 
 import (
-	"embed"
+	_ "embed"
 	"net/netip"
 	"strings"
 
@@ -17,11 +17,7 @@ const Name cloud.Name = "gce"
 //go:embed advice.txt
 var advice string
 
-//go:embed terraform
-var configuration embed.FS
-
 var terraform = &cloud.Terraform{
-	Files: configuration,
 	Variables: `project     = "my-project"
 region      = "europe-west1"
 image       = "nodeagent-v1-37-2-amd64-20270101-120000"`,
