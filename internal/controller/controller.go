@@ -1,145 +1,176 @@
-// Package controller is the process on each master that admits nodes by their cloud identity, labels their Nodes,
-// approves kubelets' serving certificates, and gives turns. Every master admits. The holder of a Lease does the rest.
-// It asks its own API server and the cloud's API, and touches no file.
+// Package controller wires up the process that runs on every master. Each master's controller admits nodes (join).
+// The one that holds the Lease also grants rollout slots (rollout), labels Nodes (labels) and approves kubelets'
+// serving certificates (csr). It talks to its own API server and to the cloud's API, and writes no file.
 package controller
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"sync"
-	"sync/atomic"
-	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
-	"nodeagent/internal/api"
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/cloud/providers"
-	"nodeagent/internal/kube/kubeapi"
-	"nodeagent/internal/kube/kubeconfig"
-	"nodeagent/internal/metadata"
-	instance "nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/metadata/service"
+	"nodeagent/internal/controller/csr"
+	"nodeagent/internal/controller/events"
+	"nodeagent/internal/controller/informer"
+	"nodeagent/internal/controller/join"
+	"nodeagent/internal/controller/labels"
+	"nodeagent/internal/controller/leader"
+	"nodeagent/internal/controller/rollout"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
 )
 
-// workTime is within the time that a node waits for an answer.
-const workTime = 8 * time.Second
-
-type controller struct {
-	plan.Controller
-	log *zap.Logger
-	api *kubeapi.Client
-	// attest and vms are nil on a cloud that cannot be asked.
-	attest func(ctx context.Context, evidence []byte, binding string) (cloud.Caller, error)
-	vms    *finder
-
-	limits limits
-	events events
-	// ready says that the API server answers, and has given the controller its rights.
-	ready atomic.Bool
-}
-
-// Run works until ctx ends. read gives the files that systemd has handed over.
-func Run(ctx context.Context, log *zap.Logger, read kubeapi.Files) error {
-	c, err := open(log, read)
+// Run works until ctx ends. read returns the files that systemd passes as credentials.
+func Run(ctx context.Context, log *zap.Logger, read client.Files) error {
+	client.SetLogger(log)
+	settings, err := readSettings(read)
 	if err != nil {
 		return err
 	}
-	defer c.api.Close()
+	login, err := readLogin(read)
+	if err != nil {
+		return fmt.Errorf("reading the controller's certificates: %w", err)
+	}
+	api, err := client.ForConfig(&rest.Config{
+		Host: settings.Server, TLSClientConfig: login.files, DisableCompression: true,
+		Proxy: func(*http.Request) (*url.URL, error) { return nil, nil },
+	})
+	if err != nil {
+		return fmt.Errorf("creating the API client: %w", err)
+	}
+	provider, err := openCloud(settings, log)
+	if err != nil {
+		return err
+	}
+	tasks, ctx := errgroup.WithContext(ctx)
+	c, err := assemble(ctx, settings, api, provider, login.roots, log)
+	if err != nil {
+		return err
+	}
+	tasks.Go(func() error { return c.run(ctx) })
+	tasks.Go(func() error { return serve(ctx, net.JoinHostPort(plan.Loopback, plan.ControllerHealthPort), c.local, nil) })
+	if c.public != nil {
+		config := &tls.Config{Certificates: []tls.Certificate{login.pair}, MinVersion: tls.VersionTLS12}
+		tasks.Go(func() error { return serve(ctx, ":"+plan.JoinPort, c.public, config) })
+	}
+	return tasks.Wait()
+}
+
+func readSettings(read client.Files) (settings plan.Controller, _ error) {
+	text, err := read(plan.ControllerConfigName)
+	if err == nil {
+		err = json.Unmarshal(text, &settings)
+	}
+	if err != nil {
+		return settings, fmt.Errorf("reading the controller's settings: %w", err)
+	}
+	return settings, nil
+}
+
+// credentials are the controller's certificate, which it uses as a client and as a server, and the cluster's CAs.
+type credentials struct {
+	files rest.TLSClientConfig
+	pair  tls.Certificate
+	roots *x509.CertPool
+}
+
+func readLogin(read client.Files) (credentials, error) {
+	ca, caErr := read(plan.ControllerBundleName)
+	cert, certErr := read(plan.ControllerPairName + ".crt")
+	key, keyErr := read(plan.ControllerPairName + ".key")
+	if err := errors.Join(caErr, certErr, keyErr); err != nil {
+		return credentials{}, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(ca) {
+		return credentials{}, errors.New(plan.ControllerBundleName + " holds no certificate")
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	return credentials{rest.TLSClientConfig{CAData: ca, CertData: cert, KeyData: key}, pair, roots}, err
+}
+
+// components are the parts that the settings ask for.
+type components struct {
+	// local serves the loopback port. public serves the join port, and is nil if no identities are listed.
+	local, public http.Handler
+
+	provider cloudAccess
+	elector  *leader.Elector
+	newNodes func() *informer.Nodes
+	// reconcilers run on the leader.
+	reconcilers []func(context.Context, *informer.Nodes)
+}
+
+func assemble(
+	ctx context.Context, settings plan.Controller, api *client.Client, provider cloudAccess, roots *x509.CertPool,
+	log *zap.Logger,
+) (*components, error) {
+	// Unlike api, this client asks for protobuf, which is much cheaper to decode for every change to every Node.
+	core, err := coreclient.NewForConfigAndClient(&rest.Config{Host: api.Server, QPS: -1}, api.HTTP())
+	if err != nil {
+		return nil, fmt.Errorf("creating the API client for Nodes: %w", err)
+	}
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	recorder := events.Start(ctx, api.Core, settings.Self, log)
+	c := &components{
+		local: localHandler(metrics), provider: provider,
+		elector:  leader.New(api.Coordination, settings.Self, metrics, log),
+		newNodes: func() *informer.Nodes { return informer.NewNodes(core.Nodes(), log) },
+	}
+	findVM := provider.vms.Find
+	c.reconcilers = append(c.reconcilers, rollout.New(rollout.Config{
+		Core: api.Core, Identities: settings.Identities, Tokens: settings.Tokens, FindVM: findVM,
+		Events: recorder, Metrics: metrics, Log: log,
+	}).Run)
+	if settings.SignsServing {
+		c.reconcilers = append(c.reconcilers, csr.New(csr.Config{
+			API: api, Settings: settings, FindVM: findVM, Roots: roots, Events: recorder, Metrics: metrics, Log: log,
+		}).Run)
+	}
+	if len(settings.Identities) > 0 {
+		c.reconcilers = append(c.reconcilers,
+			labels.New(labels.Config{API: api, Settings: settings, FindVM: findVM, Log: log}).Run)
+		c.public = join.New(join.Config{
+			API: api, Settings: settings, Attest: provider.attest, FindVM: findVM, Ready: c.elector.Ready,
+			Events: recorder, Metrics: metrics, Log: log,
+		}).Handler()
+	}
+	return c, nil
+}
+
+// run does all the work but serving, until ctx ends.
+func (c *components) run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if c.vms != nil {
-		background.Go(func() { c.vms.run(ctx) })
+	if c.provider.vms != nil {
+		background.Go(func() { c.provider.vms.Run(ctx) })
 	}
-	background.Go(func() { c.campaign(ctx, c.lead) })
-	return c.serve(ctx)
+	return c.elector.Run(ctx, c.lead)
 }
 
-func open(log *zap.Logger, read kubeapi.Files) (*controller, error) {
-	c := &controller{log: log, limits: newLimits()}
-	text, err := read(plan.ControllerConfigName)
-	if err == nil {
-		err = json.Unmarshal(text, &c.Controller)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading the controller's settings: %w", err)
-	}
-	c.api, err = kubeapi.New(read, kubeconfig.Config{
-		Server: c.Server, CAFile: plan.ControllerBundleName,
-		CertFile: plan.ControllerPairName + ".crt", KeyFile: plan.ControllerPairName + ".key",
-	})
-	if err != nil {
-		return nil, err
-	}
-	// Many requests at once then share one connection.
-	c.api.Through(
-		&http.Transport{TLSClientConfig: c.api.TLS().Clone(), ForceAttemptHTTP2: true, DisableCompression: true})
-	if c.Cloud == "" {
-		return c, nil
-	}
-	endpoint := instance.Endpoint{Address: c.Metadata, URL: c.MetadataURL}
-	identity := metadata.At(instance.Name(c.Cloud), endpoint, "").Identity()
-	if identity == nil {
-		return nil, fmt.Errorf("on %s a VM cannot prove its identity", c.Cloud)
-	}
-	c.use(identity, &http.Transport{
-		Proxy: http.ProxyFromEnvironment, MaxConnsPerHost: 64, MaxIdleConnsPerHost: 64,
-		IdleConnTimeout: 15 * time.Second,
-	})
-	return c, nil
-}
-
-// use has the controller ask a cloud through a transport.
-func (c *controller) use(identity service.Identity, transport http.RoundTripper) {
-	client := cloud.NewClient(transport)
-	client.Timeout = workTime - 2*time.Second // so that a node hears what is down
-	apis := providers.Open(identity, client)
-	c.attest, c.vms = apis.Attestor.Verify, newFinder(apis.Instances.Batch(), apis.Instances.Find)
-}
-
-// lead does what one master does for all, until ctx ends.
-func (c *controller) lead(ctx context.Context) {
+// lead runs the reconcilers until ctx ends. Only the leader holds a copy of the Nodes.
+func (c *components) lead(ctx context.Context) {
 	var all sync.WaitGroup
-	defer all.Wait()
-	nodes := mirror(ctx, c, &all, kubeapi.Nodes, nil,
-		func(n kubeapi.Node) string { return n.Metadata.Name })
-	if len(c.Identities) > 0 {
-		records := mirror(ctx, c, &all, recordsPath, onlyRecords(),
-			func(r record) string { return r.Metadata.Name })
-		all.Go(func() { c.keepLabels(ctx, nodes, records) })
-		all.Go(func() { c.keepRecords(ctx, nodes, records) })
+	nodes := c.newNodes()
+	all.Go(func() { nodes.Run(ctx) })
+	for _, run := range c.reconcilers {
+		all.Go(func() { run(ctx, nodes) })
 	}
-	if c.GivesTurns {
-		controls := mirror(ctx, c, &all, kubeapi.SystemMaps, kubeapi.Named(api.ControlsName),
-			func(m kubeapi.ConfigMap) string { return m.Metadata.Name })
-		all.Go(func() { c.giveTurns(ctx, nodes, controls) })
-	}
-	if c.SignsServing {
-		requests := mirror(ctx, c, &all, kubeapi.CSRs, kubeapi.ServingRequests(),
-			func(r kubeapi.CSR) string { return r.Metadata.Name })
-		all.Go(func() { c.answerRequests(ctx, nodes, requests) })
-		all.Go(func() { c.awaitKubelets(ctx, nodes) })
-	}
-}
-
-// mirror has a collection followed until ctx ends.
-func mirror[T any](
-	ctx context.Context, c *controller, all *sync.WaitGroup, path string, query url.Values, name func(T) string,
-) *kubeapi.Mirror[T] {
-	m := kubeapi.NewMirror(name)
-	all.Go(func() { m.Follow(ctx, c.api, path, query, func(err error) { c.warn(ctx, "following "+path, err) }) })
-	return m
-}
-
-// warn logs a failure that will be tried again.
-func (c *controller) warn(ctx context.Context, doing string, err error) {
-	if err != nil && ctx.Err() == nil && c.events.due("log "+doing) {
-		c.log.Warn(doing + ": " + err.Error())
-	}
+	all.Wait()
 }

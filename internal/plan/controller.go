@@ -1,21 +1,25 @@
 package plan
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
 
-// What the controller has in the cluster.
+// The names of the controller's objects and labels in the cluster.
 const (
-	// ControllerUser is who it logs in as.
+	// ControllerUser is the user that the controller logs in as.
 	ControllerUser = "nodeagent:controller"
 	// ControllerNamespace holds its Lease, and a ConfigMap for each VM that has joined by identity.
 	ControllerNamespace = "nodeagent-system"
 	// VerificationName is the ConfigMap in kube-system that says whether the API servers verify kubelets.
 	VerificationName = "nodeagent-kubelets"
 
-	// TrustedPrefix begins labels that no node can give itself.
+	// TrustedPrefix starts the labels that a kubelet may not set.
 	TrustedPrefix = "node-restriction.kubernetes.io/"
 	// PoolLabel has the pool of a node's identity.
 	PoolLabel = TrustedPrefix + "pool"
-	// InstanceLabel has the cloud's ID of the VM that has proved a Node to be its own.
+	// InstanceLabel has the cloud's ID of the VM that joined as this Node by attestation.
 	InstanceLabel = "nodeagent." + TrustedPrefix + "instance"
 )
 
@@ -27,17 +31,16 @@ const (
 	ControllerPairName = "controller"
 )
 
-// Controller is all that the controller is told. A newer agent reads an older one's.
+// Controller is the controller's configuration file. After a rollback, the file may be one that an older release
+// wrote, so fields keep their names and unknown fields are ignored.
 type Controller struct {
-	// Self is this master's Node, and Server its own API server.
+	// Self is the name of this master's Node, and Server is the URL of its own API server.
 	Self   string `json:"self"`
 	Server string `json:"server"`
-	// Cloud is empty unless VMs can prove who they are there. Metadata is where its service was reached, if it was.
+	// Cloud is empty unless the cloud supports attestation. Metadata is the address of its metadata service, if known.
 	Cloud    string         `json:"cloud,omitempty"`
 	Metadata netip.AddrPort `json:"metadata,omitzero"`
-	// MetadataURL is set if the metadata service was reached over HTTPS.
-	MetadataURL string `json:"metadataURL,omitempty"`
-	// Authority is the ID of the one that signs.
+	// Authority is the ID of the CA that signs nodes' certificates.
 	Authority string `json:"authority"`
 
 	Identities []Identity `json:"identities,omitempty"`
@@ -46,10 +49,7 @@ type Controller struct {
 	// SignsServing says that kubelets get serving certificates.
 	SignsServing bool `json:"signsServing,omitempty"`
 
-	// GivesTurns says that it runs the pools' rollouts.
-	GivesTurns bool `json:"givesTurns,omitempty"`
-
-	// Masters are the names of those that are known before they register.
+	// Masters are the masters' names from the document, which are known before their Nodes register.
 	Masters []string `json:"masters"`
 	// ServerNames are the names and addresses in the API server's certificate.
 	ServerNames []string       `json:"serverNames"`
@@ -57,17 +57,32 @@ type Controller struct {
 	Domain      string         `json:"domain"`
 }
 
-// Identity is one whose VMs may join.
+// Identity returns the listed identity with a canonical name.
+func (c Controller) Identity(name string) (Identity, bool) {
+	if i := slices.IndexFunc(c.Identities, func(id Identity) bool { return id.Name == name }); i >= 0 {
+		return c.Identities[i], true
+	}
+	return Identity{}, false
+}
+
+// IsMasterName reports whether a name is one of the Masters, with or without a domain.
+func (c Controller) IsMasterName(name string) bool {
+	return slices.ContainsFunc(c.Masters, func(master string) bool {
+		return strings.HasPrefix(master+".", name+".") || strings.HasPrefix(name, master+".")
+	})
+}
+
+// Identity is a cloud identity whose VMs may join.
 type Identity struct {
 	// Name is canonical.
 	Name string `json:"name"`
-	// Labels go on their Nodes. PoolLabel may be among them.
+	// Labels are set on those VMs' Nodes. PoolLabel may be among them.
 	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // KubeletVerification says whether a cluster's API servers are to verify kubelets.
 type KubeletVerification struct {
 	On bool
-	// WaitingFor names the nodes that keep them from it, and why.
+	// WaitingFor names the nodes that cannot be verified yet, and why.
 	WaitingFor string
 }

@@ -1,179 +1,175 @@
-package controller
+// Package csr approves kubelets' requests for serving certificates, and tells the masters once every kubelet has one.
+// It writes the requests' approval and one ConfigMap, asks the cloud about VMs, and connects to kubelets.
+package csr
 
 import (
 	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.uber.org/zap"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/controller/events"
+	"nodeagent/internal/controller/informer"
+	"nodeagent/internal/controller/rounds"
+	"nodeagent/internal/controller/signing"
+	"nodeagent/internal/controller/vmrecord"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan"
 )
 
-// answerRequests decides the kubelets' requests for serving certificates. Their signer signs any name at all.
-func (c *controller) answerRequests(
-	ctx context.Context, nodes *kubeapi.Mirror[kubeapi.Node], requests *kubeapi.Mirror[kubeapi.CSR],
-) {
+// Config is what a Reconciler needs.
+type Config struct {
+	API      *client.Client
+	Settings plan.Controller
+	FindVM   func(ctx context.Context, providerID string) cloud.Found
+	// Roots are the CAs against which the API servers will verify kubelets.
+	Roots   *x509.CertPool
+	Events  *events.Recorder
+	Metrics prometheus.Registerer
+	Log     *zap.Logger
+}
+
+// Reconciler decides the requests. Kubernetes' signer signs any name at all, so these are the only checks.
+// Only the leader runs it.
+type Reconciler struct {
+	config    Config
+	requests  signing.Client
+	store     vmrecord.Store
+	perNode   rounds.Buckets
+	decisions *prometheus.CounterVec
+	failures  *rounds.Failures
+}
+
+// New returns a Reconciler, and registers its metric.
+func New(config Config) *Reconciler {
+	return &Reconciler{
+		config: config, requests: config.API.Certificates.CertificateSigningRequests(),
+		store: vmrecord.NewStore(config.API), perNode: rounds.NewBuckets(8192, 1, 10),
+		failures: rounds.NewFailures(config.Log),
+		decisions: promauto.With(config.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "nodeagent_controller_csr_decisions_total",
+			Help: "Decisions on kubelets' requests for serving certificates. A deferred request is decided again.",
+		}, []string{"decision", "reason"}),
+	}
+}
+
+// Run works until ctx ends.
+func (r *Reconciler) Run(ctx context.Context, nodes *informer.Nodes) {
+	var background sync.WaitGroup
+	defer background.Wait()
+	requests := informer.New(r.requests, r.config.Log, informer.Options[*client.CSR]{
+		Resource: "requests for serving certificates", Example: &client.CSR{},
+		FieldSelector: "spec.signerName=" + certificatesv1.KubeletServingSignerName, Strip: stripDecided,
+	})
+	background.Go(func() { requests.Run(ctx) })
+	background.Go(func() { r.awaitKubelets(ctx, nodes) })
 	for {
-		all, news := requests.View()
-		registered, nodeNews := nodes.View()
-		if registered != nil {
-			nodeNews = nil
-			each(ctx, newestPending(all), func(ctx context.Context, name string, csr kubeapi.CSR) {
-				if c.limits.asksOf.of(name).Allow() {
-					c.answer(ctx, name, csr, registered)
-				}
-			})
+		requestView := requests.View()
+		next := rounds.Next{Changed: [2]<-chan struct{}{requestView.Changed}}
+		if pending := newestPending(requestView.Items); requestView.Current && len(pending) > 0 {
+			nodeView := nodes.View()
+			next.Retry, next.Nodes = true, len(nodeView.Items)
+			if nodeView.Current {
+				rounds.Each(ctx, pending, func(ctx context.Context, name string, csr *client.CSR) {
+					r.decide(ctx, name, csr, nodeView.Items)
+				})
+			} else {
+				next.Changed[1] = nodeView.Changed
+			}
 		}
-		if !nextRound(ctx, nodes, news, nodeNews) {
+		if !next.Wait(ctx) {
 			return
 		}
 	}
 }
 
-// newestPending returns one request for each node that has any, so that none can crowd the others out.
-// One that no node has made is left to whoever expects it.
-func newestPending(all map[string]kubeapi.CSR) map[string]kubeapi.CSR {
-	pending := map[string]kubeapi.CSR{}
+// stripDecided drops the content of a request that needs no more work. Such requests stay in the cluster for an hour.
+func stripDecided(csr *client.CSR) {
+	if client.Decision(csr).Type != "" {
+		csr.Spec, csr.Status.Certificate = certificatesv1.CertificateSigningRequestSpec{}, nil
+	}
+}
+
+// newestPending returns at most one request for each node, so that no node can crowd out the others.
+// It leaves the requests of other users to other approvers.
+func newestPending(all map[string]*client.CSR) map[string]*client.CSR {
+	pending := map[string]*client.CSR{}
 	for _, csr := range all {
-		name, ofNode := strings.CutPrefix(csr.Spec.Username, kube.NodeUser)
-		ofNode = ofNode && kube.IsDNSName(name) && slices.Contains(csr.Spec.Groups, kube.NodeGroup)
-		older := csr.Metadata.CreationTimestamp.Before(pending[name].Metadata.CreationTimestamp)
-		if ofNode && csr.Decision().Type == "" && !older {
+		name, byNode := strings.CutPrefix(csr.Spec.Username, kube.NodeUser)
+		byNode = byNode && kube.IsDNSName(name) && slices.Contains(csr.Spec.Groups, kube.NodeGroup)
+		older := pending[name] != nil && csr.CreationTimestamp.Before(&pending[name].CreationTimestamp)
+		if byNode && client.Decision(csr).Type == "" && !older {
 			pending[name] = csr
 		}
 	}
 	return pending
 }
 
-func (c *controller) answer(ctx context.Context, name string, csr kubeapi.CSR, nodes map[string]kubeapi.Node) {
-	err := c.judge(ctx, name, csr, nodes)
-	if err != nil {
-		c.report(ctx, "Serving", name, err)
+// decide approves a request, denies it, or leaves it pending if it cannot be checked yet.
+func (r *Reconciler) decide(ctx context.Context, name string, csr *client.CSR, nodes map[string]*corev1.Node) {
+	if !r.perNode.Of(name).Allow() {
+		return
 	}
-	if refusal, ok := errors.AsType[*cloud.Refusal](err); ok {
-		c.warn(ctx, "denying a request", c.decide(ctx, csr, "Denied", refusal.Reason, refusal.Message))
-	} else if err == nil {
-		c.warn(ctx, "approving a request",
-			c.decide(ctx, csr, "Approved", "OwnNames", "all its names are the node's own"))
+	verdict, reason, message := certificatesv1.CertificateApproved, "OwnNames", "all its names are the node's own"
+	log := r.config.Log.With(zap.String("node", name), zap.String("request", csr.Name))
+	if err := r.check(ctx, name, csr, nodes); err != nil {
+		r.config.Events.RecordFailure("Serving", name, err)
+		refusal, refused := errors.AsType[*cloud.Refusal](err)
+		if !refused {
+			r.decisions.WithLabelValues("deferred", "CannotCheck").Inc()
+			log.Debug("deferred a request for a serving certificate", zap.Error(err))
+			return
+		}
+		verdict, reason, message = certificatesv1.CertificateDenied, refusal.Reason, refusal.Message
 	}
+	if err := signing.Decide(ctx, r.requests, csr, verdict, reason, message); err != nil {
+		r.failures.Warn(ctx, "cannot approve or deny a request", err, zap.String("request", csr.Name))
+		return
+	}
+	decision := strings.ToLower(string(verdict))
+	r.decisions.WithLabelValues(decision, reason).Inc()
+	log.Debug("decided a request for a serving certificate", zap.String("decision", decision), zap.String("reason", reason))
 }
 
-func (c *controller) judge(ctx context.Context, name string, csr kubeapi.CSR, nodes map[string]kubeapi.Node) error {
-	request, err := csr.Parse()
-	if err != nil || !isForNode(request, name) {
-		return cloud.Refuse(cloud.WrongName, "the certificate that is asked for is not that of the node %s", name)
-	}
-	hosts := hostsOf(request)
-	if err := c.checkReserved(hosts); err != nil {
-		return err
-	}
-	held, err := c.holderOf(ctx, name)
+// check returns nil if every name in the request belongs to the node, and a cloud.Refusal if one does not.
+func (r *Reconciler) check(ctx context.Context, name string, csr *client.CSR, nodes map[string]*corev1.Node) error {
+	settings := r.config.Settings
+	request, err := signing.ParseForNode(csr.Spec.Request, name)
 	if err != nil {
 		return err
 	}
-	if ref := held.record.ref(); ref.ID != "" {
-		// Once that VM is gone, one with a token may have its name.
-		if found := c.vms.find(ctx, ref.ProviderID); found.Err != nil || found.Is(ref) || !c.Tokens {
-			return checkAgainstVM(hosts, ref, found)
+	hosts := hostsOf(request)
+	if err := checkReserved(settings, hosts); err != nil {
+		return err
+	}
+	holder, err := r.store.Holder(ctx, name)
+	if err != nil {
+		return err
+	}
+	if vm := holder.Record.VM(); vm.ID != "" {
+		// Once the recorded VM is gone, a node that joins by token may take its name.
+		if found := r.config.FindVM(ctx, vm.ProviderID); found.Err != nil || found.Is(vm) || !settings.Tokens {
+			return checkAgainstVM(hosts, vm, found)
 		}
 	}
 	switch {
-	case len(c.Identities) > 0 && !c.Tokens:
+	case len(settings.Identities) > 0 && !settings.Tokens:
 		return fmt.Errorf("the masters take no token, and %s has yet to prove which VM it is; "+
 			"give it JOIN_METHOD: identity", name)
-	case held.node.Metadata.UID == "":
+	case !holder.Registered():
 		return errors.New("its Node has yet to register")
 	}
-	return checkAgainstNodes(hosts, held.node, nodes)
-}
-
-// hostsOf returns a request's names in lower case, and its addresses as netip spells them.
-func hostsOf(request *x509.CertificateRequest) (hosts []string) {
-	for _, name := range request.DNSNames {
-		hosts = append(hosts, strings.ToLower(name))
-	}
-	for _, ip := range request.IPAddresses {
-		addr, _ := netip.AddrFromSlice(ip) // the parser has checked its length
-		hosts = append(hosts, addr.Unmap().String())
-	}
-	return hosts
-}
-
-func notIts(host, whose string) error {
-	return cloud.Refuse(cloud.NotItsAddress, "the kubelet asks to serve as %.253s, which is %s; "+
-		"check NODE_IP and HOSTNAME_OVERRIDE", host, whose)
-}
-
-// checkReserved refuses what no kubelet may serve as, whatever its VM or its Node says.
-func (c *controller) checkReserved(hosts []string) error {
-	for _, host := range hosts {
-		addr, err := netip.ParseAddr(host)
-		switch {
-		case kube.Covers(c.ServerNames, host):
-			return notIts(host, "the API server's")
-		case slices.ContainsFunc(c.Services, func(p netip.Prefix) bool { return p.Contains(addr) }),
-			strings.Contains(host+".", ".svc."), strings.HasSuffix(host, ".pod."+c.Domain):
-			return notIts(host, "a Service's or a pod's")
-		case err != nil && c.isMastersName(host):
-			return notIts(host, "a master's")
-		case err != nil && !kube.IsDNSName(host), err == nil && !addr.IsGlobalUnicast():
-			return notIts(host, "no one machine's")
-		}
-	}
-	return nil
-}
-
-func checkAgainstVM(hosts []string, ref cloud.Ref, found cloud.Found) error {
-	if found.Err != nil {
-		return fmt.Errorf("asking the cloud about the VM: %w", found.Err)
-	}
-	if !found.Is(ref) {
-		return cloud.Refuse(cloud.UnknownInstance, "the VM that has joined under this name, %s, is gone", ref.ID)
-	}
-	for _, host := range hosts {
-		addr, _ := netip.ParseAddr(host) // a name is no address of the VM's
-		if host != found.Name && !slices.Contains(found.Hostnames, host) && !slices.Contains(found.Addresses, addr) {
-			return notIts(host, "not its VM's, by the cloud's word")
-		}
-	}
-	return nil
-}
-
-// checkAgainstNodes judges a node that has joined by token, of which there is only its own word.
-func checkAgainstNodes(hosts []string, node kubeapi.Node, all map[string]kubeapi.Node) error {
-	name := node.Metadata.Name
-	for _, host := range hosts {
-		_, err := netip.ParseAddr(host)
-		switch {
-		case !answersTo(node, host):
-			return notIts(host, "not among its Node's addresses")
-		case err != nil && strings.Count(host, ".") < 2 && !strings.HasPrefix(name+".", host+"."):
-			return notIts(host, "short enough to be a Service's")
-		}
-		for other, n := range all {
-			// The address of a node that is down may have gone to a new VM.
-			if other != name && answersTo(n, host) && (other == host || n.IsMaster() || n.Ready().Status == "True") {
-				return notIts(host, "the node "+other+"'s")
-			}
-		}
-	}
-	if node.IsMaster() {
-		return cloud.Refuse(cloud.MastersName, "%s is a master, which issues its own", name)
-	}
-	return nil
-}
-
-func answersTo(node kubeapi.Node, host string) bool {
-	for _, a := range node.Status.Addresses {
-		addr, err := netip.ParseAddr(a.Address)
-		if strings.EqualFold(a.Address, host) || (err == nil && addr.String() == host) {
-			return true
-		}
-	}
-	return node.Metadata.Name == host
+	return checkAgainstNodes(hosts, holder.Node, nodes)
 }

@@ -1,4 +1,4 @@
-package controller
+package csr
 
 import (
 	"context"
@@ -13,117 +13,135 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
+
 	"nodeagent/internal/api"
 	"nodeagent/internal/await"
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/controller/informer"
+	"nodeagent/internal/controller/rounds"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
 const (
-	// surveyPause is the time between two looks at the kubelets, and settledPause that once they are verified.
-	surveyPause  = 5 * time.Second
-	settledPause = time.Minute
-	// mostNamed is how many nodes the record names.
-	mostNamed = 20
+	// surveyInterval is the time between two checks of the kubelets. verifiedInterval applies once all have passed.
+	surveyInterval   = 5 * time.Second
+	verifiedInterval = time.Minute
+	handshakeTimeout = 2 * time.Second
+	// maxNamed is how many nodes the ConfigMap lists.
+	maxNamed = 20
 )
 
-// awaitKubelets tells the masters to verify kubelets once every one can be. It never takes that back, or
-// one node could turn verification off for all.
-func (c *controller) awaitKubelets(ctx context.Context, nodes *kubeapi.Mirror[kubeapi.Node]) {
-	var passed sync.Map // by the Nodes' UIDs
-	for pause := roundPause; await.Sleep(ctx, pause); {
-		registered, _ := nodes.View()
-		if registered == nil {
+// awaitKubelets tells the masters to verify kubelets once every kubelet can be verified. It never reverses that,
+// because a single node could then turn verification off for the whole cluster.
+func (r *Reconciler) awaitKubelets(ctx context.Context, nodes *informer.Nodes) {
+	passed := map[types.UID]bool{}
+	for ctx.Err() == nil {
+		view := nodes.View()
+		if !view.Current {
+			rounds.Next{Changed: [2]<-chan struct{}{view.Changed}}.Wait(ctx)
 			continue
 		}
-		was, err := c.api.KubeletVerification(ctx)
-		pause = surveyPause
+		pause := surveyInterval
+		was, err := r.config.API.KubeletVerification(ctx)
 		switch {
 		case err != nil:
 		case was != nil && was.On:
-			pause = settledPause
+			pause = verifiedInterval
 		default:
-			if now := c.survey(ctx, registered, &passed); ctx.Err() == nil && (was == nil || now != *was) {
-				err = c.publish(ctx, now)
+			if now := r.survey(ctx, view.Items, passed); ctx.Err() == nil && (was == nil || now != *was) {
+				err = r.publish(ctx, now)
 			}
 		}
-		c.warn(ctx, "recording whether kubelets are verified", err)
+		r.failures.Warn(ctx, "cannot record whether kubelets are verified", err)
+		await.Sleep(ctx, pause)
 	}
 }
 
-func (c *controller) publish(ctx context.Context, v plan.KubeletVerification) error {
-	if was, err := c.api.KubeletVerification(ctx); err != nil || (was != nil && was.On) { // a survey takes a while
+func (r *Reconciler) publish(ctx context.Context, v plan.KubeletVerification) error {
+	// Read again: another leader may have turned verification on during the survey.
+	if was, err := r.config.API.KubeletVerification(ctx); err != nil || (was != nil && was.On) {
 		return err
 	}
 	if v.On {
-		c.log.Info("every kubelet can be verified")
+		r.config.Log.Info("every kubelet can be verified")
 	} else {
 		message := "kubelets are not verified yet: " + v.WaitingFor
-		c.tell(ctx, "nodes", c.Self, api.Event{Reason: "VerificationWaits", Message: message})
+		r.config.Events.Record("nodes", r.config.Settings.Self, api.Event{Reason: "VerificationWaits", Message: message})
 	}
-	return c.api.SetKubeletVerification(ctx, v)
+	m := coreapply.ConfigMap(plan.VerificationName, metav1.NamespaceSystem).
+		WithData(map[string]string{"verified": strconv.FormatBool(v.On), "waitingFor": v.WaitingFor})
+	_, err := r.config.API.Core.ConfigMaps(metav1.NamespaceSystem).
+		Apply(ctx, m, metav1.ApplyOptions{FieldManager: client.FieldManager, Force: true})
+	return client.Explain(err)
 }
 
-func (c *controller) survey(ctx context.Context, nodes map[string]kubeapi.Node, passed *sync.Map) plan.KubeletVerification {
-	maps.DeleteFunc(nodes, func(_ string, n kubeapi.Node) bool {
-		_, known := passed.Load(n.Metadata.UID)
-		return known
-	})
+// survey connects to each kubelet that has not passed yet, and adds those that pass to passed.
+func (r *Reconciler) survey(
+	ctx context.Context, nodes map[string]*corev1.Node, passed map[types.UID]bool,
+) plan.KubeletVerification {
+	maps.DeleteFunc(nodes, func(_ string, n *corev1.Node) bool { return passed[n.UID] })
 	var (
-		mu      sync.Mutex
-		holding []string
+		mu       sync.Mutex
+		blocking []string
 	)
-	each(ctx, nodes, func(ctx context.Context, name string, node kubeapi.Node) {
-		err := c.dialKubelet(ctx, node)
-		why := holdsBack(node, err, func() cloud.Found { return c.vms.find(ctx, node.Spec.ProviderID) })
+	rounds.Each(ctx, nodes, func(ctx context.Context, name string, node *corev1.Node) {
+		err := r.dialKubelet(ctx, node)
+		why := blocksVerification(node, err, func() cloud.Found { return r.config.FindVM(ctx, node.Spec.ProviderID) })
+		mu.Lock()
+		defer mu.Unlock()
 		if err == nil {
-			passed.Store(node.Metadata.UID, true)
+			passed[node.UID] = true
 		} else if why != "" {
-			mu.Lock()
-			defer mu.Unlock()
-			holding = append(holding, name+" ("+why+")")
+			blocking = append(blocking, name+" ("+why+")")
 		}
 	})
-	slices.Sort(holding)
-	if more := len(holding) - mostNamed; more > 0 {
-		holding = append(holding[:mostNamed], fmt.Sprint(more, " more"))
+	slices.Sort(blocking)
+	if more := len(blocking) - maxNamed; more > 0 {
+		blocking = append(blocking[:maxNamed], fmt.Sprint(more, " more"))
 	}
-	return plan.KubeletVerification{On: len(holding) == 0, WaitingFor: strings.Join(holding, ", ")}
+	return plan.KubeletVerification{On: len(blocking) == 0, WaitingFor: strings.Join(blocking, ", ")}
 }
 
-// holdsBack says why a node whose kubelet was dialled keeps the masters from verifying, or is "".
-func holdsBack(node kubeapi.Node, dialled error, find func() cloud.Found) string {
-	switched := node.Dependencies().ServingCert
-	unverified := errors.As(dialled, new(*tls.CertificateVerificationError))
+// blocksVerification says why a node keeps the masters from verifying kubelets, or is "".
+func blocksVerification(node *corev1.Node, dialErr error, find func() cloud.Found) string {
+	asksForCert, ready := records.Dependencies(node).ServingCert, records.IsReady(node)
+	untrusted := errors.As(dialErr, new(*tls.CertificateVerificationError))
 	switch {
-	case dialled == nil, switched && !unverified && node.Ready().Status != "True": // it is only off
+	case dialErr == nil:
 		return ""
-	case node.Ready().Status == "True" && switched:
+	case asksForCert && !untrusted && !ready: // the node is down, and gets a certificate when it returns
+		return ""
+	case ready && asksForCert:
 		return "it has no certificate yet, or cannot be reached"
-	case node.Ready().Status == "True":
+	case ready:
 		return "it lacks VERIFY_KUBELET_CERTS"
 	}
 	switch found := find(); {
 	case found.Err != nil:
 		return "it is down, and its VM is not known to be gone; delete the Node if it is"
-	case found.Is(cloud.Ref{ID: node.Metadata.Labels[plan.InstanceLabel]}):
+	case found.Is(cloud.Ref{ID: node.Labels[plan.InstanceLabel]}):
 		return "it is down, and its VM is " + found.State
 	}
 	return ""
 }
 
-// dialKubelet makes the handshake that a verifying API server would.
-func (c *controller) dialKubelet(ctx context.Context, node kubeapi.Node) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+// dialKubelet makes the TLS handshake that a verifying API server would make.
+func (r *Reconciler) dialKubelet(ctx context.Context, node *corev1.Node) error {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	for _, kind := range []string{"InternalIP", "Hostname", "ExternalIP"} {
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeHostName, corev1.NodeExternalIP} {
 		for _, a := range node.Status.Addresses {
 			if a.Type != kind {
 				continue
 			}
-			dialer := tls.Dialer{Config: &tls.Config{RootCAs: c.api.TLS().RootCAs, MinVersion: tls.VersionTLS12}}
-			port := strconv.Itoa(node.Status.DaemonEndpoints.KubeletEndpoint.Port)
+			dialer := tls.Dialer{Config: &tls.Config{RootCAs: r.config.Roots, MinVersion: tls.VersionTLS12}}
+			port := strconv.Itoa(int(node.Status.DaemonEndpoints.KubeletEndpoint.Port))
 			conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(a.Address, port))
 			if err == nil {
 				conn.Close()

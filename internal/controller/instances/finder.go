@@ -1,4 +1,5 @@
-package controller
+// Package instances looks up VMs for the controller. It batches and paces its calls, and touches only the cloud's API.
+package instances
 
 import (
 	"context"
@@ -10,11 +11,11 @@ import (
 	"nodeagent/internal/cloud"
 )
 
-// findPause is the least time between two calls to the cloud's API, whatever is asked of the controller.
+// findPause is the least time between two calls to the cloud's API, however many requests the controller gets.
 const findPause = 200 * time.Millisecond
 
-// finder asks the cloud about VMs, many in one call.
-type finder struct {
+// Finder asks the cloud about many VMs in one call.
+type Finder struct {
 	batch     int
 	ask       func(ctx context.Context, providerIDs []string) []cloud.Found
 	questions chan question
@@ -25,12 +26,13 @@ type question struct {
 	answer     chan cloud.Found
 }
 
-func newFinder(batch int, ask func(context.Context, []string) []cloud.Found) *finder {
-	return &finder{batch, ask, make(chan question)}
+// NewFinder returns a Finder that gives ask at most batch providerIDs at once. ask answers in the same order.
+func NewFinder(batch int, ask func(context.Context, []string) []cloud.Found) *Finder {
+	return &Finder{batch, ask, make(chan question)}
 }
 
-// find may be called on a nil finder, which knows nothing.
-func (f *finder) find(ctx context.Context, providerID string) cloud.Found {
+// Find looks up one VM, while Run runs. A nil Finder answers with an error.
+func (f *Finder) Find(ctx context.Context, providerID string) cloud.Found {
 	if f == nil {
 		return cloud.Found{Err: errors.New("this cloud cannot be asked about a VM")}
 	}
@@ -47,8 +49,8 @@ func (f *finder) find(ctx context.Context, providerID string) cloud.Found {
 	}
 }
 
-// run answers until ctx ends. It slows down while the cloud fails or throttles.
-func (f *finder) run(ctx context.Context) {
+// Run answers until ctx ends. It slows down while the cloud fails or throttles.
+func (f *Finder) Run(ctx context.Context) {
 	for backoff := (await.Backoff{}); ; {
 		questions := f.collect(ctx)
 		if len(questions) == 0 {
@@ -75,7 +77,7 @@ func (f *finder) run(ctx context.Context) {
 }
 
 // collect waits for one question, and takes those that are waiting with it. It returns none once ctx has ended.
-func (f *finder) collect(ctx context.Context) (questions []question) {
+func (f *Finder) collect(ctx context.Context) (questions []question) {
 	select {
 	case q := <-f.questions:
 		questions = append(questions, q)

@@ -1,4 +1,4 @@
-package controller
+package instances
 
 import (
 	"context"
@@ -13,12 +13,12 @@ import (
 func TestOnlyTheCloudsOwnFailuresSlowTheQuestions(t *testing.T) {
 	for answer, slows := range map[error]bool{cloud.NotOurs("other://vm"): false, errors.New("throttled"): true} {
 		synctest.Test(t, func(t *testing.T) {
-			f := newFinder(1, func(context.Context, []string) []cloud.Found { return []cloud.Found{{Err: answer}} })
-			go f.run(t.Context())
+			f := NewFinder(1, func(context.Context, []string) []cloud.Found { return []cloud.Found{{Err: answer}} })
+			go f.Run(t.Context())
 			const questions = 20
 			began := time.Now()
 			for range questions {
-				f.find(t.Context(), "vm")
+				f.Find(t.Context(), "vm")
 			}
 			if took := time.Since(began); (took > questions*findPause) != slows {
 				t.Errorf("%v: they took %v", answer, took)

@@ -1,44 +1,45 @@
-package controller
+package join
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
-	"strings"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"nodeagent/internal/api"
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/controller/vmrecord"
 	"nodeagent/internal/kube/bootstrap"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 )
 
-func (c *controller) identity(name string) (plan.Identity, bool) {
-	if i := slices.IndexFunc(c.Identities, func(id plan.Identity) bool { return id.Name == name }); i >= 0 {
-		return c.Identities[i], true
-	}
-	return plan.Identity{}, false
-}
-
-// advise tells a VM of a listed identity its pool's record. It asks the cloud nothing.
-func (c *controller) advise(ctx context.Context, caller cloud.Caller, claimed string) (*rollout.Pool, error) {
-	identity, listed := c.identity(caller.Identity)
+// poolOf returns the part of its pool's record that a new VM needs to choose a document. It does not ask the cloud.
+func (s *Server) poolOf(ctx context.Context, caller cloud.Caller, claimed string) (*rollout.Pool, error) {
+	identity, listed := s.config.Settings.Identity(caller.Identity)
 	name, err := api.ParsePool(cmp.Or(identity.Labels[plan.PoolLabel], claimed))
-	if !listed || err != nil { // its join says so
-		return nil, nil //nolint:nilerr // it has no pool
+	if !listed || err != nil {
+		return nil, nil //nolint:nilerr // the VM has no pool, and its request to join reports why
 	}
-	record, err := c.api.Pool(ctx, name)
-	return &rollout.Pool{Passed: record.Passed, Halted: record.Halted, Good: record.Good}, err
+	m, err := s.config.API.ReadConfigMap(ctx, plan.ControllerNamespace, records.PoolConfigMapName(name))
+	if err != nil {
+		return nil, err
+	}
+	pool := records.Pool(m)
+	return &rollout.Pool{Passed: pool.Passed, Halted: pool.Halted, Good: pool.Good}, nil
 }
 
-// admit gives a VM that has proved who it is its Node's name, and the certificate that it asks for.
-func (c *controller) admit(ctx context.Context, caller cloud.Caller, r bootstrap.Request) ([]byte, error) {
-	identity, listed := c.identity(caller.Identity)
+// admit gives an attested VM its node name, and returns the certificate that it asks for, if any.
+func (s *Server) admit(ctx context.Context, caller cloud.Caller, r bootstrap.Request) ([]byte, error) {
+	identity, listed := s.config.Settings.Identity(caller.Identity)
 	if !listed {
 		return nil, cloud.Refuse(cloud.NotListed, "%s is not in the masters' NODE_IDENTITIES; "+
 			"add it there, or launch the VM with one that is", caller.Identity)
@@ -46,45 +47,39 @@ func (c *controller) admit(ctx context.Context, caller cloud.Caller, r bootstrap
 	if err := checkClientRequest(r); err != nil {
 		return nil, err
 	}
-	held, err := c.holderOf(ctx, r.Name)
+	holder, err := s.store.Holder(ctx, r.Name)
 	if err != nil {
 		return nil, err
 	}
-	if held.node.IsMaster() || c.isMastersName(r.Name) {
+	if records.IsMaster(holder.Node) || s.config.Settings.IsMasterName(r.Name) {
 		return nil, cloud.Refuse(cloud.MastersName, "%s is a master's name; give the VM another", r.Name)
 	}
-	found := c.vms.find(ctx, caller.ProviderID)
+	found := s.config.FindVM(ctx, caller.ProviderID)
 	if err := checkVM(found, caller.Ref, r.Name); err != nil {
 		return nil, err
 	}
-	earlier, fresh := held.before(found.VM, r.Returning)
+	earlier, replaces := predecessors(holder, found.VM, r.Returning)
 	for _, ref := range earlier {
-		if err := c.checkGone(ctx, r.Name, ref); err != nil {
+		if err := s.checkGone(ctx, r.Name, ref); err != nil {
 			return nil, err
 		}
 	}
 	if r.DryRun {
 		return nil, nil
 	}
-	if fresh {
-		if err := c.clear(ctx, r.Name, held.node, found.VM); err != nil {
+	if replaces {
+		if err := s.removeLeftovers(ctx, r.Name, holder, found.VM); err != nil {
 			return nil, err
 		}
-		held.record.Data.Labels = ""
+		holder.Record.LabelKeys = ""
 	}
-	if err := c.enrol(ctx, held.record, found.VM, identity); err != nil || r.CSR == nil {
+	if err := s.record(ctx, holder.Record, found.VM, identity); err != nil || r.CSR == nil {
 		return nil, err
 	}
-	return c.issue(ctx, r.CSR, fmt.Sprintf("the VM %s is running, as %s", found.ID, identity.Name))
+	return s.issue(ctx, r.CSR, fmt.Sprintf("the VM %s is running, as %s", found.ID, identity.Name))
 }
 
-// isMastersName knows those that have no Node too. A member of etcd may be named with a domain or without.
-func (c *controller) isMastersName(name string) bool {
-	return slices.ContainsFunc(c.Masters, func(master string) bool {
-		return strings.HasPrefix(master+".", name+".") || strings.HasPrefix(name, master+".")
-	})
-}
-
+// checkVM requires that the cloud knows the attested VM as running, under the name that it asks for.
 func checkVM(found cloud.Found, ref cloud.Ref, name string) error {
 	switch {
 	case found.Err != nil:
@@ -104,47 +99,33 @@ func checkVM(found cloud.Found, ref cloud.Ref, name string) error {
 	return nil
 }
 
-// holder is what the cluster has under a name. Either part may be zero.
-type holder struct {
-	node   kubeapi.Node
-	record record
-}
-
-func (c *controller) holderOf(ctx context.Context, name string) (h holder, err error) {
-	h.node, err = c.api.Node(ctx, name)
-	if err == nil || kubeapi.Code(err) == http.StatusNotFound {
-		h.record, err = c.recordOf(ctx, name)
-	}
-	return h, err
-}
-
-// before returns the VMs that must be gone before one takes the name.
-// fresh says that the Node and the pods under that name are not this VM's.
-func (h holder) before(vm cloud.VM, returning bool) (earlier []cloud.Ref, fresh bool) {
-	recorded, registered := h.record.ref(), h.node.Metadata.UID != ""
+// predecessors returns the VMs that must be gone before vm may take the name.
+// replaces says that any Node and pods under that name are not this VM's.
+func predecessors(h vmrecord.Holder, vm cloud.VM, returning bool) (earlier []cloud.Ref, replaces bool) {
+	recorded := h.Record.VM()
 	if recorded.ID == vm.ID {
 		return nil, false
 	}
 	if recorded.ID != "" {
 		earlier = append(earlier, recorded)
 	}
-	owner := cloud.Ref{ProviderID: h.node.Spec.ProviderID, ID: h.node.Metadata.Labels[plan.InstanceLabel]}
-	others := owner.ProviderID != vm.ProviderID || (owner.ID != "" && owner.ID != vm.ID)
-	if registered && others && !slices.Contains(earlier, owner) {
+	owner := cloud.Ref{ProviderID: h.Node.Spec.ProviderID, ID: h.Node.Labels[plan.InstanceLabel]}
+	otherOwner := owner.ProviderID != vm.ProviderID || (owner.ID != "" && owner.ID != vm.ID)
+	if h.Registered() && otherOwner && !slices.Contains(earlier, owner) {
 		earlier = append(earlier, owner)
 	}
-	// Where VMs follow one another under one providerID, only the host can tell that it has joined by token before.
-	own := registered && returning && !others && (recorded.ID == "" || usesToken(h.node))
+	// On GCE, successive VMs share a providerID. Only the host knows whether it registered this Node with a token.
+	own := h.Registered() && returning && !otherOwner && (recorded.ID == "" || vmrecord.JoinedByToken(h.Node))
 	return earlier, !own
 }
 
-func (c *controller) checkGone(ctx context.Context, name string, earlier cloud.Ref) error {
+func (s *Server) checkGone(ctx context.Context, name string, earlier cloud.Ref) error {
 	const advice = "if that is gone for good, delete the Node and the ConfigMap of that name in " +
 		plan.ControllerNamespace
 	if earlier.ProviderID == "" {
 		return cloud.Refuse(cloud.NameInUse, "the Node %s is that of a machine without a providerID; %s", name, advice)
 	}
-	switch found := c.vms.find(ctx, earlier.ProviderID); {
+	switch found := s.config.FindVM(ctx, earlier.ProviderID); {
 	case found.Err != nil:
 		return fmt.Errorf("cannot tell whether the earlier VM named %s is gone: %w; %s", name, found.Err, advice)
 	case found.Is(earlier):
@@ -154,22 +135,48 @@ func (c *controller) checkGone(ctx context.Context, name string, earlier cloud.R
 	return nil
 }
 
-// clear removes what an earlier VM has left, so that the new one is given neither its range nor its pods' Secrets.
-func (c *controller) clear(ctx context.Context, name string, node kubeapi.Node, by cloud.VM) error {
-	query := url.Values{"fieldSelector": {"spec.nodeName=" + name}}
-	if node.Metadata.UID == "" {
-		query.Set("resourceVersion", "0") // as for most VMs. The server's cache spares etcd a list of all pods
-	} else if err := c.api.Purge(ctx, kubeapi.NodePath(name), node.Metadata.UID); err != nil {
-		return fmt.Errorf("deleting the earlier VM's Node: %w", err)
+// removeLeftovers deletes an earlier VM's Node and pods, so that the new VM gets neither its pod range nor its Secrets.
+func (s *Server) removeLeftovers(ctx context.Context, name string, h vmrecord.Holder, vm cloud.VM) error {
+	core, onNode := s.config.API.Core, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name}
+	if h.Registered() {
+		if err := client.IgnoreNotFound(core.Nodes().Delete(ctx, name, immediately(h.Node.UID))); err != nil {
+			return fmt.Errorf("deleting the earlier VM's Node: %w", client.Explain(err))
+		}
+		message := "its earlier VM is gone, and " + vm.ID + " takes its place"
+		s.config.Events.Record("gone", name, api.Event{Reason: "NodeReplaced", Message: message})
 	} else {
-		message := "its earlier VM is gone, and " + by.ID + " takes its place"
-		c.tell(ctx, "gone", name, api.Event{Reason: "NodeReplaced", Message: message})
+		onNode.ResourceVersion = "0" // the usual case: the server's cache answers, and etcd need not list every pod
 	}
-	pods, err := kubeapi.List[kubeapi.Pod](ctx, c.api, "/api/v1/pods?"+query.Encode())
-	for _, pod := range pods {
-		if err := c.api.Purge(ctx, pod.Path(), pod.Metadata.UID); err != nil {
-			return fmt.Errorf("deleting the earlier VM's pods: %w", err)
+	pods, err := core.Pods(corev1.NamespaceAll).List(ctx, onNode)
+	if err != nil {
+		return fmt.Errorf("listing the earlier VM's pods: %w", client.Explain(err))
+	}
+	for _, pod := range pods.Items {
+		if err := client.IgnoreNotFound(core.Pods(pod.Namespace).Delete(ctx, pod.Name, immediately(pod.UID))); err != nil {
+			return fmt.Errorf("deleting the earlier VM's pods: %w", client.Explain(err))
 		}
 	}
-	return err
+	return nil
+}
+
+// immediately deletes an object without a grace period, and fails if another object has taken its name.
+func immediately(uid types.UID) metav1.DeleteOptions {
+	return metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &uid}}
+}
+
+// record stores which VM has the name. It fails if another master has written the record since old was read.
+func (s *Server) record(ctx context.Context, old vmrecord.Record, vm cloud.VM, identity plan.Identity) error {
+	record := vmrecord.Record{
+		Instance: vm.ID, ProviderID: vm.ProviderID, Identity: identity.Name,
+		LabelKeys: vmrecord.LabelKeys(identity.Labels, old.LabelKeys), Version: old.Version,
+	}
+	if record == old {
+		return nil
+	}
+	if err := s.store.Save(ctx, vm.Name, record); err != nil {
+		return fmt.Errorf("recording the VM: %w", err)
+	}
+	s.config.Log.Info("admitted a node",
+		zap.String("node", vm.Name), zap.String("instance", vm.ID), zap.String("identity", identity.Name))
+	return nil
 }

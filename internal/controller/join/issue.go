@@ -1,94 +1,83 @@
-package controller
+package join
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"crypto/x509"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"slices"
 
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/config/kube"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"nodeagent/internal/controller/signing"
 	"nodeagent/internal/kube/bootstrap"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/text/tree"
 )
 
-// isForNode reports whether a request's subject is a node's, and nothing more.
-func isForNode(request *x509.CertificateRequest, name string) bool {
-	subject := request.Subject
-	return subject.CommonName == kube.NodeUser+name && slices.Equal(subject.Organization, []string{kube.NodeGroup}) &&
-		len(subject.Names) == 2 && len(request.EmailAddresses)+len(request.URIs) == 0
-}
-
+// checkClientRequest refuses a request for any certificate but the node's own client certificate.
 func checkClientRequest(r bootstrap.Request) error {
 	if r.CSR == nil {
 		return nil
 	}
-	request, err := kubeapi.ParseRequest(r.CSR)
-	if err != nil || !isForNode(request, r.Name) || len(request.DNSNames)+len(request.IPAddresses) > 0 {
-		return cloud.Refuse(cloud.WrongName, "the certificate that is asked for is not that of the node %s", r.Name)
+	request, err := signing.ParseForNode(r.CSR, r.Name)
+	if err == nil && len(request.DNSNames)+len(request.IPAddresses) > 0 {
+		return signing.WrongSubject(r.Name)
 	}
-	return nil
+	return err
 }
 
 // issue has the controller manager sign a request, so that the controller never needs the CA's key.
-func (c *controller) issue(ctx context.Context, request []byte, why string) ([]byte, error) {
-	name := fmt.Sprintf("join-%.16x", sha256.Sum256(request)) // a node that asks again makes no second one
-	err := c.api.Post(ctx, kubeapi.CSRs, tree.Tree{
-		"metadata": tree.Tree{"name": name},
-		"spec": tree.Tree{
-			"request": request, "signerName": kubeapi.ClientSigner,
-			"usages": []string{"digital signature", "client auth"},
+func (s *Server) issue(ctx context.Context, request []byte, why string) ([]byte, error) {
+	requests := s.config.API.Certificates.CertificateSigningRequests()
+	name := fmt.Sprintf("join-%.16x", sha256.Sum256(request)) // a node that asks again finds its first request
+	_, err := requests.Create(ctx, &client.CSR{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: request, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
 		},
-	}, nil)
-	if err != nil && kubeapi.Code(err) != http.StatusConflict {
-		return nil, fmt.Errorf("asking for the certificate: %w", err)
+	}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("asking for the certificate: %w", client.Explain(err))
 	}
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	var certificate []byte
-	see := func(csr kubeapi.CSR, _ bool) {
-		switch decision := csr.Decision(); {
-		case csr.Spec.Username != plan.ControllerUser || !bytes.Equal(csr.Spec.Request, request):
-			end(errors.New("someone else has made the request " + name))
-		case csr.Status.Certificate != nil:
-			certificate = csr.Status.Certificate
-			end(nil)
-		case decision.Type == "":
-			if err := c.decide(ctx, csr, "Approved", "Identity", why); err != nil {
-				end(err)
-			}
-		case decision.Type != "Approved":
-			end(fmt.Errorf("the request %s is %s: %s", name, decision.Type, decision.Message))
+	only := client.Named(name)
+	only.ResourceVersion = "0" // the server's cache sends the request as soon as it has it, and then each change
+	changes, err := requests.Watch(ctx, only)
+	if err != nil {
+		return nil, fmt.Errorf("waiting for the certificate: %w", client.Explain(err))
+	}
+	defer changes.Stop()
+	for change := range changes.ResultChan() {
+		csr, ok := change.Object.(*client.CSR)
+		if !ok || change.Type == watch.Deleted {
+			break
+		}
+		if certificate, err := advance(ctx, requests, csr, request, why); err != nil {
+			return nil, fmt.Errorf("waiting for the certificate: %w", err)
+		} else if certificate != nil {
+			return certificate, nil
 		}
 	}
-	err = kubeapi.Watch(ctx, c.api, kubeapi.CSRs, kubeapi.Named(name), func(all []kubeapi.CSR) {
-		for _, csr := range all {
-			see(csr, false)
-		}
-	}, see)
-	switch cause := context.Cause(ctx); {
-	case certificate != nil:
-		return certificate, nil
-	case errors.Is(cause, context.DeadlineExceeded):
-		return nil, errors.New("the controller manager has not signed the request " + name)
-	default:
-		return nil, fmt.Errorf("waiting for the certificate: %w", cmp.Or(errors.Join(cause, err), io.ErrUnexpectedEOF))
-	}
+	return nil, fmt.Errorf("the controller manager has not signed the request %s", name)
 }
 
-// decide approves or denies a request, unless that has changed since it was read.
-func (c *controller) decide(ctx context.Context, csr kubeapi.CSR, verdict, reason, message string) error {
-	condition := tree.Tree{"type": verdict, "status": "True", "reason": reason, "message": message}
-	return c.api.Patch(ctx, kubeapi.CSRs+"/"+csr.Metadata.Name+"/approval", tree.Tree{
-		"metadata": tree.Tree{"resourceVersion": csr.Metadata.ResourceVersion},
-		"status":   tree.Tree{"conditions": []any{condition}},
-	})
+// advance approves a pending request, and returns the certificate of a signed one.
+func advance(ctx context.Context, requests signing.Client, csr *client.CSR, own []byte, why string) ([]byte, error) {
+	switch decision := client.Decision(csr); {
+	case csr.Spec.Username != plan.ControllerUser || !bytes.Equal(csr.Spec.Request, own):
+		return nil, fmt.Errorf("someone else has made the request %s", csr.Name)
+	case len(csr.Status.Certificate) > 0:
+		return csr.Status.Certificate, nil
+	case decision.Type == "":
+		err := signing.Decide(ctx, requests, csr, certificatesv1.CertificateApproved, "Identity", why)
+		if !apierrors.IsConflict(err) { // after a conflict, the watch delivers the newer version
+			return nil, err
+		}
+	case decision.Type != certificatesv1.CertificateApproved:
+		return nil, fmt.Errorf("the request %s is %s: %s", csr.Name, decision.Type, decision.Message)
+	}
+	return nil, nil
 }

@@ -1,79 +1,65 @@
-package controller
+package join
 
 import (
 	"errors"
-	"hash/maphash"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"nodeagent/internal/cloud"
+	"nodeagent/internal/controller/rounds"
+	"nodeagent/internal/metadata/cloud"
 )
 
-// limits keep what anyone can ask of the controller cheap.
+// maxInFlight is how many requests are worked on at once. With more, all of them would time out.
+const maxInFlight = 128
+
+// limits bound the work that unauthenticated callers can cause.
 type limits struct {
-	// junk and junkFrom count the requests whose evidence did not hold, in all and by their address.
-	// Good ones are not counted, so any number of nodes can join at once through one balancer.
-	junk     *rate.Limiter
-	junkFrom buckets
-	// unchecked counts those that an outage has kept from being checked, and outage is the last one's error.
+	// invalid and invalidFrom count the requests whose attestation was refused, in total and by source address.
+	// Valid requests are not counted, so any number of nodes can join at once through one load balancer.
+	invalid     *rate.Limiter
+	invalidFrom rounds.Buckets
+	// unchecked counts the requests that could not be checked because of an outage. outage is the latest such error.
 	unchecked *rate.Limiter
-	outage    *atomic.Pointer[string]
-	// asksOf counts the requests of a VM that has proved who it is.
-	asksOf buckets
-	// working has a place for each request in hand. More at once would all run out of time.
-	working chan struct{}
+	outage    atomic.Pointer[string]
+	// perVM counts the requests of each attested VM.
+	perVM    rounds.Buckets
+	inFlight chan struct{}
 }
 
-func newLimits() limits {
-	return limits{
-		junk: rate.NewLimiter(20, 200), junkFrom: newBuckets(256, 5, 50), asksOf: newBuckets(8192, 1, 10),
-		unchecked: rate.NewLimiter(20, 200), outage: new(atomic.Pointer[string]), working: make(chan struct{}, 128),
+func newLimits() *limits {
+	return &limits{
+		invalid: rate.NewLimiter(20, 200), invalidFrom: rounds.NewBuckets(256, 5, 50),
+		unchecked: rate.NewLimiter(20, 200), perVM: rounds.NewBuckets(8192, 1, 10),
+		inFlight: make(chan struct{}, maxInFlight),
 	}
 }
 
-// turnAway says why a request is not even looked at, or is "".
-func (l limits) turnAway(address string) string {
+// reject returns why a request from an address is turned away unread, as a metric's reason and as a message.
+// Both are empty if it is not.
+func (l *limits) reject(address string) (reason, message string) {
 	switch {
 	case l.unchecked.Tokens() < 1:
-		return *l.outage.Load()
-	case l.junk.Tokens() < 1 || l.junkFrom.of(address).Tokens() < 1:
-		return "too many requests without good evidence have come; the node tries again"
+		return reasonOutage, *l.outage.Load()
+	case l.invalid.Tokens() < 1 || l.invalidFrom.Of(address).Tokens() < 1:
+		return "TooManyInvalid", "the masters have had too many requests with an invalid attestation; the node tries again"
 	}
-	return ""
+	return "", ""
 }
 
-// countUnproven counts a request whose evidence was refused, or could not be checked.
-func (l limits) countUnproven(address string, err error) {
+// countUnattested counts a request whose attestation was refused, or could not be checked.
+func (l *limits) countUnattested(address string, err error) {
 	if errors.As(err, new(*cloud.Refusal)) {
-		l.countJunk(address)
+		l.countInvalid(address)
 		return
 	}
 	l.outage.Store(new(err.Error()))
 	l.unchecked.ReserveN(time.Now(), 1)
 }
 
-// countJunk may run into debt, for the requests that were under way together.
-func (l limits) countJunk(address string) {
-	l.junk.ReserveN(time.Now(), 1)
-	l.junkFrom.of(address).ReserveN(time.Now(), 1)
-}
-
-// buckets are a fixed number of limiters, so that made-up keys cost no memory. Some keys share one.
-type buckets struct {
-	seed maphash.Seed
-	all  []*rate.Limiter
-}
-
-func newBuckets(count int, perSecond rate.Limit, burst int) buckets {
-	b := buckets{maphash.MakeSeed(), make([]*rate.Limiter, count)}
-	for i := range b.all {
-		b.all[i] = rate.NewLimiter(perSecond, burst)
-	}
-	return b
-}
-
-func (b buckets) of(key string) *rate.Limiter {
-	return b.all[maphash.String(b.seed, key)%uint64(len(b.all))]
+// countInvalid reserves a token even if none is left, so that concurrent requests are all counted.
+func (l *limits) countInvalid(address string) {
+	l.invalid.ReserveN(time.Now(), 1)
+	l.invalidFrom.Of(address).ReserveN(time.Now(), 1)
 }

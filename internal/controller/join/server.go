@@ -1,143 +1,171 @@
-package controller
+// Package join admits nodes by their cloud identity. Every master serves it, whichever is the leader.
+// It asks the cloud about the caller, records the VM, deletes what an earlier VM of that name left in the cluster,
+// and has the controller manager sign the kubelet's certificate.
+package join
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"slices"
 	"time"
 
-	"golang.org/x/net/netutil"
-	"golang.org/x/sync/errgroup"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.uber.org/zap"
 
 	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
+	"nodeagent/internal/controller/events"
+	"nodeagent/internal/controller/rounds"
+	"nodeagent/internal/controller/vmrecord"
 	"nodeagent/internal/kube/bootstrap"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
-const (
-	maxConnections = 512
-	readTime       = 5 * time.Second
-	// queueTime leaves a request that has waited its time enough to be seen through.
-	queueTime = 2 * time.Second
-)
+// queueTimeout is short enough that a request which has waited this long can still be finished.
+const queueTimeout = 2 * time.Second
 
-// serve answers nodes and probes until ctx ends.
-func (c *controller) serve(ctx context.Context) error {
-	servers, ctx := errgroup.WithContext(ctx)
-	// A master's health depends neither on the cloud, nor on the rights that its agent gives the controller
-	// later, nor on a port that anyone can keep busy.
-	alive := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
-	servers.Go(func() error {
-		return listen(ctx, net.JoinHostPort(plan.Loopback, plan.ControllerHealthPort), alive, nil)
-	})
-	if len(c.Identities) > 0 {
-		config := &tls.Config{Certificates: c.api.TLS().Certificates, MinVersion: tls.VersionTLS12}
-		servers.Go(func() error { return listen(ctx, ":"+plan.JoinPort, c.handler(), config) })
-	}
-	return servers.Wait()
+// reasonOutage is the metric's reason for a request that failed because the cloud or the API server did.
+const reasonOutage = "Outage"
+
+// results are the values of the metric's result label.
+var results = map[int]string{
+	http.StatusOK: "accepted", http.StatusBadRequest: "invalid", http.StatusForbidden: "refused",
+	http.StatusTooManyRequests: "throttled", http.StatusServiceUnavailable: "delayed",
 }
 
-func listen(ctx context.Context, address string, handler http.Handler, secure *tls.Config) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return err
-	}
-	if secure != nil {
-		listener = tls.NewListener(netutil.LimitListener(listener, maxConnections), secure)
-	}
-	server := &http.Server{
-		Handler: handler, MaxHeaderBytes: 4 << 10,
-		ReadTimeout: readTime, WriteTimeout: readTime + 2*workTime, IdleTimeout: 2 * time.Second,
-		ErrorLog: log.New(io.Discard, "", 0), // or anyone could fill the journal with failed handshakes
-	}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	err = server.Serve(listener)
-	if errors.Is(err, http.ErrServerClosed) {
-		return nil
-	}
-	return err
+// Config is what a Server needs.
+type Config struct {
+	API      *client.Client
+	Settings plan.Controller
+	// Attest checks that an attestation was made for a binding, and returns who made it.
+	Attest func(ctx context.Context, attestation []byte, binding string) (cloud.Caller, error)
+	FindVM func(ctx context.Context, providerID string) cloud.Found
+	// Ready reports whether the API server accepts the controller's requests.
+	Ready   func() bool
+	Events  *events.Recorder
+	Metrics prometheus.Registerer
+	Log     *zap.Logger
 }
 
-func (c *controller) handler() http.Handler {
+// Server answers nodes that ask to join.
+type Server struct {
+	config Config
+	store  vmrecord.Store
+	limits *limits
+	joins  *prometheus.CounterVec
+}
+
+// New returns a Server, and registers its metric.
+func New(config Config) *Server {
+	return &Server{
+		config: config, store: vmrecord.NewStore(config.API), limits: newLimits(),
+		joins: promauto.With(config.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "nodeagent_controller_joins_total", Help: "Requests to the join service.",
+		}, []string{"result", "reason"}),
+	}
+}
+
+// Handler serves the join port, which anyone on the network can reach.
+func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !c.ready.Load() {
-			reply(w, http.StatusServiceUnavailable, bootstrap.Answer{Message: "its API server is not ready for it"})
+		if !s.config.Ready() {
+			failure(http.StatusServiceUnavailable, "", "its API server is not ready for it").write(w)
 		}
 	})
-	mux.HandleFunc("POST "+bootstrap.Path, c.serveJoin)
+	mux.HandleFunc("POST "+bootstrap.Path, func(w http.ResponseWriter, r *http.Request) {
+		address, _, _ := net.SplitHostPort(r.RemoteAddr) // always a TCP address
+		r.Body = http.MaxBytesReader(w, r.Body, bootstrap.MaxSize)
+		node, answer := s.serve(r, address)
+		s.joins.WithLabelValues(results[answer.status], answer.reason).Inc()
+		s.config.Log.Debug("answered a request to join", zap.String("node", node), zap.String("from", address),
+			zap.String("result", results[answer.status]), zap.String("reason", answer.reason))
+		answer.write(w)
+	})
 	return mux
 }
 
-func reply(w http.ResponseWriter, status int, answer bootstrap.Answer) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Connection", "close")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(answer) // then the node asks again
+type response struct {
+	status int
+	// reason is one of a fixed set of words.
+	reason string
+	body   bootstrap.Answer
 }
 
-func (c *controller) serveJoin(w http.ResponseWriter, r *http.Request) {
-	address, _, _ := net.SplitHostPort(r.RemoteAddr) // it is a TCP address
-	if why := c.limits.turnAway(address); why != "" {
-		reply(w, http.StatusTooManyRequests, bootstrap.Answer{Message: why})
-		return
+func failure(status int, reason, message string) response {
+	return response{status, reason, bootstrap.Answer{Message: message}}
+}
+
+func (r response) write(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Connection", "close")
+	w.WriteHeader(r.status)
+	_ = json.NewEncoder(w).Encode(r.body) // a node that gets no answer asks again
+}
+
+// serve reads a request, and answers it if the limits allow. node is empty if the request was not read.
+func (s *Server) serve(r *http.Request, address string) (node string, _ response) {
+	if reason, message := s.limits.reject(address); reason != "" {
+		return "", failure(http.StatusTooManyRequests, reason, message)
 	}
 	var (
 		envelope bootstrap.Envelope
 		request  bootstrap.Request
 	)
-	if json.NewDecoder(http.MaxBytesReader(w, r.Body, bootstrap.MaxSize)).Decode(&envelope) != nil ||
-		json.Unmarshal(envelope.Request, &request) != nil || !kube.IsDNSName(request.Name) {
-		c.limits.countJunk(address)
-		reply(w, http.StatusBadRequest, bootstrap.Answer{Message: "this is no request to join, or is over 16 KiB"})
-		return
+	if json.NewDecoder(r.Body).Decode(&envelope) != nil || json.Unmarshal(envelope.Request, &request) != nil ||
+		!kube.IsDNSName(request.Name) {
+		s.limits.countInvalid(address)
+		return "", failure(http.StatusBadRequest, "Malformed", "this is not a request to join, or it is over 16 KiB")
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), workTime)
+	ctx, cancel := context.WithTimeout(r.Context(), rounds.WorkTimeout)
 	defer cancel()
 	select {
-	case c.limits.working <- struct{}{}:
-		defer func() { <-c.limits.working }()
-	case <-time.After(queueTime):
-		reply(w, http.StatusTooManyRequests, bootstrap.Answer{Message: "many VMs are joining; the node tries again"})
-		return
+	case s.limits.inFlight <- struct{}{}:
+		defer func() { <-s.limits.inFlight }()
+		return request.Name, s.answer(ctx, address, envelope, request)
+	case <-time.After(queueTimeout):
+		return request.Name, failure(http.StatusTooManyRequests, "Busy", "many VMs are joining; the node tries again")
 	}
-	var answer bootstrap.Answer
-	caller, err := c.identify(ctx, envelope, request)
-	switch {
-	case err != nil:
-		c.limits.countUnproven(address, err)
-	case !c.limits.asksOf.of(caller.ID).Allow():
-		reply(w, http.StatusTooManyRequests, bootstrap.Answer{Message: "this VM asks too often; the node tries again"})
-		return
-	case request.Pool != "":
-		answer.Pool, err = c.advise(ctx, caller, request.Pool)
-	default:
-		answer.Certificate, err = c.admit(ctx, caller, request)
-	}
-	if err == nil {
-		reply(w, http.StatusOK, answer)
-		return
-	}
-	c.report(ctx, "Join", request.Name, err)
-	status := http.StatusServiceUnavailable
-	if errors.As(err, new(*cloud.Refusal)) {
-		status = http.StatusForbidden
-	}
-	reply(w, status, bootstrap.Answer{Message: err.Error()})
 }
 
-// identify says whose a request is.
-func (c *controller) identify(ctx context.Context, e bootstrap.Envelope, r bootstrap.Request) (cloud.Caller, error) {
-	if !slices.Contains(r.Authorities, c.Authority) {
-		return cloud.Caller{}, cloud.Refuse(cloud.OtherCluster,
-			"the evidence was made for another cluster; give the node this one's CA_CERT")
+func (s *Server) answer(ctx context.Context, address string, e bootstrap.Envelope, r bootstrap.Request) response {
+	answer := response{status: http.StatusOK, reason: "Joined"}
+	caller, err := s.identify(ctx, e, r)
+	switch {
+	case err != nil:
+		s.limits.countUnattested(address, err)
+	case !s.limits.perVM.Of(caller.ID).Allow():
+		return failure(http.StatusTooManyRequests, "TooOften", "this VM asks too often; the node tries again")
+	case r.Pool != "":
+		answer.reason = "PoolQuery"
+		answer.body.Pool, err = s.poolOf(ctx, caller, r.Pool)
+	default:
+		if r.DryRun {
+			answer.reason = "DryRun"
+		}
+		answer.body.Certificate, err = s.admit(ctx, caller, r)
 	}
-	return c.attest(ctx, e.Attestation, e.Binding())
+	if err == nil {
+		return answer
+	}
+	s.config.Events.RecordFailure("Join", r.Name, err)
+	if refusal, ok := errors.AsType[*cloud.Refusal](err); ok {
+		return failure(http.StatusForbidden, refusal.Reason, err.Error())
+	}
+	return failure(http.StatusServiceUnavailable, reasonOutage, err.Error())
+}
+
+// identify returns the VM that made a request.
+func (s *Server) identify(ctx context.Context, e bootstrap.Envelope, r bootstrap.Request) (cloud.Caller, error) {
+	if !slices.Contains(r.Authorities, s.config.Settings.Authority) {
+		return cloud.Caller{}, cloud.Refuse(cloud.OtherCluster,
+			"the attestation was made for another cluster; give the node this cluster's CA_CERT")
+	}
+	return s.config.Attest(ctx, e.Attestation, e.Binding())
 }

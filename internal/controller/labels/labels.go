@@ -1,109 +1,153 @@
-package controller
+// Package labels gives each Node the labels of its VM's cloud identity, and deletes the records of VMs that are gone.
+// It writes Nodes' labels and those records, and asks the cloud whether a VM exists.
+package labels
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"nodeagent/internal/await"
-	"nodeagent/internal/kube/kubeapi"
+	"nodeagent/internal/controller/informer"
+	"nodeagent/internal/controller/rounds"
+	"nodeagent/internal/controller/vmrecord"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/text/tree"
 )
 
-const (
-	// roundPause lets changes gather, and retryPause is the longest wait for one.
-	roundPause = 50 * time.Millisecond
-	// nodePause is that for each Node. More of them make rounds both longer and more frequent.
-	nodePause  = 200 * time.Microsecond
-	retryPause = 2 * time.Second
-)
+// sweepInterval is how often the cloud is asked about the VMs that have a record and no Node.
+const sweepInterval = 10 * time.Minute
 
-// each works on some objects side by side, so that their questions to the cloud go together.
-func each[T any](ctx context.Context, objects map[string]T, do func(ctx context.Context, name string, object T)) {
-	var all errgroup.Group
-	all.SetLimit(100)
-	for name, object := range objects {
-		all.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, workTime)
-			defer cancel()
-			do(ctx, name, object)
-			return nil
-		})
-	}
-	_ = all.Wait() // each has dealt with its own failure
+// Config is what a Reconciler needs.
+type Config struct {
+	API      *client.Client
+	Settings plan.Controller
+	FindVM   func(ctx context.Context, providerID string) cloud.Found
+	Log      *zap.Logger
 }
 
-// nextRound waits for either of two changes, which may be nil. It reports false once ctx has ended.
-func nextRound(ctx context.Context, nodes *kubeapi.Mirror[kubeapi.Node], one, other <-chan struct{}) bool {
-	select {
-	case <-one:
-	case <-other:
-	case <-time.After(retryPause):
-	case <-ctx.Done():
-	}
-	return await.Sleep(ctx, max(roundPause, time.Duration(nodes.Len())*nodePause)) && ctx.Err() == nil
+// Reconciler keeps the labels as the identities are listed now. Only the leader runs it.
+type Reconciler struct {
+	config   Config
+	store    vmrecord.Store
+	failures *rounds.Failures
 }
 
-// keepLabels gives each Node the labels of its VM's identity, as that is listed now.
-func (c *controller) keepLabels(
-	ctx context.Context, nodes *kubeapi.Mirror[kubeapi.Node], records *kubeapi.Mirror[record],
-) {
+// New returns a Reconciler.
+func New(config Config) *Reconciler {
+	return &Reconciler{config: config, store: vmrecord.NewStore(config.API), failures: rounds.NewFailures(config.Log)}
+}
+
+// Run works until ctx ends.
+func (r *Reconciler) Run(ctx context.Context, nodes *informer.Nodes) {
+	var background sync.WaitGroup
+	defer background.Wait()
+	records := r.store.NewInformer(r.config.Log)
+	background.Go(func() { records.Run(ctx) })
+	background.Go(func() {
+		for await.Sleep(ctx, sweepInterval) {
+			r.sweep(ctx, nodes.View(), records.View())
+		}
+	})
 	for {
-		registered, nodeNews := nodes.View()
-		recorded, recordNews := records.View()
-		maps.DeleteFunc(registered, func(name string, node kubeapi.Node) bool {
-			patch, keys := c.relabelling(node, recorded[name])
-			return recorded == nil || (len(patch) == 0 && keys == recorded[name].Data.Labels)
-		})
-		each(ctx, registered, func(ctx context.Context, name string, node kubeapi.Node) {
-			c.warn(ctx, "labelling a Node", c.relabel(ctx, name, node))
-		})
-		if !nextRound(ctx, nodes, nodeNews, recordNews) {
+		nodeView, recordView := nodes.View(), records.View()
+		next := rounds.Next{Changed: [2]<-chan struct{}{nodeView.Changed, recordView.Changed}, Nodes: len(nodeView.Items)}
+		if nodeView.Current && recordView.Current {
+			next.Retry = r.round(ctx, nodeView.Items, recordView.Items)
+		}
+		if !next.Wait(ctx) {
 			return
 		}
 	}
 }
 
-// relabel reads the record anew, as the copy may still be that of an earlier VM, whose labels this one must not get.
-func (c *controller) relabel(ctx context.Context, name string, node kubeapi.Node) error {
-	r, err := c.recordOf(ctx, name)
+// round reports whether any Node or record had to change.
+func (r *Reconciler) round(
+	ctx context.Context, nodes map[string]*corev1.Node, records map[string]*corev1.ConfigMap,
+) bool {
+	maps.DeleteFunc(nodes, func(name string, node *corev1.Node) bool {
+		record := vmrecord.From(records[name])
+		changes, keys := labelChanges(r.config.Settings, node, record)
+		return len(changes) == 0 && keys == record.LabelKeys
+	})
+	rounds.Each(ctx, nodes, func(ctx context.Context, name string, node *corev1.Node) {
+		r.failures.Warn(ctx, "cannot label a Node", r.relabel(ctx, node), zap.String("node", name))
+	})
+	return len(nodes) > 0
+}
+
+// relabel reads the record again. The cached one may describe an earlier VM, whose labels this Node must not get.
+func (r *Reconciler) relabel(ctx context.Context, node *corev1.Node) error {
+	record, err := r.store.Get(ctx, node.Name)
 	if err != nil {
 		return err
 	}
-	patch, keys := c.relabelling(node, r)
-	if len(patch) > 0 {
-		err = c.api.Patch(ctx, kubeapi.NodePath(name),
-			tree.Tree{"metadata": tree.Tree{"uid": node.Metadata.UID, "labels": patch}})
-	}
-	if data := r.Data; err == nil && keys != data.Labels {
-		data.Labels = keys
-		err = c.save(ctx, name, r, data)
-	}
-	return err
-}
-
-// relabelling returns what must change among a Node's labels, and the keys of the identity's that it then has.
-func (c *controller) relabelling(node kubeapi.Node, r record) (patch tree.Tree, keys string) {
-	wanted := map[string]string{}
-	keys = r.Data.Labels
-	if r.fits(node) {
-		identity, _ := c.identity(r.Data.Identity) // one that is no longer listed has no labels
-		maps.Copy(wanted, identity.Labels)
-		keys, wanted[plan.InstanceLabel] = keysOf(identity.Labels, ""), r.Data.Instance
-	}
-	patch = tree.Tree{}
-	for key := range strings.FieldsSeq(keysOf(wanted, r.Data.Labels+" "+plan.InstanceLabel)) {
-		value, want := wanted[key]
-		switch old, has := node.Metadata.Labels[key]; {
-		case want && (!has || old != value):
-			patch[key] = value
-		case has && !want:
-			patch[key] = nil
+	changes, keys := labelChanges(r.config.Settings, node, record)
+	if len(changes) > 0 {
+		r.config.Log.Debug("labelling a Node", zap.String("node", node.Name), zap.Any("labels", changes))
+		// The UID makes the patch fail if another Node has taken the name.
+		patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"uid": node.UID, "labels": changes}})
+		_, err := r.config.API.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		if err != nil {
+			return client.Explain(err)
 		}
 	}
-	return patch, keys
+	if keys == record.LabelKeys {
+		return nil
+	}
+	record.LabelKeys = keys
+	return r.store.Save(ctx, node.Name, record)
+}
+
+// labelChanges returns a merge patch for a Node's labels, and the record's LabelKeys once that is applied.
+func labelChanges(settings plan.Controller, node *corev1.Node, record vmrecord.Record) (map[string]any, string) {
+	wanted, keys := map[string]string{}, record.LabelKeys
+	if record.Matches(node) {
+		identity, _ := settings.Identity(record.Identity) // an identity that is no longer listed has no labels
+		maps.Copy(wanted, identity.Labels)
+		keys, wanted[plan.InstanceLabel] = vmrecord.LabelKeys(identity.Labels, ""), record.Instance
+	}
+	changes := map[string]any{}
+	for key := range strings.FieldsSeq(vmrecord.LabelKeys(wanted, record.LabelKeys+" "+plan.InstanceLabel)) {
+		value, want := wanted[key]
+		switch old, has := node.Labels[key]; {
+		case want && (!has || old != value):
+			changes[key] = value
+		case has && !want:
+			changes[key] = nil
+		}
+	}
+	return changes, keys
+}
+
+// sweep deletes each record whose VM is gone, and whose Node is gone too or belongs to another machine.
+func (r *Reconciler) sweep(
+	ctx context.Context, nodes informer.View[*corev1.Node], records informer.View[*corev1.ConfigMap],
+) {
+	if !nodes.Current || !records.Current {
+		return
+	}
+	maps.DeleteFunc(records.Items, func(name string, m *corev1.ConfigMap) bool {
+		return vmrecord.From(m).Matches(nodes.Items[name])
+	})
+	rounds.Each(ctx, records.Items, func(ctx context.Context, name string, m *corev1.ConfigMap) {
+		record := vmrecord.From(m)
+		found := r.config.FindVM(ctx, record.ProviderID)
+		err := found.Err
+		if err == nil && !found.Is(record.VM()) {
+			r.config.Log.Debug("deleting the record of a VM that is gone",
+				zap.String("node", name), zap.String("instance", record.Instance))
+			err = r.store.Delete(ctx, name, record)
+		}
+		r.failures.Warn(ctx, "cannot clean up the record of a VM", err, zap.String("node", name))
+	})
 }

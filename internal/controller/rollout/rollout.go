@@ -39,7 +39,7 @@ type Config struct {
 	// Identities reserve their pools. Tokens says that nodes may also join without an identity.
 	Identities []plan.Identity
 	Tokens     bool
-	// FindVM is nil if the cloud cannot be asked.
+	// FindVM may be nil. Without the cloud's answers, every node that is down counts as unavailable.
 	FindVM  func(ctx context.Context, providerID string) cloud.Found
 	Events  *events.Recorder
 	Metrics prometheus.Registerer
@@ -101,7 +101,7 @@ func (r *Reconciler) Run(ctx context.Context, nodes *informer.Nodes) {
 	var outageBegan time.Time
 	for {
 		nodeView, controlView := nodes.View(), controls.View()
-		next := rounds.Next{Changed: [3]<-chan struct{}{nodeView.Changed, controlView.Changed}, Nodes: len(nodeView.Items)}
+		next := rounds.Next{Changed: [2]<-chan struct{}{nodeView.Changed, controlView.Changed}, Nodes: len(nodeView.Items)}
 		if !outageBegan.IsZero() && time.Since(outageBegan) > maxOutage {
 			t.pools.forget()
 		}

@@ -1,5 +1,5 @@
-// Package rounds paces the controller's reconcilers, each of which looks at all its objects in one round.
-// It touches only the clock and the log.
+// Package rounds paces the controller's work: when a reconciler next looks at all its objects, and how often
+// a request or a warning may be repeated. It touches only the clock and the log.
 package rounds
 
 import (
@@ -31,7 +31,7 @@ const (
 // Next says what starts the next round.
 type Next struct {
 	// Changed are closed when an input changes. They may be nil.
-	Changed [3]<-chan struct{}
+	Changed [2]<-chan struct{}
 	// Retry starts a round after RetryInterval even if nothing changes.
 	Retry bool
 	// Nodes is the size of the cluster.
@@ -47,7 +47,6 @@ func (n Next) Wait(ctx context.Context) bool {
 	select {
 	case <-n.Changed[0]:
 	case <-n.Changed[1]:
-	case <-n.Changed[2]:
 	case <-retry:
 	case <-ctx.Done():
 	}

@@ -1,108 +1,134 @@
-package controller
+// Package vmrecord stores which VM has joined under each node name. A record is a ConfigMap with the node's name in
+// the controller's namespace, which no node can write. The package also reads Nodes.
+package vmrecord
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
-	"time"
 
-	"nodeagent/internal/await"
-	"nodeagent/internal/cloud"
-	"nodeagent/internal/kube/kubeapi"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"nodeagent/internal/controller/informer"
+	"nodeagent/internal/kube/client"
+	"nodeagent/internal/kube/records"
+	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
-const (
-	recordsPath = kubeapi.ControllerMaps
-	// sweepInterval is how often the cloud is asked about the VMs that have a record and no Node.
-	sweepInterval = 10 * time.Minute
-)
+const kind = "vm"
 
-func onlyRecords() url.Values { return url.Values{"labelSelector": {kubeapi.RecordLabel + "=vm"}} }
-
-// record says which VM has a name. It is a ConfigMap of that name, which no node can read or write.
-type record struct {
-	Metadata kubeapi.Meta
-	Data     recordData
+// Record describes the VM that has joined under a name. It is zero if none has.
+type Record struct {
+	Instance, ProviderID, Identity string
+	// LabelKeys lists the labels that the controller may have set on the Node, separated by spaces.
+	LabelKeys string
+	// Version is the resourceVersion at which the record was read.
+	Version string
 }
 
-// recordData is shared by masters with different agents.
-type recordData struct {
-	Instance   string `json:"instance"`
-	ProviderID string `json:"providerID"`
-	Identity   string `json:"identity"`
-	// Labels has the keys of those that its Node may have been given, with blanks between.
-	Labels string `json:"labels"`
+// From returns the record in a ConfigMap, which may be nil.
+func From(m *corev1.ConfigMap) Record {
+	if m == nil {
+		return Record{}
+	}
+	return Record{
+		Instance: m.Data["instance"], ProviderID: m.Data["providerID"], Identity: m.Data["identity"],
+		LabelKeys: m.Data["labels"], Version: m.ResourceVersion,
+	}
 }
 
-func (r record) ref() cloud.Ref { return cloud.Ref{ProviderID: r.Data.ProviderID, ID: r.Data.Instance} }
-
-// fits reports whether a Node is that of the recorded VM, for all that it shows.
-func (r record) fits(node kubeapi.Node) bool {
-	return r.Data.Instance != "" && r.Data.ProviderID == node.Spec.ProviderID && !usesToken(node)
+// ConfigMap returns the record as it is stored. Masters of different releases share this format.
+func (r Record) ConfigMap(name string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: plan.ControllerNamespace, Name: name, ResourceVersion: r.Version,
+			Labels: map[string]string{records.Label: kind},
+		},
+		Data: map[string]string{
+			"instance": r.Instance, "providerID": r.ProviderID, "identity": r.Identity, "labels": r.LabelKeys,
+		},
+	}
 }
 
-func usesToken(node kubeapi.Node) bool {
-	declared := node.Dependencies()
+// VM identifies the recorded VM.
+func (r Record) VM() cloud.Ref { return cloud.Ref{ProviderID: r.ProviderID, ID: r.Instance} }
+
+// Matches reports whether a Node, which may be nil, appears to be that of the recorded VM.
+func (r Record) Matches(node *corev1.Node) bool {
+	return node != nil && r.Instance != "" && r.ProviderID == node.Spec.ProviderID && !JoinedByToken(node)
+}
+
+// JoinedByToken reports whether the Node's agent declares that it does not join by identity.
+func JoinedByToken(node *corev1.Node) bool {
+	declared := records.Dependencies(node)
 	return declared.Server != "" && !declared.Identity
 }
 
-func keysOf(labels map[string]string, more string) string {
+// LabelKeys returns a value for Record.LabelKeys that has the keys of labels, and those listed in more.
+func LabelKeys(labels map[string]string, more string) string {
 	keys := slices.AppendSeq(strings.Fields(more), maps.Keys(labels))
 	slices.Sort(keys)
 	return strings.Join(slices.Compact(keys), " ")
 }
 
-// recordOf returns a zero record if there is none.
-func (c *controller) recordOf(ctx context.Context, name string) (r record, _ error) {
-	if err := c.api.Get(ctx, recordsPath+"/"+name, &r); kubeapi.Code(err) != http.StatusNotFound {
-		return r, err
+// Store reads and writes records. It always asks the API server, never a cache.
+type Store struct{ api *client.Client }
+
+// NewStore returns a Store.
+func NewStore(api *client.Client) Store { return Store{api} }
+
+// Get returns the record for a name.
+func (s Store) Get(ctx context.Context, name string) (Record, error) {
+	m, err := s.api.ReadConfigMap(ctx, plan.ControllerNamespace, name)
+	if err != nil {
+		return Record{}, err
 	}
-	return r, nil
+	return From(m), nil
 }
 
-// enrol records whose a name is, unless another master has done so since the old record was read.
-func (c *controller) enrol(ctx context.Context, old record, vm cloud.VM, identity plan.Identity) error {
-	data := recordData{vm.ID, vm.ProviderID, identity.Name, keysOf(identity.Labels, old.Data.Labels)}
-	if err := c.save(ctx, vm.Name, old, data); err != nil {
-		return fmt.Errorf("recording the VM: %w", err)
-	}
-	if data != old.Data {
-		c.log.Info(fmt.Sprintf("admitted %s, the VM %s of %s", vm.Name, vm.ID, identity.Name))
-	}
-	return nil
+// Save writes a record. It fails if the stored one is no longer at r.Version.
+func (s Store) Save(ctx context.Context, name string, r Record) error {
+	return s.api.WriteConfigMap(ctx, r.ConfigMap(name))
 }
 
-func (c *controller) save(ctx context.Context, name string, old record, data recordData) error {
-	if data == old.Data {
-		return nil
-	}
-	_, err := c.api.WriteConfigMap(ctx, recordsPath, name, old.Metadata.ResourceVersion,
-		map[string]string{kubeapi.RecordLabel: "vm"}, data)
-	return err
+// Delete removes a record. It fails if the stored one is no longer at r.Version.
+func (s Store) Delete(ctx context.Context, name string, r Record) error {
+	unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &r.Version}}
+	err := s.api.Core.ConfigMaps(plan.ControllerNamespace).Delete(ctx, name, unchanged)
+	return client.Explain(client.IgnoreNotFound(err))
 }
 
-// keepRecords deletes those whose VM is gone, and whose Node is gone too or is another's.
-func (c *controller) keepRecords(
-	ctx context.Context, nodes *kubeapi.Mirror[kubeapi.Node], records *kubeapi.Mirror[record],
-) {
-	for await.Sleep(ctx, sweepInterval) {
-		registered, _ := nodes.View()
-		recorded, _ := records.View()
-		if registered == nil {
-			continue
-		}
-		maps.DeleteFunc(recorded, func(name string, r record) bool { return r.fits(registered[name]) })
-		each(ctx, recorded, func(ctx context.Context, name string, r record) {
-			found := c.vms.find(ctx, r.Data.ProviderID)
-			if found.Err == nil && !found.Is(r.ref()) { // should a new VM lose its record so, its agent asks again
-				found.Err = c.api.Delete(ctx, recordsPath+"/"+name)
-			}
-			c.warn(ctx, "sweeping the records", found.Err)
-		})
+// Holder is what the cluster has under a node name.
+type Holder struct {
+	// Node is empty, and never nil, if there is none.
+	Node   *corev1.Node
+	Record Record
+}
+
+// Registered reports whether the name has a Node.
+func (h Holder) Registered() bool { return h.Node.UID != "" }
+
+// Holder reads the Node and the record for a name.
+func (s Store) Holder(ctx context.Context, name string) (Holder, error) {
+	node, err := s.api.Node(ctx, name)
+	if apierrors.IsNotFound(err) {
+		node = &corev1.Node{}
+	} else if err != nil {
+		return Holder{}, err
 	}
+	record, err := s.Get(ctx, name)
+	return Holder{node, record}, err
+}
+
+// NewInformer returns an informer for all records.
+func (s Store) NewInformer(log *zap.Logger) *informer.Informer[*corev1.ConfigMap] {
+	return informer.New(s.api.Core.ConfigMaps(plan.ControllerNamespace), log, informer.Options[*corev1.ConfigMap]{
+		Resource: "the records of VMs", Example: &corev1.ConfigMap{}, LabelSelector: records.Label + "=" + kind,
+		Strip: func(m *corev1.ConfigMap) { m.Labels = nil },
+	})
 }
