@@ -17,16 +17,16 @@ import (
 func controllerCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:    "controller",
-		Short:  "Admit nodes by their identity, approve kubelets' serving certificates, and give turns",
+		Short:  "Admit nodes by their identity, approve kubelets' serving certificates, and grant rollout slots",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			dir := os.Getenv("CREDENTIALS_DIRECTORY")
 			if dir == "" {
-				return problem.New(problem.Place{}, "only %s runs this, and needs systemd 247 or later to",
+				return problem.New(problem.Place{}, "this command runs only in %s, which needs systemd 247 or later",
 					plan.ControllerUnit)
 			}
-			debug.SetGCPercent(50) // its memory is taken from the API server's
+			debug.SetGCPercent(50) // the controller shares the master's memory with the API server
 			return controller.Run(cmd.Context(), o.logger(),
 				func(name string) ([]byte, error) { return os.ReadFile(filepath.Join(dir, name)) })
 		},

@@ -27,8 +27,8 @@ func (r *resolver) checkPorts() {
 		}
 	}
 	owner := takenPorts[strconv.Itoa(r.API.Port)]
-	if r.RunsController() &&
-		slices.Contains([]string{plan.JoinPort, plan.ControllerHealthPort}, strconv.Itoa(r.API.Port)) {
+	if port := strconv.Itoa(r.API.Port); port == plan.ControllerHealthPort ||
+		(port == plan.JoinPort && len(r.Control.Identities) > 0) {
 		owner = "the agent's controller"
 	}
 	if owner != "" && r.role == Masters && r.Flags[kube.APIServer].Get("secure-port", "") == "" {

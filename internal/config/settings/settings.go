@@ -57,9 +57,9 @@ type Settings struct {
 	Overlays map[kube.Component]tree.Tree
 }
 
-// RunsController reports whether the host is a master that runs the agent's own controller.
+// RunsController reports whether the host runs the agent's own controller, as every master does.
 func (s *Settings) RunsController() bool {
-	return s.Master && (len(s.Control.Identities) > 0 || s.Node.ServingCert || s.Fleet.GivesTurns)
+	return s.Master
 }
 
 // Instance is what metadata says about the machine.

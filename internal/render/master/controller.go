@@ -19,11 +19,9 @@ import (
 
 const controllerConfig = plan.ConfigDir + "/controller.json"
 
-// controller answers anyone on the network, so it runs as a user of its own, who cannot read the CA's key.
+// controller adds the controller's unit, which every master runs. The controller may answer anyone on the network,
+// so it runs as its own user, who cannot read the CA's key.
 func (b *builder) controller() {
-	if !b.RunsController() {
-		return
-	}
 	text, _ := json.MarshalIndent(b.controllerSettings(), "", "  ") // nothing in it can fail to encode
 	b.plan.Add(plan.Public(controllerConfig, append(text, '\n')))
 	spec := pki.Spec{Name: plan.ControllerUser, Client: true}
@@ -32,7 +30,7 @@ func (b *builder) controller() {
 	}
 	own := b.issue(b.Control.CA, "controller", spec)
 	units.Service{
-		Name: "nodeagent-controller", Description: "Admit nodes, sign their serving certificates, and give them turns",
+		Name: "nodeagent-controller", Description: "Admit nodes, approve their certificates, and grant rollout slots",
 		Stage: plan.Control, Command: []string{b.host.Agent, "controller"},
 		Probe: "http://" + net.JoinHostPort(loopback, plan.ControllerHealthPort) + "/healthz",
 		Unit:  []string{"After=" + plan.APIServer, "ConditionFileIsExecutable=" + units.Literal(b.host.Agent)},
@@ -48,8 +46,7 @@ func (b *builder) controller() {
 func (b *builder) controllerSettings() plan.Controller {
 	c := plan.Controller{
 		Self: b.Name, Server: b.ownEndpoint(loopback), Authority: b.plan.Invariants.Authority,
-		Identities: b.Control.Identities, SignsServing: b.Node.ServingCert,
-		GivesTurns: b.Fleet.GivesTurns, Tokens: b.takesTokens(),
+		Identities: b.Control.Identities, SignsServing: b.Node.ServingCert, Tokens: b.takesTokens(),
 		Masters:     append([]string{b.Name}, b.Control.Etcd.Members...),
 		ServerNames: slices.Compact(slices.Sorted(slices.Values(b.serverNames()))),
 		Services:    b.Network.Services, Domain: b.Network.Domain,
@@ -60,7 +57,7 @@ func (b *builder) controllerSettings() plan.Controller {
 	return c
 }
 
-// takesTokens is false once a master with identities has no token at all. A KUBELET_CERT then stops working too.
+// takesTokens is false if the master lists identities and has no token at all. KUBELET_CERT then stops working too.
 func (b *builder) takesTokens() bool {
 	c := b.Credentials
 	return len(b.Control.Identities) == 0 || len(c.BootstrapTokens)+len(c.KubeletToken)+len(c.ProxyTokens) > 0
@@ -71,34 +68,38 @@ var (
 	controllerRights []byte
 	//go:embed joins.yaml
 	joinRights []byte
-	//go:embed turns.yaml
-	turnRights []byte
+	//go:embed rollout.yaml
+	rolloutRights []byte
 	//go:embed serving.yaml
 	servingRights []byte
 )
 
-// controllerObjects give it the rights that its settings need, and no others.
-func (b *builder) controllerObjects() (objects []plan.Object) {
-	add := func(needed bool, manifests []byte, keptFor ...string) {
-		for _, body := range bodies(manifests) {
-			if len(keptFor) > 0 {
-				tree.Set(body, strings.Join(keptFor, " "), "metadata", "annotations", plan.KeptForAnnotation)
-			}
-			if needed {
-				objects = append(objects, plan.Own(body))
-			}
-		}
+// controllerObjects gives the controller the rights that its settings need, and no others.
+func (b *builder) controllerObjects() []plan.Object {
+	objects := slices.Concat(
+		ownObjects(controllerRights, plan.InstanceLabel, api.StagedLabel), ownObjects(rolloutRights, api.StagedLabel))
+	if len(b.Control.Identities) > 0 {
+		objects = append(objects, ownObjects(joinRights, plan.InstanceLabel)...)
 	}
-	if b.RunsController() {
-		add(true, controllerRights, plan.InstanceLabel, api.StagedLabel)
-		add(b.Fleet.GivesTurns, turnRights, api.StagedLabel)
-		add(len(b.Control.Identities) > 0, joinRights, plan.InstanceLabel)
-		add(b.Node.ServingCert, servingRights)
+	if b.Node.ServingCert {
+		objects = append(objects, ownObjects(servingRights)...)
 	}
 	return objects
 }
 
-// servingCert returns the files with which the master's own kubelet serves, if it is to be verified.
+// ownObjects reads manifests. While any Node has one of the labels keptFor, a master whose plan lacks these objects
+// does not delete them. That master may run an older release, or a plan that it has rolled back to.
+func ownObjects(manifests []byte, keptFor ...string) (objects []plan.Object) {
+	for _, body := range bodies(manifests) {
+		if len(keptFor) > 0 {
+			tree.Set(body, strings.Join(keptFor, " "), "metadata", "annotations", plan.KeptForAnnotation)
+		}
+		objects = append(objects, plan.Own(body))
+	}
+	return objects
+}
+
+// servingCert returns the serving certificate and key of the master's own kubelet, if kubelets are to be verified.
 func (b *builder) servingCert() (cert, key string) {
 	if !b.Node.ServingCert {
 		return "", ""
@@ -112,7 +113,7 @@ func (b *builder) servingCert() (cert, key string) {
 	return own.cert, own.key
 }
 
-// kubeletAuthority returns the file that the API server verifies kubelets by, or "" if it is not to yet.
+// kubeletAuthority returns the CA file with which the API server verifies kubelets, or "" if it does not yet.
 func (b *builder) kubeletAuthority() string {
 	if !b.Node.ServingCert || !b.stored.verifiesKubelets() {
 		return ""

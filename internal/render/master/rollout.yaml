@@ -1,4 +1,4 @@
-# What staged rollouts add. A turn is a label.
+# What the controller needs to grant rollout slots. A slot is a label on a Node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "nodeagent:give-turns"}
@@ -23,7 +23,7 @@ metadata: {name: "nodeagent:read-controls", namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodeagent:read-controls"}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: "nodeagent:controller"}]
 ---
-# A VM with a token reads its pool's record before it joins, for the last good document.
+# A VM with a token reads its pool's record before it joins, to find the last known good document.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "nodeagent:read-pools", namespace: nodeagent-system}
