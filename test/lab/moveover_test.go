@@ -108,9 +108,9 @@ func TestSoakVerifyingWithTokens(t *testing.T) {
 	node.Metadata.SetUserData(w.docs.Node)
 	w.must(node.Boot())
 	w.eventually(w.master, "kubectl get --raw /api/v1/nodes/node/proxy/healthz")
-	left := w.sh(w.master, "systemctl is-active "+plan.ControllerUnit+" || kubectl get -A -o name clusterroles,roles")
-	if strings.Contains(left, "nodeagent:") || strings.HasPrefix(left, "active") {
-		t.Errorf("something is left of the controller:\n%s", left)
+	left := w.kubectl("get", "-A", "-o", "name", "clusterroles,roles")
+	if strings.Contains(left, "nodeagent:approve-serving") || strings.Contains(left, "-kubelets") {
+		t.Errorf("the controller keeps its rights for serving certificates:\n%s", left)
 	}
 }
 

@@ -106,6 +106,10 @@ func (w *world) checkTheController() {
 	w.contains(w.sh(w.master, curl+"-d junk '"+join+"?[1-120]' | tr -cd '0-9\\n' | sort -u"), "400\n429")
 	w.equal("the calls to the cloud", fmt.Sprint(w.Account.Calls("compute")), fmt.Sprint(looked))
 	w.equal("the requests in etcd", w.kubectl("get", "csr", "-o", "name"), stored)
+
+	w.contains(w.sh(w.master, "curl -s http://127.0.0.1:"+plan.ControllerHealthPort+"/metrics"),
+		"nodeagent_controller_leader 1", `nodeagent_controller_joins_total{reason="Malformed",result="invalid"}`)
+	w.equal("metrics on the join port", w.sh(w.master, curl+"https://"+w.master.IP+":"+plan.JoinPort+"/metrics"), "404")
 }
 
 // issuer is an OIDC provider at https://login.lab.
