@@ -22,6 +22,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"nodeagent/internal/calllog"
 	"nodeagent/internal/controller/csr"
 	"nodeagent/internal/controller/events"
 	"nodeagent/internal/controller/informer"
@@ -51,17 +52,18 @@ func Run(ctx context.Context, log *zap.Logger, read client.Files) error {
 	if err != nil {
 		return fmt.Errorf("creating the API client: %w", err)
 	}
-	provider, err := openCloud(settings, log)
+	provider, err := openCloud(settings)
 	if err != nil {
 		return err
 	}
-	tasks, ctx := errgroup.WithContext(ctx)
+	tasks, ctx := errgroup.WithContext(calllog.NewContext(ctx, log))
 	c, err := assemble(ctx, settings, api, provider, login.roots, log)
 	if err != nil {
 		return err
 	}
 	tasks.Go(func() error { return c.run(ctx) })
-	tasks.Go(func() error { return serve(ctx, net.JoinHostPort(plan.Loopback, plan.ControllerHealthPort), c.local, nil) })
+	local := net.JoinHostPort(plan.Loopback, plan.ControllerHealthPort)
+	tasks.Go(func() error { return serve(ctx, local, c.local, nil) })
 	if c.public != nil {
 		config := &tls.Config{Certificates: []tls.Certificate{login.pair}, MinVersion: tls.VersionTLS12}
 		tasks.Go(func() error { return serve(ctx, ":"+plan.JoinPort, c.public, config) })

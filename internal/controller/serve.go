@@ -41,7 +41,7 @@ func serve(ctx context.Context, address string, handler http.Handler, secure *tl
 		listener = tls.NewListener(netutil.LimitListener(listener, maxConnections), secure)
 	}
 	server := &http.Server{
-		Handler: handler, MaxHeaderBytes: 4 << 10,
+		Handler: handler, MaxHeaderBytes: 4 << 10, BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadTimeout: readTimeout, WriteTimeout: readTimeout + 2*rounds.WorkTimeout, IdleTimeout: 2 * time.Second,
 		ErrorLog: log.New(io.Discard, "", 0), // otherwise anyone could fill the journal with failed handshakes
 	}

@@ -40,6 +40,8 @@ type Controller struct {
 	// Cloud is empty unless the cloud supports attestation. Metadata is the address of its metadata service, if known.
 	Cloud    string         `json:"cloud,omitempty"`
 	Metadata netip.AddrPort `json:"metadata,omitzero"`
+	// MetadataURL is set if the metadata service was reached over HTTPS.
+	MetadataURL string `json:"metadataURL,omitempty"`
 	// Authority is the ID of the CA that signs nodes' certificates.
 	Authority string `json:"authority"`
 

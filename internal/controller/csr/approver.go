@@ -25,7 +25,6 @@ import (
 	"nodeagent/internal/controller/signing"
 	"nodeagent/internal/controller/vmrecord"
 	"nodeagent/internal/kube/client"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
@@ -140,7 +139,8 @@ func (r *Reconciler) decide(ctx context.Context, name string, csr *client.CSR, n
 	}
 	decision := strings.ToLower(string(verdict))
 	r.decisions.WithLabelValues(decision, reason).Inc()
-	log.Debug("decided a request for a serving certificate", zap.String("decision", decision), zap.String("reason", reason))
+	log.Debug("decided a request for a serving certificate",
+		zap.String("decision", decision), zap.String("reason", reason))
 }
 
 // check returns nil if every name in the request belongs to the node, and a cloud.Refusal if one does not.

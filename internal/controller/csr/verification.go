@@ -20,11 +20,11 @@ import (
 
 	"nodeagent/internal/api"
 	"nodeagent/internal/await"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/informer"
 	"nodeagent/internal/controller/rounds"
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/records"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
@@ -72,7 +72,8 @@ func (r *Reconciler) publish(ctx context.Context, v plan.KubeletVerification) er
 		r.config.Log.Info("every kubelet can be verified")
 	} else {
 		message := "kubelets are not verified yet: " + v.WaitingFor
-		r.config.Events.Record("nodes", r.config.Settings.Self, api.Event{Reason: "VerificationWaits", Message: message})
+		r.config.Events.Record("nodes", r.config.Settings.Self,
+			api.Event{Reason: "VerificationWaits", Message: message})
 	}
 	m := coreapply.ConfigMap(plan.VerificationName, metav1.NamespaceSystem).
 		WithData(map[string]string{"verified": strconv.FormatBool(v.On), "waitingFor": v.WaitingFor})

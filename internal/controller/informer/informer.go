@@ -105,8 +105,10 @@ func New[T Object, L runtime.Object](client Client[L], log *zap.Logger, options 
 	}
 	i.reflector = cache.NewReflectorWithOptions(pagedLists{source}, options.Example, notifyingStore[T]{i.store, i},
 		cache.ReflectorOptions{
-			Name:    options.Resource,
-			Backoff: &wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 4, Cap: 2 * time.Second},
+			Name: options.Resource,
+			Backoff: &wait.Backoff{
+				Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 4, Cap: 2 * time.Second,
+			},
 		})
 	i.reflector.WatchListPageSize = pageSize
 	return i

@@ -13,11 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"nodeagent/internal/api"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/vmrecord"
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/records"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 )
@@ -152,7 +152,8 @@ func (s *Server) removeLeftovers(ctx context.Context, name string, h vmrecord.Ho
 		return fmt.Errorf("listing the earlier VM's pods: %w", client.Explain(err))
 	}
 	for _, pod := range pods.Items {
-		if err := client.IgnoreNotFound(core.Pods(pod.Namespace).Delete(ctx, pod.Name, immediately(pod.UID))); err != nil {
+		err := core.Pods(pod.Namespace).Delete(ctx, pod.Name, immediately(pod.UID))
+		if client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("deleting the earlier VM's pods: %w", client.Explain(err))
 		}
 	}

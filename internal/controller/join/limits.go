@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/rounds"
-	"nodeagent/internal/metadata/cloud"
 )
 
 // maxInFlight is how many requests are worked on at once. With more, all of them would time out.
@@ -43,7 +43,7 @@ func (l *limits) reject(address string) (reason, message string) {
 	case l.unchecked.Tokens() < 1:
 		return reasonOutage, *l.outage.Load()
 	case l.invalid.Tokens() < 1 || l.invalidFrom.Of(address).Tokens() < 1:
-		return "TooManyInvalid", "the masters have had too many requests with an invalid attestation; the node tries again"
+		return "TooManyInvalid", "too many requests had an invalid attestation; the node tries again"
 	}
 	return "", ""
 }

@@ -23,7 +23,6 @@ import (
 	"nodeagent/internal/controller/vmrecord"
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/kube/client"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 

@@ -16,11 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"nodeagent/internal/await"
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/informer"
 	"nodeagent/internal/controller/rounds"
 	"nodeagent/internal/controller/vmrecord"
 	"nodeagent/internal/kube/client"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
@@ -60,7 +60,9 @@ func (r *Reconciler) Run(ctx context.Context, nodes *informer.Nodes) {
 	})
 	for {
 		nodeView, recordView := nodes.View(), records.View()
-		next := rounds.Next{Changed: [2]<-chan struct{}{nodeView.Changed, recordView.Changed}, Nodes: len(nodeView.Items)}
+		next := rounds.Next{
+			Changed: [2]<-chan struct{}{nodeView.Changed, recordView.Changed}, Nodes: len(nodeView.Items),
+		}
 		if nodeView.Current && recordView.Current {
 			next.Retry = r.round(ctx, nodeView.Items, recordView.Items)
 		}

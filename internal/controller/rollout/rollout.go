@@ -4,6 +4,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -101,7 +102,9 @@ func (r *Reconciler) Run(ctx context.Context, nodes *informer.Nodes) {
 	var outageBegan time.Time
 	for {
 		nodeView, controlView := nodes.View(), controls.View()
-		next := rounds.Next{Changed: [2]<-chan struct{}{nodeView.Changed, controlView.Changed}, Nodes: len(nodeView.Items)}
+		next := rounds.Next{
+			Changed: [2]<-chan struct{}{nodeView.Changed, controlView.Changed}, Nodes: len(nodeView.Items),
+		}
 		if !outageBegan.IsZero() && time.Since(outageBegan) > maxOutage {
 			t.pools.forget()
 		}
@@ -118,8 +121,9 @@ func (r *Reconciler) Run(ctx context.Context, nodes *informer.Nodes) {
 		}
 		if worked {
 			outageBegan = time.Time{}
-		} else if t.pools.markStale(); outageBegan.IsZero() {
-			outageBegan = time.Now()
+		} else {
+			t.pools.markStale()
+			outageBegan = cmp.Or(outageBegan, time.Now())
 		}
 		if !next.Wait(ctx) {
 			return

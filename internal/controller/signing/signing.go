@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	certificatesclient "k8s.io/client-go/kubernetes/typed/certificates/v1"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/kube/client"
-	"nodeagent/internal/metadata/cloud"
 )
 
 // Client is the API for certificate signing requests.

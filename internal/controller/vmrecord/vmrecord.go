@@ -13,10 +13,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"nodeagent/internal/cloud"
 	"nodeagent/internal/controller/informer"
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/records"
-	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 )
 
