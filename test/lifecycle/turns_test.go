@@ -55,23 +55,12 @@ func TestAPauseStopsMastersThatWaitForTheirTurns(t *testing.T) {
 	}, members...)
 }
 
-func TestSeveralMastersGiveTheirControllerItsRightsForTheFirstStagedNode(t *testing.T) {
-	for _, cut := range []policy.Phase{"never", policy.Queued, policy.Verifying} {
-		t.Run("killed when "+string(cut), func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				masters := w.trio()
-				w.launch("node", w.nodeDoc+staged).startDaemon()
-				if cut != "never" {
-					w.until("a master is "+string(cut), func() bool { return len(masters.in(cut)) > 0 })
-					for _, h := range masters {
-						h.kill()
-						h.startDaemon()
-					}
-				}
-				time.Sleep(10 * time.Minute)
-				masters.settleOn(2)
-				w.contains(fmt.Sprint(fakeapi.List[*rbacv1.ClusterRoleBinding](w.Store(), "")), plan.ControllerUser)
-			}, members...)
-		})
-	}
+func TestMastersGrantSlotsWithoutChangingForTheFirstStagedNode(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		w.contains(fmt.Sprint(fakeapi.List[*rbacv1.ClusterRoleBinding](w.Store(), "")), "nodeagent:give-turns")
+		w.launch("node", w.nodeDoc+staged).startDaemon()
+		time.Sleep(10 * time.Minute)
+		masters.settleOn(1)
+	}, members...)
 }
