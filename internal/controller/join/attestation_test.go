@@ -89,7 +89,7 @@ func TestOnlyGooglesTokensForAVMCount(t *testing.T) {
 			claims := v.Data().Claims(e.Binding(), time.Now())
 			claims[claim] = value
 			e.Attestation = []byte(fakecloud.Sign(fakecloud.GoogleKey(), claims))
-			w.answers(e, refused, "not a token that Google has issued to a VM")
+			w.answers(e, refused, "not a token that Google issued to a VM")
 		}
 		e.Attestation = []byte(fakecloud.Sign(fakecloud.NewSigningKey(), v.Data().Claims(e.Binding(), time.Now())))
 		w.answers(e, refused, "a key that is not Google's")
