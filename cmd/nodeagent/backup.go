@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/controlplane/datastore"
 	"nodeagent/internal/render/master"
 )
 
@@ -29,7 +30,7 @@ func backupCommand(o *options) *cobra.Command {
 func defragCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "defrag",
-		Short: "On a master: give etcd's free pages back, in this master's turn, and lift the alarm NOSPACE",
+		Short: "On a master: give etcd's free pages back, one master at a time, and lift the alarm NOSPACE",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			did, err := a.Defragment(ctx)
@@ -49,7 +50,7 @@ func checkEtcdCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(2),
 		Run: func(cmd *cobra.Command, args []string) {
-			if err := agent.CheckEtcd(cmd.Context(), args[0], args[1]); err != nil {
+			if err := datastore.CheckBinary(cmd.Context(), args[0], args[1]); err != nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), err)
 				os.Exit(master.WrongEtcd)
 			}

@@ -7,6 +7,7 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/cli/doctor"
+	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/text/problem"
 )
@@ -22,14 +23,18 @@ func doctorCommand(o *options) *cobra.Command {
 			if image && bundle != "" { // it would exit 0 whatever was found, and let a bad image through
 				return problem.New(problem.Place{Name: "--bundle"}, "is for a node, and cannot go with --image")
 			}
-			diagnosis, err := examine(ctx, a, image)
+			diagnosis, err := examine(ctx, o.source.Root, image)
 			if err != nil {
 				return err
 			}
 			if bundle == "" {
 				return o.print(cmd, diagnosis, diagnosis.Text(), unless(diagnosis.OK, outcome.ExitFailed))
 			}
-			if err := a.WriteBundle(ctx, bundle, buildInfo().String(), diagnosis); err != nil {
+			view, err := a.View(ctx)
+			if err != nil {
+				return err
+			}
+			if err := doctor.WriteBundle(ctx, o.source.Root, bundle, buildInfo().String(), diagnosis, view); err != nil {
 				return err
 			}
 			return o.print(cmd, diagnosis, diagnosis.Text()+"Wrote "+bundle+".\n", 0)
@@ -42,9 +47,9 @@ func doctorCommand(o *options) *cobra.Command {
 	return cmd
 }
 
-func examine(ctx context.Context, a *agent.Agent, image bool) (doctor.Diagnosis, error) {
+func examine(ctx context.Context, root rootfs.FS, image bool) (doctor.Diagnosis, error) {
 	if image {
-		return doctor.ExamineImage(ctx, a.Root)
+		return doctor.ExamineImage(ctx, root)
 	}
-	return doctor.Examine(ctx, a.Root)
+	return doctor.Examine(ctx, root)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"go.uber.org/zap/zapcore"
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/host/rootfs"
@@ -26,10 +27,12 @@ type options struct {
 	source                                      metadata.Options
 	kubeEnv, root, only, logFormat, metricsFile string
 	timeout                                     time.Duration
-	json, force                                 bool
+	logLevel                                    string
+	json, force, daemon                         bool
 
 	parsed bool
 	steps  step.Set
+	level  zapcore.Level
 }
 
 func (o *options) register(f *pflag.FlagSet) {
@@ -47,6 +50,8 @@ func (o *options) register(f *pflag.FlagSet) {
 		"give up after this long (by default metadata is awaited for ever, and health for 5m)")
 	f.BoolVar(&o.json, "json", false, "print the result as JSON")
 	f.StringVar(&o.logFormat, "log-format", "text", "text or json")
+	f.StringVar(&o.logLevel, "log-level", "info",
+		"debug, info, warn or error; debug shows each decision and each outside call, without secrets")
 	f.StringVar(&o.metricsFile, "metrics-file", "",
 		"write Prometheus metrics to `FILE` (default "+plan.RunDir+"/nodeagent.prom)")
 }
@@ -70,6 +75,10 @@ func (o *options) parse(cmd *cobra.Command) (err error) {
 	if o.logFormat != "text" && o.logFormat != "json" {
 		problems.Errorf(problem.Place{Name: "--log-format"}, "%q is not text or json", o.logFormat)
 	}
+	if o.level, err = zapcore.ParseLevel(o.logLevel); err != nil || o.level > zapcore.ErrorLevel {
+		o.level = zapcore.InfoLevel
+		problems.Errorf(problem.Place{Name: "--log-level"}, "%q is not debug, info, warn or error", o.logLevel)
+	}
 	if o.timeout < 0 {
 		problems.Errorf(problem.Place{Name: "--timeout"}, "must not be negative")
 	}
@@ -79,39 +88,41 @@ func (o *options) parse(cmd *cobra.Command) (err error) {
 		if info, err := os.Stat(o.root); err == nil && !info.IsDir() {
 			problems.Errorf(problem.Place{Name: "--root"}, "%s is not a directory", o.root)
 		}
-	} else if cmd.Flags().Changed("root") { // an unset shell variable must not turn a trial into the real thing
+	} else if cmd.Flags().Changed("root") { // an unset shell variable must not make the agent act on this machine
 		problems.Errorf(problem.Place{Name: "--root"}, "is empty; leave it out to act on this machine")
 	}
 	o.parsed, o.source.Root = true, rootfs.FS(o.root)
 	return problems.Err()
 }
 
-// agent returns an agent with no metadata source.
-func (o *options) agent() (*agent.Agent, error) {
-	if o.source.Root.Live() && os.Geteuid() != 0 {
-		return nil, problem.New(problem.Place{},
-			"acting on this machine needs root; to work in a directory, give --root DIR")
-	}
-	a := agent.New(o.logger(), o.source.Root)
-	a.Steps, a.KubeEnv, a.MetricsFile, a.Force = o.steps, o.kubeEnv, o.metricsFile, o.force
-	a.Version = buildInfo().Version
-	return a, nil
+// agent returns the agent of this process. source is nil for a command that reads no metadata.
+func (o *options) agent(source *metadata.Client) *agent.Agent {
+	log, root := o.logger(), o.source.Root
+	return agent.New(agent.Options{
+		Log: log, Root: root, Machine: agent.MachineAt(log, root), Steps: o.steps, Source: source, KubeEnv: o.kubeEnv,
+		MetricsFile: o.metricsFile, Daemon: o.daemon, Force: o.force, Version: buildInfo().Version,
+	})
 }
 
 // action is the body of a command.
 type action func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error
 
-// onHost runs an action within --timeout.
-func (o *options) onHost(do action) func(*cobra.Command, []string) error {
+// asRoot runs a command's body within --timeout, after checking that the user may act on the host.
+func (o *options) asRoot(do func(context.Context, *cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
-		a, err := o.agent()
-		if err != nil {
-			return err
+		if o.source.Root.Live() && os.Geteuid() != 0 {
+			return problem.New(problem.Place{},
+				"acting on this machine needs root; to work in a directory, give --root DIR")
 		}
 		ctx, cancel := o.bounded(cmd)
 		defer cancel()
-		return do(ctx, cmd, a)
+		return do(ctx, cmd)
 	}
+}
+
+// onHost is asRoot for an action that needs an agent.
+func (o *options) onHost(do action) func(*cobra.Command, []string) error {
+	return o.asRoot(func(ctx context.Context, cmd *cobra.Command) error { return do(ctx, cmd, o.agent(nil)) })
 }
 
 // bounded returns a command's context, which ends with --timeout.
@@ -124,12 +135,12 @@ func (o *options) bounded(cmd *cobra.Command) (context.Context, context.CancelFu
 
 // withMetadata is onHost for an action that reads metadata.
 func (o *options) withMetadata(do action) func(*cobra.Command, []string) error {
-	return o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) (err error) {
-		a.Source, err = metadata.Open(o.source)
+	return o.asRoot(func(ctx context.Context, cmd *cobra.Command) error {
+		source, err := metadata.Open(o.source)
 		if err != nil {
 			return err
 		}
-		return do(ctx, cmd, a)
+		return do(ctx, cmd, o.agent(source))
 	})
 }
 

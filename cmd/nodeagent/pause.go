@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/node/daemon"
 )
 
 func pauseCommand(o *options) *cobra.Command {
@@ -22,6 +23,6 @@ func resumeCommand(o *options) *cobra.Command {
 		Use:   "resume",
 		Short: "End a pause",
 		Args:  cobra.NoArgs,
-		RunE:  o.onHost(func(_ context.Context, _ *cobra.Command, a *agent.Agent) error { return a.Resume() }),
+		RunE:  o.asRoot(func(context.Context, *cobra.Command) error { return daemon.Resume(o.source.Root) }),
 	}
 }

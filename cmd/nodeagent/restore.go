@@ -10,6 +10,7 @@ import (
 
 	"nodeagent/internal/agent"
 	"nodeagent/internal/config/settings"
+	"nodeagent/internal/plan/step"
 	"nodeagent/internal/text/problem"
 )
 
@@ -20,6 +21,7 @@ func restoreCommand(o *options) *cobra.Command {
 		Short:   "On a master: check a snapshot, a file or a URL, and put it in place of etcd's data, which is kept",
 		Example: "  nodeagent restore /var/backups/etcd/master-regular-20270101T120000Z.db",
 		Args:    cobra.ExactArgs(1),
+		PreRun:  func(*cobra.Command, []string) { o.steps = step.All() }, // A restore needs every step.
 		RunE: o.withMetadata(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			snapshot, err := snapshotNamed(cmd.Flags().Arg(0))
 			if err != nil {

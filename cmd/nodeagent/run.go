@@ -9,18 +9,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"nodeagent/internal/agent"
-	"nodeagent/internal/node/daemon"
 )
 
 func runCommand(o *options) *cobra.Command {
 	return &cobra.Command{
-		Use:   "run",
-		Short: "The daemon: boot, then follow metadata and repair drift",
-		Args:  cobra.NoArgs,
+		Use:    "run",
+		Short:  "The daemon: boot, then follow metadata and repair drift",
+		Args:   cobra.NoArgs,
+		PreRun: func(*cobra.Command, []string) { o.daemon = true },
 		RunE: o.withMetadata(func(_ context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			hangUp := make(chan os.Signal, 1)
 			signal.Notify(hangUp, syscall.SIGHUP)
-			return daemon.Run(cmd.Context(), a, hangUp) // --timeout does not bound it
+			return a.RunDaemon(cmd.Context(), hangUp) // --timeout does not bound it
 		}),
 	}
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/agent"
+	"nodeagent/internal/cli/validate"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/source"
@@ -28,7 +28,7 @@ func validateCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			verdict := agent.Validate(documents, on, o.steps, time.Now())
+			verdict := validate.Documents(documents, on, o.steps, time.Now())
 			return o.print(cmd, verdict, verdict.Text(), unless(verdict.Valid, outcome.ExitBadInput))
 		},
 	}

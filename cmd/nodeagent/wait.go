@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/agent"
+	"nodeagent/internal/cli/wait"
 )
 
 func waitCommand(o *options) *cobra.Command {
@@ -14,8 +14,8 @@ func waitCommand(o *options) *cobra.Command {
 		Use:   "wait",
 		Short: "On a master: wait until NUM_NODES nodes are Ready",
 		Args:  cobra.NoArgs,
-		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			return a.AwaitNodes(ctx, nodes, cmd.OutOrStdout())
+		RunE: o.asRoot(func(ctx context.Context, cmd *cobra.Command) error {
+			return wait.ForNodes(ctx, o.logger(), o.source.Root, nodes, cmd.OutOrStdout())
 		}),
 	}
 	cmd.Flags().IntVar(&nodes, "nodes", 0, "wait for this many, in place of NUM_NODES")

@@ -1,228 +1,196 @@
-// Package agent is the sequence: gather, resolve, render, decide, apply, verify.
-// boot, run, plan and validate are that one sequence, stopped at different
-// points. It finds the target and the facts, and package reconcile judges whether and how the host may change.
+// Package agent builds a host's components, connects them to a Machine, and offers the commands that use several of
+// them. It has no rules of its own.
 package agent
 
 import (
 	"context"
-	"errors"
-	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/await"
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/host/facts"
+	"nodeagent/internal/controlplane/addons/manager"
+	"nodeagent/internal/controlplane/datastore"
+	"nodeagent/internal/controlplane/lock"
+	"nodeagent/internal/controlplane/objects"
 	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/logging"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
-	"nodeagent/internal/node/outcome"
+	"nodeagent/internal/node/announce"
+	"nodeagent/internal/node/converge"
+	"nodeagent/internal/node/drain"
+	"nodeagent/internal/node/drift"
+	"nodeagent/internal/node/inventory"
+	"nodeagent/internal/node/provision"
+	"nodeagent/internal/node/recovery"
+	"nodeagent/internal/node/registration"
+	"nodeagent/internal/node/report"
+	"nodeagent/internal/node/services"
+	"nodeagent/internal/node/slot"
 	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/policy"
 	"nodeagent/internal/source"
-	"nodeagent/internal/state/store"
+	"nodeagent/internal/source/fetch"
+	"nodeagent/internal/state"
 )
+
+// Options describe one process of the agent.
+type Options struct {
+	Log     *zap.Logger
+	Root    rootfs.FS
+	Machine Machine
+	// Steps is the value of --only.
+	Steps step.Set
+	// Source and KubeEnv are where the input comes from. Source is nil for a command that reads no metadata.
+	Source  *metadata.Client
+	KubeEnv string
+	// MetricsFile is where the Prometheus text goes. "" means the default.
+	MetricsFile string
+	// Daemon is true for `nodeagent run`, and Force for --force.
+	Daemon, Force bool
+	// Version is this binary's.
+	Version string
+}
 
 // Agent acts on one host.
 type Agent struct {
-	Log  *zap.Logger
-	Root rootfs.FS
-	Machine
-	Steps step.Set
-	// Source and KubeEnv are where the input comes from.
-	Source  *metadata.Client
-	KubeEnv string
-	// MetricsFile is where the Prometheus text goes.
-	MetricsFile string
-	Status      *status.Recorder
-	// Daemon says that this is the daemon's agent.
-	Daemon bool
-	// Force has a command overrule the guards that the operator may.
-	Force bool
-	// Version is this program's.
-	Version string
-
-	builds     facts.Builds
-	watcher    watcher
-	teller     teller
-	noticeNews chan struct{}
-	// refusal is the last that an Event was made of.
-	refusal string
-	// downloaded lasts from the check of a restore to the end of its run.
-	downloaded downloaded
-	// warned and announced have been said already.
-	warned    map[string]bool
-	announced string
-	// awaited is the wait that the console was last told of.
-	awaited atomic.Value
+	options Options
+	loop    *converge.Loop
 }
 
-// New returns an agent that has no metadata source. It acts on the running machine, unless root is a directory.
-func New(log *zap.Logger, root rootfs.FS) *Agent {
-	machine := inertMachine(root)
-	if root.Live() {
-		machine = liveMachine(log)
+// New builds the components.
+func New(o Options) *Agent {
+	m, once := o.Machine, logging.NewOnce(o.Log)
+	l := &converge.Loop{
+		Log: o.Log, Once: once, Root: o.Root, Live: m.Live, Daemon: o.Daemon, Steps: o.Steps,
+		Now: m.Clock.Now, Units: m.Units.States, Health: m.Health, Console: m.Host.Console, Written: func() {},
+		Connect:   func(n state.Node) converge.Cluster { return m.Cluster(n) },
+		Status:    status.NewRecorder(o.Root),
+		Inventory: inventory.New(o.Root, m.Live, m.Clock.Now, m.Host, m.Etcd),
+		Services:  services.New(o.Log, once, o.Root, m.Live, m.Units, m.Host),
 	}
-	return &Agent{
-		Log: log, Root: root, Machine: machine, Steps: step.All(),
-		Status: status.NewRecorder(root), warned: map[string]bool{},
-		teller: teller{news: make(chan struct{}, 1)}, noticeNews: make(chan struct{}, 1),
+	l.States = recovery.New(o.Log, once, o.Root, m.Units, l.Inventory)
+	a := &Agent{options: o, loop: l}
+	a.buildReporting()
+	a.buildNode()
+	a.buildControlPlane()
+	l.Drift = drift.New(drift.Config{
+		Root: o.Root, Now: l.Now, Host: m.Host, Inventory: l.Inventory, States: l.Units,
+		Firewall: l.Services.CheckFirewall,
+		Quick:    a.quickChecks(),
+		Slow:     []drift.Check{l.Services.CheckPauseImage, l.Objects.CheckVerification},
+	})
+	return a
+}
+
+func (a *Agent) quickChecks() []drift.Check {
+	l := a.loop
+	if !l.Live { // Under --root there is no Node, and no add-on is ever applied.
+		return nil
+	}
+	return []drift.Check{
+		l.Objects.CheckPlan, l.Registrar.CheckCertificates, l.Registrar.CheckNode, l.Datastore.CheckRestore, l.Addons.Check,
 	}
 }
 
-// blankGatherer knows nothing of what the host has read before.
-func (a *Agent) blankGatherer() *source.Gatherer {
+func (a *Agent) buildReporting() {
+	o, l := a.options, a.loop
+	l.Reporter = report.New(report.Config{
+		Root: o.Root, Version: o.Version, Now: l.Now, Status: l.Status, Peek: l.States.Peek,
+		Connect: func(n state.Node) report.Cluster { return o.Machine.Cluster(n) },
+	})
+	config := announce.Config{
+		Log: o.Log, Once: l.Once, Root: o.Root, Live: l.Live, Daemon: o.Daemon, Services: o.Steps.Has(step.Services),
+		MetricsFile: o.MetricsFile, Now: l.Now, Status: l.Status, Reporter: l.Reporter, Peek: l.States.Peek,
+		View: a.View, Console: l.Console,
+	}
+	if o.Source != nil {
+		config.Publish = o.Source.Publish
+	}
+	l.Announcer = announce.New(config)
+}
+
+func (a *Agent) buildNode() {
+	o, m, l := a.options, a.options.Machine, a.loop
+	config := provision.Config{Log: o.Log, Root: o.Root, Live: m.Live, Host: m.Host, Fetch: a.fetch}
+	if o.Source != nil {
+		config.Warm = m.Interruptions(o.Source).Warm
+	}
+	l.Provisioner = provision.New(config)
+	l.Drainer = drain.New(o.Log, l.Reporter, func(n state.Node) drain.Cluster { return m.Cluster(n) })
+	l.Registrar = registration.New(registration.Config{
+		Log: o.Log, Root: o.Root, Now: l.Now, Units: m.Units, Renumber: m.Host.Renumber, Draining: l.Drainer.Upgrading,
+		Connect: func(n state.Node) registration.Cluster { return m.Cluster(n) },
+	})
+	l.Slots = slot.New(slot.Config{
+		Log: o.Log, Now: l.Now, States: l.States, Inventory: l.Inventory, Reporter: l.Reporter,
+		Connect: func(n state.Node) slot.Cluster { return m.Cluster(n) },
+		ReadVersions: func(ctx context.Context, versions map[string]string) (cloud.Input, error) {
+			return a.newGatherer().AsOf(ctx, versions)
+		},
+	})
+}
+
+func (a *Agent) buildControlPlane() {
+	o, m, l := a.options, a.options.Machine, a.loop
+	l.Lock = lock.New(o.Log, l.Status, l.Services.State, func(n state.Node) lock.Cluster { return m.Cluster(n) })
+	l.Objects = objects.New(o.Log, func(n state.Node) objects.Cluster { return m.Cluster(n) })
+	l.Datastore = datastore.New(datastore.Config{
+		Log: o.Log, Once: l.Once, Root: o.Root, Live: m.Live, Now: l.Now, Etcd: m.Etcd, Units: m.Units, States: l.States,
+		Remote: func(in cloud.Input) datastore.Remote { return a.remote(in) },
+	})
+	l.Addons = manager.New(manager.Config{
+		Log: o.Log, Once: l.Once, Root: o.Root, States: l.States,
+		Connect: func(n state.Node) manager.Cluster { return m.Cluster(n) },
+		Web:     func(in cloud.Input) source.Web { return a.remote(in) },
+	})
+}
+
+func (a *Agent) fetch(proxy settings.Proxy) *fetch.Client { return fetch.New(a.options.Source, proxy) }
+
+// remote connects through an input's proxy, as the VM that the input was read on.
+func (a *Agent) remote(in cloud.Input) Remote {
+	identity := a.options.Source
+	if identity == nil {
+		identity = metadata.Reopen(in, a.options.Root)
+	}
+	return a.options.Machine.Remote(identity, policy.SettingsOf(in, a.loop.Now()).Proxy)
+}
+
+// newGatherer returns a reader of the input that knows nothing of what the host has read before.
+func (a *Agent) newGatherer() *source.Gatherer {
+	o := a.options
 	return &source.Gatherer{
-		Log: a.Log, Source: a.Source, Root: a.Root, KubeEnv: a.KubeEnv,
-		Connect: func(proxy settings.Proxy) source.Web { return a.Remote(a.Source, proxy) },
-		Resolve: func(ctx context.Context, snap cloud.Input) settings.Result {
-			return a.renderer().resolve(ctx, snap, a.Steps)
+		Log: o.Log, Source: o.Source, Root: o.Root, KubeEnv: o.KubeEnv,
+		Connect: func(proxy settings.Proxy) source.Web { return o.Machine.Remote(o.Source, proxy) },
+		Resolve: func(ctx context.Context, in cloud.Input) settings.Result {
+			return a.loop.Inventory.Resolve(ctx, in, o.Steps)
 		},
 	}
 }
 
-// Gatherer returns a reader of the agent's input.
-func (a *Agent) Gatherer() *source.Gatherer {
-	g, current := a.blankGatherer(), a.Current()
+// gatherer returns a reader of the input that falls back on the current generation's.
+func (a *Agent) gatherer() *source.Gatherer {
+	g, current := a.newGatherer(), a.Current()
 	if current == nil {
 		return g
 	}
 	g.Known, g.Held = current.Input.Values, current.Input.Values
-	// An image is written from its input alone, but a host keeps what has vanished.
-	if a.hosted() {
+	// An image is written from its input alone, but a host keeps a value that has vanished from metadata.
+	if a.loop.Hosted() {
 		g.Previous = &current.Input
-		if !a.Daemon { // whoever runs a command is told that the document is missing
+		if !a.options.Daemon { // A person who runs a command is told that the document is missing.
 			g.Previous.Documents = nil
 		}
 	}
 	return g
 }
 
-// hosted reports whether the root is a host, and not only an image: it runs, or a daemon keeps it.
-func (a *Agent) hosted() bool { return a.Daemon || a.Live || store.Daemon(a.Root) != 0 }
+// Current returns the generation in use, or nil if this machine has none.
+func (a *Agent) Current() *state.Generation { return a.loop.States.Current() }
 
-// Boot waits for the input, applies it and waits for health.
-func (a *Agent) Boot(ctx context.Context) outcome.Outcome {
-	if a.Live { // under --root even a status would be a change, which bad input must not make
-		a.Status.Begin()
-	}
-	a.Status.Mark("started")
-	ctx = await.Observe(ctx, a.Observe)
-	o := a.Report(ctx, a.boot(ctx))
-	if o.Result == outcome.Done {
-		a.Log.Info("done")
-	}
-	return o
-}
-
-// boot does what the daemon would about two refusals that need not last.
-func (a *Agent) boot(ctx context.Context) outcome.Outcome {
-	o := a.applyInput(ctx)
-	switch {
-	case errors.Is(o.Err, policy.ErrNoLock): // drift may be what keeps the API server down
-		a.Log.Warn(o.Err.Error())
-		if a.runLocked(ctx, a.newJob(policy.Request{Intent: policy.Repair})).Err == nil {
-			return a.applyInput(ctx)
-		}
-	case errors.Is(o.Err, policy.ErrNoData) && a.Live: // without the lock, which a restore needs
-		wait := await.Wait{Log: a.Log, What: "the cluster's data", Pace: await.Every(2 * time.Second)}
-		tries := 0
-		err := wait.Until(ctx, func(ctx context.Context) error {
-			if tries++; tries > 1 {
-				o = a.applyInput(ctx)
-			}
-			if errors.Is(o.Err, policy.ErrNoData) {
-				return await.NotYet("%w", o.Err)
-			}
-			return nil
-		})
-		if err != nil {
-			o.Result, o.Err = outcome.Of(err).Result, err
-		}
-	}
-	return o
-}
-
-func (a *Agent) applyInput(ctx context.Context) outcome.Outcome {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel() // it ends the watch of metadata
-	snap, err := a.Gatherer().Await(ctx)
-	if a.Live {
-		a.Want(snap)
-	}
-	if err != nil {
-		return outcome.Of(err)
-	}
-	j := a.newJob(policy.Request{Intent: policy.Apply, Input: snap, Force: a.Force})
-	if err := j.assess(ctx); err != nil {
-		return j.outcome(err)
-	}
-	return a.runLocked(ctx, j)
-}
-
-// runLocked runs the job of a command that a person has given.
-func (a *Agent) runLocked(ctx context.Context, j *job) outcome.Outcome {
-	lock, err := store.Acquire(ctx, a.Root, a.Log)
-	if err != nil {
-		return outcome.Of(err)
-	}
-	defer lock.Release()
-	a.Status.Begin()
-	return j.outcome(j.run(ctx))
-}
-
-// Assess says whether a request is refused or must wait, as far as that shows
-// without the cluster. Done means that it may be run. It changes nothing, and needs no lock.
-func (a *Agent) Assess(ctx context.Context, r policy.Request) outcome.Outcome {
-	j := a.newJob(r)
-	return j.outcome(j.assess(ctx))
-}
-
-// Outdated reports whether the stored input now renders to another plan, which has not been rolled back.
-func (a *Agent) Outdated(ctx context.Context) bool {
-	j := a.newJob(policy.Request{Intent: policy.Refresh})
-	_ = j.assess(ctx) // a change that is refused is one all the same
-	return a.Steps.Has(step.Services) && j.target.Cause == policy.NewPlan
-}
-
-// Retries reports whether a change that was rolled back is to be tried again.
-func (a *Agent) Retries() bool {
-	st, err := a.peek()
-	return err == nil && st.Retries()
-}
-
-// Run carries out a request. The caller holds the lock.
-func (a *Agent) Run(ctx context.Context, r policy.Request) outcome.Outcome {
-	j := a.newJob(r)
-	return j.outcome(j.run(ctx))
-}
-
-// Rollback goes back to the last good generation before the current one, and
-// holds it until the document changes. It returns that generation's number.
-func (a *Agent) Rollback(ctx context.Context) (int, outcome.Outcome) {
-	if st, _, err := a.foresee(ctx, cloud.Input{}); err != nil || st.Current == 0 {
-		return 0, outcome.Of(errors.Join(err, policy.ErrNoGeneration))
-	}
-	lock, err := store.Acquire(ctx, a.Root, a.Log)
-	if err != nil {
-		return 0, outcome.Of(err)
-	}
-	defer lock.Release()
-	j := a.newJob(policy.Request{Intent: policy.Undo, Force: a.Force})
-	o := j.outcome(j.run(ctx))
-	if j.target.Cause.GoesBack() { // else there was nothing to go back to, which says nothing about the host
-		a.Status.Begin()
-		a.Report(ctx, o)
-	}
-	return j.target.Number, o
-}
-
-// warn logs a warning once for as long as the document stays the same.
-func (a *Agent) warn(message string) {
-	if !a.warned[message] {
-		a.warned[message] = true
-		a.Log.Warn(message)
-	}
+// View returns the state of the host now.
+func (a *Agent) View(ctx context.Context) (status.View, error) {
+	return status.Collect(ctx, a.options.Root, a.options.Machine.Health)
 }

@@ -11,6 +11,7 @@ import (
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
 	"nodeagent/internal/controlplane/addons"
+	"nodeagent/internal/controlplane/datastore"
 	"nodeagent/internal/etcd"
 	"nodeagent/internal/host/disks"
 	"nodeagent/internal/host/facts"
@@ -25,7 +26,6 @@ import (
 	"nodeagent/internal/policy"
 	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
-	"nodeagent/internal/text/problem"
 )
 
 // inertMachine is that of a directory. Nothing runs there and it has no
@@ -94,25 +94,20 @@ func (noEtcd) Versions(_ context.Context, hosts []string) []etcd.Running {
 	return make([]etcd.Running, len(hosts))
 }
 func (noEtcd) Statuses(context.Context, []string) ([]etcd.Status, error) {
-	return nil, errNoEtcd("defrag")
+	return nil, datastore.ErrNoEtcd("defrag")
 }
 func (noEtcd) Samples(context.Context, plan.Invariants, []string) (pki.Samples, error) {
 	return pki.Samples{}, nil
 }
-func (noEtcd) Download(context.Context, io.Writer) error { return errNoEtcd("backup") }
+func (noEtcd) Download(context.Context, io.Writer) error { return datastore.ErrNoEtcd("backup") }
 func (noEtcd) Enter(context.Context, string, etcd.Blank) (etcd.Course, error) {
 	return etcd.Bootstrap, nil
 }
 func (noEtcd) Unpack(context.Context, string, string, string, string) error {
-	return errNoEtcd("restore")
+	return datastore.ErrNoEtcd("restore")
 }
 func (noEtcd) Defragment(context.Context, etcd.Status) error { return nil }
 func (noEtcd) Disarm(context.Context) error                  { return nil }
-
-func errNoEtcd(command string) error {
-	return problem.New(problem.Place{},
-		"%s runs on a master that has booted and has its own etcd, and this host is none", command)
-}
 
 type noHealth struct{}
 
@@ -159,7 +154,6 @@ func (noCluster) KubeletVerification(context.Context) (*plan.KubeletVerification
 func (noCluster) SetKubeletVerification(context.Context, *plan.KubeletVerification) error { return nil }
 
 func (noCluster) Controls(context.Context) (api.Controls, error)                   { return nil, nil }
-func (noCluster) AnyStaged(context.Context) (bool, error)                          { return false, nil }
 func (noCluster) ReportStatus(context.Context, api.Report, api.Report, bool) error { return nil }
 func (noCluster) RecordEvent(context.Context, api.Event) error                     { return nil }
 func (noCluster) Evict(context.Context, time.Time) error                           { return nil }

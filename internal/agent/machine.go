@@ -1,36 +1,41 @@
 package agent
 
 import (
+	"nodeagent/internal/controlplane/datastore"
+	"nodeagent/internal/controlplane/lock"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/node/converge"
+	"nodeagent/internal/node/drain"
+	"nodeagent/internal/node/inventory"
+	"nodeagent/internal/node/provision"
+	"nodeagent/internal/node/recovery"
+	"nodeagent/internal/node/report"
+	"nodeagent/internal/node/services"
+	"nodeagent/internal/node/slot"
+
 	"context"
 	"io"
 	"net/http"
 	"net/url"
 	"time"
 
-	"nodeagent/internal/api"
-	"nodeagent/internal/config/kube"
+	"go.uber.org/zap"
+
 	"nodeagent/internal/config/settings"
-	"nodeagent/internal/controlplane/addons"
 	"nodeagent/internal/etcd"
-	"nodeagent/internal/host/disks"
-	"nodeagent/internal/host/systemd"
-	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/node/health"
-	"nodeagent/internal/pki"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/policy"
-	"nodeagent/internal/rollout"
 	"nodeagent/internal/source"
 	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
 )
 
-// Machine is what the agent acts on, but for files and for the downloads and calls to the cloud that need no
-// running host. There is the running one, an inert one for --root, and the tests'.
+// Machine is everything that the agent acts on, apart from files. There are three: the running machine, an inert one
+// for --root, and the tests' fake.
 type Machine struct {
-	// Live is false where nothing runs, and the actions that need something to are left out.
+	// Live is false if nothing runs. Actions that need a running machine are then left out.
 	Live  bool
 	Clock Clock
 	Units Units
@@ -61,105 +66,52 @@ type Remote interface {
 
 func connect(identity fetch.Identity, proxy settings.Proxy) Remote { return fetch.New(identity, proxy) }
 
-// Clock tells the date, which certificates, generations and the spread go by. Waits use package time.
+// Clock gives the date for certificates, generations and ROLLOUT_SPREAD. Waits use package time.
 type Clock interface{ Now() time.Time }
 
-// Units is systemd. Start and Restart only queue a job, and Stop waits.
+// Units is systemd.
 type Units interface {
-	States(ctx context.Context, names ...string) ([]systemd.State, error)
-	Started(ctx context.Context, name string) (time.Time, error)
-	Exit(ctx context.Context, name string) (result string, status int)
-	Outdated(ctx context.Context, name string) bool
-
-	Start(ctx context.Context, name string) error
-	Restart(ctx context.Context, name string) error
-	Stop(ctx context.Context, name string) error
-	Reload(ctx context.Context) error
-	Refresh(ctx context.Context, names ...string) error
+	services.Units
+	recovery.Units
 }
 
 // Host is the hardware, the kernel and the container runtime.
 type Host interface {
-	Facts() plan.Host
-	// Version returns a kubelet's, or zero where none can be run. With no program it is a Guess.
-	Version(ctx context.Context, kubelet string) (kube.Version, error)
-	SurveyDisks(ctx context.Context, layout disks.Layout, asked settings.Disks) (disks.Work, error)
-	// FirewallRules counts those that the kernel has in the agent's table.
-	FirewallRules() (int, error)
-	Sysctl(name string) string
-	// LacksImage is false where containerd does not answer.
-	LacksImage(ctx context.Context, tools plan.Tools, name string) bool
-
-	LoadFirewall(ctx context.Context, nft string) error
-	DropFirewall(ctx context.Context, nft string) error
-	PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error
-	ImportImage(ctx context.Context, tools plan.Tools, archive string) error
-	// Renumber stops the pods that have an address, and removes the bridge and the leases.
+	inventory.Host
+	provision.Host
+	services.Host
+	// Renumber stops the pods that have an address, and removes the bridge and its leases.
 	Renumber(ctx context.Context, tools plan.Tools) error
-	// RemovePods takes away the pods and their network, and leaves containerd stopped.
+	// RemovePods removes the pods and their network, and leaves containerd stopped.
 	RemovePods(ctx context.Context, tools plan.Tools, kubeProxy string) error
 	Console(line string)
-	// FreeMemory gives the garbage back, which an idle daemon would never collect.
+	// FreeMemory returns garbage to the system. An idle daemon would otherwise never collect it.
 	FreeMemory()
 }
 
-// Etcd is the running store, and the program that restores it. Package etcd documents the methods.
+// Etcd is the running etcd cluster, and etcd's binaries.
 type Etcd interface {
-	Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error)
-	// Release is zero for a program that does not tell.
-	Release(ctx context.Context, program string) policy.EtcdRelease
-	Versions(ctx context.Context, hosts []string) []etcd.Running
-	Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error)
-	Samples(ctx context.Context, terms plan.Invariants, resources []string) (pki.Samples, error)
-	Download(ctx context.Context, to io.Writer) error
-
-	Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error)
-	Unpack(ctx context.Context, tool, self, db, dir string) error
-	Defragment(ctx context.Context, member etcd.Status) error
-	Disarm(ctx context.Context) error
+	inventory.Etcd
+	datastore.Etcd
 }
 
-// Cluster is the API server. Package cluster documents the methods.
+// Cluster is the API server.
 type Cluster interface {
-	VersionFor(ctx context.Context, p *plan.Plan) kube.Version
-	Version(ctx context.Context) kube.Version
-	Drain(ctx context.Context) policy.Drain
-	TryLogin(ctx context.Context, p *plan.Plan) policy.Login
-	OwnNode(ctx context.Context) (policy.Node, error)
-	WatchNode(ctx context.Context, see func(policy.Node)) error
-	Nodes(ctx context.Context) policy.Nodes
-	CanJoin(ctx context.Context) error
-	ControllersRun(ctx context.Context) error
-	KubeletVerification(ctx context.Context) (*plan.KubeletVerification, error)
-	Controls(ctx context.Context) (api.Controls, error)
-	AnyStaged(ctx context.Context) (bool, error)
-	PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error)
-
-	ReportStatus(ctx context.Context, was, r api.Report, staged bool) error
-	RecordEvent(ctx context.Context, e api.Event) error
-	Mark(ctx context.Context, change func(policy.Marks) policy.Marks) error
-	Evict(ctx context.Context, by time.Time) error
-	Join(ctx context.Context, p *plan.Plan, on cloud.Input, r bootstrap.Request) ([]byte, error)
-	SetKubeletVerification(ctx context.Context, v *plan.KubeletVerification) error
-	UpdateLock(ctx context.Context, change func(policy.LockAt) (policy.Lock, error)) error
-	Keep(ctx context.Context, objects []plan.Object) error
-	Relabel(ctx context.Context, old, labels map[string]string) error
-	Cordon(ctx context.Context) error
-	DeleteNode(ctx context.Context) error
-	Declare(ctx context.Context, r plan.Dependencies) error
-	ApplyAddons(ctx context.Context, queue *addons.Queue) error
-	Lingers(ctx context.Context, path string) (bool, error)
-	Close()
+	converge.Cluster
+	report.Cluster
+	slot.Cluster
+	drain.Cluster
+	lock.Cluster
 }
 
 type systemClock struct{}
 
 func (systemClock) Now() time.Time { return time.Now() }
 
-func (m Machine) unit(ctx context.Context, name string) (systemd.State, error) {
-	states, err := m.Units.States(ctx, name)
-	if err != nil {
-		return systemd.State{}, err
+// MachineAt returns the running machine, or an inert one if root is a directory.
+func MachineAt(log *zap.Logger, root rootfs.FS) Machine {
+	if root.Live() {
+		return liveMachine(log)
 	}
-	return states[0], nil
+	return inertMachine(root)
 }

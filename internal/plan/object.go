@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -59,4 +61,11 @@ const NewClusterPrefix = "nodeagent-afresh-"
 // NewClusterMark names the ConfigMap that a cluster has while its document has this ETCD_START_AFRESH.
 func NewClusterMark(word string) string {
 	return fmt.Sprintf("%s%.8x", NewClusterPrefix, sha256.Sum256([]byte(word)))
+}
+
+// SameObjects reports whether two lists have the same objects, even if one has been stored as JSON and read again.
+func SameObjects(a, b []Object) bool {
+	first, _ := json.Marshal(a) // Trees always encode.
+	second, _ := json.Marshal(b)
+	return bytes.Equal(first, second)
 }

@@ -41,6 +41,8 @@ type Request struct {
 	Again bool
 	// Restore is the path of a snapshot that a person has given.
 	Restore string
+	// HandOver ends the run once that snapshot is staged, and leaves the rest of the restore to the daemon.
+	HandOver bool
 }
 
 // Cause is why a run's plan is not simply what the host has.
@@ -61,6 +63,10 @@ const (
 	// ByHand goes back because a person said so.
 	ByHand
 )
+
+func (c Cause) String() string {
+	return []string{"drift", "new input", "new plan", "new host", "failed verification", "rollback by hand"}[c]
+}
 
 // CanWait reports whether the cause is a change that the host can do without.
 func (c Cause) CanWait() bool { return c == NewInput || c == NewPlan }

@@ -186,7 +186,7 @@ func (s Situation) due() time.Time {
 		return time.Time{}
 	}
 	inTurns := s.inForceOrNew().Limit != "" && s.Live
-	if s.urgent() || inTurns || (s.Target.Cause == NewPlan && startsTurns(s.Current.Plan, s.Target.Plan)) {
+	if s.urgent() || inTurns {
 		return time.Time{}
 	}
 	return s.Request.Seen.Add(share(s.Input.Name, s.Input.RolloutSpread))

@@ -1,6 +1,8 @@
-// Package policy holds every rule about what may change on a host, and when.
-// Choose says which input to render, Select or Back which plan to apply, Decide
-// whether and how, and Record what the state then is. It does no I/O.
+// Package policy holds every rule about what may change on a host, and when. It does no I/O.
+//
+// Choose says which input to render, and Select or Back which plan to apply. Decide says whether that plan may be
+// applied, and with which precautions. Next turns the decision into the converge loop's next step, and Record returns
+// the state that results.
 package policy
 
 import (
@@ -9,48 +11,69 @@ import (
 	"nodeagent/internal/state"
 )
 
-// Phase is the state of a host's newest change. docs/architecture.md has the table of them.
+// Phase is the state of a host's newest change. Users' programs read these values from `status --json`.
 type Phase string
 
-// The phases before a change is written, which the state does not show.
+// The phases.
 const (
-	// Refused breaks a rule, and is looked at again until it no longer does.
-	Refused Phase = "refused"
-	// Waiting is held back for this host's share of ROLLOUT_SPREAD.
-	Waiting Phase = "waiting"
-	// Queued waits for this host's turn.
-	Queued Phase = "queued"
-)
-
-// The phases that the state shows.
-const (
-	// None is a host to which nothing has been applied.
-	None Phase = "none"
-	// Verifying is written, and must bring back the health that there was before it.
-	Verifying Phase = "on trial"
-	// Starting is written and is not on trial, but has yet to be seen healthy.
-	Starting Phase = "starting"
-	// Settled has been seen healthy.
-	Settled Phase = "settled"
-	// RollingBack failed its trial, and the generation before it is not back yet.
+	None        Phase = "none"
+	Refused     Phase = "refused"
+	Waiting     Phase = "waiting"
+	Queued      Phase = "queued"
+	Verifying   Phase = "on trial"
+	Starting    Phase = "starting"
+	Settled     Phase = "settled"
 	RollingBack Phase = "rolling back"
-	// Held was rolled back, and is not tried again until it changes.
-	Held Phase = "held"
+	Held        Phase = "held"
 )
 
-// PhaseOf returns the phase that a state shows.
+// PhaseRule is one row of the lifecycle table.
+type PhaseRule struct {
+	Phase   Phase
+	Meaning string
+	// Next lists the other phases that may follow this one.
+	Next []Phase
+	// shows reports whether a stored state is in this phase. It is nil for the phases of a change that has not been
+	// written, which can follow any phase and do not alter the stored state.
+	shows func(*state.State) bool
+}
+
+// Lifecycle returns the table of phases and transitions. A stored state is in the first phase that matches it.
+func Lifecycle() []PhaseRule { return lifecycle }
+
+var lifecycle = []PhaseRule{
+	{None, "Nothing has been applied.", []Phase{Starting, Settled},
+		func(st *state.State) bool { return st.Current == 0 }},
+	{Refused, "The input is invalid, or a rule objects to the change. The agent keeps checking it.",
+		[]Phase{Waiting, Queued, Verifying, Starting}, nil},
+	{Waiting, "The change waits for this host's share of `ROLLOUT_SPREAD`.",
+		[]Phase{Refused, Queued, Verifying, Starting}, nil},
+	{Queued, "The change waits for a rollout slot, for the masters' lock, or for `fleet resume`.",
+		[]Phase{Refused, Verifying, Starting, Held}, nil},
+	{RollingBack, "The change failed verification, and the previous generation is not back yet.",
+		[]Phase{Held, Verifying, Starting, Settled},
+		func(st *state.State) bool { return st.Verification != nil && st.Verification.Failed != "" }},
+	{Verifying, "The change is written, and the host must become as healthy as it was before.",
+		[]Phase{Settled, Starting, RollingBack, Held},
+		func(st *state.State) bool { return st.Verification != nil }},
+	{Held, "The change was rolled back. It is tried again when the document changes, after `fleet retry`, " +
+		"or if an outage made its verification inconclusive.", []Phase{Verifying, Starting, Settled},
+		func(st *state.State) bool { return st.Rejected != nil || st.RejectedPlan != nil }},
+	{Starting, "The change is written and needs no verification, but the host has not been healthy since.",
+		[]Phase{Settled, Verifying, Held},
+		func(st *state.State) bool { return !slices.Contains(st.Good, st.Current) }},
+	{Settled, "The host has been healthy on its current generation.", []Phase{Verifying, Starting, Held},
+		func(*state.State) bool { return true }},
+}
+
+// PhaseOf returns the phase that a stored state is in.
 func PhaseOf(st *state.State) Phase {
-	switch {
-	case st.Current == 0:
-		return None
-	case st.Verification != nil && st.Verification.Failed != "":
-		return RollingBack
-	case st.Verification != nil:
-		return Verifying
-	case st.Rejected != nil || st.RejectedPlan != nil:
-		return Held
-	case !slices.Contains(st.Good, st.Current):
-		return Starting
-	}
-	return Settled
+	matches := func(rule PhaseRule) bool { return rule.shows != nil && rule.shows(st) }
+	return lifecycle[slices.IndexFunc(lifecycle, matches)].Phase
+}
+
+// MayBecome reports whether the lifecycle table allows a transition.
+func (p Phase) MayBecome(next Phase) bool {
+	return p == next || slices.ContainsFunc(lifecycle,
+		func(rule PhaseRule) bool { return rule.Phase == p && slices.Contains(rule.Next, next) })
 }

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"time"
 
 	"nodeagent/internal/config/kube"
@@ -31,7 +30,15 @@ const (
 )
 
 // Error lets a guard return a question in place of its verdict.
-func (q Question) Error() string { return fmt.Sprintf("question %d has no answer", int(q)) }
+func (q Question) Error() string { return "the question about " + q.String() + " has no answer" }
+
+func (q Question) String() string {
+	return []string{
+		"nothing", "the API server's version", "the Node's pods", "the login", "admission", "serving certificates",
+		"the rollout slot", "the masters' lock", "health", "the nodes' dependencies", "etcd's values",
+		"an earlier cluster", "the snapshot",
+	}[q]
+}
 
 // Answers are nil until they have been asked for.
 type Answers struct {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"nodeagent/internal/api"
-	"nodeagent/internal/plan"
 	"nodeagent/internal/rollout"
 	"nodeagent/internal/state"
 )
@@ -86,9 +85,4 @@ func Block(st *state.State, t Target, d Decision, reason string) {
 	if t.Cause == NewInput {
 		r.Fingerprint, st.Rejected, st.RejectedPlan = t.Input.Fingerprint(), r, nil
 	}
-}
-
-// startsTurns reports whether a master's plan is the first to give them, for which whole pools wait.
-func startsTurns(was, now *plan.Plan) bool {
-	return was != nil && !was.Node.Fleet.GivesTurns && now.Node.Fleet.GivesTurns
 }

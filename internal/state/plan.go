@@ -64,6 +64,7 @@ type storedNode struct {
 	Taints       []Taint            `json:"taints,omitempty"`
 	Expected     int                `json:"expected,omitempty"`
 	Dependencies storedDependencies `json:"reliance,omitzero"`
+	Successor    string             `json:"successor,omitempty"`
 	Fleet        Fleet              `json:"fleet,omitzero"`
 }
 
@@ -118,7 +119,7 @@ func storePlan(p *plan.Plan) *storedPlan {
 		Modules: p.Modules, Sysctls: p.Sysctls, Renew: p.Renew, Basis: p.Basis, ScriptLimit: p.ScriptLimit,
 		Node: storedNode{
 			n.Name, n.Master, n.Version, n.Networked, n.PodRange, n.Labels, TaintsOf(p), n.Expected,
-			storedDependencies(n.Dependencies), Fleet(n.Fleet),
+			storedDependencies(n.Dependencies), n.Successor, Fleet(n.Fleet),
 		},
 		Datastore: storedDatastore(p.Datastore), Tools: storedTools(p.Tools), Invariants: Invariants(p.Invariants),
 		Addons: storedAddons(p.Addons),
@@ -155,6 +156,7 @@ func (n storedNode) load() plan.Node {
 	return plan.Node{
 		Name: n.Name, Master: n.Master, Version: n.Version, Networked: n.Networked, PodRange: n.PodRange,
 		Labels: n.Labels, Expected: n.Expected, Dependencies: plan.Dependencies(n.Dependencies), Fleet: plan.Fleet(n.Fleet),
-		Taints: convert(n.Taints, func(t Taint) plan.Taint { return plan.Taint(t) }),
+		Successor: n.Successor,
+		Taints:    convert(n.Taints, func(t Taint) plan.Taint { return plan.Taint(t) }),
 	}
 }

@@ -217,3 +217,12 @@ func ParseOriginal(data []byte) (o Original, err error) {
 	err = json.Unmarshal(data, &o)
 	return o, err
 }
+
+// HasWorked reports whether the host has ever been healthy on one of its generations.
+func (s *State) HasWorked() bool { return len(s.Good) > 0 }
+
+// HasMetCluster reports whether the host has put its labels on a Node since its cluster's data was last replaced.
+func (s *State) HasMetCluster() bool { return s.Labels != nil }
+
+// ForgetCluster records that the cluster's data has been replaced, so that the agent creates its objects again.
+func (s *State) ForgetCluster() { s.Labels, s.Addons, s.LeftAddons = nil, "", nil }

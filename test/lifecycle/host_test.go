@@ -16,7 +16,7 @@ import (
 	"nodeagent/internal/agent"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
-	"nodeagent/internal/node/daemon"
+	"nodeagent/internal/node/converge"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/node/status"
 	"nodeagent/internal/plan"
@@ -60,6 +60,9 @@ func (w *world) launch(name, doc string) *host {
 	}
 	w.Cleanup(func() {
 		h.stopDaemon()
+		if wrong := logs.FilterMessage(converge.UnlistedTransition).All(); len(wrong) > 0 {
+			w.Errorf("%s left the lifecycle table: %v", name, wrong[0].ContextMap())
+		}
 		if w.Failed() {
 			w.Logf("the log of %s:\n%s", name, h.logged())
 		}
@@ -103,20 +106,28 @@ func (h *host) installKubernetes(version string) {
 	}
 }
 
-// rootAgent returns the agent of a new process with --root.
-func (h *host) rootAgent() *agent.Agent {
-	a := agent.New(h.log, h.root)
+// options describe a new process on the machine.
+func (h *host) options() agent.Options {
 	source, err := metadata.Open(metadata.Options{Cloud: h.cloud, Dir: string(h.metadata), Root: h.root})
 	h.must(err)
-	a.Source, a.Steps, a.Clock = source, h.steps, h.Cluster
-	return a
+	return agent.Options{Log: h.log, Root: h.root, Machine: h.machine.Machine(), Steps: h.steps, Source: source}
 }
 
-// agent returns that of a new process on the machine.
-func (h *host) agent() *agent.Agent {
-	a := h.rootAgent()
-	a.Machine = h.machine.Machine()
-	return a
+func (h *host) agent() *agent.Agent { return agent.New(h.options()) }
+
+// forcedAgent returns the agent of a command with --force.
+func (h *host) forcedAgent() *agent.Agent {
+	o := h.options()
+	o.Force = true
+	return agent.New(o)
+}
+
+// rootAgent returns the agent of a command with --root.
+func (h *host) rootAgent() *agent.Agent {
+	o := h.options()
+	o.Machine = agent.MachineAt(h.log, h.root)
+	o.Machine.Clock = h.Cluster
+	return agent.New(o)
 }
 
 func (h *host) ends(what string, o outcome.Outcome, want outcome.Result, words ...string) {
@@ -149,10 +160,12 @@ func (h *host) rollback(to int) {
 
 func (h *host) startDaemon() *host {
 	ctx, cancel := context.WithCancel(context.Background())
-	a, ended := h.agent(), make(chan struct{})
+	o := h.options()
+	o.Daemon = true
+	a, ended := agent.New(o), make(chan struct{})
 	go func() {
 		defer close(ended)
-		if err := daemon.Run(ctx, a, make(chan os.Signal)); err != nil {
+		if err := a.RunDaemon(ctx, make(chan os.Signal)); err != nil {
 			h.Error(err)
 		}
 	}()

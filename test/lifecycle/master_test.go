@@ -280,8 +280,7 @@ func TestAForcedChangeActsOnce(t *testing.T) {
 		h.setDoc(pods(50) + force)
 		h.enters(2, policy.Refused)
 		h.stopDaemon()
-		a := h.agent()
-		a.Force = true
+		a := h.forcedAgent()
 		h.ends("boot --force", a.Boot(w.Context()), outcome.TimedOut)
 		h.runs(plan.Kubelet, "maxPods: 50")
 	}, members...)

@@ -1,107 +1,120 @@
-// Package daemon is the loop around the agent: it follows metadata, repairs
-// drift, and steps aside for a command that a person runs and for a pause.
+// Package daemon decides when the converge loop runs: for new input, for a plan that has come to differ, and to repair
+// drift. It steps aside for a command that a person runs, and for a pause.
 package daemon
 
 import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
-	"nodeagent/internal/agent"
 	"nodeagent/internal/await"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/converge"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/policy"
 	"nodeagent/internal/source"
 	"nodeagent/internal/state/store"
 )
 
-// input is what the follower read: a snapshot, and what is wrong with it.
+// input is what was read from metadata, and what is wrong with it.
 type input struct {
 	snap cloud.Input
 	err  error
 }
 
+// Config is what the daemon needs.
+type Config struct {
+	Loop     *converge.Loop
+	Gatherer *source.Gatherer
+	// Background tasks run beside the loop. Each must return when its context ends.
+	Background []func(context.Context)
+	// A value on NodeChanged has the daemon look for drift. One on HangUp also has it repair and read its input again.
+	NodeChanged <-chan struct{}
+	HangUp      <-chan os.Signal
+	// FreeMemory returns garbage to the system.
+	FreeMemory func()
+}
+
 type daemon struct {
-	*agent.Agent
-	gatherer *source.Gatherer
+	config   Config
+	loop     *converge.Loop
 	inputs   chan input
-	nodeNews chan struct{}
-	hangUp   <-chan os.Signal
 	watchdog *watchdog
 
 	latest input
-	// change applies the latest input, refresh the stored input whose plan
-	// has come to differ, and repair the stored plan. That is their order too.
+	// change applies the latest input. refresh applies the stored input, if its plan has come to differ.
+	// repair applies the stored plan. If several are due, they run in that order.
 	change, refresh, repair task
-	// stored and drift are the state and the drift that the last job left.
+	// stored and drift are the state and the drift that the last run left.
 	stored []byte
 	drift  string
+	// repairing is the drift that the daemon has set out to repair, and has not recorded an Event for yet.
+	repairing string
 
-	told      string
+	// logged is the last outcome that was logged.
+	logged    string
 	metricsAt time.Time
 }
 
-// Run keeps the node right until ctx ends. A value on hangUp makes it look again now.
-func Run(ctx context.Context, a *agent.Agent, hangUp <-chan os.Signal) error {
-	lock, err := store.BecomeDaemon(a.Root)
+// Run keeps the node right until ctx ends.
+func Run(ctx context.Context, config Config) error {
+	l := config.Loop
+	lock, err := store.BecomeDaemon(l.Root)
 	if errors.Is(err, store.ErrLocked) {
 		return errors.New("another nodeagent run is running")
 	} else if err != nil {
 		return err
 	}
 	defer lock.Release()
-	a.Daemon = true
-	d := &daemon{Agent: a, gatherer: a.Gatherer(), inputs: make(chan input), hangUp: hangUp}
-	d.nodeNews = make(chan struct{}, 1)
+	d := &daemon{config: config, loop: l, inputs: make(chan input)}
 	d.repairNow()
-	d.watchdog = notifyReady(a.Status)
+	d.watchdog = notifyReady(l.Status)
 	defer d.watchdog.stop()
-	a.Status.Mark("started")
-	a.Status.Begin()
-	ctx = await.Observe(ctx, a.Observe)
+	l.Status.Mark("started")
+	l.Status.Begin()
+	ctx = await.Observe(ctx, l.Announcer.Observe)
 	d.stored = d.readState()
 	go d.follow(ctx)
-	go a.WatchAddons(ctx)
-	go a.KeepTelling(ctx)
-	var notices await.Background
-	notices.Start(ctx, a.WatchInterruptions)
-	defer notices.End()
-	go a.WatchNode(ctx, d.nodeNews)
+	var background sync.WaitGroup
+	defer background.Wait()
+	for _, task := range config.Background {
+		background.Go(func() { task(ctx) })
+	}
 	for ctx.Err() == nil {
 		d.work(ctx)
 		d.rest(ctx)
 	}
-	a.Log.Info("stopping; the node runs on")
-	a.Status.Await(await.Progress{})
+	l.Log.Info("stopping; the node runs on")
+	l.Status.Await(await.Progress{})
 	return nil
 }
 
 // follow sends the input each time that it changes.
 func (d *daemon) follow(ctx context.Context) {
-	d.gatherer.Blind = d.CannotRead
+	d.config.Gatherer.Blind = d.loop.Reporter.SetUnreadable
 	ctx = await.Observe(ctx, func(p await.Progress) {
-		d.Observe(p)
+		d.loop.Announcer.Observe(p)
 		if p.Reason != "" {
-			d.CannotRead("waiting for " + p.What + ": " + p.Reason)
+			d.loop.Reporter.SetUnreadable("waiting for " + p.What + ": " + p.Reason)
 		}
 	})
 	for {
-		snap, err := d.gatherer.Await(ctx)
+		snap, err := d.config.Gatherer.Await(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		d.CannotRead("")
+		d.loop.Reporter.SetUnreadable("")
 		select {
 		case <-ctx.Done():
 			return
 		case d.inputs <- input{snap, err}:
 		}
 		if err == nil {
-			d.gatherer.Previous = &snap
+			d.config.Gatherer.Previous = &snap
 		}
-		d.gatherer.AwaitChange(ctx, snap)
+		d.config.Gatherer.AwaitChange(ctx, snap)
 	}
 }
 
@@ -111,11 +124,11 @@ func (d *daemon) rest(ctx context.Context) {
 	case <-ctx.Done():
 	case in := <-d.inputs:
 		d.receive(ctx, in)
-	case <-d.nodeNews:
-	case <-d.hangUp:
-		d.Log.Info("looking again now")
+	case <-d.config.NodeChanged:
+	case <-d.config.HangUp:
+		d.loop.Log.Info("looking again now")
 		d.repairNow()
-		d.gatherer.Nudge()
+		d.config.Gatherer.Nudge()
 	case <-d.watchdog.due:
 		d.watchdog.pet()
 	case <-time.After(min(await.NextBeat(), d.change.left(), d.refresh.left(), d.repair.left())):
@@ -126,10 +139,10 @@ func (d *daemon) rest(ctx context.Context) {
 func (d *daemon) receive(ctx context.Context, in input) {
 	same := in.err == nil && in.snap.Fingerprint() == d.latest.snap.Fingerprint()
 	if same && d.change.wanted && d.change.last.Err == nil && d.change.last.Result != outcome.Queued {
-		return // it keeps its place in the spread
+		return // The change keeps its place in ROLLOUT_SPREAD.
 	}
 	d.latest = in
-	d.Want(in.snap)
+	d.loop.Reporter.SetInput(in.snap)
 	if in.err != nil {
 		d.change = task{last: outcome.Of(in.err)}
 		d.showDue()
@@ -137,9 +150,9 @@ func (d *daemon) receive(ctx context.Context, in input) {
 		return
 	}
 	d.change = task{wanted: true, request: policy.Request{
-		Intent: policy.Apply, Input: in.snap, Seen: d.Clock.Now(),
+		Intent: policy.Apply, Input: in.snap, Seen: d.loop.Now(),
 	}}
-	if o := d.Assess(ctx, d.change.request); o.Result != outcome.Done {
+	if o := d.loop.NewRun(d.change.request).Assess(ctx); o.Result != outcome.Done {
 		d.followUp(ctx, &d.change, o)
 	}
 	d.showDue()

@@ -19,7 +19,7 @@ func (d *daemon) repairNow() { d.repair = task{wanted: true, request: repairRequ
 // followUp takes the next step that a task's outcome calls for, and reports it.
 func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
 	defer d.showDue()
-	if errors.Is(o.Err, policy.ErrNoGeneration) { // then the input is all that there is
+	if errors.Is(o.Err, policy.ErrNoGeneration) { // There is nothing to repair, so only the input can help.
 		*t = task{}
 		if d.latest.err == nil && d.latest.snap.Documents != nil {
 			d.change = task{wanted: true, request: policy.Request{Intent: policy.Apply, Input: d.latest.snap}}
@@ -60,15 +60,15 @@ func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
 	d.report(ctx, o)
 }
 
-// hold puts a task off until its share of the spread is over, or its turn may have come.
+// hold puts a task off until its share of the spread is over, or it may have been given a slot.
 func (d *daemon) hold(t *task, o outcome.Outcome) {
-	delay := o.Due.Sub(d.Clock.Now())
+	delay := o.Due.Sub(d.loop.Now())
 	what := "the plan has changed"
-	if d.IsNew(t.request.Input) && t == &d.change {
+	if d.loop.States.IsNew(t.request.Input) && t == &d.change {
 		what = "the input has changed"
 	}
 	if o.Result == outcome.Deferred && d.change.last.Result != outcome.Deferred { // else that has been said
-		d.Log.Info(what+"; ROLLOUT_SPREAD holds it back", zap.Duration("for", delay.Round(time.Second)))
+		d.loop.Log.Info(what+"; ROLLOUT_SPREAD holds it back", zap.Duration("for", delay.Round(time.Second)))
 	}
 	t.due, t.last = time.Now().Add(delay), o
 }
@@ -81,10 +81,10 @@ func (d *daemon) showDue() {
 			due = t.last.Due
 		}
 	}
-	d.Status.Update(func(r *status.Record) { r.ChangeDue = due })
+	d.loop.Status.Update(func(r *status.Record) { r.ChangeDue = due })
 }
 
-// report tells of an outcome, and logs it if it is new. Success does not hide why a change is not in use.
+// report announces an outcome, and logs it if it is new. A successful repair does not hide why a change is not in use.
 func (d *daemon) report(ctx context.Context, o outcome.Outcome) {
 	for _, standing := range []outcome.Outcome{d.change.last, d.refresh.last} {
 		if o.Err == nil && (standing.Err != nil || standing.Result == outcome.Queued) {
@@ -92,19 +92,19 @@ func (d *daemon) report(ctx context.Context, o outcome.Outcome) {
 			o = standing
 		}
 	}
-	d.Report(ctx, o)
+	d.loop.Announcer.Outcome(ctx, o)
 	d.metricsAt = time.Now()
-	text, log := "the node is as its input says", d.Log.Info
+	text, log := "the node is as its input says", d.loop.Log.Info
 	switch {
 	case o.Result == outcome.Invalid && !o.Written:
-		text, log = "the input is refused, and nothing was changed:\n"+o.Err.Error(), d.Log.Error
+		text, log = "the input is refused, and nothing was changed:\n"+o.Err.Error(), d.loop.Log.Error
 	case o.Result == outcome.Queued:
 		text = policy.ErrQueued.Error()
 	case o.Err != nil:
-		text, log = o.Err.Error(), d.Log.Error
+		text, log = o.Err.Error(), d.loop.Log.Error
 	}
-	if text != d.told {
+	if text != d.logged {
 		log(text)
 	}
-	d.told = text
+	d.logged = text
 }

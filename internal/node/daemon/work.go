@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"go.uber.org/zap"
+
 	"nodeagent/internal/await"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/policy"
@@ -15,7 +17,7 @@ import (
 
 const (
 	metricsInterval = time.Minute
-	// courtesy is how often a running job looks whether a person's command waits.
+	// courtesy is how often a run looks whether a person's command waits.
 	courtesy = 100 * time.Millisecond
 	// refreshDelay lets metadata's input go first, and a package finish replacing its programs.
 	refreshDelay = 2 * time.Second
@@ -26,15 +28,15 @@ const (
 )
 
 func (d *daemon) readState() []byte {
-	data, _ := d.Root.ReadFile(state.Path) // one that cannot be read is rebuilt by the next job
+	data, _ := d.loop.Root.ReadFile(state.Path) // one that cannot be read is rebuilt by the next run
 	return data
 }
 
 // work does what is due, for as long as it may.
 func (d *daemon) work(ctx context.Context) {
 	d.checkHealth(ctx)
-	for d.heedTurn(); ctx.Err() == nil && !d.Root.Exists(state.PausedPath) && d.findWork(ctx); d.heedTurn() {
-		lock, err := store.TryAcquire(d.Root)
+	for d.takeRelease(); ctx.Err() == nil && !d.loop.Root.Exists(state.PausedPath) && d.findWork(ctx); d.takeRelease() {
+		lock, err := store.TryAcquire(d.loop.Root)
 		if err != nil {
 			if !errors.Is(err, store.ErrLocked) {
 				d.report(ctx, outcome.Of(err))
@@ -42,10 +44,11 @@ func (d *daemon) work(ctx context.Context) {
 			return
 		}
 		d.noteOutsideChange()
-		d.runTask(ctx)
-		d.stored, d.drift = d.readState(), d.Drift(ctx)
+		o := d.runTask(ctx)
+		d.stored, d.drift = d.readState(), d.loop.Drift.Check(ctx)
+		d.recordRepair(o)
 		lock.Release()
-		d.Host.FreeMemory()
+		d.config.FreeMemory()
 	}
 }
 
@@ -53,24 +56,24 @@ func (d *daemon) work(ctx context.Context) {
 func (d *daemon) checkHealth(ctx context.Context) {
 	if time.Since(d.metricsAt) > metricsInterval {
 		d.metricsAt = time.Now()
-		d.WriteMetrics(ctx)
-		d.Host.FreeMemory() // the check makes most of an idle daemon's garbage
+		d.loop.Announcer.WriteMetrics(ctx)
+		d.config.FreeMemory() // the check makes most of an idle daemon's garbage
 	}
 }
 
-// heedTurn has what waits for a turn look again once one has come.
-func (d *daemon) heedTurn() {
+// takeRelease makes a queued task due once the host has been given a rollout slot or a retry.
+func (d *daemon) takeRelease() {
 	if d.latest.snap.Documents == nil {
 		return
 	}
-	turn, again := d.Released()
+	released, again := d.loop.Slots.Released()
 	for _, t := range []*task{&d.change, &d.refresh} {
-		if turn && t.last.Err == nil {
+		if released && t.last.Err == nil {
 			t.due = time.Time{}
 		}
 	}
 	if again && d.latest.err == nil {
-		d.Log.Info("trying again what has failed here")
+		d.loop.Log.Info("trying again what has failed here")
 		d.change = task{wanted: true, request: policy.Request{
 			Intent: policy.Apply, Input: d.latest.snap, Again: true,
 		}}
@@ -87,44 +90,59 @@ func (d *daemon) ready() *task {
 	return nil
 }
 
-// findWork reports whether a task is due. Drift that a failed job left behind
-// waits for that job's retry.
+// findWork reports whether a task is due. Drift that a failed run left behind
+// waits for that run's retry.
 func (d *daemon) findWork(ctx context.Context) bool {
 	if d.ready() != nil || !bytes.Equal(d.readState(), d.stored) {
 		return true
 	}
-	drift := d.Drift(ctx)
-	if drift == "" || (drift == d.drift && d.repair.wanted) || store.Wanted(d.Root) {
+	drift := d.loop.Drift.Check(ctx)
+	if drift == "" || (drift == d.drift && d.repair.wanted) || store.Wanted(d.loop.Root) {
 		return false
 	}
-	d.Log.Info("repairing: " + drift)
-	d.RecordEvent(false, "Repaired", drift)
+	d.loop.Log.Info("repairing: "+drift, zap.String("drift", drift))
+	d.repairing = drift
 	d.repairNow()
 	return true
 }
 
 // noteOutsideChange takes up what a person's command has applied. Input that was
-// waiting its turn may be older than that, so it is read again.
+// queued may be older than that, so it is read again.
 func (d *daemon) noteOutsideChange() {
 	if bytes.Equal(d.readState(), d.stored) {
 		return
 	}
 	d.refresh = task{}
 	d.repairNow()
-	current := d.Current()
-	if d.change.wanted || current == nil || !current.Steps.HasAll(d.Steps) || !d.IsNew(d.latest.snap) {
+	current := d.loop.States.Current()
+	if d.change.wanted || current == nil || !current.Steps.HasAll(d.loop.Steps) || !d.loop.States.IsNew(d.latest.snap) {
 		d.change = task{last: outcome.Of(d.latest.err)}
-		d.gatherer.Nudge()
+		d.config.Gatherer.Nudge()
 	}
 }
 
-func (d *daemon) runTask(ctx context.Context) {
+// recordRepair records the Event for a repair, once a run has come to its end and the drift is gone.
+func (d *daemon) recordRepair(o outcome.Outcome) {
+	if d.repairing != "" && o.Written && o.Next() == outcome.Rest && d.drift != d.repairing {
+		d.loop.Reporter.RecordEvent(false, "Repaired", d.repairing)
+		d.repairing = ""
+	}
+}
+
+// retries reports whether a change that was rolled back is to be tried again.
+func (d *daemon) retries() bool {
+	st, err := d.loop.States.Peek()
+	return err == nil && st.Retries()
+}
+
+// runTask runs the task that is due, if there is one, and schedules what follows from its outcome.
+func (d *daemon) runTask(ctx context.Context) outcome.Outcome {
 	t := d.ready()
 	if t == nil {
-		return
+		return outcome.Outcome{}
 	}
-	if t == &d.repair && !d.refresh.wanted && d.Outdated(ctx) {
-		request := policy.Request{Intent: policy.Refresh, Seen: d.Clock.Now()}
+	if t == &d.repair && !d.refresh.wanted && d.loop.Outdated(ctx) {
+		request := policy.Request{Intent: policy.Refresh, Seen: d.loop.Now()}
 		d.refresh = task{wanted: true, request: request, due: time.Now().Add(refreshDelay)}
 	}
 	if t.last.Result == outcome.Deferred {
@@ -142,16 +160,17 @@ func (d *daemon) runTask(ctx context.Context) {
 		d.change.retry()
 	}
 	if o.Unkept {
-		d.gatherer.Nudge()
+		d.config.Gatherer.Nudge()
 	}
 	if next != nil {
 		d.receive(ctx, *next)
 	}
-	if !d.change.wanted && d.latest.err == nil && d.latest.snap.Documents != nil && d.Retries() {
+	if !d.change.wanted && d.latest.err == nil && d.latest.snap.Documents != nil && d.retries() {
 		d.change.request = policy.Request{Intent: policy.Apply, Input: d.latest.snap}
 		d.change.pause = maxRetry
 		d.change.retry()
 	}
+	return o
 }
 
 // preempts reports whether another task is to go before one that has been running for some time.
@@ -159,9 +178,9 @@ func (d *daemon) preempts(running *task, ran time.Duration) bool {
 	switch first := d.ready(); {
 	case first == nil || first == running:
 		return false
-	case first.last.Result == outcome.Queued && !first.due.IsZero(): // it would only ask for its turn again
+	case first.last.Result == outcome.Queued && !first.due.IsZero(): // It would only ask for a slot again.
 		return ran > longRepair
-	default: // one that is only tried again may be waiting for the repair
+	default: // A task that is being retried may be waiting for the repair.
 		return first.last.Err == nil || ran > repairTime
 	}
 }
@@ -169,39 +188,39 @@ func (d *daemon) preempts(running *task, ran time.Duration) bool {
 // supervise runs a task, and interrupts it when something else should go first.
 // It is always safe to run again. It returns any input that came meanwhile.
 func (d *daemon) supervise(ctx context.Context, t *task) (next *input, _ outcome.Outcome) {
-	jobCtx, interrupt := context.WithCancel(ctx)
+	runCtx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	done, request, drifted := make(chan outcome.Outcome, 1), t.request, d.Drift(ctx) != ""
-	go func() { done <- d.Run(jobCtx, request) }()
+	done, request, drifted := make(chan outcome.Outcome, 1), t.request, d.loop.Drift.Check(ctx) != ""
+	go func() { done <- d.loop.NewRun(request).Do(runCtx) }()
 	polls := time.NewTicker(courtesy)
 	defer polls.Stop()
 	for began, looked := time.Now(), time.Now(); ; {
 		select {
 		case o := <-done:
-			if jobCtx.Err() != nil && o.Next() != outcome.Rest && o.Next() != outcome.Wait {
+			if runCtx.Err() != nil && o.Next() != outcome.Rest && o.Next() != outcome.Wait {
 				o.Result = outcome.Interrupted
 			}
 			return next, o
 		case in := <-d.inputs:
 			next = &in
-		case <-d.hangUp:
-			d.gatherer.Nudge()
+		case <-d.config.HangUp:
+			d.config.Gatherer.Nudge()
 		case <-d.watchdog.due:
 			d.watchdog.pet()
 		case <-polls.C:
 		}
-		if t == &d.repair { // it may wait for minutes, on a host whose fault is news
-			d.heedTurn()
+		if t == &d.repair { // A repair may wait for minutes, and the host's fault must be reported meanwhile.
+			d.takeRelease()
 			d.checkHealth(ctx)
 		}
 		newInput := next != nil && next.snap.Fingerprint() != d.latest.snap.Fingerprint()
 		switch {
-		case d.Busy(): // a change is seen through to its verdict
-		case newInput, store.Wanted(d.Root), d.preempts(t, time.Since(began)):
+		case d.loop.Drift.Suspended(): // A change is not interrupted until it has been verified.
+		case newInput, store.Wanted(d.loop.Root), d.preempts(t, time.Since(began)):
 			interrupt()
 		case time.Since(looked) > await.Beat:
 			was := drifted
-			looked, drifted = time.Now(), d.Drift(ctx) != ""
+			looked, drifted = time.Now(), d.loop.Drift.Check(ctx) != ""
 			if drifted && !was {
 				interrupt()
 			}

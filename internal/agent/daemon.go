@@ -1,0 +1,52 @@
+package agent
+
+import (
+	"context"
+	"os"
+
+	"nodeagent/internal/await"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/daemon"
+	"nodeagent/internal/node/interruption"
+	"nodeagent/internal/policy"
+)
+
+// RunDaemon keeps the node right until ctx ends. A value on hangUp makes it look again at once.
+// The agent must have been built with Options.Daemon.
+func (a *Agent) RunDaemon(ctx context.Context, hangUp <-chan os.Signal) error {
+	l, interruptions := a.loop, a.newInterruptionHandler()
+	l.Written = interruptions.Wake
+	nodeChanged := make(chan struct{}, 1)
+	background := []func(context.Context){interruptions.Run}
+	if l.Live {
+		background = append(background, l.Reporter.Run, l.Addons.Watch, l.Slots.WatchRetries, func(ctx context.Context) {
+			l.Registrar.Watch(ctx, l.States.Self, func(node *policy.Node) {
+				l.Reporter.SeeNode(node)
+				l.Slots.SeeNode(node)
+				interruptions.SeeNode(node)
+				await.Wake(nodeChanged)
+			})
+		})
+	}
+	return daemon.Run(ctx, daemon.Config{
+		Loop: l, Gatherer: a.gatherer(), Background: background, NodeChanged: nodeChanged, HangUp: hangUp,
+		FreeMemory: a.options.Machine.Host.FreeMemory,
+	})
+}
+
+func (a *Agent) newInterruptionHandler() *interruption.Handler {
+	l, announcements := a.loop, a.options.Machine.Interruptions(a.options.Source)
+	return interruption.New(interruption.Config{
+		Log: l.Log, Root: l.Root, Live: l.Live, Now: l.Now, Self: l.States.Self,
+		Drainer: l.Drainer, Reporter: l.Reporter, Console: l.Console, Watch: announcements.WatchInterruptions,
+		Complete: func(ctx context.Context, hook string) error {
+			var in cloud.Input
+			if g := a.Current(); g != nil {
+				in = g.Input
+			}
+			client := a.fetch(policy.SettingsOf(in, l.Now()).Proxy)
+			defer client.Close()
+			return announcements.CompleteLifecycleAction(ctx, client.AsInstance(), hook)
+		},
+	})
+}

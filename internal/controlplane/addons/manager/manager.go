@@ -1,0 +1,197 @@
+// Package manager decides when a master applies its add-ons, and watches their manifests for changes. It reads the
+// image's manifests and those at ADDON_URLS, and writes to the API server.
+package manager
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/await"
+	"nodeagent/internal/controlplane/addons"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/logging"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/source"
+	"nodeagent/internal/state"
+)
+
+// applyTime is how long an add-on may wait for another one that it needs.
+const applyTime = time.Minute
+
+// ErrNotApplied marks a failure that leaves the master running.
+var ErrNotApplied = errors.New("an add-on is not applied, and the master runs on")
+
+// Cluster is a connection to the API server.
+type Cluster interface {
+	ApplyAddons(ctx context.Context, queue *addons.Queue) error
+	Lingers(ctx context.Context, path string) (bool, error)
+	Close()
+}
+
+// States reads the stored state.
+type States interface {
+	Peek() (*state.State, error)
+	Current() *state.Generation
+}
+
+// Config is what a Manager needs.
+type Config struct {
+	Log     *zap.Logger
+	Once    *logging.Once
+	Root    rootfs.FS
+	States  States
+	Connect func(state.Node) Cluster
+	// Web connects through an input's proxy.
+	Web func(cloud.Input) source.Web
+}
+
+// Manager is safe for concurrent use.
+type Manager struct {
+	config Config
+
+	mu sync.Mutex
+	// applied is the stamp of the manifests that were last applied, and urls are those that have no hash.
+	applied string
+	urls    []string
+	// news is a change that Watch has seen since then.
+	news string
+}
+
+// New returns a manager.
+func New(config Config) *Manager { return &Manager{config: config} }
+
+func (m *Manager) locked(do func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	do()
+}
+
+// Track is called when a plan has been written. applied is the stamp in the state.
+func (m *Manager) Track(p *plan.Plan, applied string) {
+	m.locked(func() { m.applied, m.urls = applied, addons.Unpinned(p.Addons.URLs) })
+}
+
+// list returns the image's manifests, and a stamp that changes when they or the plan's add-ons do.
+func (m *Manager) list(p *plan.Plan) (files []string, stamp string) {
+	files, stamp = addons.List(m.config.Root)
+	if len(p.Addons.URLs) > 0 || p.Addons.Prune {
+		stamp += fmt.Sprintf("+%.8x", sha256.Sum256(fmt.Append(nil, p.Addons)))
+	}
+	return files, stamp
+}
+
+// Record is what the state remembers of add-ons.
+type Record struct {
+	// Stamp identifies the manifests that were last applied in full.
+	Stamp string
+	// Digests maps each URL to the digest of the manifest that was applied from it.
+	Digests map[string]string
+	// Left lists the objects that are no longer in any manifest, and were not deleted.
+	Left []string
+}
+
+// Request asks for a plan's add-ons to be applied.
+type Request struct {
+	Plan  *plan.Plan
+	Input cloud.Input
+	Was   Record
+	// Stale is true if another master may have applied a newer document, whose add-ons must not be undone.
+	Stale bool
+}
+
+// Describe says which manifests Apply would apply because they have changed, or returns "".
+func (m *Manager) Describe(r Request) string {
+	files, stamp := m.list(r.Plan)
+	if names := slices.Concat(files, addons.Shown(r.Plan.Addons.URLs)); stamp != r.Was.Stamp && len(names) > 0 {
+		return "apply " + strings.Join(names, ", ")
+	}
+	return ""
+}
+
+// Apply applies the add-ons even if their manifests have not changed, which brings back deleted objects.
+// It returns the record to store, also with an error.
+func (m *Manager) Apply(ctx context.Context, cluster Cluster, r Request) (Record, error) {
+	files, stamp := m.list(r.Plan)
+	wanted, news := r.Plan.Addons, ""
+	m.locked(func() { news = m.news })
+	switch unchanged := r.Stale && stamp == r.Was.Stamp; {
+	case unchanged && news == "":
+		return r.Was, nil
+	case unchanged: // A URL without a hash gives every master the same, newest content.
+		wanted.URLs = addons.Unpinned(wanted.URLs)
+	}
+	record, err := m.apply(ctx, cluster, r, files, wanted)
+	if err == nil {
+		record.Stamp = stamp
+		m.locked(func() { m.applied, m.news = stamp, "" })
+	}
+	return record, err
+}
+
+func (m *Manager) apply(ctx context.Context, cluster Cluster, r Request, files []string, wanted plan.Addons) (Record, error) {
+	record, queue := r.Was, addons.Load(m.config.Root, files)
+	if len(wanted.URLs)+len(record.Digests)+len(record.Left) > 0 || wanted.Prune {
+		web := m.config.Web(r.Input)
+		defer web.Close()
+		queue.Remote = &addons.Remote{
+			Root: m.config.Root, Web: web, Addons: wanted, Partial: r.Stale, Digests: map[string]string{},
+			Shared: r.Plan.Datastore.Shared, Known: record.Digests,
+		}
+	} else if len(files) == 0 {
+		return record, nil
+	}
+	brief, cancel := context.WithTimeout(ctx, applyTime)
+	defer cancel()
+	err := await.Retry(brief, m.config.Log, "the add-ons to be applied",
+		func(ctx context.Context) error { return cluster.ApplyAddons(ctx, queue) })
+	if queue.Remote != nil {
+		record = m.update(ctx, cluster, record, queue.Remote, err == nil)
+	}
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("%w: %s", ErrNotApplied, err.Error()) // Not wrapped, because it is not the caller's time-out.
+	}
+	return record, err
+}
+
+// update returns the record after an attempt to apply the manifests at some URLs.
+func (m *Manager) update(ctx context.Context, cluster Cluster, was Record, r *addons.Remote, succeeded bool) Record {
+	for _, path := range r.Deleted {
+		object := addons.Describe(path)
+		m.config.Log.Info("deleted "+object+", which has left the manifests of ADDON_URLS", zap.String("object", object))
+	}
+	if !succeeded { // No URL counts as applied, but some objects may exist, so the next run must know the URLs.
+		for source := range r.Digests {
+			r.Digests[source] = ""
+		}
+		maps.Copy(r.Digests, was.Digests)
+		return Record{was.Stamp, r.Digests, was.Left}
+	}
+	for _, path := range r.Left {
+		m.config.Once.Warn(addons.Describe(path)+" has left the manifests of ADDON_URLS, and is not deleted", nil)
+	}
+	if !r.Partial {
+		return Record{was.Stamp, r.Digests, r.Left}
+	}
+	// A partial run has not looked at the other URLs, so their entries stay.
+	for source, digest := range was.Digests {
+		r.Digests[source] = cmp.Or(r.Digests[source], digest)
+	}
+	left := slices.Compact(slices.Sorted(slices.Values(slices.Concat(was.Left, r.Left))))
+	return Record{was.Stamp, r.Digests, slices.DeleteFunc(left, func(path string) bool { return isGone(ctx, cluster, path) })}
+}
+
+func isGone(ctx context.Context, cluster Cluster, path string) bool {
+	lingers, err := cluster.Lingers(ctx, path)
+	return err == nil && !lingers
+}

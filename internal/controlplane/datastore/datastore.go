@@ -1,0 +1,129 @@
+// Package datastore manages the life of a master's etcd: bootstrapping or joining a cluster, backups, restores and
+// defragmentation. It touches etcd, its files, the backup bucket, and the control plane's units. Package policy decides
+// what may be done, from the facts that this package observes.
+package datastore
+
+import (
+	"context"
+	"io"
+	"net/url"
+	"path"
+	"time"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/host/systemd"
+	"nodeagent/internal/logging"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/pki"
+	"nodeagent/internal/plan"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+	"nodeagent/internal/text/problem"
+)
+
+// Etcd is the running cluster, and the binary that restores a snapshot. Package etcd documents the methods.
+type Etcd interface {
+	Ask(ctx context.Context, hosts []string) ([]etcd.Answer, error)
+	Statuses(ctx context.Context, hosts []string) ([]etcd.Status, error)
+	Samples(ctx context.Context, invariants plan.Invariants, resources []string) (pki.Samples, error)
+	Download(ctx context.Context, to io.Writer) error
+
+	Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error)
+	Unpack(ctx context.Context, tool, self, db, dir string) error
+	Defragment(ctx context.Context, member etcd.Status) error
+	Disarm(ctx context.Context) error
+}
+
+// Units is the part of systemd that the datastore needs.
+type Units interface {
+	States(ctx context.Context, names ...string) ([]systemd.State, error)
+	Start(ctx context.Context, name string) error
+	Stop(ctx context.Context, name string) error
+}
+
+// Remote is a connection to the cloud's object store.
+type Remote interface {
+	etcd.Objects
+	Download(ctx context.Context, from *url.URL, to io.Writer) error
+	Close()
+}
+
+// States reads the stored state.
+type States interface {
+	Peek() (*state.State, error)
+	Current() *state.Generation
+}
+
+// Config is what a Manager needs.
+type Config struct {
+	Log  *zap.Logger
+	Once *logging.Once
+	Root rootfs.FS
+	// Live is false under --root.
+	Live   bool
+	Now    func() time.Time
+	Etcd   Etcd
+	Units  Units
+	States States
+	// Remote connects through an input's proxy, with the VM's identity.
+	Remote func(cloud.Input) Remote
+}
+
+// Manager manages one master's etcd. Only CheckRestore may be called while another method runs.
+type Manager struct {
+	config Config
+	// downloaded is kept from the check of a restore to the end of its run.
+	downloaded downloaded
+}
+
+// New returns a manager.
+func New(config Config) *Manager { return &Manager{config: config} }
+
+// ErrNoEtcd is the error of a command that needs a master with its own etcd.
+func ErrNoEtcd(command string) error {
+	return problem.New(problem.Place{},
+		"%s runs on a master that has booted and has its own etcd, and this host is none", command)
+}
+
+// filesOf returns the files of a plan's etcd. Their Data is empty if the host runs no etcd.
+func (m *Manager) filesOf(p *plan.Plan) etcd.Store {
+	d := p.Datastore
+	return etcd.Store{
+		Root: m.config.Root, Data: d.Data, Keys: path.Dir(d.VersionFile), Backups: d.BackupDir,
+		Kept: d.BackupsKept, Prefix: p.Invariants.EtcdPrefix(),
+	}
+}
+
+func (m *Manager) readIdentity(path string) state.ClusterIdentity {
+	data, _ := m.config.Root.ReadFile(path) // An unreadable record counts as absent.
+	return state.ParseClusterIdentity(data)
+}
+
+func (m *Manager) etcdRuns(ctx context.Context) (bool, error) {
+	states, err := m.config.Units.States(ctx, plan.Etcd)
+	return err == nil && states[0].Running(), err
+}
+
+// CheckRestore is a check for drift.
+func (m *Manager) CheckRestore(_ context.Context, p *plan.Plan) string {
+	if files := m.filesOf(p); files.Data != "" {
+		if _, staged := files.Restoring(); staged {
+			return "a restore has been staged"
+		}
+	}
+	return ""
+}
+
+// IgnoreBucketRecord is the text of the record that lets this machine bootstrap a new cluster whatever the bucket
+// holds. The record is removed once the new cluster has been served.
+func IgnoreBucketRecord(root rootfs.FS) string {
+	return "dismissed the bucket on " + facts.MachineID(root)
+}
+
+// BackupPlacesPath is the file in which a master that waits for its data tells `reset` where its snapshots are,
+// because it may have no generation that says so. The first line is their directory, and the second their bucket.
+func BackupPlacesPath(root rootfs.FS) string { return store.RunDir(root) + "/backups" }

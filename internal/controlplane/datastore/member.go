@@ -1,0 +1,128 @@
+package datastore
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"nodeagent/internal/await"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/node/action"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+)
+
+// Prepare returns what must happen before etcd may start: the rest of a restore, or a new member's wait for the other
+// masters, which has no time limit. The action calls outdated if it gave up because the facts have changed.
+func (p *Pass) Prepare(steps policy.DataSteps, outdated func()) []action.Action {
+	d, s, root := p.plan.Datastore, p.facts, p.manager.config.Root
+	switch {
+	case s.Data.Restoring:
+		return []action.Action{action.Change("put the restored data in place",
+			func(ctx context.Context) error { return p.finishRestore(ctx, outdated) })}
+	case s.Data.Moved && !s.NoData && d.Self != "":
+		return []action.Action{action.If(p.describeReplacement, p.replaceMember)}
+	case !s.NoData || steps.Restore:
+		return nil
+	case d.Self == "" && steps.Bootstrap:
+		return []action.Action{action.Change("let etcd bootstrap a new cluster",
+			func(context.Context) error { return root.Remove(state.ServedPath) })}
+	case d.Self == "": // The disk is not mounted, so nothing is known of the data.
+		return nil
+	}
+	what := "bootstrap or join etcd with " + strings.Join(d.Members, ", ") + ", replacing this master's old member, if any"
+	return []action.Action{action.Change(what, func(ctx context.Context) error {
+		if err := p.stopEtcd(ctx); err != nil || root.Exists(d.Log) { // etcd may have been just starting.
+			return err
+		}
+		_, gaveUp, err := p.enterUnless(ctx, etcd.Blank{Members: d.Members, Memory: steps.Memory}, p.bucketIsBack)
+		if gaveUp {
+			outdated()
+		}
+		return err
+	})}
+}
+
+// describeReplacement finds whether the other masters have gone on without the data on a disk from another VM.
+func (p *Pass) describeReplacement(ctx context.Context) (string, error) {
+	d := p.plan.Datastore
+	if running, err := p.manager.etcdRuns(ctx); err != nil || running {
+		return "", err
+	}
+	answers, err := p.manager.config.Etcd.Ask(ctx, d.Members)
+	if err != nil || !etcd.GoesOnWithout(d.Self, answers) {
+		return "", err
+	}
+	return "set aside etcd's data, which came from another VM, and replace the etcd member " + d.Self, nil
+}
+
+func (p *Pass) replaceMember(ctx context.Context) error {
+	if err := p.moveDataAside(ctx, "this disk is from another VM, and the other masters have gone on"); err != nil {
+		return err
+	}
+	d := p.plan.Datastore
+	_, err := p.manager.config.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Memory: "its disk has held this cluster"})
+	return err
+}
+
+// finishRestore can be interrupted at any point, and run again.
+func (p *Pass) finishRestore(ctx context.Context, outdated func()) error {
+	c, d := p.manager.config, p.plan.Datastore
+	ticket, _ := p.files.Restoring()
+	// Once this file exists, etcd's unit refuses to start without data.
+	if err := store.Put(c.Root, p.servingIdentity().File(state.ServedPath)); err != nil {
+		return err
+	}
+	if ticket.Request != "" {
+		if err := p.files.Record(p.record(restoreVariable, ticket.Request)); err != nil {
+			return err
+		}
+	}
+	if err := p.moveDataAside(ctx, "restoring"); err != nil {
+		return err
+	}
+	course := etcd.Restore
+	if d.Self != "" {
+		var (
+			gaveUp bool
+			err    error
+		)
+		arrived := func(context.Context) bool { return p.hasArrived(ticket) }
+		if course, gaveUp, err = p.enterUnless(ctx, etcd.Blank{Members: d.Members, Restore: &ticket}, arrived); gaveUp {
+			outdated()
+		}
+		if gaveUp || err != nil {
+			return err
+		}
+	}
+	if course == etcd.Restore {
+		c.Log.Info("putting the snapshot's data in place")
+		if err := p.files.Place(); err != nil {
+			return err
+		}
+	}
+	return p.files.EndRestore()
+}
+
+// enterUnless waits for the other masters. It gives up if changed reports something that alters what this master
+// should tell them.
+func (p *Pass) enterUnless(
+	ctx context.Context, own etcd.Blank, changed func(context.Context) bool,
+) (course etcd.Course, gaveUp bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var polling sync.WaitGroup
+	polling.Go(func() {
+		for !gaveUp && await.Sleep(ctx, await.Beat) {
+			gaveUp = changed(ctx)
+		}
+		cancel()
+	})
+	course, err = p.manager.config.Etcd.Enter(ctx, p.plan.Datastore.Self, own)
+	cancel()
+	polling.Wait()
+	if err != nil && gaveUp {
+		return course, true, nil
+	}
+	return course, false, err
+}

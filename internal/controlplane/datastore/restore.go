@@ -1,0 +1,143 @@
+package datastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"nodeagent/internal/config/settings"
+	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/source/fetch"
+	"nodeagent/internal/state"
+)
+
+// downloaded is a snapshot from a bucket. Its file has no name, so a killed agent leaves nothing behind.
+type downloaded struct {
+	url  string
+	file *os.File
+}
+
+// errDownload marks a failure that the next attempt may not have.
+var errDownload = errors.New("the snapshot cannot be fetched")
+
+// DropDownload frees the snapshot that was downloaded for a restore, if there is one.
+func (m *Manager) DropDownload() {
+	if m.downloaded.file != nil {
+		m.downloaded.file.Close()
+	}
+	m.downloaded = downloaded{}
+}
+
+// download returns a path that stays valid until another URL is downloaded, or until DropDownload.
+func (p *Pass) download(ctx context.Context, from string) (string, error) {
+	m := p.manager
+	if m.downloaded.url != from {
+		m.DropDownload()
+		u, err := url.Parse(from)
+		if err != nil {
+			return "", err
+		}
+		m.config.Log.Info("fetching "+settings.Shown(u), zap.String("url", settings.Shown(u)))
+		remote := m.config.Remote(p.facts.Target.Input)
+		defer remote.Close()
+		file, err := os.CreateTemp("/var/tmp", "nodeagent-snapshot") // /tmp may be in memory.
+		if err == nil {
+			m.downloaded.file = file
+			err = errors.Join(os.Remove(file.Name()), remote.Download(ctx, u, file))
+		}
+		if err != nil {
+			return "", fmt.Errorf("%w: %w", errDownload, err)
+		}
+		m.downloaded.url = from
+	}
+	return fmt.Sprint("/proc/self/fd/", m.downloaded.file.Fd()), nil
+}
+
+// snapshotFile returns where on this machine the requested snapshot is.
+func (p *Pass) snapshotFile(ctx context.Context) (string, error) {
+	switch name := p.facts.SnapshotPath(); {
+	case settings.InBucket(name):
+		return p.download(ctx, name)
+	case p.facts.Request.Restore != "":
+		return name, nil
+	default:
+		return p.manager.config.Root.Path(name)
+	}
+}
+
+// InspectSnapshot reads the requested snapshot, and finds whether the request has acted before.
+func (p *Pass) InspectSnapshot(ctx context.Context) *policy.Snapshot {
+	var snap policy.Snapshot
+	file, err := p.snapshotFile(ctx)
+	if err == nil {
+		snap.Contents, _, err = p.files.Inspect(file)
+	}
+	snap.Err, snap.Absent = err, rootfs.Absent(err) && !errors.Is(err, errDownload)
+	snap.Outage = errors.Is(err, errDownload) && !errors.Is(err, fetch.ErrNotFound)
+	p.findEarlierRestores(ctx, &snap)
+	return &snap
+}
+
+// RestoreTool returns the binary that restores the snapshot. It prefers one that came with the etcd that will serve it.
+func (p *Pass) RestoreTool() (string, error) {
+	places := [][]string{p.rendered.BinDirs()}
+	if snap := p.facts.Snapshot; snap != nil {
+		program, _ := p.rendered.Data.Etcd.For(snap.Contents).Choose() // The policy has already refused an error.
+		dir, _ := path.Split(program.Path)
+		places = slices.Insert(places, 0, []string{dir})
+	}
+	for _, dirs := range places {
+		for _, name := range etcd.RestoreTools() {
+			if tool := facts.Find(p.manager.config.Root, name, dirs...); tool != "" {
+				return tool, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("nothing is restored, since this host has neither %s; bake one into the image",
+		strings.Join(etcd.RestoreTools(), " nor "))
+}
+
+// stageRestore builds the new data beside the old, which it does not touch. snapshot is "" if another master has it.
+func (p *Pass) stageRestore(ctx context.Context, snapshot string, loop Loop) (err error) {
+	c, s := p.manager.config, p.facts
+	var ticket etcd.Ticket
+	if s.Request.Restore == "" {
+		ticket.Request = p.rendered.Control.Etcd.Restore
+	}
+	var file, tool string
+	if snapshot != "" {
+		c.Log.Info("unpacking "+snapshot, zap.String("snapshot", snapshot))
+		file, _ = p.snapshotFile(ctx) // InspectSnapshot has already read it.
+		_, id, inspectErr := p.files.Inspect(file)
+		tool, err = p.RestoreTool()
+		if err := errors.Join(inspectErr, err); err != nil {
+			return err
+		}
+		ticket.Snapshot = id
+	}
+	return loop.Uninterrupted(func() error {
+		err := p.files.Stage(ticket, file, s.Snapshot.History, c.Now(), func(db, dir string) error {
+			return c.Etcd.Unpack(ctx, tool, p.plan.Datastore.Self, db, dir)
+		})
+		if err != nil {
+			return fmt.Errorf("nothing is restored, and the data is as it was: %w", err)
+		}
+		if request := s.Data.Restore; request != "" { // `nodeagent restore` also uses up the document's request.
+			err = p.files.Record(p.record(restoreVariable, request))
+		}
+		for _, mark := range s.Snapshot.History {
+			err = errors.Join(err, p.files.Record(p.record(earlierRestore, mark)))
+		}
+		return errors.Join(err, c.Root.Remove(state.UploadsPath), loop.ForgetCluster())
+	})
+}

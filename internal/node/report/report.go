@@ -1,0 +1,203 @@
+// Package report is the status reporter: it keeps the host's report on its Node up to date, and records Events.
+// It reads the state, and writes only to the API server. Nothing else waits for it.
+package report
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"nodeagent/internal/api"
+	"nodeagent/internal/await"
+	"nodeagent/internal/host/facts"
+	"nodeagent/internal/host/rootfs"
+	"nodeagent/internal/logging"
+	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/node/status"
+	"nodeagent/internal/policy"
+	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
+	"nodeagent/internal/text/problem"
+)
+
+// maxEvents bounds the Events that are kept while the API server is away. The oldest are dropped.
+const maxEvents = 16
+
+// Cluster is a connection to the API server.
+type Cluster interface {
+	OwnNode(ctx context.Context) (policy.Node, error)
+	ReportStatus(ctx context.Context, was, r api.Report, staged bool) error
+	RecordEvent(ctx context.Context, e api.Event) error
+	Close()
+}
+
+// Config is what a Reporter needs.
+type Config struct {
+	Root rootfs.FS
+	// Version is the agent's own.
+	Version string
+	Now     func() time.Time
+	Status  *status.Recorder
+	Peek    func() (*state.State, error)
+	Connect func(state.Node) Cluster
+}
+
+// Reporter collects what the other components have to report. It is safe for concurrent use.
+type Reporter struct {
+	config Config
+	wake   chan struct{}
+	// sending is held from building a report until it is sent, so that an older report never overtakes a newer one.
+	sending sync.Mutex
+
+	mu sync.Mutex
+	// wants is the ID of the newest document, and image the name of the VM's image.
+	wants, image string
+	// queued is the rollout slot that a change waits for, and begun the slot that it is using.
+	queued, begun state.Slot
+	draining      bool
+	// fault is why the host is unhealthy, and unread why it cannot read its input.
+	fault, unread string
+	// invalid replaces the last error if that error is about the input.
+	invalid string
+	events  []api.Event
+	// running caches the document of the generation that was written at runningOf.
+	running   api.Document
+	runningOf time.Time
+	// node is the Node as it was last seen, or nil.
+	node *policy.Node
+}
+
+// New returns a reporter that has nothing to report yet.
+func New(config Config) *Reporter { return &Reporter{config: config, wake: make(chan struct{}, 1)} }
+
+func (r *Reporter) locked(do func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	do()
+}
+
+func (r *Reporter) update(change func()) {
+	r.locked(change)
+	r.Refresh()
+}
+
+// Refresh has the report built again soon.
+func (r *Reporter) Refresh() { await.Wake(r.wake) }
+
+// SetInput notes the newest input, whether or not it is valid.
+func (r *Reporter) SetInput(in cloud.Input) {
+	id := policy.DocumentOf(in, r.config.Now()).ID
+	r.update(func() {
+		if id != r.wants {
+			r.queued = state.Slot{}
+		}
+		r.wants, r.image = id, in.Instance.Image
+	})
+}
+
+// SetUnreadable notes why the host cannot read its input, or with "" that it can. Only the first reason is kept,
+// so that an outage costs two reports however long it lasts.
+func (r *Reporter) SetUnreadable(why string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if (why == "") != (r.unread == "") {
+		r.unread = logging.OneLine(why)
+		r.Refresh()
+	}
+}
+
+// SetError notes how the last run ended, and returns the text that is safe to show on the Node.
+func (r *Reporter) SetError(err error) string {
+	invalid := placesOf(err)
+	r.update(func() { r.invalid = invalid })
+	if invalid == "" && err != nil {
+		return err.Error()
+	}
+	return invalid
+}
+
+// placesOf says where the input is invalid, or returns "". It leaves out the problems' messages: one may quote a secret
+// that was put in the wrong place, and anyone who can read Nodes would see it.
+func placesOf(err error) string {
+	problems, _ := errors.AsType[problem.List](err)
+	var places []string
+	for _, p := range problems {
+		if p.Severity == problem.Error {
+			places = append(places, cmp.Or(problem.Problem{Place: p.Place}.String(), "its start"))
+		}
+	}
+	if places == nil {
+		return ""
+	}
+	return logging.OneLine("the input is invalid at " + strings.Join(slices.Compact(places), ", ") +
+		"; nodeagent validate, and the host's console, say why")
+}
+
+// SetFault notes why the host is unhealthy, or with "" that it is healthy.
+func (r *Reporter) SetFault(fault string) { r.update(func() { r.fault = logging.OneLine(fault) }) }
+
+// SetDraining notes whether the host is being drained for a change.
+func (r *Reporter) SetDraining(draining bool) { r.update(func() { r.draining = draining }) }
+
+// SetQueued notes the slot that a change waits for. A zero slot means that none waits.
+func (r *Reporter) SetQueued(slot state.Slot) {
+	r.update(func() { r.begun, r.queued = state.Slot{}, slot })
+}
+
+// SetBegun notes that a change has started to use a slot.
+func (r *Reporter) SetBegun(slot state.Slot) {
+	r.update(func() { r.begun, r.queued = slot, state.Slot{} })
+}
+
+// SetEnded notes that no change is using a slot. One that waits for a slot goes on waiting.
+func (r *Reporter) SetEnded() { r.update(func() { r.begun = state.Slot{} }) }
+
+// SeeNode takes the Node from a watch, or nil if the watch has failed.
+func (r *Reporter) SeeNode(node *policy.Node) {
+	r.locked(func() { r.node = node })
+	if node != nil {
+		r.Refresh()
+	}
+}
+
+// RecordEvent queues an Event about the Node. It is sent as soon as the API server can be reached.
+func (r *Reporter) RecordEvent(warning bool, reason, message string) {
+	r.update(func() {
+		r.events = append(r.events[max(len(r.events)+1-maxEvents, 0):],
+			api.Event{Warning: warning, Reason: reason, Message: logging.OneLine(message)})
+	})
+}
+
+// build returns what the host would report now.
+func (r *Reporter) build(st *state.State) api.Report {
+	root := r.config.Root
+	record, interruption := r.config.Status.Current(), status.ReadInterruption(root)
+	s := policy.Standing{
+		Phase: record.Change, Failed: record.State == status.Failed, Paused: root.Exists(state.PausedPath),
+		Report: api.Report{
+			Agent: r.config.Version, Kernel: facts.Kernel(root), Error: logging.OneLine(record.LastError),
+			Interruption: interruption.Text, Leaving: interruption.Draining, Returns: interruption.Returns,
+		},
+	}
+	if !record.ChangeDue.IsZero() {
+		s.Phase = cmp.Or(s.Phase, policy.Waiting)
+	}
+	g, _ := store.Generation(root, st.Current) // If it is unreadable, the report names no running document.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !g.Time.Equal(r.runningOf) || r.running.ID == "" {
+		r.running, r.runningOf = policy.DocumentOf(g.Input, r.config.Now()), g.Time
+	}
+	s.Running, s.Wants, s.Fault, s.Unread = r.running, cmp.Or(r.wants, r.running.ID), r.fault, r.unread
+	s.Image = cmp.Or(r.image, g.Input.Instance.Image, facts.Image(root))
+	s.Queued, s.Begun, s.Draining = r.queued, r.begun, r.draining
+	s.Invalid, s.Error = r.invalid != "", cmp.Or(r.invalid, s.Error)
+	if r.node != nil {
+		s.Granted = r.node.Slot
+	}
+	return policy.ReportOf(st, s)
+}
