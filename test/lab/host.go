@@ -291,8 +291,8 @@ func (h *Host) Reimage(name string, serial int) {
 
 // Command returns a command that runs on the host.
 func (h *Host) Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "nsenter",
-		append([]string{"-t", strconv.Itoa(h.PID()), "-m", "-u", "-i", "-n", "-p", "-C", "-r", "-w", "--"}, args...)...)
+	enter := []string{"-t", strconv.Itoa(h.PID()), "-m", "-u", "-i", "-n", "-p", "-C", "-T", "-r", "-w", "--"}
+	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
 	cmd.Env = []string{
 		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_PAGER=",
 		"KUBECONFIG=/etc/kubernetes/admin.kubeconfig", "NODEAGENT_METADATA_URL=" + h.MetadataURL,

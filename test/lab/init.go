@@ -105,9 +105,40 @@ func (m *machine) boot() {
 	m.check(os.Chdir("/"))
 	if m.err == nil {
 		m.check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""))
-		m.check(unix.Exec("/lib/systemd/systemd", []string{"/lib/systemd/systemd"},
-			[]string{"container=nodeagent-lab"}))
+		m.check(resetUptime())
 	}
+	if m.err == nil {
+		// A Go program has threads, so it cannot enter a time namespace, and exec does so only since Linux 6.2.
+		command := []string{"/usr/bin/nsenter", "--time=/proc/self/ns/time_for_children", "/lib/systemd/systemd"}
+		m.check(unix.Exec(command[0], command, []string{"container=nodeagent-lab"}))
+	}
+}
+
+// resetUptime makes a time namespace whose clocks start at zero, as a new VM's do. It sets both
+// CLOCK_BOOTTIME, which /proc/uptime shows, and CLOCK_MONOTONIC, which systemd and the journal use.
+func resetUptime() error {
+	if err := unix.Unshare(unix.CLONE_NEWTIME); err != nil {
+		return fmt.Errorf("making a time namespace: %w", err)
+	}
+	// The namespace belongs to this thread, and /proc/thread-self does not have the file.
+	file := fmt.Sprintf("/proc/%d/timens_offsets", unix.Gettid())
+	inherited, err := os.ReadFile(file) // not zero if the lab itself runs in a time namespace
+	if err != nil {
+		return err
+	}
+	clocks := map[string]int32{"monotonic": unix.CLOCK_MONOTONIC, "boottime": unix.CLOCK_BOOTTIME}
+	var offsets []byte
+	for line := range strings.Lines(string(inherited)) {
+		var name string
+		var offset, now unix.Timespec
+		_, err := fmt.Sscan(line, &name, &offset.Sec, &offset.Nsec)
+		if err := cmp.Or(err, unix.ClockGettime(clocks[name], &now)); err != nil {
+			return fmt.Errorf("reading the clock %q: %w", name, err)
+		}
+		offset = unix.NsecToTimespec(offset.Nano() - now.Nano())
+		offsets = fmt.Appendf(offsets, "%s %d %d\n", name, offset.Sec, offset.Nsec)
+	}
+	return os.WriteFile(file, offsets, 0)
 }
 
 // mountProc leaves only the network's sysctls writable, as the rest are this
