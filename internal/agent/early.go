@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"go.uber.org/zap"
+
 	"nodeagent/internal/await"
 	"nodeagent/internal/host/disks"
 	"nodeagent/internal/host/facts"
@@ -32,6 +34,20 @@ func (j *job) awaitNetwork() []action {
 			return nil
 		})
 	})}
+}
+
+// logFallbacks logs each fact that the running host did not supply, once for each input.
+func (j *job) logFallbacks() {
+	if !j.Root.Live() || j.rendered.plan == nil || !j.target.Steps.Has(step.Services) {
+		return
+	}
+	for _, f := range facts.Fallbacks(j.Root, j.rendered.Host) {
+		if !j.warned[f.Reason] {
+			j.warned[f.Reason] = true
+			j.Log.Warn("using a fallback for a host fact",
+				zap.String("fact", f.Fact), zap.String("reason", f.Reason), zap.String("instead", f.Instead))
+		}
+	}
 }
 
 // awaitMasterDisk comes first, since what a disk needs shows only once it is there.

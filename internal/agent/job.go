@@ -153,6 +153,7 @@ func (j *job) converge(ctx context.Context) error {
 		}
 	}
 	j.warnOfInput()
+	j.logFallbacks()
 	_, err := j.perform(ctx, j.application())
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"nodeagent/internal/host/rootfs"
 )
 
-// ends is how much of each end of a program is read. The linker puts a hash of
+// ends is how much of each end of a binary is read. The linker puts a hash of
 // all its input at the start, so the rest, of up to 150 MB, would add nothing.
 const ends = 64 << 10
 
@@ -25,7 +25,7 @@ type knownBuild struct {
 	build string
 }
 
-// Of returns a word that is the same for every copy of a program, or "" if there is none at path.
+// Of returns a fingerprint that is the same for every copy of a binary, or "" if there is none at path.
 func (b *Builds) Of(root rootfs.FS, path string) string {
 	info, err := root.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {

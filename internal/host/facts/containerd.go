@@ -13,7 +13,8 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// Containerd reads the image's runtime. config is its own file, and overlay the user's, which may import others.
+// Containerd reads the version and configuration of the image's containerd. config is the image's
+// configuration file, and overlay holds the user's settings. Either may import further files.
 func Containerd(root rootfs.FS, config []byte, overlay containerd.Config, dirs []string) (r plan.Runtime, err error) {
 	r.Major = containerdMajor(root, Find(root, "containerd", dirs...))
 	r.Nvidia = Find(root, "nvidia-container-runtime", dirs...)
@@ -80,7 +81,7 @@ func glob(root rootfs.FS, pattern string) (names []string) {
 		dirs = glob(root, dirs[0])
 	}
 	for _, dir := range dirs {
-		found, _ := root.List(dir, path.Base(pattern)) // containerd too passes over what it cannot list
+		found, _ := root.List(dir, path.Base(pattern)) // containerd also ignores this error
 		names = append(names, found...)
 	}
 	return names

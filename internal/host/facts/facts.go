@@ -1,7 +1,9 @@
-// Package facts finds out about the machine, or about the image under --root. It only reads.
+// Package facts finds out about the machine, or about the image under --root.
+// It reads files and netlink, and may run a binary to learn its version. It changes nothing.
 package facts
 
 import (
+	"cmp"
 	"os"
 	"runtime"
 	"strconv"
@@ -14,8 +16,12 @@ import (
 	"nodeagent/internal/text/pattern"
 )
 
-// installed is where the packages put the agent.
-const installed = "/usr/bin/nodeagent"
+const (
+	// installed is where the packages put the agent.
+	installed = "/usr/bin/nodeagent"
+	// machineIDPrefix marks a MachineID that is not from the firmware.
+	machineIDPrefix = "machine-id:"
+)
 
 // Facts reads the hardware and the network.
 func Facts(root rootfs.FS) plan.Host {
@@ -23,14 +29,16 @@ func Facts(root rootfs.FS) plan.Host {
 	h.ResolvConf, h.OwnResolver = resolvConf(root)
 	h.Cores, h.Memory = Size(root)
 	if root.Live() {
-		h.CgroupV1 = !root.Exists("/sys/fs/cgroup/cgroup.controllers")
+		h.CgroupV1 = cgroupV1(root)
 		h.Addresses, h.MTU, _ = primaryInterface() // an MTU of 0 means that the network is not ready
 		if self, err := os.Executable(); err == nil {
-			h.Agent = strings.TrimSuffix(self, " (deleted)") // by an upgrade
+			h.Agent = strings.TrimSuffix(self, " (deleted)") // an upgrade has replaced the file
 		}
 	}
 	return h
 }
+
+func cgroupV1(root rootfs.FS) bool { return !root.Exists("/sys/fs/cgroup/cgroup.controllers") }
 
 func text(root rootfs.FS, path string) string {
 	data, _ := root.ReadFile(path) // a fact that cannot be read is not known
@@ -44,16 +52,21 @@ func MachineID(root rootfs.FS) string {
 		return "dmi:" + strings.ToLower(uuid)
 	}
 	if id := text(root, plan.MachineID); id != "" && id != "uninitialized" {
-		return "machine-id:" + id
+		return machineIDPrefix + id
 	}
 	return ""
 }
 
 // StartedWithin reports whether the machine is known to have been up for less than some time.
 func StartedWithin(root rootfs.FS, d time.Duration) bool {
+	up, known := uptime(root)
+	return known && up < d
+}
+
+func uptime(root rootfs.FS) (up time.Duration, known bool) {
 	seconds, _, _ := strings.Cut(text(root, "/proc/uptime"), " ")
 	up, err := time.ParseDuration(seconds + "s")
-	return err == nil && up < d
+	return up, err == nil
 }
 
 var (
@@ -63,22 +76,29 @@ var (
 	loopback  = pattern.Lazy(`(?m)^\s*nameserver\s+(127\.|::1\b)`)
 )
 
-// Size reads /proc under the root. An image has none, so this machine stands in.
-func Size(root rootfs.FS) (cores int, memory int64) {
-	cores = len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1))
-	if cores == 0 {
-		cores = runtime.NumCPU()
-	}
-	if m := memTotal().FindStringSubmatch(text(root, "/proc/meminfo")); m != nil {
-		kib, _ := strconv.ParseInt(m[1], 10, 64) // only digits
-		return cores, kib << 10
-	}
+// Size returns the number of cores and the bytes of memory, from /proc under the root.
+// An image has no /proc, so it gets the size of the machine that the agent runs on.
+func Size(root rootfs.FS) (int, int64) {
 	var info syscall.Sysinfo_t
 	_ = syscall.Sysinfo(&info) // it fails only for a bad pointer
-	return cores, int64(info.Totalram) * int64(info.Unit)
+	return cmp.Or(cores(root), runtime.NumCPU()), cmp.Or(memory(root), int64(info.Totalram)*int64(info.Unit))
 }
 
-// resolvConf looks behind a resolver on loopback, where a pod would find only itself.
+func cores(root rootfs.FS) int {
+	return len(processor().FindAllString(text(root, "/proc/cpuinfo"), -1))
+}
+
+func memory(root rootfs.FS) int64 {
+	m := memTotal().FindStringSubmatch(text(root, "/proc/meminfo"))
+	if m == nil {
+		return 0
+	}
+	kib, _ := strconv.ParseInt(m[1], 10, 64) // only digits
+	return kib << 10
+}
+
+// resolvConf finds the file with the upstream name servers if the host uses a resolver on loopback,
+// which a pod cannot reach. lacking reports that the host uses one, and that there is no such file.
 func resolvConf(root rootfs.FS) (upstream string, lacking bool) {
 	const resolved = "/run/systemd/resolve/resolv.conf"
 	own := text(root, "/etc/resolv.conf")
@@ -97,7 +117,7 @@ func resolvConf(root rootfs.FS) (upstream string, lacking bool) {
 	return "", true
 }
 
-// sysctls reads those that a plan goes by.
+// sysctls reads the kernel settings that a plan depends on.
 func sysctls(root rootfs.FS) map[string]string {
 	if !root.Live() && !root.Exists("/proc/sys") {
 		return nil
