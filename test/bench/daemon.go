@@ -84,7 +84,7 @@ func (b *bench) churn() {
 	title("A daemon under --root is given a thousand changes")
 	doc := must(b.NewCluster()).Node
 	h := must(b.Launch(lab.Spec{Name: "churn"}))
-	sh(h, "systemd-run -u churn -E NODEAGENT_METADATA_URL nodeagent run --cloud gce --root "+root)
+	sh(h, "systemd-run -u churn nodeagent run --cloud gce --root "+root)
 	pid := sh(h, "systemctl show -P MainPID churn")
 	for n := 1; n <= 1000; n++ {
 		label := fmt.Sprintf("change=n%dx", n)

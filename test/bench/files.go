@@ -109,7 +109,7 @@ func (b *bench) files() {
 
 // oldPoll asks as configure-vm.sh did.
 const oldPoll = `until curl -fs -H 'Metadata-Flavor: Google' -o /run/range \
-	"$NODEAGENT_METADATA_URL/computeMetadata/v1/instance/attributes/node-ip-range"; do sleep 3; done`
+	http://` + lab.MetadataAddress + `/computeMetadata/v1/instance/attributes/node-ip-range; do sleep 3; done`
 
 func (b *bench) lateKey() {
 	title("A late node-ip-range: from when it is set until the files are written and the command has ended, on tmpfs")

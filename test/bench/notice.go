@@ -75,7 +75,7 @@ func (b *bench) notice() {
 }
 
 // spotPoll asks as often as AWS's termination handler does.
-const spotPoll = `url=$NODEAGENT_METADATA_URL/latest
+const spotPoll = `url=http://` + lab.MetadataAddress + `/latest
 	token=$(curl -fs -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' "$url/api/token")
 	until curl -fs -H "X-aws-ec2-metadata-token: $token" "$url/meta-data/spot/instance-action"; do sleep 2; done
 	/opt/kubernetes/bin/kubectl cordon "$0"`

@@ -45,7 +45,6 @@ func defaultOf(variable string) string {
 // upCluster returns the master of a cluster with two nodes, which pull from a URL.
 func upCluster(t *testing.T, l *lab.Lab, registryURL string) *lab.Host {
 	docs, files := must(l.NewCluster()), lab.Mirror(registryHost, registryURL)
-	files["/etc/resolv.conf"] = "nameserver " + lab.Gateway + "\n" // CoreDNS needs one to forward to
 	var hosts []*lab.Host
 	for _, spec := range []lab.Spec{
 		{Name: "master", UserData: docs.Master}, {Name: "one", UserData: docs.Node}, {Name: "two", UserData: docs.Node},

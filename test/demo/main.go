@@ -1,7 +1,7 @@
 // Command demo boots a cluster in the lab, shows it working, and removes it.
 //
 //	demo        show, and clean up
-//	demo keep   show, and leave the cluster up
+//	demo keep   show, and leave the cluster up with its daemons running
 //	demo down   remove a cluster that was left up
 package main
 
@@ -13,18 +13,47 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 	"time"
 
 	"nodeagent/test/lab"
+	"nodeagent/test/tools"
 )
 
-// The files of a cluster that is kept. Its holder has a lock on the first.
-const (
-	holderFile  = "bin/demo.lock"
-	kubectlFile = "bin/demo-kubectl"
-)
+// holderFile is locked by the process that keeps a cluster up.
+const holderFile = "bin/demo.lock"
+
+const whatToTry = `
+The cluster stays up, and each host runs the daemon. Saving a file in bin/demo-cluster is a live change.
+Run these commands as root.
+
+Look around:
+  bin/demo-kubectl get pods -A -o wide
+  bin/demo-nodeagent fleet status
+  bin/demo-shell node-aws nodeagent status     # hosts: master, node-gce, node-aws; no command gives a shell
+
+Roll out a change. One node takes it first, and the other follows after a soak of 20 seconds:
+  echo 'MAX_PODS: 50' >>bin/demo-cluster/node.kube-env
+  bin/demo-nodeagent fleet status --watch
+
+Break the kubelet. The first node rolls back, and the rollout halts until you remove the line:
+  echo 'KUBELET_CONFIG: {podLogsDir: /proc/bogus}' >>bin/demo-cluster/node.kube-env
+  bin/demo-nodeagent fleet status --watch
+  sed -i /bogus/d bin/demo-cluster/node.kube-env
+
+Deploy an add-on. Deleting the file removes it again:
+  cp bin/demo-cluster/addons/hello.yaml.example bin/demo-cluster/addons/hello.yaml
+  bin/demo-kubectl get pods -l app=hello --watch
+
+Restore a backup:
+  snapshot=$(bin/demo-shell master nodeagent backup)
+  bin/demo-kubectl delete service server
+  bin/demo-shell master nodeagent restore --yes "$snapshot"
+  bin/demo-kubectl get service server
+
+Remove the cluster, and bin/demo-cluster with it:
+  make demo-down
+`
 
 func main() {
 	lab.Init()
@@ -40,7 +69,7 @@ func main() {
 		case "down":
 			err = down()
 		default:
-			err = show(ctx, func(context.Context, *lab.Host) error { return nil })
+			err = show(ctx, func(context.Context, *lab.DemoCluster) error { return nil })
 		}
 	}
 	stop()
@@ -50,7 +79,7 @@ func main() {
 	}
 }
 
-func show(ctx context.Context, then func(context.Context, *lab.Host) error) (err error) {
+func show(ctx context.Context, then func(context.Context, *lab.DemoCluster) error) (err error) {
 	fmt.Println("Baking the image. The first time, that takes a few minutes.")
 	image, err := lab.Bake(ctx)
 	if err != nil {
@@ -67,11 +96,11 @@ func show(ctx context.Context, then func(context.Context, *lab.Host) error) (err
 			fmt.Println("Cleaned up.")
 		}
 	}()
-	master, err := l.Demo(os.Stdout)
+	cluster, err := l.Demo(os.Stdout)
 	if err != nil {
 		return err
 	}
-	return then(ctx, master)
+	return then(ctx, cluster)
 }
 
 // keep runs the demo in a process that outlives this one, and relays its output.
@@ -95,27 +124,25 @@ func keep(ctx context.Context) error {
 	return child.Wait()
 }
 
-func hold(ctx context.Context, master *lab.Host) error {
+func hold(ctx context.Context, cluster *lab.DemoCluster) error {
 	lock, err := os.Create(holderFile)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(kubectlFile)
-	script := fmt.Sprintf(`#!/bin/sh
-exec nsenter -t %d -a /usr/local/bin/kubectl --kubeconfig /etc/kubernetes/admin.kubeconfig "$@"
-`, master.PID())
-	lockErr := syscall.FcntlFlock(lock.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK})
-	if err := errors.Join(lockErr, os.WriteFile(kubectlFile, []byte(script), 0o755)); err != nil {
-		return err
+	if err := syscall.FcntlFlock(lock.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
+		return fmt.Errorf("another demo is up; make demo-down removes it: %w", err)
 	}
 	held = lock
-	kubectl, _ := filepath.Abs(kubectlFile)
-	fmt.Printf(`
-The cluster stays up.
-  use it:     %s get pods -o wide
-  log in:     nsenter -t %d -a bash
-  remove it:  make demo-down
-`, kubectl, master.PID())
+	fmt.Println("Starting the daemons.")
+	if err := cluster.Keep("bin"); err != nil {
+		return err
+	}
+	if user := os.Getenv("SUDO_UID"); user != "" { // so that the user's own editor can save the documents
+		if _, err := tools.Run(ctx, "chown", "-R", user, "bin/"+lab.DemoDocuments); err != nil {
+			return err
+		}
+	}
+	fmt.Print(whatToTry)
 	os.Stdout.Close()
 	os.Stderr.Close()
 	<-ctx.Done()

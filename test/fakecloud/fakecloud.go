@@ -20,6 +20,10 @@ const (
 	OpenStack = "openstack"
 )
 
+// MTU returns that of a cloud's network: a VPC's default on AWS and GCE, and a Geneve network's on OpenStack.
+// Of the documents that this package serves, only GCE's has the MTU.
+func MTU(cloud string) int { return map[string]int{AWS: 9001, GCE: 1460, OpenStack: 1442}[cloud] }
+
 // Credentials that the instance's identity has.
 const (
 	GoogleToken  = "made-up-google-token"

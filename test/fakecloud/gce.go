@@ -35,7 +35,7 @@ func (d Data) gceTable(recursive bool) map[string]string {
 			"zone": "projects/4242/zones/" + d.Zone, "machineType": "projects/4242/machineTypes/n2-standard-2",
 			"attributes": d.Attributes, "image": "projects/orchard/global/images/" + d.Image,
 			"networkInterfaces": []any{
-				map[string]any{"ip": d.IP, "mtu": 1460, "ipAliases": append([]string{}, d.Aliases...)},
+				map[string]any{"ip": d.IP, "mtu": MTU(GCE), "ipAliases": append([]string{}, d.Aliases...)},
 			},
 		})
 	}

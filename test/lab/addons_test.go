@@ -101,7 +101,7 @@ func TestAnAPIThatIsDownHoldsUpOnlyItsOwnObjects(t *testing.T) {
 	url := published(bucket, "own.yaml", "{apiVersion: "+group+"/v1, kind: Thing, metadata: {name: a}}\n---\n"+
 		"{apiVersion: v1, kind: ConfigMap, metadata: {name: mends}}\n")
 	w.master.Metadata.SetUserData(w.docs.Master + noSpread + "ADDON_URLS: " + url + "\n")
-	w.sh(w.master, "systemd-run -E NODEAGENT_METADATA_URL nodeagent boot")
+	w.sh(w.master, "systemd-run nodeagent boot")
 	w.eventually(w.master, "kubectl get configmap mends")
 }
 
@@ -162,6 +162,8 @@ func TestAClusterComesBackFromTheBucket(t *testing.T) {
 	node := w.up(lab.Spec{Name: "node", Cloud: fakecloud.AWS, UserData: w.docs.Node})
 	w.must(w.master.RouteAllocated(w.master, node))
 	w.ok(w.master.RunWebPod("web", "node"))
+	w.ok(w.master.RunWebPod("peer", "master"))
+	w.fullSizePacketsArrive(w.pod("web", node), w.pod("peer", w.master), 9001)
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=page=kept")
 
 	bucket.Deny(http.MethodPut)

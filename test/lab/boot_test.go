@@ -13,26 +13,6 @@ import (
 	"nodeagent/test/tools"
 )
 
-func TestDemo(t *testing.T) {
-	w := newWorld(t)
-	var out strings.Builder
-	master, err := w.Demo(&out)
-	t.Log("\n" + out.String())
-	w.must(err)
-	w.master = master
-	w.contains(out.String(), "cluster_cidr: '10.244.0.0/16'", "num_nodes: 2")
-	w.equal("providerID", w.field("node/node-gce", ".spec.providerID"), "gce://orchard/us-test1-b/node-gce")
-	w.equal("providerID", w.field("node/node-aws", ".spec.providerID"), "aws:///us-test-2a/i-00000000000000003")
-	w.contains(w.field("node/node-aws", ".metadata.labels"), `region":"us-test-2"`, `instance-type":"m5.large"`)
-	w.contains(w.field("pod/server", ".status.podIP"), "10.244.2.")
-	w.agent(master, "wait", 0, "2/2 Ready")
-	w.ok(w.Hosts()[2].Run("systemctl", "stop", "kubelet"))
-	w.kubectl("patch", "node", "node-aws", "--subresource=status", "-p",
-		`{"status":{"conditions":[{"type":"Ready","status":"False","message":"it is unwell"}]}}`)
-	w.agent(master, "wait --nodes 3 --timeout 3s", 3, "1/3 Ready", "node-aws is not Ready: it is unwell",
-		"1 have not registered")
-}
-
 // distribution is what a distribution's kubelet and kubeadm packages leave behind.
 var distribution = map[string]string{
 	"/usr/lib/systemd/system/kubelet.service": "[Service]\nExecStart=/bin/sleep 1000\n" +
@@ -68,6 +48,7 @@ func TestCluster(t *testing.T) {
 	service := w.ok(w.master.RunWebPod("server", "master"))
 	w.must(w.master.AwaitFetch("client", "http://"+service, "server"))
 
+	w.fullSizePacketsArrive(w.pod("client", node), w.pod("server", w.master), 1460)
 	w.checkNode(node)
 	w.checkMaster(node)
 	w.checkNetwork(node)
@@ -134,10 +115,10 @@ func (w *world) checkNetwork(node *lab.Host) {
 		fmt.Fprint(rw, strings.Split(r.RemoteAddr, ":")[0])
 	})))
 	w.equal("a pod's address as seen from outside the cluster", w.ok(w.master.Fetch("client", echo)), node.IP)
-	_, err := w.master.Fetch("client", node.MetadataURL)
+	const metadata = "http://" + lab.MetadataAddress
+	_, err := w.master.Fetch("client", metadata)
 	w.contains(fmt.Sprint(err), "Connection refused")
-	w.contains(w.sh(node, "curl -s -H 'Metadata-Flavor: Google' "+node.MetadataURL+"/computeMetadata/v1/instance/name"),
-		"node")
+	w.contains(w.sh(node, "curl -s -H 'Metadata-Flavor: Google' "+metadata+"/computeMetadata/v1/instance/name"), "node")
 	rules := w.sh(node, "nft list table inet nodeagent")
 	w.equal("the masquerade rules", fmt.Sprint(strings.Count(rules, "masquerade")), "1")
 	w.contains(rules, "169.254.169.254 tcp dport != 53 reject")
@@ -199,7 +180,7 @@ func TestCompanyNetwork(t *testing.T) {
 	node := w.up(lab.Spec{Name: "node", Cloud: fakecloud.AWS,
 		Files: map[string]string{"/usr/local/bin/ecr-credential-provider": "#!/bin/sh\ncat > /asked\n"},
 		UserData: w.docs.Node + "KUBE_PROXY_MODE: nftables\nHTTPS_PROXY: " + proxyURL + "\nHTTP_PROXY: " + proxyURL +
-			"\nDOCKER_REGISTRY_MIRROR_URL: " + w.ok(w.Serve(&mirror)) + "\n"})
+			"\nNO_PROXY: " + lab.Gateway + "\nDOCKER_REGISTRY_MIRROR_URL: " + w.ok(w.Serve(&mirror)) + "\n"})
 	w.contains(w.sh(node, "cat /proc/$(systemctl show -P MainPID kubelet)/environ"), "HTTPS_PROXY="+proxyURL)
 	w.eventually(node, "nft list tables", "table ip kube-proxy")
 	w.equal("files that show the password",
@@ -213,7 +194,6 @@ func TestCompanyNetwork(t *testing.T) {
 	}
 	w.eventually(node, "cat /asked", "dkr.ecr.us-test-2.amazonaws.com/pear")
 	w.until("the pulls", func() error {
-		// The mirror is on the metadata's address, which is exempt from the proxy.
 		return has(mirror.text()+proxy.text(), "HEAD /v2/library/pear/manifests/1",
 			"CONNECT registry-1.docker.io:443 Basic Y2xlcms6cGEkJHdAcmQ=")
 	})

@@ -6,8 +6,7 @@ import (
 )
 
 // cloudInit keeps cloud-init to the fake cloud's config drive, and off the
-// network and the disks, which are the lab's. Its OpenStack source is no use
-// here: whatever URL it is given, it also asks the real service's address.
+// network and the disks, which are the lab's.
 const cloudInit = `datasource_list: [ConfigDrive]
 network: {config: disabled}
 growpart: {mode: 'off'}

@@ -21,8 +21,5 @@ func (l *Lab) CoreDNS() (map[string]string, error) {
 	program, err := os.ReadFile(path)
 	archive := ContainerImages(map[string]string{"coredns": string(program)},
 		map[string][]string{coreDNSImage: {"/coredns"}})
-	return map[string]string{
-		"/opt/kubernetes/images/coredns.tar": string(archive),
-		"/etc/resolv.conf":                   "nameserver " + Gateway + "\n", // it needs one to forward to
-	}, err
+	return map[string]string{"/opt/kubernetes/images/coredns.tar": string(archive)}, err
 }

@@ -14,17 +14,19 @@ import (
 	"nodeagent/test/fakecloud"
 )
 
-// demo is the story that make demo tells, and that a test checks.
-type demo struct {
+// DemoCluster is the cluster that make demo boots: a master and a node on GCE, and a node on AWS.
+type DemoCluster struct {
 	*Lab
 	master, gce, aws *Host
+	// bucket holds the add-ons.
+	bucket fakecloud.Bucket
 
 	mu    sync.Mutex
 	out   io.Writer
 	start time.Time
 }
 
-func (d *demo) say(format string, args ...any) {
+func (d *DemoCluster) say(format string, args ...any) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	text := strings.TrimSuffix(fmt.Sprintf(format, args...), "\n")
@@ -32,18 +34,18 @@ func (d *demo) say(format string, args ...any) {
 }
 
 // Demo boots a master and two nodes from nothing but metadata, and shows that
-// the cluster works. It returns the master.
-func (l *Lab) Demo(out io.Writer) (*Host, error) {
-	d := &demo{Lab: l, out: out, start: time.Now()}
+// the cluster works.
+func (l *Lab) Demo(out io.Writer) (*DemoCluster, error) {
+	d := &DemoCluster{Lab: l, out: out, start: time.Now()}
 	for _, act := range []func() error{d.launch, d.boot, d.show} {
 		if err := act(); err != nil {
 			return nil, err
 		}
 	}
-	return d.master, nil
+	return d, nil
 }
 
-func (d *demo) launch() error {
+func (d *DemoCluster) launch() error {
 	docs, err := d.NewCluster()
 	if err != nil {
 		return err
@@ -53,28 +55,33 @@ func (d *demo) launch() error {
 	if err != nil {
 		return err
 	}
-	const ranges = "ALLOCATE_NODE_CIDRS: 'false'\nMASTER_IP_RANGE: 10.246.0.0/24\nNUM_NODES: 2\n"
+	if err := d.ServeCloud(&d.bucket); err != nil {
+		return err
+	}
+	const both = "ALLOCATE_NODE_CIDRS: 'false'\nMASTER_IP_RANGE: 10.246.0.0/24\nNUM_NODES: 2\nDRAIN_FOR_UPGRADE: true\n"
+	master := docs.Master + both + WithDNS + "ADDON_PRUNE: true\n"
+	node := docs.Node + both + "ROLLOUT_MAX_UNAVAILABLE: 1\nROLLOUT_SOAK: 20s\n"
 	for _, vm := range []struct {
 		host **Host
 		spec Spec
 	}{
-		{&d.master, Spec{Name: "master", UserData: docs.Master + ranges + WithDNS}},
-		{&d.gce, Spec{Name: "node-gce", UserData: docs.Node + ranges, Files: dns}},
-		{&d.aws, Spec{Name: "node-aws", UserData: docs.Node + ranges, Files: dns, Cloud: fakecloud.AWS}},
+		{&d.master, Spec{Name: "master", UserData: master}},
+		{&d.gce, Spec{Name: "node-gce", UserData: node, Files: dns}},
+		{&d.aws, Spec{Name: "node-aws", UserData: node, Files: dns, Cloud: fakecloud.AWS}},
 	} {
 		*vm.host, err = d.Launch(vm.spec)
 		if err != nil {
 			return err
 		}
-		d.say("%s is up at %s on a fake %s, with systemd as PID 1 and no configuration", vm.spec.Name, (*vm.host).IP,
-			strings.ToUpper((*vm.host).Metadata.Cloud))
+		d.say("%s is up at %s on a fake %s (MTU %d), with systemd as PID 1 and no configuration",
+			vm.spec.Name, (*vm.host).IP, strings.ToUpper((*vm.host).Metadata.Cloud), (*vm.host).MTU())
 	}
 	return d.Route("10.246.0.0/24", d.master)
 }
 
-// lines passes a host's log on, and closes waiting once it says that it waits for its range.
+// lines prints a host's log, and calls waiting when the agent starts to wait for its pod range.
 type lines struct {
-	*demo
+	*DemoCluster
 	host    *Host
 	waiting func()
 	rest    string
@@ -93,14 +100,14 @@ func (l *lines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (d *demo) boot() error {
+func (d *DemoCluster) boot() error {
 	group, ctx := errgroup.WithContext(d.ctx)
 	masterUp := make(chan struct{})
 	for i, h := range []*Host{d.master, d.gce, d.aws} {
 		waiting := make(chan struct{})
 		group.Go(func() error {
 			cmd := h.Command(ctx, "nodeagent", "boot", "--timeout=5m")
-			cmd.Stderr = &lines{demo: d, host: h, waiting: sync.OnceFunc(func() { close(waiting) })}
+			cmd.Stderr = &lines{DemoCluster: d, host: h, waiting: sync.OnceFunc(func() { close(waiting) })}
 			if err := cmd.Run(); err != nil {
 				return fmt.Errorf("nodeagent boot on %s: %w", h.Name, err)
 			}
@@ -130,7 +137,7 @@ func (d *demo) boot() error {
 	return group.Wait()
 }
 
-func (d *demo) show() error {
+func (d *DemoCluster) show() error {
 	nodes, err := d.master.Kubectl("get", "nodes", "-L", "topology.kubernetes.io/zone")
 	d.say("kubectl get nodes\n%s", nodes)
 	if err == nil &&

@@ -41,6 +41,8 @@ type Spec struct {
 	Daemon bool
 	// LabPrograms gives it haproxy, busybox and a registry, which the image does not have.
 	LabPrograms bool
+	// LateNetwork has it start with no address and no route, until Lease is called.
+	LateNetwork bool
 
 	// plain is a root to boot in place of the image.
 	plain string
@@ -48,14 +50,17 @@ type Spec struct {
 
 // Host is a VM.
 type Host struct {
-	Name, IP    string
-	Metadata    *fakecloud.Instance
+	Name, IP string
+	Metadata *fakecloud.Instance
+	// MetadataURL also serves Metadata, for a test of --metadata-url or a program on the switch.
 	MetadataURL string
 
 	lab     *Lab
 	machine machine
 	net     *netns
 	init    *exec.Cmd
+
+	lateNetwork bool
 }
 
 // Launch makes a host and boots it.
@@ -63,6 +68,7 @@ func (l *Lab) Launch(spec Spec) (*Host, error) {
 	l.mu.Lock()
 	serial := len(l.hosts)
 	h := &Host{Name: spec.Name, IP: subnet + strconv.Itoa(cmp.Or(spec.Address, firstHost+serial)), lab: l}
+	h.lateNetwork = spec.LateNetwork
 	l.hosts = append(l.hosts, h)
 	l.mu.Unlock()
 	h.Metadata = fakecloud.New(cmp.Or(spec.Cloud, fakecloud.GCE), fakecloud.Data{
@@ -93,15 +99,14 @@ func (l *Lab) Launch(spec Spec) (*Host, error) {
 func (h *Host) makeDisk(spec Spec) error {
 	var id [16]byte
 	rand.Read(id[:])
-	hosts := fmt.Sprintf("127.0.0.1 localhost\n%s %s\n%s%d %s\n", h.IP, h.Name, subnet, firstHost, MasterName)
 	files := map[string]string{
-		"/etc/hostname":          h.Name + "\n",
-		"/etc/machine-id":        fmt.Sprintf("%x\n", id),
-		"/etc/hosts":             hosts + h.lab.web.hosts,
-		"/etc/default/nodeagent": "NODEAGENT_METADATA_URL=" + h.MetadataURL + "\n",
+		"/etc/hostname":    h.Name + "\n",
+		"/etc/machine-id":  fmt.Sprintf("%x\n", id),
+		"/etc/hosts":       "127.0.0.1 localhost\n" + h.IP + " " + h.Name + "\n",
+		"/etc/resolv.conf": "nameserver " + Gateway + "\n",
 	}
-	if h.lab.web.ca != "" {
-		files["/etc/ssl/certs/lab.pem"] = h.lab.web.ca
+	if h.lab.webCA != "" {
+		files["/etc/ssl/certs/lab.pem"] = h.lab.webCA
 	}
 	maps.Copy(files, spec.Files)
 	dir := h.machine.Dir
@@ -164,14 +169,9 @@ func (h *Host) Start() (err error) {
 			return err
 		}
 	}
-	number, _ := strconv.Atoi(strings.TrimPrefix(h.IP, subnet))
-	addPair := fmt.Sprintf("link add %s type veth peer name eth0 address 02:00:00:00:00:%02x netns %s",
-		h.port(), number, h.net.path())
-	err = errors.Join(
-		h.lab.net.ip(addPair, "link set "+h.port()+" master br0 up"),
-		h.net.ip("link set lo up", "addr add "+h.IP+"/24 dev eth0", "link set eth0 mtu 1460 up",
-			"route add default via "+Gateway),
-	)
+	if err = h.plugIn(); err == nil && !h.lateNetwork {
+		err = h.Lease()
+	}
 	if err != nil {
 		return err
 	}
@@ -194,8 +194,6 @@ func (h *Host) Start() (err error) {
 	h.init = first
 	return h.awaitSystemd()
 }
-
-func (h *Host) port() string { return "v" + strings.TrimPrefix(h.IP, subnet) }
 
 func (h *Host) awaitSystemd() error {
 	for end := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
@@ -289,14 +287,20 @@ func (h *Host) Reimage(name string, serial int) {
 	h.machine.DMI = h.Metadata.DMI()
 }
 
+// How a command enters all of a host's namespaces, and the environment that it gets there.
+var (
+	nsenterFlags = []string{"-m", "-u", "-i", "-n", "-p", "-C", "-T", "-r", "-w", "--"}
+	commandEnv   = []string{
+		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_PAGER=",
+		"KUBECONFIG=/etc/kubernetes/admin.kubeconfig",
+	}
+)
+
 // Command returns a command that runs on the host.
 func (h *Host) Command(ctx context.Context, args ...string) *exec.Cmd {
-	enter := []string{"-t", strconv.Itoa(h.PID()), "-m", "-u", "-i", "-n", "-p", "-C", "-T", "-r", "-w", "--"}
-	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
-	cmd.Env = []string{
-		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_PAGER=",
-		"KUBECONFIG=/etc/kubernetes/admin.kubeconfig", "NODEAGENT_METADATA_URL=" + h.MetadataURL,
-	}
+	target := []string{"-t", strconv.Itoa(h.PID())}
+	cmd := exec.CommandContext(ctx, "nsenter", slices.Concat(target, nsenterFlags, args)...)
+	cmd.Env = slices.Clone(commandEnv)
 	cmd.WaitDelay = time.Second
 	return cmd
 }
@@ -319,10 +323,11 @@ func (h *Host) Agent(args ...string) (string, int) {
 	return string(out), cmd.ProcessState.ExitCode()
 }
 
-// Boot runs nodeagent boot, which must succeed.
+// Boot runs nodeagent boot, which must succeed without waiting for a route that the host has.
 func (h *Host) Boot(args ...string) error {
-	if out, status := h.Agent(append([]string{"boot", "--timeout=4m"}, args...)...); status != 0 {
+	out, status := h.Agent(append([]string{"boot", "--timeout=4m"}, args...)...)
+	if status != 0 {
 		return fmt.Errorf("nodeagent boot on %s ended with %d:\n%s", h.Name, status, out)
 	}
-	return nil
+	return h.CheckNoRouteWait(out)
 }

@@ -169,7 +169,7 @@ func (l *Lab) builder(spec Spec, root string) (*Host, error) {
 	}
 	// A host starts with an empty /var/lib.
 	_, err = tools.Run(l.ctx, "cp", "--archive", root+"/var/lib/dpkg", h.onDisk("/var/lib/"))
-	return h, errors.Join(err, os.Remove(h.Path("/etc/default/nodeagent")))
+	return h, err
 }
 
 // layers returns what lies under a host's own disk, the top first.

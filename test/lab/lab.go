@@ -1,6 +1,6 @@
 // Package lab boots hosts on this machine, each with a real systemd as PID 1 in
 // namespaces of its own. They hang on one switch, which has no link out and
-// plays the cloud: it serves their metadata and routes their pods' ranges.
+// plays the cloud: it serves their metadata and DNS, and routes their pods' ranges.
 // It needs root.
 package lab
 
@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,11 +42,16 @@ type Lab struct {
 	ctx   context.Context
 	image *Image
 	net   *netns
-	web   web
+	// webCA signs the certificate of ServeWeb.
+	webCA string
 
 	mu      sync.Mutex
 	hosts   []*Host
 	closers []func() error
+	// instances has the metadata of the host that last started with each IP address.
+	instances map[string]*fakecloud.Instance
+	// names are the name server's records.
+	names map[string]netip.Addr
 }
 
 // New makes a switch. Commands in the lab end when ctx does.
@@ -55,16 +61,15 @@ func New(ctx context.Context, image *Image) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{Dir: dir, ctx: ctx, image: image}
+	l := &Lab{
+		Dir: dir, ctx: ctx, image: image, instances: map[string]*fakecloud.Instance{}, names: map[string]netip.Addr{},
+	}
+	l.Resolve(MasterName, fmt.Sprint(subnet, firstHost))
 	l.onClose(func() error { return os.RemoveAll(dir) })
 	l.net, err = newNetns()
 	if err == nil {
 		l.onClose(l.net.Close)
-		err = errors.Join(
-			l.net.ip("link set lo up", "link add br0 type bridge", "addr add "+Gateway+"/24 dev br0",
-				"link set br0 up"),
-			l.net.do(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }),
-		)
+		err = l.makeSwitch()
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
@@ -127,11 +132,6 @@ func (l *Lab) Dial(ctx context.Context, network, address string) (conn net.Conn,
 		return err
 	})
 	return conn, err
-}
-
-// Route sends a range to a host, as a cloud's route does.
-func (l *Lab) Route(cidr string, to *Host) error {
-	return l.net.ip("route replace " + cidr + " via " + to.IP)
 }
 
 // Disk makes a blank loop device, and returns its path on this machine.

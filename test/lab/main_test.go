@@ -102,6 +102,7 @@ func (w *world) up(spec lab.Spec) *lab.Host {
 	h := w.launch(spec)
 	if spec.Daemon {
 		w.healthy(h)
+		w.must(h.CheckNoRouteWait(w.sh(h, "journalctl -o cat -u nodeagent")))
 	} else {
 		w.must(h.Boot())
 	}

@@ -91,8 +91,7 @@ func (w *world) startFromPackage(spec lab.Spec, deb, staged string) *lab.Host {
 	w.ok(tools.Run(w.t.Context(), "cp", deb, h.Path("/root/old.deb")))
 	w.ok(tools.Run(w.t.Context(), "cp", "-r", staged, h.Path("/root/current")))
 	w.sh(h, `dpkg -i /root/old.deb
-		cp -r /root/current/images /opt/kubernetes
-		echo NODEAGENT_METADATA_URL=$NODEAGENT_METADATA_URL >>/etc/default/nodeagent`)
+		cp -r /root/current/images /opt/kubernetes`)
 	w.must(h.Write("/etc/nodeagent/kube-env.d/sandbox.yaml", lab.Sandbox))
 	w.sh(h, "systemctl start nodeagent")
 	return h

@@ -15,9 +15,6 @@ import (
 	"nodeagent/test/fakecloud"
 )
 
-// web is what a host needs in order to reach the names of ServeWeb.
-type web struct{ hosts, ca string }
-
 // ServeWeb has the switch play some HTTPS hosts, for the hosts that are launched from now on.
 func (l *Lab) ServeWeb(handler http.Handler, names ...string) error {
 	ca, err := pki.NewCA("the web", time.Now())
@@ -28,7 +25,7 @@ func (l *Lab) ServeWeb(handler http.Handler, names ...string) error {
 	if err != nil {
 		return err
 	}
-	l.web.ca = string(ca.CertPEM())
+	l.webCA = string(ca.CertPEM())
 	l.Resolve(strings.Join(names, " "), Gateway)
 	config := &tls.Config{
 		Certificates: []tls.Certificate{{Certificate: [][]byte{pair.Cert.Raw}, PrivateKey: pair.Key.Signer}},
@@ -114,6 +111,3 @@ func (l *Lab) passOn(client net.Conn, targets []string) {
 		return
 	}
 }
-
-// Resolve gives the hosts that are launched from now on an address for a name.
-func (l *Lab) Resolve(name, address string) { l.web.hosts += address + " " + name + "\n" }
