@@ -52,7 +52,9 @@ func TestTheNetworkComesAfterSystemd(t *testing.T) {
 	w := newWorld(t)
 	w.master = w.up(lab.Spec{Name: "master", Cloud: fakecloud.OpenStack, UserData: w.docs.Master})
 	const journal = "journalctl -b -o cat -u nodeagent"
-	spec := lab.Spec{Name: "service", Cloud: fakecloud.OpenStack, UserData: w.docs.Node, Daemon: true, LateNetwork: true}
+	spec := lab.Spec{
+		Name: "service", Cloud: fakecloud.OpenStack, UserData: w.docs.Node, Daemon: true, LateNetwork: true,
+	}
 	service := w.launch(spec)
 	w.eventually(service, journal, lab.MetadataAddress, "network is unreachable")
 	w.must(service.Lease())

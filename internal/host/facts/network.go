@@ -58,7 +58,8 @@ func defaultRoute() (netlink.Route, error) {
 			return r.Family != family || r.Type != unix.RTN_UNICAST || len(interfacesOf(r)) == 0
 		})
 		if len(routes) > 0 {
-			return slices.MinFunc(routes, func(a, b netlink.Route) int { return cmp.Compare(a.Priority, b.Priority) }), nil
+			byMetric := func(a, b netlink.Route) int { return cmp.Compare(a.Priority, b.Priority) }
+			return slices.MinFunc(routes, byMetric), nil
 		}
 	}
 	return netlink.Route{}, errNoRoute
