@@ -52,8 +52,10 @@ func spot(body []byte) ([]cloud.Interruption, bool) {
 }
 
 func rebalance(body []byte) ([]cloud.Interruption, bool) {
-	var n struct{ InterruptionTime time.Time }
-	known := json.Unmarshal(body, &n) == nil && !n.InterruptionTime.IsZero()
+	var n struct {
+		Time time.Time `json:"noticeTime"`
+	}
+	known := json.Unmarshal(body, &n) == nil && !n.Time.IsZero()
 	return []cloud.Interruption{{Text: "rebalance recommendation"}}, known
 }
 
