@@ -45,6 +45,16 @@ func (a *Agent) Report(ctx context.Context, o outcome.Outcome) outcome.Outcome {
 	if o.Result == outcome.Done {
 		a.Status.Mark(status.Booted)
 	}
+	line := "ready, Kubernetes " + st.Node.Version
+	switch {
+	case activity == status.Failed:
+		line = fmt.Sprintf("failed at step %s; see nodeagent doctor", cmp.Or(o.Step, "metadata"))
+	case !a.Live:
+		line = "files ready, Kubernetes " + st.Node.Version + " not started"
+	}
+	if a.Status.Writing() && a.motdIsOutdated(o, worked) { // before the status, which says that all is written
+		a.setMotd(line)
+	}
 	invalid := placesOf(o.Err)
 	a.teller.update(func() { a.teller.invalid = invalid })
 	a.Status.Update(func(r *status.Record) {
@@ -55,16 +65,6 @@ func (a *Agent) Report(ctx context.Context, o outcome.Outcome) outcome.Outcome {
 	})
 	if !a.Status.Writing() {
 		return o
-	}
-	line := "ready, Kubernetes " + st.Node.Version
-	switch {
-	case activity == status.Failed:
-		line = fmt.Sprintf("failed at step %s; see nodeagent doctor", cmp.Or(o.Step, "metadata"))
-	case !a.Live:
-		line = "files ready, Kubernetes " + st.Node.Version + " not started"
-	}
-	if a.motdIsOutdated(o, worked) {
-		a.setMotd(line)
 	}
 	if text := fmt.Sprint(o.Err); o.Phase() != policy.Refused {
 		a.refusal = ""
