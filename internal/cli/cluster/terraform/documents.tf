@@ -5,8 +5,16 @@ locals {
   pool_documents = {
     for name in keys(var.pools) : name => try(yamldecode(file("${path.module}/pools/${name}.kube-env")), null)
   }
-  master_document = yamldecode(file("${path.module}/master.kube-env"))
-  node_document   = yamldecode(file("${path.module}/node.kube-env"))
+
+  # An error of yamldecode quotes the value at fault, which may be a secret. So a document that is not YAML stops the
+  # plan earlier, at a call of tobool whose error prints the advice.
+  is_yaml = {
+    for name in ["master.kube-env", "node.kube-env"] : name => tobool(
+      can(yamldecode(file("${path.module}/${name}"))) ? "true" : "unreadable; run: nodeagent validate ${name}"
+    )
+  }
+  master_document = yamldecode(local.is_yaml["master.kube-env"] ? file("${path.module}/master.kube-env") : "")
+  node_document   = yamldecode(local.is_yaml["node.kube-env"] ? file("${path.module}/node.kube-env") : "")
 
   layers = merge(
     { "(masters)" = [local.master_document] },
@@ -96,9 +104,11 @@ locals {
 
   key_file = jsondecode(file("${path.module}/jwks.json"))
   jwks     = jsonencode({ keys = local.key_file.keys })
-  account_keys = join("", compact([
+
+  # A failed check prints every value that its condition names, so the check may name only this hash of the keys.
+  account_keys_hash = sha256(replace(join("", compact([
     for name in ["SERVICEACCOUNT_KEY", "SERVICEACCOUNT_VERIFY_KEYS"] : try(local.master_document[name], "")
-  ]))
+  ])), "/\\s/", ""))
 
   most_hosts = length(local.masters) + sum(concat([0], [for pool in var.pools : pool.max]))
   allocates  = contains(["true", "yes", "on", "y", "1"], lower(try(local.cluster.ALLOCATE_NODE_CIDRS[0], "")))
@@ -167,7 +177,7 @@ resource "terraform_data" "checks" {
       TEXT
     }
     precondition {
-      condition     = sha256(replace(local.account_keys, "/\\s/", "")) == local.key_file.made_from
+      condition     = local.account_keys_hash == local.key_file.made_from
       error_message = <<-TEXT
         The service-account keys in master.kube-env have changed, so the cloud would refuse pods' tokens.
         Run: nodeagent cluster keys master.kube-env > jwks.json
