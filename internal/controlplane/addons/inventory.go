@@ -174,7 +174,7 @@ func (r *Remote) dismiss(
 		return true, nil
 	}
 	if err := api.Delete(ctx, path+"?propagationPolicy=Background"); err != nil {
-		return false, fmt.Errorf("deleting %s: %w", Describe(path), err)
+		return false, fmt.Errorf("deleting %s: %w", Describe(path), kubeapi.WithoutValues(err))
 	}
 	r.Deleted = append(r.Deleted, path)
 	return false, nil

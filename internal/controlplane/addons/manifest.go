@@ -49,7 +49,8 @@ func parse(name string, data []byte) ([]manifest, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return all, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			fault := yamltext.SyntaxError(err, data) // the library's own error may quote a value
+			return nil, fmt.Errorf("%s:%d: %s", name, max(fault.Line, 1), fault.Message)
 		}
 		found, err := objects(name, doc.Content[0])
 		if err != nil {

@@ -63,5 +63,9 @@ func (s server) apply(ctx context.Context, m manifest) error {
 	if err != nil {
 		return err
 	}
-	return s.Apply(ctx, path, text)
+	err = kubeapi.WithoutValues(s.Apply(ctx, path, text))
+	if kubeapi.Code(err) != 0 {
+		return fmt.Errorf("%w; for the server's full message, run kubectl apply --server-side --dry-run=server", err)
+	}
+	return err
 }

@@ -132,6 +132,13 @@ func (c *Client) Close() {
 type StatusError struct {
 	Code    int
 	Message string
+	Details StatusDetails
+}
+
+// StatusDetails names the object that a refusal is about, and its fields that are at fault.
+type StatusDetails struct {
+	Kind, Name string
+	Causes     []struct{ Reason, Field, Message string }
 }
 
 func (e *StatusError) Error() string {
@@ -266,7 +273,10 @@ func (c *Client) Date() (date time.Time) {
 
 func refusal(resp *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // the status alone will do
-	var status struct{ Message string }
+	var status struct {
+		Message string
+		Details StatusDetails
+	}
 	if json.Unmarshal(body, &status) != nil {
 		// A health endpoint lists every check, and marks those that fail.
 		for line := range strings.Lines(string(body)) {
@@ -275,5 +285,5 @@ func refusal(resp *http.Response) error {
 			}
 		}
 	}
-	return &StatusError{resp.StatusCode, status.Message}
+	return &StatusError{resp.StatusCode, status.Message, status.Details}
 }

@@ -20,7 +20,7 @@ func (c *Client) Keep(ctx context.Context, objects []plan.Object) error {
 			err = cmp.Or(c.Delete(ctx, o.Path), c.Apply(ctx, o.Path, o.Body))
 		}
 		if err != nil {
-			return fmt.Errorf("applying %s: %w", o.Path, err)
+			return fmt.Errorf("applying %s: %w", o.Path, WithoutValues(err))
 		}
 	}
 	for _, collection := range plan.Collections() {
@@ -44,7 +44,7 @@ func (c *Client) prune(ctx context.Context, collection string, objects []plan.Ob
 			err = c.Delete(ctx, path)
 		}
 		if err != nil {
-			return fmt.Errorf("deleting %s: %w", path, err)
+			return fmt.Errorf("deleting %s: %w", path, WithoutValues(err))
 		}
 	}
 	return err

@@ -41,7 +41,7 @@ func Parse(data []byte) ([]*yaml.Node, *Error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return nil, syntaxError(err, data)
+			return nil, SyntaxError(err, data)
 		}
 		if err := budget.expand(&doc, 0); err != nil {
 			return nil, err
@@ -86,7 +86,8 @@ var (
 	jsonEscapes = pattern.Lazy(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.|[\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
 )
 
-func syntaxError(err error, data []byte) *Error {
+// SyntaxError turns an error of the YAML parser into one that has the right line and quotes no value.
+func SyntaxError(err error, data []byte) *Error {
 	m := errorLine().FindStringSubmatch(err.Error())
 	if m == nil {
 		return &Error{Message: err.Error()}

@@ -9,7 +9,7 @@ import (
 func TestASyntaxErrorNamesItsLine(t *testing.T) {
 	for _, third := range []string{"K: [a", "K: {a: b", `K: "a`, "K: a: b", "- a", "K: ]", "K: *a", "K: [a, }"} {
 		data := []byte("A: b\nC: d\n" + third + "\nE: f\n")
-		if got := syntaxError(yaml.Unmarshal(data, new(yaml.Node)), data); got.Line != 3 {
+		if got := SyntaxError(yaml.Unmarshal(data, new(yaml.Node)), data); got.Line != 3 {
 			t.Errorf("%s: %v is put at line %d", third, got.Message, got.Line)
 		}
 	}
