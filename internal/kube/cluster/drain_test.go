@@ -31,7 +31,8 @@ func (s *drainServer) client(t *testing.T) *Client {
 	mux.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"items": [%s]}`, strings.Join(s.pods, ","))
 	})
-	mux.HandleFunc("POST /api/v1/namespaces/default/pods/{name}/eviction", func(w http.ResponseWriter, r *http.Request) {
+	const eviction = "POST /api/v1/namespaces/default/pods/{name}/eviction"
+	mux.HandleFunc(eviction, func(w http.ResponseWriter, r *http.Request) {
 		name := r.PathValue("name")
 		s.evicted = append(s.evicted, name)
 		for i := range s.pods {
