@@ -87,6 +87,22 @@ func TestWhatLeavesTheManifests(t *testing.T) {
 	w.master.Metadata.SetUserData(doc + "ADDON_PRUNE: true\nADDON_URLS: " + wrong + "\n")
 	w.eventually(w.master, "nodeagent status", "if you trust what it now holds")
 	w.sh(w.master, all+"; ! kubectl get secret/forged")
+
+	// The API server quotes each of these values in its refusal.
+	const secret = "80417753129"
+	refused := published(bucket, "refused.yaml", object("Secret", "number", ", stringData: {password: "+secret+"}")+
+		object("Secret", "plain", ", data: {password: '"+secret+"!'}")+
+		object("Secret", "misspelt", ", strings: "+secret)+
+		object("Pod", "job", ", spec: {containers: [{name: a, image: a, env: [{name: 'PW="+secret+"'}]}]}"))
+	w.master.Metadata.SetUserData(doc + "ADDON_URLS: " + refused + "\n")
+	w.eventually(w.master, "nodeagent status || :", ".stringData.password: expected string",
+		".strings: field not declared in schema", "spec.containers[0].env[0].name: invalid value")
+	w.eventually(w.master, "kubectl get node master -o yaml", ".stringData.password")
+	shown := w.sh(w.master, "nodeagent status --json || :; nodeagent doctor || :; journalctl -u nodeagent; "+
+		"cat /etc/motd; kubectl get nodes,events -A -o yaml")
+	if strings.Contains(shown, secret) {
+		t.Errorf("an add-on's value is shown:\n%s", shown)
+	}
 }
 
 func TestAnAPIThatIsDownHoldsUpOnlyItsOwnObjects(t *testing.T) {
@@ -182,4 +198,17 @@ func TestAClusterComesBackFromTheBucket(t *testing.T) {
 	w.eventually(w.master, "kubectl logs web", "web is serving")
 	w.equal("the pod's restarts", w.field("pod/web", ".status.containerStatuses[0].restartCount"), "0")
 	w.agent(node, "status", 0)
+
+	// The disk is lost again, another snapshot is restored, and then that edit is reverted.
+	w.sh(w.master, "nodeagent backup")
+	later := "s3://vault/" + bucket.Keys()[len(bucket.Keys())-1]
+	w.must(w.master.Kill())
+	first := spec.UserData + "ETCD_RESTORE: " + newest + "\n"
+	spec.UserData += "ETCD_RESTORE: " + later + "\n"
+	w.master = w.up(spec)
+	w.kubectl("create", "configmap", "live")
+	w.master.Metadata.SetUserData(first + noSpread)
+	w.eventually(w.master, "journalctl -u nodeagent", "this value of ETCD_RESTORE has acted before")
+	w.healthy(w.master)
+	w.kubectl("get", "configmap", "live")
 }

@@ -8,6 +8,43 @@ import (
 	"nodeagent/test/lab"
 )
 
+// returning are two workloads whose pods come back to the node "node" while it is cordoned.
+const returning = `
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: tolerant}, spec: {selector: {matchLabels: {app: tolerant}},
+ template: {metadata: {labels: {app: tolerant}}, spec: {terminationGracePeriodSeconds: 1,
+  nodeSelector: {kubernetes.io/hostname: node}, tolerations: [{effect: NoSchedule, operator: Exists}],
+  containers: [{name: main, image: "` + lab.BusyboxImage + `", args: [-c, sleep 9999]}]}}}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: pinned}, spec: {selector: {matchLabels: {app: pinned}},
+ template: {metadata: {labels: {app: pinned}}, spec: {terminationGracePeriodSeconds: 1, nodeName: node,
+  containers: [{name: main, image: "` + lab.BusyboxImage + `", args: [-c, sleep 9999]}]}}}}
+`
+
+func TestADrainEndsThoughPodsComeBack(t *testing.T) {
+	w := newWorld(t)
+	w.upMaster("")
+	doc := w.docs.Node + noSpread + "DRAIN_ON_NOTICE: true\n"
+	node := w.up(lab.Spec{Name: "node", Kubernetes: oldRelease, UserData: doc, Daemon: true})
+	w.must(w.master.Apply(returning))
+	w.kubectl("wait", "--for=condition=Available", "--timeout=2m", "deployment/tolerant", "deployment/pinned")
+
+	before := w.podsOn("node")
+	node.Metadata.Announce(fakecloud.Preempted, "TRUE")
+	w.eventually(node, "journalctl -u nodeagent", "the host is drained")
+	for pod := range strings.FieldsSeq(before) {
+		w.sh(w.master, "! kubectl get "+pod)
+	}
+	node.Metadata.Announce(fakecloud.Preempted, "")
+	w.eventually(w.master, "echo ={$(kubectl get node node -o jsonpath={.spec.unschedulable}{.spec.taints})}", "={}")
+
+	node.Metadata.SetUserData(doc + w.release(newRelease))
+	w.eventually(node, "nodeagent status || :", "pods are on it", "kubectl drain node")
+	w.kubectl("drain", "node", "--ignore-daemonsets", "--timeout=2m")
+	w.contains(w.podsOn("node"), "pod/tolerant-", "pod/pinned-")
+	w.agent(node, "boot", 0)
+	w.eventually(w.master, "kubectl get node node", "v"+newRelease)
+}
+
 // The node joins by token, and only its own document asks for turns.
 func TestSoakDrainsThatAreCutShort(t *testing.T) {
 	soakOnly(t)
