@@ -7,6 +7,7 @@ import (
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/pki"
 	"nodeagent/internal/plan/step"
+	"nodeagent/internal/upstream"
 )
 
 // Role limits a setting to masters or nodes. The other role ignores it.
@@ -200,7 +201,7 @@ func (r *resolver) networkRows() []Row {
 		{Name: "DNS_DOMAIN", Default: "cluster.local", kind: one(&n.Domain, dnsName), Doc: "The cluster's domain."},
 		{Name: "ENABLE_CLUSTER_DNS", kind: boolean(&r.clusterDNS),
 			Doc: "If true, the master deploys CoreDNS. If false, pods are not pointed at `DNS_SERVER_IP`."},
-		{Name: "COREDNS_IMAGE", Role: Masters, Default: "registry.k8s.io/coredns/coredns:v1.12.1",
+		{Name: "COREDNS_IMAGE", Role: Masters, Default: upstream.CoreDNS.Reference(),
 			kind: one(&r.Control.DNS.Image, word), Doc: "Its image."},
 		{Name: "DNS_REPLICAS", Role: Masters, Default: "2", kind: integer(&r.Control.DNS.Replicas, 1),
 			Doc: "The number of its pods. The second waits for a second node, unless `NUM_NODES` is 1."},

@@ -3,14 +3,12 @@ package aws
 import (
 	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/upstream"
 )
 
 var controller = &cloud.Controller{
-	Repository: "registry.k8s.io/provider-aws/cloud-controller-manager",
-	Tags: map[int]string{
-		30: "v1.30.8", 31: "v1.31.5", 32: "v1.32.1", 33: "v1.33.0", 34: "v1.34.0", 35: "v1.35.2", 36: "v1.36.1",
-		37: "v1.37.1",
-	},
+	Repository: upstream.AWSController.Repository,
+	Tags:       upstream.AWSController.Tags,
 	Defaults: func(c cloud.Brief) (defaults []cloudconfig.Default) {
 		if c.Deployed && c.Named { // else it goes by the tag of its own instance
 			defaults = append(defaults, cloudconfig.Default{

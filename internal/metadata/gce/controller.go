@@ -6,13 +6,14 @@ import (
 	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/text/pattern"
+	"nodeagent/internal/upstream"
 )
 
 var routePrefix = pattern.Lazy(`^[a-z][a-z0-9.-]*$`)
 
 var controller = &cloud.Controller{
-	Repository: "registry.k8s.io/cloud-provider-gcp/cloud-controller-manager",
-	Tags:       map[int]string{30: "v30.0.0", 32: "v32.2.5", 33: "v33.1.1", 35: "v35.0.0", 37: "v37.0.1"},
+	Repository: upstream.GCEController.Repository,
+	Tags:       upstream.GCEController.Tags,
 	// Releases differ in where they have it.
 	Program: "cloud-controller-manager", Path: "/:/usr/local/bin",
 	Flags: func(c cloud.Brief) map[string]string {

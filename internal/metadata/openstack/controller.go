@@ -3,17 +3,15 @@ package openstack
 import (
 	"nodeagent/internal/config/cloudconfig"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/upstream"
 )
 
 var global = cloudconfig.SectionID{Name: "Global"}
 
 var controller = &cloud.Controller{
-	Repository: "registry.k8s.io/provider-os/openstack-cloud-controller-manager",
-	Tags: map[int]string{
-		30: "v1.30.0", 31: "v1.31.1", 32: "v1.32.0", 33: "v1.33.0", 34: "v1.34.1", 35: "v1.35.0", 36: "v1.36.0",
-		37: "v1.37.1",
-	},
-	Program: "openstack-cloud-controller-manager", Path: "/bin",
+	Repository: upstream.OpenStackController.Repository,
+	Tags:       upstream.OpenStackController.Tags,
+	Program:    "openstack-cloud-controller-manager", Path: "/bin",
 	Lacks: func(c cloud.Brief, sections cloudconfig.Sections) string {
 		switch {
 		case sections[global] == nil:

@@ -28,7 +28,9 @@ data:
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
       }
-      forward . /etc/resolv.conf
+      forward . /etc/resolv.conf {
+        max_concurrent 1000
+      }
       cache 30
       loop
       loadbalance
