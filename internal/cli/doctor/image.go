@@ -45,6 +45,8 @@ func ExamineImage(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 	e.systemPrograms()
 	e.kubernetes(ctx)
 	e.runtime()
+	e.runc(ctx)
+	e.timeDaemon()
 	e.network()
 	e.state()
 	e.leftovers()

@@ -3,6 +3,7 @@ package doctor
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -31,8 +32,22 @@ func archiveOf(name, text string) string {
 	return out.String()
 }
 
+const (
+	dpkgStatus   = "/var/lib/dpkg/status"
+	chronyUnit   = "/usr/lib/systemd/system/chrony.service"
+	chronyWanted = "/etc/systemd/system/multi-user.target.wants/chrony.service"
+)
+
+// withRunc returns a dpkg status file that has a version of runc between two other packages.
+func withRunc(version string) string {
+	const entry = "Package: %s\nStatus: install ok installed\nPriority: optional\nVersion: %s\n\n"
+	return fmt.Sprintf(entry+entry+entry, "rsync", "3.2.7-1", "runc", version, "sed", "4.9-1")
+}
+
 func wholeImage() files {
 	all := files{
+		dpkgStatus: withRunc("1.3.3+ds1-2"), chronyUnit: "", chronyWanted: "-> " + chronyUnit,
+
 		"/etc/machine-id": "", "/var/lib/dbus/machine-id": "-> /etc/machine-id", "/root/.ssh/authorized_keys": "",
 		"/lib/systemd/system/containerd.service": "", "/usr/lib/systemd/system/nodeagent.service": "",
 		"/etc/systemd/system/multi-user.target.wants/nodeagent.service": "-> /usr/lib/systemd/system/nodeagent.service",
@@ -96,6 +111,12 @@ func TestImagesWithNothingWrong(t *testing.T) {
 			"/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db": "..example.com/pause:1..",
 		},
 		"first boot": {"/etc/machine-id": "uninitialized\n"},
+		"runc 1.2.8": {dpkgStatus: withRunc("1.2.8-0ubuntu1")},
+		"runc 1.10":  {dpkgStatus: withRunc("1.10.0-1")},
+		"timesyncd": {
+			chronyUnit: absent, chronyWanted: absent, "/lib/systemd/system/systemd-timesyncd.service": "",
+			"/etc/systemd/system/sysinit.target.wants/systemd-timesyncd.service": "",
+		},
 	} {
 		if d := examineFiles(t, changes); len(d.Findings) > 0 {
 			t.Errorf("%s:\n%s", name, d.Text())
@@ -110,6 +131,16 @@ var faults = map[string]files{
 	},
 	"problem (keys): the defaults hold the password of the proxy p.test": {defaults: "HTTP_PROXY: http://u:p@p.test"},
 	"holds KUBE_PROXY_TOKEN, which":                                      {defaults: "KUBE_PROXY_TOKEN+: [abcdef]"},
+
+	"warning (runc): /usr/bin/runc is 1.1.15, which no longer": {dpkgStatus: withRunc("1.1.15+ds1-2")},
+	"warning (runc): /usr/bin/runc is 1.2.7, which lacks":      {dpkgStatus: withRunc("1.2.7-1")},
+	"warning (runc): /usr/bin/runc is 1.3.2, which lacks":      {dpkgStatus: withRunc("1.3.2-1")},
+	// The package's version says nothing about a runc that comes before it in the PATH.
+	"warning (runc): cannot tell the version of /usr/local/bin/runc": {"/usr/local/bin/runc": program("")},
+
+	"warning (time)":                            {chronyWanted: absent},
+	"warning (time): no time daemon":            {chronyUnit: absent},
+	"warning (time): no time daemon is enabled": {"/etc/systemd/system/chrony.service": "-> /dev/null"},
 
 	"warning (guest-agent)": {"/usr/bin/google_guest_agent": ""},
 	"warning (networkd)": {
