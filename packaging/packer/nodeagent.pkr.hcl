@@ -10,10 +10,16 @@ variable "package" {
   }
 }
 
+# BEGIN generated from internal/upstream/upstream.go by make generate.
 variable "kubernetes_version" {
   type    = string
   default = "v1.37.2"
 }
+
+locals {
+  upstream_ssm_agent = "https://s3.amazonaws.com/ec2-downloads-windows/SSMAgent/latest/debian_${local.arch}/amazon-ssm-agent.deb"
+}
+# END generated
 
 variable "os" {
   type    = string
@@ -41,9 +47,45 @@ variable "gce_zone" {
   default = "us-central1-a"
 }
 
+variable "gce_subnetwork" {
+  type        = string
+  default     = null
+  description = "The builder's subnetwork. Without it, the project needs its default network."
+}
+
+variable "gce_network_project" {
+  type        = string
+  default     = null
+  description = "The project that owns the subnetwork, if it is in a Shared VPC."
+}
+
+variable "gce_tags" {
+  type        = list(string)
+  default     = []
+  description = "The builder's network tags, for firewall rules."
+}
+
+variable "gce_iap" {
+  type        = bool
+  default     = false
+  description = "Connect through Identity-Aware Proxy, and give the builder no external address."
+}
+
 variable "aws_region" {
   type    = string
   default = "us-east-1"
+}
+
+variable "aws_subnet_id" {
+  type        = string
+  default     = null
+  description = "The builder's subnet. Without it, the account needs a default VPC."
+}
+
+variable "aws_ssm_instance_profile" {
+  type        = string
+  default     = null
+  description = "Connect through Session Manager with this instance profile, and give the builder no public address."
 }
 
 locals {
@@ -69,8 +111,25 @@ locals {
   }
   base = local.ubuntu ? local.canonical : local.debian
 
-  # People log in to EC2's VMs through it. Ubuntu's AMIs have it already.
-  ssm_agent = local.ubuntu ? "" : "https://s3.amazonaws.com/ec2-downloads-windows/SSMAgent/latest/debian_${local.arch}/amazon-ssm-agent.deb"
+  # People log in to EC2 instances through the SSM agent. Ubuntu's AMIs have it, and Debian's do not.
+  ssm_agent = lookup(var.provision, "SSM_AGENT_URL", local.ubuntu ? "" : local.upstream_ssm_agent)
+  use_ssm   = var.aws_ssm_instance_profile != null
+
+  # To connect through Session Manager, Packer needs the agent before provision.sh can run. The user data installs it.
+  ssm_user_data = <<-SCRIPT
+    #!/bin/sh
+    set -eu
+    deb=/var/tmp/amazon-ssm-agent.deb sum='${lookup(var.provision, "SSM_AGENT_SHA256", "")}'
+    if [ -n "$sum" ]; then
+      curl -fsSL --retry 5 -o $deb '${local.ssm_agent}'
+      echo "$sum  $deb" | sha256sum --check
+    else
+      curl -fsSL --retry 5 --proto =https -o $deb '${local.ssm_agent}'
+    fi
+    dpkg --install $deb
+    rm $deb
+    systemctl enable --now amazon-ssm-agent.service
+  SCRIPT
 }
 
 source "googlecompute" "node" {
@@ -83,6 +142,13 @@ source "googlecompute" "node" {
   image_family              = "nodeagent-${local.arch}"
   ssh_username              = "packer"
   ssh_clear_authorized_keys = true
+
+  subnetwork         = var.gce_subnetwork
+  network_project_id = var.gce_network_project
+  tags               = var.gce_tags
+  use_iap            = var.gce_iap
+  omit_external_ip   = var.gce_iap
+  use_internal_ip    = var.gce_iap
 }
 
 source "amazon-ebs" "node" {
@@ -91,6 +157,12 @@ source "amazon-ebs" "node" {
   ami_name                  = local.name
   ssh_username              = local.base.user
   ssh_clear_authorized_keys = true
+
+  subnet_id                   = var.aws_subnet_id
+  iam_instance_profile        = var.aws_ssm_instance_profile
+  ssh_interface               = local.use_ssm ? "session_manager" : null
+  associate_public_ip_address = local.use_ssm ? false : null
+  user_data                   = local.use_ssm && local.ssm_agent != "" ? local.ssm_user_data : null
 
   source_ami_filter {
     owners      = [local.base.owner]
@@ -117,10 +189,10 @@ build {
   provisioner "shell" {
     script = "${path.root}/provision.sh"
     environment_vars = [
-      for name, value in merge({
-        KUBERNETES_VERSION = var.kubernetes_version
-        SSM_AGENT_URL      = source.type == "amazon-ebs" ? local.ssm_agent : ""
-      }, var.provision) : "${name}=${value}"
+      for name, value in merge({ KUBERNETES_VERSION = var.kubernetes_version }, var.provision, {
+        # Installing the SSM agent again would restart it, and cut a connection through Session Manager.
+        SSM_AGENT_URL = source.type == "amazon-ebs" && local.use_ssm == false ? local.ssm_agent : ""
+      }) : "${name}=${value}"
     ]
     execute_command = "sudo env {{ .Vars }} sh {{ .Path }} ${local.files} && rm -r ${local.files}"
   }

@@ -170,9 +170,22 @@ func TestPackerTemplate(t *testing.T) {
 	sh(t, dir, `cp "$1"/nodeagent.pkr.hcl "$1"/provision.sh .; touch a_amd64.deb a_arm64.deb a.rpm`, template)
 	// It gets no network, where it might look for a cloud's credentials.
 	const validate = `HOME=$PWD CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true unshare -rn \
-		/usr/bin/packer validate -var gce_project=orchard -var "package=$1" nodeagent.pkr.hcl 2>&1`
+		/usr/bin/packer validate -var gce_project=orchard -var "package=$1" "${@:2}" nodeagent.pkr.hcl 2>&1`
 	for _, deb := range []string{"a_amd64.deb", "a_arm64.deb"} {
 		equal(t, "Packer's complaints", sh(t, dir, validate, deb), "")
+	}
+	private := []string{
+		"a_arm64.deb", "-var=gce_subnetwork=pears", "-var=gce_network_project=farm", `-var=gce_tags=["ssh"]`,
+		"-var=gce_iap=true", "-var=aws_subnet_id=subnet-1", "-var=aws_ssm_instance_profile=builder",
+	}
+	equal(t, "Packer's complaints about private subnets", sh(t, dir, validate, private...), "")
+	// Packer checks these pairs of settings only if the variables have really turned on SSM and IAP.
+	for setting, complaint := range map[string]string{
+		"iam_instance_profile": "session_manager connectivity requires",
+		"use_internal_ip":      "'omit_external_ip' is true",
+	} {
+		sh(t, dir, "sed -i.whole '/^  "+setting+" /d' *.hcl; (! "+validate+`) | grep "`+complaint+`"
+			mv nodeagent.pkr.hcl.whole nodeagent.pkr.hcl`, private...)
 	}
 	sh(t, dir, "(! "+validate+") | grep 'Give a .deb'", "a.rpm")
 	sh(t, dir, "sed -i s/image_family/image_kin/ *.hcl; (! "+validate+") | grep image_kin", "a_amd64.deb")
