@@ -19,8 +19,13 @@ func NewOnce(log *zap.Logger) *Once { return &Once{log: log} }
 
 // Warn logs a warning, unless the same message and cause have been logged since the last Reset. cause may be nil.
 func (o *Once) Warn(message string, cause error) {
-	if _, seen := o.seen.LoadOrStore(fmt.Sprint(message, cause), true); !seen {
-		o.log.Warn(message, zap.Error(cause))
+	o.WarnWith(fmt.Sprint(cause), message, zap.Error(cause))
+}
+
+// WarnWith is Warn for a warning that has fields. key tells it apart from others with the same message.
+func (o *Once) WarnWith(key, message string, fields ...zap.Field) {
+	if _, seen := o.seen.LoadOrStore(message+key, true); !seen {
+		o.log.Warn(message, fields...)
 	}
 }
 

@@ -72,8 +72,6 @@ type Fleet struct {
 	DrainTimeout                         time.Duration
 	// Hook is the one to complete after a drain for a notice.
 	Hook string
-	// GivesTurns says that a master's controller runs the pools' rollouts.
-	GivesTurns bool
 }
 
 // Taint keeps pods off the Node.

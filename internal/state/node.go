@@ -35,7 +35,6 @@ type Fleet struct {
 	DrainOnInterruption bool          `json:"drainOnNotice,omitempty"`
 	DrainTimeout        time.Duration `json:"drainTimeout,omitempty"`
 	Hook                string        `json:"hook,omitempty"`
-	GivesTurns          bool          `json:"givesTurns,omitempty"`
 }
 
 // Slot is the last one that a host has used.

@@ -70,9 +70,7 @@ type State struct {
 	LeftAddons []string `json:"leftAddons,omitempty"`
 	// KubeletVerification is what a master with VERIFY_KUBELET_CERTS last heard of that from the cluster.
 	KubeletVerification *KubeletVerification `json:"verification,omitempty"`
-	// GivesTurns says that a master has seen a node that takes turns.
-	GivesTurns bool `json:"givesTurns,omitempty"`
-	Slot       Slot `json:"turn,omitzero"`
+	Slot                Slot                 `json:"turn,omitzero"`
 	// Forced is the FORCE_CHANGE that has acted.
 	Forced string `json:"forced,omitempty"`
 

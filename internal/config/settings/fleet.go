@@ -51,7 +51,6 @@ func (r *resolver) finishFleet() {
 	f := &r.Fleet
 	if r.Master {
 		f.Pool = api.MastersPool
-		r.Fleet.GivesTurns = f.DrainForUpgrade || r.given("ROLLOUT_MAX_UNAVAILABLE")
 	}
 	if f.DrainOnInterruption && r.Cloud != "" && (!r.traits.Interruptions || r.in.Local) {
 		r.Problems.Warnf(r.at("DRAIN_ON_NOTICE"), "has no effect, as this host's metadata gives no notices")

@@ -97,15 +97,6 @@ func (c *Client) Controls(ctx context.Context) (controls api.Controls, err error
 	return controls, err
 }
 
-// AnyStaged reports whether any node waits for rollout slots.
-func (c *Client) AnyStaged(ctx context.Context) (staged bool, err error) {
-	err = c.with(func(server *client.Client) error {
-		staged, err = server.AnyNode(ctx, api.StagedLabel)
-		return err
-	})
-	return staged, err
-}
-
 // PoolOf returns the record of a node's pool before the node has joined, using the credentials in its plan.
 // The record may be nil.
 func (c *Client) PoolOf(ctx context.Context, p *plan.Plan, on cloud.Input) (*rollout.Pool, error) {

@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 
+	"go.uber.org/zap"
+
+	"nodeagent/internal/host/facts"
 	"nodeagent/internal/node/inventory"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/policy"
@@ -105,5 +108,17 @@ func (r *Run) logWarnings() {
 	}
 	for _, caveat := range r.seen.caveats {
 		r.loop.Once.Warn(caveat, nil)
+	}
+}
+
+// logFallbacks logs each fact that the running host did not supply.
+func (r *Run) logFallbacks() {
+	l, o := r.loop, &r.seen
+	if !l.Root.Live() || o.rendered.Plan == nil || !o.target.Steps.Has(step.Services) {
+		return
+	}
+	for _, f := range facts.Fallbacks(l.Root, o.rendered.Host) {
+		l.Once.WarnWith(f.Reason, "using a fallback for a host fact",
+			zap.String("fact", f.Fact), zap.String("reason", f.Reason), zap.String("instead", f.Instead))
 	}
 }

@@ -30,6 +30,7 @@ func (r *Run) writeStep() step.Step {
 func (r *Run) write(ctx context.Context, d policy.Decision) error {
 	l, o := r.loop, &r.seen
 	r.logWarnings()
+	r.logFallbacks()
 	next := *r.state
 	batch := files.Batch{Files: o.target.Plan.Files, Steps: o.writable, Changes: o.changes}
 	if o.target.Steps.Has(step.Services) {
