@@ -46,6 +46,7 @@ var resources = []*resource{
 	define(&corev1.Secret{}, namespaced),
 	define(&corev1.Service{}, namespaced),
 	define(&corev1.ServiceAccount{}, namespaced),
+	define(&corev1.PersistentVolumeClaim{}, namespaced),
 	define(&corev1.Event{}, namespaced),
 	define(&appsv1.Deployment{}, namespaced),
 	define(&appsv1.DaemonSet{}, namespaced),

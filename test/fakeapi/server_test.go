@@ -173,14 +173,16 @@ func TestEvictionsUseUpTheBudget(t *testing.T) {
 		meta := metav1.ObjectMeta{Namespace: "default", Name: name}
 		store.Put("test", &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: "a"}})
 		err := core.Pods("default").EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: meta})
-		return []any{apierrors.ReasonForError(err), fakeapi.Get[*corev1.Pod](store, "default", name).DeletionTimestamp != nil}
+		pod := fakeapi.Get[*corev1.Pod](store, "default", name)
+		return []any{apierrors.ReasonForError(err), pod.DeletionTimestamp != nil}
 	}
 	equal(t, "the first", evict("first"), "[ true]")
 	equal(t, "the second", evict("second"), "[TooManyRequests false]")
 }
 
 func TestDiscoveryVersionAndDate(t *testing.T) {
-	server := fakeapi.Server{Store: fakeapi.NewStore(), Version: "v1.31.7", Now: func() time.Time { return time.Unix(0, 0) }}
+	epoch := func() time.Time { return time.Unix(0, 0) }
+	server := fakeapi.Server{Store: fakeapi.NewStore(), Version: "v1.31.7", Now: epoch}
 	client := discovery.NewDiscoveryClientForConfigOrDie(config(server))
 	equal(t, "the version", must(client.ServerVersion()).GitVersion, "v1.31.7")
 	equal(t, "the resources", strings.Contains(fmt.Sprint(must(client.ServerPreferredResources())), "daemonsets"), true)

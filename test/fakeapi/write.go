@@ -189,7 +189,8 @@ func (c *call) apply(old *entry) (*entry, error) {
 		live = Copy(old.object)
 	}
 	intent := &unstructured.Unstructured{}
-	if err := errors.Join(yaml.Unmarshal(c.body, intent), yaml.UnmarshalStrict(c.body, c.resource.empty())); err != nil {
+	err := errors.Join(yaml.Unmarshal(c.body, intent), yaml.UnmarshalStrict(c.body, c.resource.empty()))
+	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	merged, err := c.resource.fieldManager().Apply(live, intent, manager, c.query.Get("force") == "true")

@@ -66,7 +66,7 @@ func (h *Host) dial(address string) (endpoint, error) {
 // transport carries the requests of one process to the API server that it reaches.
 type transport struct {
 	cluster *Cluster
-	// dial fails once the process has ended. It is called with the cluster's lock, and so is written.
+	// dial fails once the process has ended. Both functions are called with the cluster's lock held.
 	dial    func(address string) (endpoint, error)
 	written func(fakeapi.Request, fakeapi.Object)
 	// user is who the process's client certificate names. It counts for requests that have no token.

@@ -115,7 +115,7 @@ func (c *Cluster) Now() time.Time {
 
 func (c *Cluster) date() time.Time { return time.Now().Add(c.offset) }
 
-// Advance advances the date, with nothing happening meanwhile.
+// Advance moves the date forward. No timer fires because of it.
 func (c *Cluster) Advance(d time.Duration) {
 	defer c.lock()()
 	c.offset += d
@@ -129,7 +129,7 @@ func (c *Cluster) With(do func(*API)) {
 }
 
 // WithData lets a test read or alter what is being served, as an administrator. It reports false if nothing is.
-// keys are those of the API server that answers, of which the first writes.
+// keys are the encryption keys of the API server that answers. The first one encrypts new Secrets.
 func (c *Cluster) WithData(do func(d *Data, keys []Key)) bool {
 	defer c.lock()()
 	c.sync()
@@ -185,7 +185,7 @@ func (c *Cluster) countAway() {
 // isMaster goes by the units that systemd knows, which saves looking at the files.
 func (h *Host) isMaster() bool { return h.units[plan.APIServer] != nil }
 
-// serves reports whether a master's API server is ready, for which it needs a quorum and certificates that are good.
+// serves reports whether a master's API server is ready, which needs an etcd quorum and valid certificates.
 func (h *Host) serves() bool {
 	server := h.unit(plan.APIServer)
 	if !server.well() || !h.hasQuorum() {

@@ -54,7 +54,8 @@ func (c *Cluster) elect(ctx context.Context, running *sync.WaitGroup) {
 		c.leader = nil
 	}
 	if len(masters) == 0 && c.OutsideController {
-		c.stores[0].Objects.Put("test", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: plan.ControllerNamespace}})
+		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: plan.ControllerNamespace}}
+		c.stores[0].Objects.Put("test", namespace)
 		c.lead(ctx, running, &leader{}, plan.Controller{Self: "outside"})
 	}
 	for _, h := range masters {

@@ -25,13 +25,13 @@ import (
 
 // Data is what one etcd holds. It is written to each member's disk as a real database, which the agent reads.
 type Data struct {
-	// ID tells a cluster from one that was founded anew.
+	// ID differs between a cluster and a new one that replaces it.
 	ID string
 	// Secrets has the key that each is stored with, by name.
 	Secrets map[string]Key
 	// Objects are all other API objects.
 	Objects *fakeapi.Store
-	// Authorities is the PEM that it was last served under.
+	// Authorities holds, in PEM, every CA bundle that an API server has served this data with.
 	Authorities string
 	// Minor is the version of etcd that its members have agreed on.
 	Minor int
@@ -41,13 +41,13 @@ type Data struct {
 	members  map[string]membership
 }
 
-// membership is how far a member has come: it is named when it founds or first starts.
+// membership is the state of one etcd member. It gets its name when it bootstraps the cluster or first starts.
 type membership struct {
 	named, ran bool
 	minor      int
 }
 
-// Key is one of secretbox's.
+// Key is a secretbox encryption key.
 type Key struct{ Name, Secret string }
 
 var keyLines = regexp.MustCompile(`name\W+([\w-]+)\W+secret\W+?([\w+/]{43}=)`)

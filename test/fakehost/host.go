@@ -1,6 +1,7 @@
-// Package fakehost is a machine and a cluster for the agent to act on, in memory
-// but for the files. It keeps time by package time, so that under
-// testing/synctest minutes pass at once. The lab is the judge of whether it tells the truth.
+// Package fakehost simulates machines and their cluster for the agent to act on. Only the files are real.
+// The agent's own API client and the controller's rollout reconciler run against package fakeapi.
+// All waits use package time, so minutes pass at once under testing/synctest. The lab tests check the same
+// behaviour against real components.
 package fakehost
 
 import (
@@ -40,12 +41,12 @@ type Host struct {
 	units   map[string]*unit
 	events  []string
 	console string
-	// rules counts the firewall's.
+	// rules is the number of firewall rules in the kernel.
 	rules       int
 	sysctls     map[string]string
 	backupFault error
 	member
-	// instance is what the masters' record of it says, if they have one.
+	// instance is the VM's ID in the masters' record, or empty if they have no record.
 	instance string
 	// heard is when its kubelet last reached an API server.
 	heard time.Time
@@ -55,7 +56,7 @@ type Host struct {
 	kills int
 }
 
-// process is one agent's hold on a host.
+// process is one run of the agent on a host. born is the host's count of kills when it started.
 type process struct {
 	*Host
 	born int
@@ -76,7 +77,7 @@ func (h *Host) Kill() {
 	h.cluster.breakWatches()
 }
 
-// must is for the fake's own files, without which a test means nothing.
+// must panics on an error of the fake itself, after which the test would mean nothing.
 func (*Host) must(err error) {
 	if err != nil {
 		panic(err)

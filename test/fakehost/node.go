@@ -45,7 +45,8 @@ func (h *Host) sync() {
 
 // checkHeartbeat does the work of the node lifecycle controller.
 func (h *Host) checkHeartbeat(d *Data) {
-	if n := d.node(h.Name); n != nil && h.cluster.byName(h.Name+domain) == h && time.Since(h.heard) >= heartbeatTimeout {
+	replaced := h.cluster.byName(h.Name+domain) != h
+	if n := d.node(h.Name); n != nil && !replaced && time.Since(h.heard) >= heartbeatTimeout {
 		d.setStatus("kube-controller-manager", h.Name, corev1.ConditionUnknown, n.Status.NodeInfo.KubeletVersion)
 	}
 }

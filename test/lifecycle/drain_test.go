@@ -1,13 +1,18 @@
 package lifecycle_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"nodeagent/internal/api"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
+	"nodeagent/test/fakeapi"
 	"nodeagent/test/fakehost"
 )
 
@@ -74,6 +79,31 @@ func TestABudgetThatBlocksHaltsTheRollout(t *testing.T) {
 		p[0].powerOn()
 		w.converges()
 		w.equal("the holds after a power cut", p[0].ownNode().Holds, "[]")
+	})
+}
+
+func TestADrainEvictsOnlyWhatItMustAndLeavesAnotherCordon(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.pool(1, draining)[0]
+		before := map[types.UID]bool{}
+		for _, pod := range fakeapi.List[*corev1.Pod](w.Store(), "") {
+			before[pod.UID] = true
+		}
+		h.machine.Announce(spot)
+		time.Sleep(time.Minute)
+		var left []string
+		for _, pod := range fakeapi.List[*corev1.Pod](w.Store(), "") {
+			left = append(left, fmt.Sprint(pod.Name, ":", before[pod.UID]))
+		}
+		w.equal("the pods, and whether each is the old one", left, "[logger-n1:true operator-n1:false report-n1:true]")
+
+		w.WithData(func(d *fakehost.Data, _ []fakehost.Key) {
+			d.EditNode("kubectl", "n1", func(n *corev1.Node) { n.Spec.Unschedulable = false })
+			d.Cordon("n1")
+		})
+		h.machine.Announce()
+		h.holds()
+		w.equal("whether the administrator's cordon stays", h.ownNode().Spec.Unschedulable, true)
 	})
 }
 
