@@ -1,13 +1,10 @@
-// Package kubeconfig writes and reads the files that tell a client where the
+// Package kubeconfig writes the files that tell a client where the
 // API server is and how to log in. It does no I/O.
 package kubeconfig
 
 import (
 	"encoding/base64"
-	"errors"
 	"maps"
-
-	"go.yaml.in/yaml/v3"
 
 	"nodeagent/internal/pki"
 	"nodeagent/internal/text/tree"
@@ -16,12 +13,12 @@ import (
 
 // Config is a kubeconfig with one cluster and one user.
 type Config struct {
-	Server string `yaml:"server"`
+	Server string
 	// CAFile, CertFile and KeyFile are paths.
-	CAFile   string `yaml:"certificate-authority"`
-	CertFile string `yaml:"client-certificate"`
-	KeyFile  string `yaml:"client-key"`
-	Token    string `yaml:"token"`
+	CAFile   string
+	CertFile string
+	KeyFile  string
+	Token    string
 }
 
 // Text returns the file.
@@ -52,18 +49,4 @@ func text(name, userName string, cluster, user map[string]string) []byte {
 		"users":    []any{tree.Tree{"name": userName, "user": user}},
 		"contexts": []any{tree.Tree{"name": name, "context": tree.Tree{"cluster": name, "user": userName}}},
 	})
-}
-
-// Parse reads back what Config.Text wrote.
-func Parse(data []byte) (Config, error) {
-	var file struct {
-		Clusters []struct{ Cluster Config }
-		Users    []struct{ User Config }
-	}
-	if err := yaml.Unmarshal(data, &file); err != nil || len(file.Clusters) != 1 || len(file.Users) != 1 {
-		return Config{}, errors.New("not a kubeconfig with one cluster and one user")
-	}
-	c := file.Users[0].User
-	c.Server, c.CAFile = file.Clusters[0].Cluster.Server, file.Clusters[0].Cluster.CAFile
-	return c, nil
 }
