@@ -9,12 +9,12 @@ import (
 // ControlsName is the ConfigMap in kube-system that holds the Controls.
 const ControlsName = "nodeagent-fleet"
 
-// Controls are what people have asked of the rollouts. A key is a verb, alone for all pools or with ".POOL".
-// Where a method takes a pool, "" is all.
+// Controls holds the operators' requests to pause and retry rollouts. A key is a verb, which applies to all pools, or a
+// verb followed by ".POOL". In the methods, the pool "" means all pools.
 type Controls map[string]string
 
-// The verbs. The value of a pause is "true", or "false" for a pool that is resumed while all others are paused.
-// That of a retry is any new word.
+// The verbs. The value of pause is "true", or "false" for a pool that is resumed while all others are paused. The value
+// of retry is a random token.
 const (
 	pause = "pause"
 	retry = "retry"
@@ -22,7 +22,7 @@ const (
 
 func key(verb, pool string) string { return strings.TrimSuffix(verb+"."+pool, ".") }
 
-// Paused reports whether a pool's rollouts are.
+// Paused reports whether a pool's rollouts are paused.
 func (c Controls) Paused(pool string) bool {
 	if own, given := c[key(pause, pool)]; given {
 		return own == "true"
@@ -36,7 +36,7 @@ func (c Controls) Pause(pool string) {
 	c[key(pause, pool)] = "true"
 }
 
-// Resume starts them again.
+// Resume lets a pool's rollouts continue.
 func (c Controls) Resume(pool string) {
 	maps.DeleteFunc(c, func(k, _ string) bool {
 		return k == key(pause, pool) || (pool == "" && strings.HasPrefix(k, pause+"."))
@@ -46,8 +46,8 @@ func (c Controls) Resume(pool string) {
 	}
 }
 
-// Retry has a pool try again what has failed.
+// Retry asks a pool to retry the changes that have failed.
 func (c Controls) Retry(pool string) { c[key(retry, pool)] = rand.Text()[:10] }
 
-// Retried returns a word that changes whenever a pool is to try again.
+// Retried returns a token that changes whenever a pool is asked to retry.
 func (c Controls) Retried(pool string) string { return c[retry] + c[key(retry, pool)] }

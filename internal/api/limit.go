@@ -11,25 +11,26 @@ import (
 // Limit is the most nodes of a pool that may be unavailable: a count, or a percentage. It is empty for no limit.
 type Limit string
 
-// ParseLimit reads one as a person writes it.
+// ParseLimit parses a limit such as 2 or 10%.
 func ParseLimit(text string) (Limit, error) {
 	number, percent := strings.CutSuffix(text, "%")
 	n, err := strconv.ParseInt(strings.TrimSpace(number), 10, 32)
 	switch {
 	case err == nil && n == 0:
-		return "", fmt.Errorf("with %s no node could ever change; give 1 or more, and use nodeagent fleet pause", text)
+		return "", fmt.Errorf("with %s no node could ever change; give 1 or more, "+
+			"and use nodeagent fleet pause to stop a rollout", text)
 	case err != nil || n < 0 || (percent && n > 100):
-		return "", fmt.Errorf("%.80q is not a count or a percentage; write such as 2 or 10%%", text)
+		return "", fmt.Errorf("%.80q is not a count or a percentage; use a value such as 2 or 10%%", text)
 	case percent:
 		return Limit(fmt.Sprint(n, "%")), nil
 	}
 	return Limit(fmt.Sprint(n)), nil
 }
 
-// Of returns the limit for a pool of some size. It is at least 1.
+// Of returns the limit as a count, for a pool of the given size. It rounds down, but is at least 1.
 func (l Limit) Of(size int) int {
 	number, percent := strings.CutSuffix(string(l), "%")
-	n, _ := strconv.Atoi(number) // then it is the least
+	n, _ := strconv.Atoi(number) // Ignore the error: an invalid limit counts as 1.
 	if percent {
 		n = size * min(n, 100) / 100
 	}
@@ -39,7 +40,7 @@ func (l Limit) Of(size int) int {
 // ParsePool checks a pool's name.
 func ParsePool(name string) (string, error) {
 	if name == MastersPool {
-		return "", fmt.Errorf("%q is what the masters are listed as; give the pool another name", name)
+		return "", fmt.Errorf("%q is reserved for the masters; give the pool another name", name)
 	}
 	if !kube.IsDNSName(name) || len(name) > 63 || strings.Contains(name, ".") {
 		return "", fmt.Errorf("%.80q is not a pool's name; use at most 63 lower-case letters, digits and '-'", name)

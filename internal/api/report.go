@@ -11,82 +11,86 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// What a Node has of this.
+// The annotations, labels and conditions on a Node.
 const (
-	// ReportAnnotation holds a Report as JSON, and the condition ConditionType has it in words.
+	// ReportAnnotation holds a Report as JSON. The condition ConditionType has the same report as text.
 	ReportAnnotation = "nodeagent/report"
 	ConditionType    = "NodeAgent"
-	// StagedLabel is on a Node that takes turns, so that the masters know to give them.
+	// StagedLabel marks a Node that waits for a rollout slot before it applies a change.
 	StagedLabel = "nodeagent/staged"
-	// SlotLabel has the token of a node's turn. No node can set it.
+	// SlotLabel holds the token of a node's rollout slot. Nodes are not allowed to set it.
 	SlotLabel = "nodeagent." + plan.TrustedPrefix + "turn"
 )
 
-// Pools that have a meaning of their own.
+// The pool names with a special meaning.
 const (
 	DefaultPool = "default"
 	MastersPool = "masters"
 )
 
-// State is how far a host is with its newest document.
+// State is a host's progress in applying its newest document.
 type State string
 
 // The states.
 const (
 	Starting State = "Starting"
 	Settled  State = "Settled"
-	// Waiting is for a turn, or for its share of the spread.
+	// Waiting means that the host waits for a rollout slot, or for its share of ROLLOUT_SPREAD.
 	Waiting  State = "Waiting"
 	Changing State = "Changing"
-	// RolledBack has failed a trial, and Blocked could not drain. Either stays as it was.
+	// RolledBack means that verification failed, and Blocked that the drain failed. The host keeps its previous
+	// generation.
 	RolledBack State = "RolledBack"
 	Blocked    State = "Blocked"
-	// Invalid is bad input, and Refused good input that a rule objects to.
+	// Invalid means that the input is invalid, and Refused that a guard objects to valid input.
 	Invalid State = "Invalid"
 	Refused State = "Refused"
-	// Held is kept from its document by a person.
+	// Held means that a person has paused the daemon or rolled the document back.
 	Held   State = "Held"
 	Failed State = "Failed"
 )
 
-// Report is what a host says of itself. It holds no secret.
+// Report is a host's status report. It holds no secrets.
 type Report struct {
 	Agent  string `json:"agent"`
 	Image  string `json:"image"`
 	Kernel string `json:"kernel"`
 	Pool   string `json:"pool"`
-	// Running and Wants are documents, each by an ID that is the same on all hosts that share it.
+	// Running is the document in use, and Wants is the ID of the newest. A document has the same ID on all hosts.
 	Running Document `json:"running"`
 	Wants   string   `json:"wants"`
 	State   State    `json:"state"`
 	Error   string   `json:"error,omitempty"`
-	// Fault is why the host is not healthy, if it is not.
+	// Fault is the reason if the host is unhealthy.
 	Fault string `json:"fault,omitempty"`
-	// Unread is why it cannot tell whether there is a newer document, if it cannot.
+	// Unread is the reason if the host cannot check for a newer document.
 	Unread string `json:"unread,omitempty"`
-	// Interruption is the cloud's. Leaving says that the host drains for it, and Returns that the VM will be back.
+	// Interruption is the interruption that the cloud has announced. Leaving is true if the host drains for it, and
+	// Returns is true if the VM will come back afterwards.
 	Interruption string `json:"notice,omitempty"`
 	Leaving      bool   `json:"leaving,omitempty"`
 	Returns      bool   `json:"returns,omitempty"`
 
-	// Rules are those in force, if the host takes turns.
+	// Rules holds the rollout rules in force, if the host uses rollout slots.
 	Rules Rules `json:"rules,omitzero"`
-	// Change is what it needs a turn for, or has had its last one for. Minor is the kubelet's version in that.
+	// Change identifies the change that the host needs a slot for, or used its last slot for. Minor is the kubelet's
+	// minor version in that change.
 	Change string `json:"change,omitempty"`
 	Minor  int    `json:"minor,omitempty"`
-	// Slot is the token of the last turn that it has begun.
+	// Slot is the token of the last rollout slot that the host has begun to use.
 	Slot string `json:"turn,omitempty"`
 }
 
-// Document is one that a host runs.
+// Document identifies a document that a host runs.
 type Document struct {
 	ID string `json:"id"`
-	// Source is a hash of its KUBE_ENV_URL, and Versions are the bucket's for each of those, if it has them for all.
+	// Source is a hash of KUBE_ENV_URL. Versions holds the bucket's object version for each URL in it. Both are empty
+	// unless every URL has a version.
 	Source   string   `json:"source,omitempty"`
 	Versions []string `json:"versions,omitempty"`
 }
 
-// Rules say how a pool takes turns.
+// Rules says how a pool rolls out a change.
 type Rules struct {
 	Limit Limit `json:"limit"`
 	// Soak is how long a canary must stay healthy, and Drain how long a drain may take.
@@ -94,10 +98,10 @@ type Rules struct {
 	Drain time.Duration `json:"drain,omitempty"`
 }
 
-// Well reports whether the host runs what it wants to, and is healthy.
+// Well reports whether the host is healthy and runs its newest document.
 func (r Report) Well() bool { return r.State == Settled && r.Fault == "" && !r.Leaving }
 
-// Trouble returns why the host is not well, or "" if it is or will be.
+// Trouble returns the host's problem. It returns "" if the host is well, or is still starting or changing.
 func (r Report) Trouble() string {
 	switch r.State {
 	case RolledBack, Blocked, Invalid, Refused, Held, Failed:
@@ -109,7 +113,7 @@ func (r Report) Trouble() string {
 	}
 }
 
-// Text returns the report in words.
+// Text returns the report as one line of text.
 func (r Report) Text() string {
 	text := fmt.Sprintf("runs document %s, wants %s; pool %s; nodeagent %s, image %s, kernel %s",
 		r.Running.ID, r.Wants, r.Pool, r.Agent, r.Image, r.Kernel)

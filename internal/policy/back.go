@@ -10,18 +10,18 @@ import (
 	"nodeagent/internal/state"
 )
 
-// Rollback is what Back needs. Its Rendered plan is that of the earlier input
-// under the newer credentials, which a rollback keeps.
+// Rollback is the input to Back. Its Rendered plan is rendered from the earlier input with the newer credentials,
+// because a rollback keeps those.
 type Rollback struct {
 	Candidates
-	// From is the generation that is left.
+	// From is the generation that is being rolled back.
 	From state.Generation
-	// Unpinned is what the earlier input renders to under its own credentials, or nil.
+	// Unpinned is the plan that the earlier input renders to with its own credentials, or nil.
 	Unpinned *plan.Plan
 }
 
-// Back gives the target of a rollback the files that were really there, but
-// for those that hold credentials, and says what is not to be tried again.
+// Back completes the target of a rollback. The target gets the files that the earlier generation really had, except for
+// those that hold credentials, and records which input or plan must not be applied again.
 func Back(t Target, st *state.State, r Rollback) Target {
 	switch {
 	case r.Rendered == nil:
@@ -42,7 +42,7 @@ func Back(t Target, st *state.State, r Rollback) Target {
 	}
 	left := r.From.Input.Fingerprint()
 	sameInput := left == t.Input.Fingerprint()
-	t.Rejected = st.Rejected // then metadata still has the document that was rejected before
+	t.Rejected = st.Rejected // If this is set, metadata still has the document that was rejected before.
 	if t.Rejected == nil && (!sameInput || t.Input.Pinned != nil) {
 		t.Rejected = &state.Rejection{Fingerprint: left, Reason: reason, Outages: outages}
 	}
@@ -52,25 +52,25 @@ func Back(t Target, st *state.State, r Rollback) Target {
 	return t
 }
 
-// ReplacedText says what a rollback leaves as it is.
+// ReplacedText explains which binaries a rollback leaves at their newer version.
 func (t Target) ReplacedText() string {
-	return "a rollback cannot bring back the image's programs, so the newer " +
+	return "a rollback cannot bring back the image's binaries, so the newer " +
 		strings.Join(t.Replaced, ", ") + " stays in use"
 }
 
 func (r Rollback) replaced() []string {
-	var programs []string
+	var binaries []string
 	if r.Stored.Plan != nil {
 		for _, u := range r.Stored.Plan.Units {
 			if u.Build != "" && u.Build != r.Builds[u.Program] {
-				programs = append(programs, u.Program)
+				binaries = append(binaries, u.Program)
 			}
 		}
 	}
-	return programs
+	return binaries
 }
 
-// merged returns the stored plan, with whatever the newer credentials alter, and the programs as they are now.
+// merged returns the stored plan, updated with whatever the newer credentials change and with the installed binaries.
 func (r Rollback) merged(t Target) *plan.Plan {
 	p := r.storedInUse(t.Steps)
 	p.Basis, p.Invariants, p.Node.Dependencies = r.Rendered.Basis, r.Rendered.Invariants, r.Rendered.Node.Dependencies
@@ -84,7 +84,7 @@ func (r Rollback) merged(t Target) *plan.Plan {
 		}
 	}
 
-	// They may add a unit or take one away, as NODE_IDENTITIES does the controller.
+	// The newer credentials may add or remove a unit.
 	inOne := func(u plan.Unit) bool { return r.Unpinned.Unit(u.Name).Name != r.Rendered.Unit(u.Name).Name }
 	p.Units = slices.DeleteFunc(slices.Clone(p.Units), inOne)
 	for _, u := range r.Rendered.Units {
@@ -113,7 +113,7 @@ func (r Rollback) altered(path string) bool {
 	return !before.Same(after)
 }
 
-// add puts in a rendered file, and those that it names and the plan lacks.
+// add adds a rendered file to a plan, along with any files that it refers to and that the plan lacks.
 func (r Rollback) add(p *plan.Plan, f plan.File) {
 	if _, ok := p.File(f.Path); ok {
 		return

@@ -12,57 +12,61 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// Data is what a host finds of clusters on its disks.
+// Data describes the cluster data that a master finds on its disks.
 type Data struct {
-	// Aside hold another cluster's, which came with a disk from another VM. Stored takes them for gone.
+	// Aside lists the places that hold another cluster's data, which came with a disk from another VM. Situation.Stored
+	// treats them as empty.
 	Aside []master.Home
-	// Stranger says that this VM has served another cluster from Stored.
+	// Stranger is true if this VM has served a different cluster from the stored data.
 	Stranger bool
-	// Moved says that another VM has served Stored last.
+	// Moved is true if the stored data was last served by another VM.
 	Moved bool
-	// Contents are Stored's. They are read only if no generation has served it here, and may be Unreadable.
+	// Contents describes the stored data. It is read only if no generation has served that data on this VM. Unreadable
+	// is the error if reading fails.
 	Contents   *Contents
 	Unreadable error
-	// Restore and Afresh are the document's requests that have yet to act.
+	// Restore and NewCluster are the values of ETCD_RESTORE and ETCD_START_AFRESH, unless they have already taken
+	// effect.
 	Restore, NewCluster string
-	// Restoring says that an earlier run has begun a restore, and Begun at which request of a document's, if at one.
+	// Restoring is true if an earlier run began a restore. Begun is the value of ETCD_RESTORE that began it, if any.
 	Restoring bool
 	Begun     string
-	// Arrived says that the snapshot which that lacked is now here.
+	// Arrived is true if that restore began without its snapshot, and the snapshot is now available.
 	Arrived bool
 	Etcd    Etcd
 }
 
-// DataSteps are what is to be done about a master's data.
+// DataSteps says what to do with a master's data before etcd starts.
 type DataSteps struct {
 	SetAside []master.Home
-	// Restore begins one. Without a Snapshot, another master has that.
+	// Restore begins a restore. Snapshot is empty if another master has the snapshot.
 	Restore  bool
 	Snapshot string
-	// Restored says that the one which the document asks for has been done.
+	// Restored is true if the restore that the document asks for has already been done.
 	Restored bool
-	// Abandon gives up one that the document no longer asks for.
+	// Abandon cancels a restore that the document no longer asks for.
 	Abandon bool
-	// NewCluster forgets the cluster that this blank master has known.
+	// NewCluster makes a master without data forget its earlier cluster.
 	NewCluster bool
-	// Done is the document's ETCD_START_AFRESH, if that has acted once these steps have.
+	// Done is the value of ETCD_START_AFRESH that these steps use up, if any.
 	Done string
-	// Bootstrap lets a blank master found a cluster.
+	// Bootstrap allows a master without data to bootstrap a new cluster.
 	Bootstrap bool
-	// Memory is why it may not, and only join the other masters.
+	// Memory is the evidence that the cluster has existed. If it is set, the master may only join the other masters.
 	Memory string
 }
 
 // ErrNoData says that a master waits for its cluster's data.
 var ErrNoData = errors.New("this master has no data")
 
-// WaysOut are those of a master that has lost its cluster's data.
+// WaysOut tells the operator what to do about a master that has lost its cluster's data.
 const WaysOut = "to restore it, run nodeagent restore SNAPSHOT or set ETCD_RESTORE; " +
-	"to start afresh on purpose, run nodeagent reset --delete-data or set ETCD_START_AFRESH"
+	"to start a new, empty cluster, run nodeagent reset --delete-data or set ETCD_START_AFRESH"
 
-// Keys returns what the target knows its cluster's data by.
+// Keys returns the keys by which the target recognizes its cluster's data.
 func (s Situation) Keys() Keys {
-	return Keys{slices.Concat(s.Target.Plan.Invariants.Trusted, s.Stored.ClusterIdentity().Authorities), encryptionOf(s.Target.Plan)}
+	authorities := slices.Concat(s.Target.Plan.Invariants.Trusted, s.Stored.ClusterIdentity().Authorities)
+	return Keys{authorities, encryptionOf(s.Target.Plan)}
 }
 
 func encryptionOf(p *plan.Plan) *pki.Encryption {
@@ -71,36 +75,37 @@ func encryptionOf(p *plan.Plan) *pki.Encryption {
 	}
 	f, _ := p.File(master.EncryptionFile)
 	config, err := pki.ParseEncryption(f.Data)
-	if err != nil { // a node has none
+	if err != nil { // Only masters have the file.
 		return nil
 	}
 	return config
 }
 
-// asked reports whether a request of the document's counts. One that is rolled back to, or only
-// rendered again, makes none, unless it was written into an image and has yet to meet a cluster.
-func (s Situation) asked(request string) bool {
-	unbooted := s.State.Labels == nil && !s.Target.Cause.GoesBack()
+// requestApplies reports whether a one-time request in the document takes effect. A document that is rolled back to, or
+// only rendered again, makes no request, unless it was baked into an image and the host has not met a cluster yet.
+func (s Situation) requestApplies(request string) bool {
+	unbooted := !s.State.HasMetCluster() && !s.Target.Cause.GoesBack()
 	return request != "" && (s.Target.Cause == NewInput || unbooted)
 }
 
-// abandoned reports whether a new document no longer asks for the restore that this one of several masters has begun.
+// abandoned reports whether this is one of several masters, and has begun a restore that its new document no longer
+// asks for.
 func (s Situation) abandoned() bool {
 	return s.Data.Begun != "" && s.Target.Cause == NewInput && s.Target.Plan.Datastore.Self != "" &&
 		s.Input.Control.Etcd.Restore != s.Data.Begun
 }
 
-// restoring reports whether the data is to be replaced, so that nothing in it needs guarding.
+// restoring reports whether a restore will replace the data, in which case the guards need not protect that data.
 func (s Situation) restoring() bool {
-	return s.Request.Restore != "" || s.asked(s.Data.Restore) || s.Data.Restoring
+	return s.Request.Restore != "" || s.requestApplies(s.Data.Restore) || s.Data.Restoring
 }
 
-// startsAfresh reports whether the document gives up data that is lost.
-func (s Situation) startsAfresh() bool {
-	return s.asked(s.Data.NewCluster) && (s.NoData || s.Data.Unreadable != nil)
+// startsNewCluster reports whether the document asks for a new cluster in place of data that is missing or unreadable.
+func (s Situation) startsNewCluster() bool {
+	return s.requestApplies(s.Data.NewCluster) && (s.NoData || s.Data.Unreadable != nil)
 }
 
-// SnapshotPath returns the snapshot that is asked for, as the user wrote it.
+// SnapshotPath returns the location of the snapshot to restore, as the user wrote it.
 func (s Situation) SnapshotPath() string {
 	if s.Request.Restore != "" {
 		return s.Request.Restore
@@ -108,54 +113,57 @@ func (s Situation) SnapshotPath() string {
 	return s.Input.Control.Etcd.Snapshot()
 }
 
-// checkOwner refuses to serve data that is not the document's cluster's.
+// checkOwner refuses to serve data that does not belong to the document's cluster.
 func (s Situation) checkOwner() error {
 	_, lost := s.lostKey()
 	switch {
 	case s.Data.Stranger && (lost || s.checkSigner() == nil):
-		return problem.New(s.place("CA_CERT"), "this is another cluster's than the one that is kept in %s, "+
-			"which would be lost; give that cluster's document, or keep its authority in CA_CERT_BUNDLE, "+
+		return problem.New(s.place("CA_CERT"), "this is another cluster's CA, so the cluster in %s would be lost; "+
+			"use the document of the stored cluster, or keep its CA in CA_CERT_BUNDLE, "+
 			"or run nodeagent reset --delete-data", s.Stored.Data)
-	case s.restoring() || s.startsAfresh():
+	case s.restoring() || s.startsNewCluster():
 	case s.Data.Unreadable != nil:
 		return fmt.Errorf("cannot tell which cluster's data is in %s: %w; %s",
 			s.Stored.Data, s.Data.Unreadable, WaysOut)
 	case s.Data.Contents != nil && !s.Forced():
-		if sample, found := s.Keys().unopened(*s.Data.Contents); found {
+		if sample, found := s.Keys().undecryptable(*s.Data.Contents); found {
 			return problem.New(s.place(settings.EncryptionVariable),
-				"cannot read %s in %s; add the key that the cluster last had; %s", sample, s.Stored.Data, ToForce)
+				"cannot read %s in %s; add the encryption key that the cluster last used; %s",
+				sample, s.Stored.Data, ToForce)
 		}
 	}
 	return nil
 }
 
-// dataSteps never has a master serve an empty cluster in place of one that has existed. Its error may be a Question.
+// dataSteps decides what to do with a master's data. It never lets a master serve an empty cluster in place of one that
+// has existed. Its error may be a Question.
 func (s Situation) dataSteps() (d DataSteps, err error) {
 	store := s.Target.Plan.Datastore
 	switch {
 	case store.Data == "" && s.Request.Restore != "":
-		return d, problem.New(problem.Place{}, "restore runs on a master that has its own etcd, and this host is none")
+		return d, problem.New(problem.Place{},
+			"restore runs only on a master that has its own etcd, and this host is not one")
 	case s.Unmounted:
 		return d, nil
 	case len(s.Data.Aside) > 0 || store.Data == "":
 		d.SetAside = s.Data.Aside
 		return d, nil
-	case s.Request.Restore != "" || s.asked(s.Data.Restore):
+	case s.Request.Restore != "" || s.requestApplies(s.Data.Restore):
 		return s.restoreSteps()
 	case s.abandoned():
 		d.Abandon = true
 		return d, nil
 	case s.Data.Arrived:
 		return s.restoreSteps()
-	case s.asked(s.Data.NewCluster):
-		d.Done, d.NewCluster = s.Data.NewCluster, s.startsAfresh()
+	case s.requestApplies(s.Data.NewCluster):
+		d.Done, d.NewCluster = s.Data.NewCluster, s.startsNewCluster()
 		return d, nil
 	case !s.NoData || s.Data.Restoring:
 		return d, nil
 	case s.Memory == nil:
 		return d, AskMemory
 	case *s.Memory != "" && store.Self == "":
-		return d, fmt.Errorf("%w, and does not found an empty cluster, since %s; %s", ErrNoData, *s.Memory, WaysOut)
+		return d, fmt.Errorf("%w, and does not bootstrap an empty cluster, since %s; %s", ErrNoData, *s.Memory, WaysOut)
 	}
 	d.Bootstrap, d.Memory = *s.Memory == "", *s.Memory
 	return d, nil
@@ -168,8 +176,8 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 	}
 	snap := s.Snapshot
 	switch {
-	case !byHand && s.asked(s.Data.NewCluster):
-		return d, problem.New(at, "ETCD_START_AFRESH is asked for too; keep one of the two")
+	case !byHand && s.requestApplies(s.Data.NewCluster):
+		return d, problem.New(at, "ETCD_START_AFRESH is also set; keep one of the two")
 	case snap == nil:
 		return d, AskSnapshot
 	case !byHand && snap.Restored:
@@ -189,9 +197,9 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 		return d, problem.New(at, "%v", snap.Err)
 	case !s.Keys().Own(snap.Contents):
 		return d, problem.New(at, "this is a snapshot of another cluster; "+
-			"if the cluster has had another authority, add that to CA_CERT_BUNDLE")
+			"if the cluster used a different CA then, add that CA to CA_CERT_BUNDLE")
 	}
-	if program, err := s.Data.Etcd.For(snap.Contents).Choose(); program.Path == "" && err != nil {
+	if binary, err := s.Data.Etcd.For(snap.Contents).Choose(); binary.Path == "" && err != nil {
 		return d, problem.New(at, "%v", err)
 	}
 	if err := s.checkServable(at, snap.Contents); err != nil {
@@ -201,18 +209,19 @@ func (s Situation) restoreSteps() (d DataSteps, err error) {
 	return d, snap.Doubt
 }
 
-// checkServable may be overruled, as one object that was lost long ago must not cost the whole cluster.
+// checkServable refuses a snapshot that this master could not decrypt or serve. The operator may override it, because
+// one object whose key was lost long ago must not cost the whole cluster.
 func (s Situation) checkServable(at problem.Place, c Contents) error {
-	const toForce = "to restore it all the same, add --force or give FORCE_CHANGE a new word"
-	sample, unopened := s.Keys().unopened(c)
+	const toForce = "to restore it anyway, add --force or set FORCE_CHANGE to a new value"
+	sample, undecryptable := s.Keys().undecryptable(c)
 	switch now := s.version(s.Target.Runs); {
 	case s.Forced():
-	case unopened:
-		return problem.New(at, "this master's keys do not open %s; add the key that the cluster then had to %s; %s",
+	case undecryptable:
+		return problem.New(at, "this master's keys cannot decrypt %s; add the snapshot's key to %s; %s",
 			sample, settings.EncryptionVariable, toForce)
 	case c.Minor != 0 && now.Minor != 0 && (now.Minor < c.Minor || now.Minor > c.Minor+1):
 		return problem.New(at, "the snapshot is of v1.%d, so this master must run that or the next minor version, "+
-			"and not %s; %s", c.Minor, now, toForce)
+			"not %s; %s", c.Minor, now, toForce)
 	}
 	return nil
 }

@@ -18,52 +18,53 @@ import (
 	"nodeagent/internal/units"
 )
 
-// Situation is all that a decision follows from.
+// Situation holds all the facts on which a decision depends.
 type Situation struct {
 	Now     time.Time
 	Request Request
 	State   *state.State
-	// Current is nil if there is no generation that can be read.
+	// Current is nil if the host has no readable generation.
 	Current *state.Generation
 	Target  Target
-	// Input is the target's, resolved. It is nil if that has become invalid since the plan was stored.
+	// Input is the target's resolved input. It is nil if the input has become invalid since its plan was stored.
 	Input *settings.Result
 	// Stored is a master's data and keys.
 	Stored master.Stored
 	Data   Data
-	// Unmounted says that the master disk has yet to be mounted, and Blank that etcd has no data.
+	// Unmounted is true if the master disk is not mounted yet. NoData is true if etcd has no data.
 	Unmounted, NoData bool
-	// Variables are those in which a new document differs from the current one.
+	// Variables lists the variables in which a new document differs from the current one.
 	Variables []string
-	// Hosted says that the host runs, or that a daemon keeps it as if it did.
+	// Hosted is true on a running host, and for a --root directory that a daemon maintains.
 	Hosted bool
-	// Live says that it does run, and Unattended that it is the daemon that asks.
+	// Live is true only on a running host. Unattended is true if the daemon, and not a person, started the run.
 	Live, Unattended bool
-	// Documents are the IDs of the current one and the target's, if the target is a change that can wait.
+	// Documents holds the IDs of the current document and the target's, if the target is a change that can wait.
 	Documents struct{ Running, Wants string }
-	// Agent is this program's build.
+	// Agent identifies the build of this binary.
 	Agent string
 
-	// Changed are the files whose content differs from the target's.
+	// Changed lists the files whose content on disk differs from the target's.
 	Changed []string
-	// NewBinds says that the kubelet's directories are to be mounted from another disk.
+	// NewBinds is true if the kubelet's directories are to be mounted from another disk.
 	NewBinds bool
-	// Running and Missing are what systemd says of containerd, the kubelet and etcd.
+	// Running and Missing list the units, among containerd, the kubelet and etcd, that are active and that do not
+	// exist.
 	Running, Missing []string
 
 	Answers
 }
 
-// Verb is what is decided.
+// Verb is the kind of a decision.
 type Verb int
 
 // The verbs.
 const (
-	// Ask needs an answer to the decision's Question first.
+	// Ask means that the decision's Question must be answered first.
 	Ask Verb = iota
 	Refuse
 	Wait
-	// Proceed is for a change, a repair and a rollback alike, which the target's Cause tells apart.
+	// Proceed allows a change, a repair or a rollback. The target's Cause says which it is.
 	Proceed
 )
 
@@ -73,49 +74,50 @@ type Need int
 // The needs.
 const (
 	Needless Need = iota
-	// IfAble goes on without it, where refusing would only keep a master down.
+	// IfAble tries the precaution but goes on if it fails, because refusing would only keep a master down.
 	IfAble
 	Required
 )
 
-// Decision is what to do.
+// Decision says whether a target may be applied, and with which precautions.
 type Decision struct {
 	Verb Verb
-	// Question is for Ask. With Proceed it may be AskHealth, which only Trial
-	// depends on, and which is best answered just before the files are written.
+	// Question is set if Verb is Ask. With Proceed it may be AskHealth: only Verification depends on that answer, and
+	// health is best measured just before the files are written.
 	Question Question
-	// Reason is why it is refused.
+	// Reason is set if Verb is Refuse.
 	Reason error
 	// Until is when the wait ends.
 	Until time.Time
 
-	// Restarts are the units to restart, or to stop if they have left the plan. Some may be owed from an earlier run.
+	// Restarts lists the units to restart, or to stop if they have left the plan. It includes restarts that an earlier
+	// run left pending.
 	Restarts []string
-	// Lock says that no other master may be restarting meanwhile.
+	// Lock says whether to take the masters' lock, which keeps two masters from restarting at once.
 	Lock Need
-	// Rollout names the change among the masters. It is empty for a restart that is no change.
+	// Rollout identifies the change to the other masters. It is empty for a repair or a renewal.
 	Rollout string
-	// Used is the turn in its pool that the change takes, if any. Queued says that it has yet to be given that.
+	// Used is the rollout slot that the change uses, if any. Queued is true if that slot has not been granted yet.
 	Used   state.Slot
 	Queued bool
-	// Drain says that the host is to drain itself first.
+	// Drain is true if the host must drain its Node first.
 	Drain  bool
 	Backup Need
 	Data   DataSteps
-	// Forced is the FORCE_CHANGE that has acted once the target is written.
+	// Forced is the value of FORCE_CHANGE to record as used when the target is written.
 	Forced string
-	// Verification is the one that the host is on once the target is written, if any.
+	// Verification is what the host must pass after the target is written, or nil.
 	Verification *state.Verification
 }
 
-// Refusal is a rule's objection to a change that is valid in itself.
+// Refusal is a guard's objection to a change whose input is valid.
 type Refusal struct{ error }
 
 func (r Refusal) Unwrap() error { return r.error }
 
 func refuse(reason error) Decision { return Decision{Verb: Refuse, Reason: Refusal{reason}} }
 
-// Decide says what may be done about a target, and with which precautions.
+// Decide says whether a target may be applied, and with which precautions.
 func Decide(s Situation) Decision {
 	if err := s.checkHost(); err != nil {
 		return refuse(err)
@@ -129,11 +131,11 @@ func Decide(s Situation) Decision {
 	}
 	restarts := s.restarts()
 	d.Restarts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.State.Pending, restarts))))
-	d.Lock, d.Rollout = s.turn(restarts), s.rollout()
+	d.Lock, d.Rollout = s.lockNeed(restarts), s.rollout()
 	var err error
 	d.Data, err = s.dataSteps()
 	if err == nil && s.Target.Cause != FailedVerification {
-		err = s.permit(&d, restarts)
+		err = s.planSlot(&d, restarts)
 	}
 	if err == nil && s.Target.Cause != FailedVerification {
 		err, d.Backup, d.Drain = s.checkCluster(d), s.backup(), s.drainsItself() && s.isUndrained()
@@ -146,11 +148,12 @@ func Decide(s Situation) Decision {
 	if s.Target.Cause == NewInput && s.Input.Force != "" {
 		d.Forced = s.Input.Force
 	}
-	d.Verification, d.Question = s.trial(restarts)
+	d.Verification, d.Question = s.verification(restarts)
 	return d
 }
 
-// Forced reports whether the operator has overruled all that waits for the cluster, or asks it.
+// Forced reports whether the operator has overridden the guards that wait for the cluster or query it, with --force or
+// with a new value of FORCE_CHANGE.
 func (s Situation) Forced() bool {
 	if s.Request.Force || s.Target.Cause != NewInput {
 		return s.Request.Force
@@ -158,12 +161,12 @@ func (s Situation) Forced() bool {
 	return !slices.Contains([]string{"", s.State.Forced, s.Stored.ClusterIdentity().Forced}, s.Input.Force)
 }
 
-// urgent reports whether the target is forced, or comes with a restore or a fresh start, and so waits for nothing.
+// urgent reports whether the target is forced, restores a snapshot or starts a new cluster. Such a change never waits.
 func (s Situation) urgent() bool {
-	return s.Forced() || s.restoring() || s.startsAfresh()
+	return s.Forced() || s.restoring() || s.startsNewCluster()
 }
 
-// rejection returns the target's own, if it is being tried again.
+// rejection returns the target's earlier rejection, if the target is being retried after an inconclusive verification.
 func (s Situation) rejection() *state.Rejection {
 	switch r := s.State.Rejected; {
 	case s.Target.Cause == NewInput && r.Open() && r.Fingerprint == s.Target.Input.Fingerprint():
@@ -174,31 +177,32 @@ func (s Situation) rejection() *state.Rejection {
 	return nil
 }
 
-// optional reports whether the target is a change that the host can do without, and so may wait for and undo.
+// optional reports whether the target is a change that the host can do without. Such a change can wait and can be
+// rolled back.
 func (s Situation) optional() bool { return s.Target.Cause.CanWait() }
 
-// due returns when the daemon may apply a change to a host that has worked.
+// due returns the earliest time at which the daemon may apply the change, or the zero time if the change need not wait.
 func (s Situation) due() time.Time {
-	if s.Request.Seen.IsZero() || !s.optional() || len(s.State.Good) == 0 || s.Current == nil {
+	if s.Request.Seen.IsZero() || !s.optional() || !s.State.HasWorked() || s.Current == nil {
 		return time.Time{}
 	}
-	if !s.Current.Steps.HasAll(s.Request.Steps) { // a person has begun this change, with --only
+	if !s.Current.Steps.HasAll(s.Request.Steps) { // A person has begun this change with --only.
 		return time.Time{}
 	}
-	inTurns := s.inForceOrNew().Limit != "" && s.Live
-	if s.urgent() || inTurns {
+	usesSlots := s.rolloutSettings().Limit != "" && s.Live
+	if s.urgent() || usesSlots {
 		return time.Time{}
 	}
 	return s.Request.Seen.Add(share(s.Input.Name, s.Input.RolloutSpread))
 }
 
-// share returns a host's part of a spread, the same each time.
+// share returns a host's delay within ROLLOUT_SPREAD. The same host always gets the same delay.
 func share(host string, spread time.Duration) time.Duration {
 	sum := sha256.Sum256([]byte(host))
 	return time.Duration(float64(binary.BigEndian.Uint64(sum[:])) / math.MaxUint64 * float64(spread))
 }
 
-// restarts returns the units whose files or program change, and those that leave the plan.
+// restarts returns the units whose files or binary change, and the units that leave the plan.
 func (s Situation) restarts() []string {
 	p := s.Target.Plan
 	restarts := p.Readers(s.Changed)
@@ -210,16 +214,17 @@ func (s Situation) restarts() []string {
 	return restarts
 }
 
-// otherBuild reports whether a unit's program is known to differ from the one that it was started for.
+// otherBuild reports whether a unit's binary is known to differ from the one that the unit was last started with.
 func (s Situation) otherBuild(unit string) bool {
 	was, now := s.State.Node.Unit(unit).Build, s.Target.Plan.Unit(unit).Build
 	return was != "" && now != "" && was != now
 }
 
-// turn is required for a change. A repair or a renewal may be what brings the API server back.
-func (s Situation) turn(restarts []string) Need {
+// lockNeed says whether to take the masters' lock. A change requires it. A repair or a renewal only tries to take it,
+// because that may be what brings the API server back.
+func (s Situation) lockNeed(restarts []string) Need {
 	switch {
-	case len(restarts) == 0 || !s.State.Node.Shared || len(s.State.Good) == 0:
+	case len(restarts) == 0 || !s.State.Node.Shared || !s.State.HasWorked():
 		return Needless
 	case s.Target.Cause == FailedVerification || s.urgent():
 		return Needless
@@ -229,7 +234,8 @@ func (s Situation) turn(restarts []string) Need {
 	return IfAble
 }
 
-// rollout has a word in common on masters that have the same change, whatever else their documents differ in.
+// rollout identifies the change among the masters. Masters with the same change get values that have a token in common,
+// even if their documents differ in other ways.
 func (s Situation) rollout() string {
 	switch {
 	case !s.State.Node.Shared || !s.optional():
@@ -240,7 +246,7 @@ func (s Situation) rollout() string {
 	return s.builds()
 }
 
-// builds sums up the agent and the programs that the target runs.
+// builds returns a digest of the agent and the binaries that the target runs.
 func (s Situation) builds() string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, s.Agent)
@@ -250,10 +256,10 @@ func (s Situation) builds() string {
 	return fmt.Sprintf("%.16x", sum.Sum(nil))
 }
 
-// backup wants one before existing data gets another etcd or another API server.
+// backup says whether to back up etcd first. That is needed before another etcd or API server opens existing data.
 func (s Situation) backup() Need {
 	store := s.Target.Plan.Datastore
-	if store.Data == "" || !s.Stored.HasData || s.restoring() { // a restore keeps what was there
+	if store.Data == "" || !s.Stored.HasData || s.restoring() { // A restore keeps the data that it replaces.
 		return Needless
 	}
 	otherEtcd := slices.Contains(s.Changed, units.Path(plan.Etcd)) || s.otherBuild(plan.Etcd)
@@ -270,13 +276,14 @@ func (s Situation) backup() Need {
 	return Needless
 }
 
-// trial puts a change that restarts something on trial against the health that there was before it.
-func (s Situation) trial(restarts []string) (*state.Verification, Question) {
+// verification returns the health that the host must regain after a change that restarts something, which is the health
+// that it had before the change.
+func (s Situation) verification(restarts []string) (*state.Verification, Question) {
 	node := state.NodeOf(s.Target.Plan)
 	switch was := s.State.Verification; {
-	case s.Target.Cause.GoesBack() || s.restoring(): // the health that there was is another cluster's
+	case s.Target.Cause.GoesBack() || s.restoring(): // The earlier health is not comparable.
 		return nil, NoQuestion
-	case was != nil: // nothing has proved itself since that one began
+	case was != nil: // The previous change is still unverified, so its goal and its rollback target stay.
 		goal := was.Goal
 		goal.Node = min(goal.Node, node.Want)
 		return &state.Verification{Previous: was.Previous, Goal: goal, Outages: was.Outages}, NoQuestion
@@ -287,7 +294,7 @@ func (s Situation) trial(restarts []string) (*state.Verification, Question) {
 	}
 	goal := state.Goal{Running: slices.Clone(s.Health.Running), Well: s.Health.Well, Checks: s.Health.Checks}
 	goal.Node = min(s.Health.Node, node.Want)
-	for _, name := range node.Names() { // a unit that is new must at least not crash
+	for _, name := range node.Names() { // A new unit must at least keep running.
 		if !slices.Contains(s.State.Node.Names(), name) && len(goal.Well) > 0 {
 			goal.Running = append(goal.Running, name)
 		}
@@ -295,9 +302,9 @@ func (s Situation) trial(restarts []string) (*state.Verification, Question) {
 	if len(goal.Running)+len(goal.Well) == 0 {
 		return nil, NoQuestion
 	}
-	trial := &state.Verification{Previous: s.State.Current, Goal: goal}
+	verification := &state.Verification{Previous: s.State.Current, Goal: goal}
 	if r := s.rejection(); r != nil {
-		trial.Outages = r.Outages
+		verification.Outages = r.Outages
 	}
-	return trial, NoQuestion
+	return verification, NoQuestion
 }

@@ -34,13 +34,13 @@ func settled() Situation {
 
 func TestDecide(t *testing.T) {
 	kubelet := []string{plan.Kubelet}
-	trial := &state.Verification{Previous: 1, Goal: state.Goal{Well: kubelet, Node: state.Ready}}
+	verification := &state.Verification{Previous: 1, Goal: state.Goal{Well: kubelet, Node: state.Ready}}
 	for name, c := range map[string]struct {
 		alter func(*Situation)
 		want  Decision
 	}{
 		"a change is tried": {func(*Situation) {},
-			Decision{Verb: Proceed, Restarts: kubelet, Verification: trial}},
+			Decision{Verb: Proceed, Restarts: kubelet, Verification: verification}},
 		"one that restarts nothing is not": {func(s *Situation) { s.Changed = nil }, Decision{Verb: Proceed}},
 		"nor one with no health to lose": {
 			func(s *Situation) { s.Health = &state.Goal{} }, Decision{Verb: Proceed, Restarts: kubelet},
@@ -50,7 +50,7 @@ func TestDecide(t *testing.T) {
 		},
 		"a program is an input": {
 			func(s *Situation) { s.Target.Cause, s.Changed, s.Target.Plan.Units[0].Build = NewPlan, nil, "2" },
-			Decision{Verb: Proceed, Restarts: kubelet, Verification: trial},
+			Decision{Verb: Proceed, Restarts: kubelet, Verification: verification},
 		},
 		"the daemon waits": {
 			func(s *Situation) { s.Request.Seen = s.Now },
@@ -60,9 +60,9 @@ func TestDecide(t *testing.T) {
 			func(s *Situation) { s.Target.Cause, s.Request.Seen = Drift, s.Now },
 			Decision{Verb: Proceed, Restarts: kubelet},
 		},
-		"a rollback ends the trial": {
+		"a rollback ends the verification": {
 			func(s *Situation) {
-				s.Target.Cause, s.State.Verification, s.State.Node.Shared = FailedVerification, trial, true
+				s.Target.Cause, s.State.Verification, s.State.Node.Shared = FailedVerification, verification, true
 			},
 			Decision{Verb: Proceed, Restarts: kubelet},
 		},
@@ -82,7 +82,7 @@ func TestDecide(t *testing.T) {
 }
 
 func describe(d Decision) string {
-	trial := d.Verification
+	verification := d.Verification
 	d.Verification = nil
-	return fmt.Sprintf("%+v, on trial %+v", d, trial)
+	return fmt.Sprintf("%+v, on verification %+v", d, verification)
 }

@@ -8,10 +8,10 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// encryptionInUse returns the configuration that the data has been written
-// under, or nil if there is no data to guard or its own contents are the judge.
+// encryptionInUse returns the encryption configuration that the data was written with. It returns nil if there is no
+// data to protect, or if checkOwner checks the keys against the data itself.
 func (s Situation) encryptionInUse() *pki.Encryption {
-	_, served := s.inForce()
+	_, served := s.invariantsInForce()
 	if s.Target.Cause != NewInput || (!s.Stored.HasData && !served) || s.restoring() || s.Data.Contents != nil {
 		return nil
 	}
@@ -21,7 +21,7 @@ func (s Situation) encryptionInUse() *pki.Encryption {
 	return s.Stored.Encryption()
 }
 
-// lostKey says what is being written now in a way that the target could not read.
+// lostKey describes the resources, if any, that are being written with a key that the target lacks.
 func (s Situation) lostKey() (string, bool) {
 	was, now := s.encryptionInUse(), encryptionOf(s.Target.Plan)
 	if was == nil || now == nil {
@@ -34,8 +34,8 @@ func (s Situation) lostKey() (string, bool) {
 func (s Situation) checkEncryption() error {
 	at := s.place(settings.EncryptionVariable)
 	if what, lost := s.lostKey(); lost {
-		return problem.New(at, "%s, which this does not give for them, so they would be lost; "+
-			"keep it after the one that is to write, rewrite them all, and only then remove it", what)
+		return problem.New(at, "%s, which the new configuration lacks for them, so they would be lost; "+
+			"list the old key after the new one, rewrite them all, and only then remove the old key", what)
 	}
 	was := s.encryptionInUse()
 	if was == nil || !s.Target.Plan.Datastore.Shared || s.Forced() {
@@ -43,12 +43,12 @@ func (s Situation) checkEncryption() error {
 	}
 	if resource, how := was.CannotRead(encryptionOf(s.Target.Plan)); resource != "" {
 		return problem.New(at, "%s would be stored with %s, which the other masters cannot read yet; "+
-			"give it to all of them in second place first; %s", resource, how, ToForce)
+			"first add it as the second key on every master; %s", resource, how, ToForce)
 	}
 	return nil
 }
 
-// Narrowed returns the resources for which the target drops a way of reading.
+// Narrowed returns the resources for which the target removes a decryption key or provider.
 func (s Situation) Narrowed() []string {
 	was, now := s.encryptionInUse(), encryptionOf(s.Target.Plan)
 	if was == nil || now == nil {
@@ -57,7 +57,7 @@ func (s Situation) Narrowed() []string {
 	return now.Narrows(was)
 }
 
-// checkStored lets a key go only once nothing in etcd needs it.
+// checkStored allows a key to be removed only when no object in etcd is encrypted with it.
 func (s Situation) checkStored() error {
 	switch {
 	case len(s.Narrowed()) == 0:
@@ -65,7 +65,7 @@ func (s Situation) checkStored() error {
 	case s.Values == nil:
 		return AskValues
 	case s.Values.Err != nil && !s.Forced():
-		return fmt.Errorf("cannot tell whether a stored object still needs the key that would go: %w; %s",
+		return fmt.Errorf("cannot tell whether a stored object still needs the key that is being removed: %w; %s",
 			s.Values.Err, ToForce)
 	}
 	was, now := s.encryptionInUse(), encryptionOf(s.Target.Plan)

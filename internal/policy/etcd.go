@@ -7,45 +7,48 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// EtcdRelease is a version 3.Minor.Patch. The zero one is unknown.
+// EtcdRelease is the etcd version 3.Minor.Patch. The zero value means that the version is unknown.
 type EtcdRelease struct{ Minor, Patch int }
 
-// ParseEtcdRelease reads 3.5.37.
+// ParseEtcdRelease parses a version such as 3.5.37.
 func ParseEtcdRelease(text string) (r EtcdRelease) {
-	_, _ = fmt.Sscanf(text, "3.%d.%d", &r.Minor, &r.Patch) // anything else is unknown
+	_, _ = fmt.Sscanf(text, "3.%d.%d", &r.Minor, &r.Patch) // Ignore the error: other text gives an unknown version.
 	return r
 }
 
 func (r EtcdRelease) String() string { return fmt.Sprintf("3.%d.%d", r.Minor, r.Patch) }
 
-// Serves reports whether a release may open data of a minor version. etcd 3.7 does open that of 3.4, and damages it.
+// Serves reports whether a release can safely open data of a minor version. etcd does not check this itself: 3.7 opens
+// the data of 3.4, and damages it.
 func (r EtcdRelease) Serves(data int) bool { return r.Minor == data || r.Minor == data+1 }
 
-// leastToLeave is the patch that every member must have run before the next minor version, by etcd's upgrade guides.
-var leastToLeave = map[int]int{5: 26, 6: 11}
+// minPatchToUpgrade gives, for a minor version, the lowest patch that every member must have run before it moves to the
+// next minor version. The values are from etcd's upgrade guides.
+var minPatchToUpgrade = map[int]int{5: 26, 6: 11}
 
-// EtcdProgram is one that the image has.
+// EtcdProgram is an etcd binary in the image.
 type EtcdProgram struct {
 	Path string
 	EtcdRelease
 }
 
-// Etcd is what the choice of a master's etcd follows from.
+// Etcd holds the facts from which a master chooses its etcd binary.
 type Etcd struct {
-	// Programs are the image's steps, and last the one that it has under the name etcd, which is where they lead.
+	// Programs lists the image's intermediate versions, and last the binary named etcd, which is the final version.
 	Programs []EtcdProgram
-	// InUse is the path that etcd's unit names, if there is data.
+	// InUse is the path of the binary in etcd's unit, if there is data.
 	InUse string
-	// Data is the minor version of the data, or of the cluster that a blank master is to join, or 0.
+	// Data is the minor version of the data, or of the cluster that a master without data will join. It is 0 if
+	// unknown.
 	Data int
-	// Members are the releases that the members with data run. It is nil unless all of them answer.
+	// Members lists the releases that the members with data run. It is nil unless all of them answer.
 	Members []EtcdRelease
-	// Hold keeps to the minor version in use, so that a step is a change of its own.
+	// Hold stays on the minor version in use, so that each migration is a separate change.
 	Hold bool
 }
 
-// of returns the newest program of a minor version, or a zero one.
-func (e Etcd) of(minor int) (best EtcdProgram) {
+// newest returns the newest binary of a minor version, or the zero value.
+func (e Etcd) newest(minor int) (best EtcdProgram) {
 	for _, p := range e.Programs {
 		if p.Minor == minor && (best.Path == "" || p.Patch > best.Patch) {
 			best = p
@@ -54,7 +57,7 @@ func (e Etcd) of(minor int) (best EtcdProgram) {
 	return best
 }
 
-// Goal returns the release that the steps lead to.
+// Goal returns the release at which the migrations end.
 func (e Etcd) Goal() EtcdRelease {
 	if len(e.Programs) == 0 {
 		return EtcdRelease{}
@@ -69,56 +72,57 @@ func (e Etcd) inUse() EtcdProgram {
 	return EtcdProgram{}
 }
 
-// mayLeave reports whether the members are known to be ready for the next minor version.
-func (e Etcd) mayLeave() bool {
-	tooOld := func(r EtcdRelease) bool { return r.Minor == e.Data && r.Patch < leastToLeave[e.Data] }
+// mayUpgrade reports whether the members are known to be ready for the next minor version.
+func (e Etcd) mayUpgrade() bool {
+	tooOld := func(r EtcdRelease) bool { return r.Minor == e.Data && r.Patch < minPatchToUpgrade[e.Data] }
 	return e.Members != nil && !slices.ContainsFunc(e.Members, tooOld)
 }
 
-// Choose returns the program to run. etcd moves one minor version at a time, and
-// only once every member has made the last step. With an error there is none that is known to be safe.
+// Choose returns the binary to run. etcd moves one minor version at a time, and only after every member has finished
+// the previous migration. An error means that no binary is known to be safe.
 func (e Etcd) Choose() (EtcdProgram, error) {
-	inUse, same, next := e.inUse(), e.of(e.Data), e.of(e.Data+1)
-	movesOn := next.Path != "" && e.Goal().Minor > e.Data && e.mayLeave() && !e.Hold
+	inUse, same, next := e.inUse(), e.newest(e.Data), e.newest(e.Data+1)
+	movesOn := next.Path != "" && e.Goal().Minor > e.Data && e.mayUpgrade() && !e.Hold
 	switch {
 	case e.Data == 0 && inUse.Path != "":
-		return e.of(inUse.Minor), nil
+		return e.newest(inUse.Minor), nil
 	case e.Data == 0:
-		return e.of(e.Goal().Minor), nil
+		return e.newest(e.Goal().Minor), nil
 	case inUse.Minor == e.Data+1, inUse.Minor == e.Data && movesOn:
 		return next, nil
 	case same.Path != "":
 		return same, nil
-	case next.Path != "" && (leastToLeave[e.Data] == 0 || e.mayLeave()):
+	case next.Path != "" && (minPatchToUpgrade[e.Data] == 0 || e.mayUpgrade()):
 		return next, nil
 	case next.Path != "":
-		return next, fmt.Errorf("etcd's data is of 3.%d, and %s may follow only 3.%[1]d.%[3]d or later; %s; if the "+
-			"data has run under such a release, %s", e.Data, next, leastToLeave[e.Data], bakeStep(e.Data), ToForce)
+		return next, fmt.Errorf("etcd's data has version 3.%d, and an upgrade to %s must start from 3.%[1]d.%[3]d "+
+			"or later; %s; if the data has already run under such a release, %s",
+			e.Data, next, minPatchToUpgrade[e.Data], bakeAdvice(e.Data), ToForce)
 	}
 	return EtcdProgram{}, CheckEtcd(e.Goal(), e.Data)
 }
 
-// CheckEtcd says why a release must not start on data, and what to do, or is nil.
+// CheckEtcd returns an error if a release must not start on data of the given minor version.
 func CheckEtcd(r EtcdRelease, data int) error {
 	switch {
 	case data == 0 || r.Serves(data):
 		return nil
 	case r.Minor < data:
-		return fmt.Errorf("etcd's data is of 3.%d, and %s cannot go back to it; use an image that has etcd 3.%[1]d, "+
-			"or restore a snapshot from before the upgrade", data, r)
+		return fmt.Errorf("etcd's data has version 3.%d, and %s cannot go back to it; "+
+			"use an image that has etcd 3.%[1]d, or restore a snapshot from before the upgrade", data, r)
 	}
-	return fmt.Errorf("etcd's data is of 3.%d, and %s would damage it, as etcd moves one minor version at a time; %s",
-		data, r, bakeStep(data+1))
+	return fmt.Errorf("etcd's data has version 3.%d, and %s would damage it, "+
+		"as etcd moves one minor version at a time; %s", data, r, bakeAdvice(data+1))
 }
 
-func bakeStep(minor int) string {
+func bakeAdvice(minor int) string {
 	return fmt.Sprintf("bake the latest 3.%d into the image as %s/3.%[1]d/etcd, as the provisioning script does",
 		minor, plan.EtcdSteps)
 }
 
-// Fit returns the programs that may go on running, or nil if that cannot be told.
+// Fit returns the paths of the binaries that may keep running, or nil if the data's version is unknown.
 func (e Etcd) Fit() (paths []string) {
-	chosen, _ := e.Choose() // then none is
+	chosen, _ := e.Choose() // Ignore the error: it means that no binary was chosen.
 	for _, p := range e.Programs {
 		if e.Data != 0 && p.Serves(e.Data) && (p.Minor <= chosen.Minor || p.Path == e.InUse) {
 			paths = append(paths, p.Path)
@@ -127,10 +131,10 @@ func (e Etcd) Fit() (paths []string) {
 	return paths
 }
 
-// checkEtcd keeps etcd from data that it would damage. Only a doubt about the patch can be overruled.
+// checkEtcd refuses an etcd that would damage the data. The operator can override only the check of the patch version.
 func (s Situation) checkEtcd() error {
-	program, err := s.Data.Etcd.Choose()
-	if s.restoring() || s.startsAfresh() || (program.Path != "" && s.Forced()) {
+	binary, err := s.Data.Etcd.Choose()
+	if s.restoring() || s.startsNewCluster() || (binary.Path != "" && s.Forced()) {
 		return nil
 	}
 	return err
@@ -143,5 +147,5 @@ func (s Situation) migrates() bool {
 	return e.Data != 0 && e.inUse().Minor > e.Data
 }
 
-// For returns the facts as they would be with a snapshot's data.
+// For returns the facts as they would be after a snapshot is restored.
 func (e Etcd) For(c Contents) Etcd { return Etcd{Programs: e.Programs, Data: c.Etcd} }

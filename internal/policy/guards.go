@@ -16,19 +16,19 @@ import (
 
 const drainAndReset = "drain the node, run nodeagent reset, and boot it again"
 
-// checkHost holds the guards that need only this host.
+// checkHost runs the guards that need only facts about this host.
 func (s Situation) checkHost() error {
 	if !s.Target.Steps.Has(step.Services) {
 		return s.checkBinds()
 	}
 	return cmp.Or(s.checkIdentity(), s.checkBinds(), s.checkRuntime(), s.checkOwner(), s.checkControlPlane(),
-		s.checkEtcd(), s.checkEncryption(), s.checkSigner(), s.checkTerms())
+		s.checkEtcd(), s.checkEncryption(), s.checkSigner(), s.checkInvariants())
 }
 
-// checkCluster holds the guards that need the cluster. Its error may be a Question.
+// checkCluster runs the guards that query the cluster. Its error may be a Question.
 func (s Situation) checkCluster(d Decision) error {
 	return cmp.Or(s.checkOutage(), s.checkServer(d), s.checkDrained(), s.checkLogin(), s.checkAdmission(),
-		s.checkServing(), s.checkTurn(d), s.checkStored(), s.checkNodes())
+		s.checkServing(), s.checkLock(d), s.checkStored(), s.checkNodes())
 }
 
 func (s Situation) place(variable string) problem.Place {
@@ -38,7 +38,8 @@ func (s Situation) place(variable string) problem.Place {
 	return s.Input.Place(variable)
 }
 
-// checkIdentity refuses to change what a Node is. Files under --root are those of none, unless they have been booted.
+// checkIdentity refuses to change a Node's role, name or pod range. Files under --root belong to no Node, and so may
+// change freely, unless they have been booted.
 func (s Situation) checkIdentity() error {
 	was, now := s.State.Node, s.Target.Plan.Node
 	cannot := func(variable, what string, from, to any) error {
@@ -46,12 +47,12 @@ func (s Situation) checkIdentity() error {
 			what, from, to, drainAndReset)
 	}
 	switch {
-	case s.State.Current == 0, !s.Hosted && s.State.Labels == nil:
+	case s.State.Current == 0, !s.Hosted && !s.State.HasMetCluster():
 	case was.Master && !now.Master:
 		return cannot("KUBERNETES_MASTER", "role", "a master", "a node")
 	case !was.Master && now.Master:
 		return cannot("KUBERNETES_MASTER", "role", "a node", "a master")
-	case len(s.State.Good) == 0: // it has never worked, so this may be the mending
+	case !s.State.HasWorked(): // The host has never worked, so this change may be the fix.
 	case was.Name != now.Name:
 		return cannot("HOSTNAME_OVERRIDE", "node name", was.Name, now.Name)
 	case slices.Equal(was.PodRange, now.PodRange), len(was.PodRange) == 0 && was.Want != state.Ready:
@@ -79,7 +80,8 @@ func (s Situation) checkRuntime() error {
 	return nil
 }
 
-// version returns that of the target's plan, or zero for a release that has yet to be downloaded.
+// version parses a version from the target's plan. It returns zero if the version is only a guess, because the release
+// has not been downloaded yet.
 func (s Situation) version(text string) kube.Version {
 	if s.Input != nil && s.Input.Version.Guess {
 		return kube.Version{}
@@ -88,11 +90,12 @@ func (s Situation) version(text string) kube.Version {
 }
 
 func parseVersion(text string) kube.Version {
-	v, _ := kube.ParseVersion(strings.TrimSpace(text)) // zero if there is none
+	v, _ := kube.ParseVersion(strings.TrimSpace(text)) // Ignore the error: an invalid version is treated as unknown.
 	return v
 }
 
-// checkControlPlane goes by the record beside etcd's data, which may have come from another VM.
+// checkControlPlane refuses to downgrade the control plane or skip a minor version. It reads the version that is
+// recorded beside etcd's data, because the data may have come from another VM.
 func (s Situation) checkControlPlane() error {
 	was, now := parseVersion(string(s.Stored.Files[s.Stored.VersionFile()])), s.version(s.Target.Runs)
 	switch {
@@ -106,38 +109,41 @@ func (s Situation) checkControlPlane() error {
 	return nil
 }
 
-// newCredentials reports whether a document changes what a rollback would keep.
+// newCredentials reports whether a new document changes the CA or kube-proxy's token, which a rollback would keep.
 func (s Situation) newCredentials() bool {
 	changed := slices.Contains(s.Changed, plan.CABundle) || slices.Contains(s.Changed, plan.ProxyKubeconfig)
-	return changed && s.Target.Cause == NewInput && len(s.State.Good) > 0
+	return changed && s.Target.Cause == NewInput && s.State.HasWorked()
 }
 
-// checkSigner refuses a master's bundle that shuts out every node.
+// checkSigner refuses a master's CA bundle if it lacks the CA that has signed the nodes' certificates.
 func (s Situation) checkSigner() error {
-	if s.Target.Cause != NewInput || len(s.State.Good) == 0 || !s.Stored.HasData {
+	if s.Target.Cause != NewInput || !s.State.HasWorked() || !s.Stored.HasData {
 		return nil
 	}
 	if signer := s.Stored.Signer(); signer == "" || slices.Contains(s.Target.Plan.Invariants.Trusted, signer) {
 		return nil
 	}
-	return errors.New("the new CA_CERT is not applied, as it would shut out every certificate issued so far; " +
-		"during a rotation keep the old authority in CA_CERT_BUNDLE")
+	return errors.New("the new CA_CERT is not applied, as it would invalidate every certificate issued so far; " +
+		"during a rotation keep the old CA in CA_CERT_BUNDLE")
 }
 
-// checkOutage keeps a change whose trial an outage spoilt until that is over, or it would have no health to lose.
+// checkOutage delays the retry of an inconclusive verification until the outage is over. Otherwise the host would have
+// no health to lose, and any change would pass.
 func (s Situation) checkOutage() error {
 	switch {
 	case s.rejection() == nil || s.Forced():
 	case s.Health == nil:
 		return AskHealth
 	case s.Health.Node < s.State.Node.Want:
-		return errors.New("an outage spoilt the change's trial, and it is tried again once the host is healthy")
+		return errors.New("an outage made the change's verification inconclusive; " +
+			"the change is tried again when the host is healthy")
 	}
 	return nil
 }
 
-// checkServer passes if the master is not up yet. The agent asks again once the node has joined.
-// A node that waits for its turn gets none before the masters have upgraded.
+// checkServer refuses a kubelet that is newer than the API server. It passes if the API server is not up yet, and the
+// agent checks again after the node has joined. It skips a queued node, which gets no rollout slot until the masters
+// have upgraded.
 func (s Situation) checkServer(d Decision) error {
 	node := s.Target.Plan.Node
 	switch {
@@ -149,7 +155,7 @@ func (s Situation) checkServer(d Decision) error {
 	return CheckSkew(node.Version, *s.Server)
 }
 
-// CheckSkew refuses a kubelet that is newer than the API server, whose version is zero if it is not known.
+// CheckSkew refuses a kubelet that is newer than the API server. server is zero if its version is unknown.
 func CheckSkew(kubelet string, server kube.Version) error {
 	if server.Minor != 0 && parseVersion(kubelet).Minor > server.Minor {
 		return fmt.Errorf("the kubelet, %s, must not be newer than the API server, %s; upgrade the masters first",
@@ -158,13 +164,13 @@ func CheckSkew(kubelet string, server kube.Version) error {
 	return nil
 }
 
-// changesMinor reports whether a kubelet that has worked gets another minor version.
+// changesMinor reports whether the target changes the kubelet's minor version on a host that has worked.
 func (s Situation) changesMinor() bool {
 	was, now := parseVersion(s.State.Node.Version), s.version(s.Target.Plan.Node.Version)
-	return len(s.State.Good) > 0 && was.Minor != 0 && now.Minor != 0 && was.Minor != now.Minor && !s.restoring()
+	return s.State.HasWorked() && was.Minor != 0 && now.Minor != 0 && was.Minor != now.Minor && !s.restoring()
 }
 
-// isUndrained reports whether the host is known not to be ready for that.
+// isUndrained reports whether the Node is known to need a drain before the target's kubelet starts.
 func (s Situation) isUndrained() bool {
 	node := s.Drain
 	return node != nil && node.Err == nil && !node.Absent && (len(node.Pods) > 0 || !node.Cordoned) &&
@@ -183,7 +189,8 @@ func (s Situation) checkDrained() error {
 	switch node := s.Drain; {
 	case node == nil:
 		return AskDrain
-	case node.Absent, node.Kubelet.Minor == now.Minor: // the latter after a package's upgrade and a reboot
+	// The new kubelet already runs after a package upgrade and a reboot.
+	case node.Absent, node.Kubelet.Minor == now.Minor:
 	case node.Err != nil && s.Forced():
 	case node.Err != nil:
 		return fmt.Errorf("%s: cannot tell whether the node is drained: %w; %s", stays, node.Err, s.toForce())
@@ -196,8 +203,8 @@ func (s Situation) checkDrained() error {
 	return nil
 }
 
-// checkLogin has a node's new CA and token tried on the API server in use. A
-// rollback keeps the newer credentials, so it could not undo wrong ones.
+// checkLogin tests a node's new CA and token against the API server in use. A rollback keeps the newer credentials, so
+// it could not undo wrong ones.
 func (s Situation) checkLogin() error {
 	switch {
 	case !s.newCredentials() || s.Target.Plan.Node.Master || s.Forced():
@@ -205,18 +212,19 @@ func (s Situation) checkLogin() error {
 		return AskLogin
 	case s.Login.Unverified != nil:
 		return fmt.Errorf("the new CA_CERT is not applied, as it does not verify the API server at %s (%w); "+
-			"during a rotation keep both authorities, in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
+			"during a rotation keep both CAs in CA_CERT_BUNDLE", s.Login.Server, s.Login.Unverified)
 	case s.Login.Refused != nil && s.Target.Plan.Node.Dependencies.ProxyToken != "":
 		return fmt.Errorf("the change is not applied yet: %w", s.Login.Refused)
-	case s.Login.Err != nil && s.altersReliance():
-		return fmt.Errorf("the change is not applied yet, since its credentials cannot be tried: %w; %s",
+	case s.Login.Err != nil && s.changesCAOrToken():
+		return fmt.Errorf("the change is not applied yet, since its credentials cannot be tested: %w; %s",
 			s.Login.Err, ToForce)
 	}
 	return nil
 }
 
-// altersReliance reports whether a node gets another CA or token, and not only another server or no kube-proxy.
-func (s Situation) altersReliance() bool {
+// changesCAOrToken reports whether a node gets another CA or token, as opposed to only using another server or dropping
+// kube-proxy.
+func (s Situation) changesCAOrToken() bool {
 	if s.Current == nil || s.Current.Plan == nil {
 		return true
 	}
@@ -224,8 +232,8 @@ func (s Situation) altersReliance() bool {
 	return !slices.Equal(was.Trusted, now.Trusted) || (now.ProxyToken != "" && now.ProxyToken != was.ProxyToken)
 }
 
-// checkTurn refuses a change that has failed on another master, or of which that cannot be told.
-func (s Situation) checkTurn(d Decision) error {
+// checkLock refuses a change that has failed on another master, and any change while the masters' lock cannot be read.
+func (s Situation) checkLock(d Decision) error {
 	switch {
 	case d.Lock != Required:
 		return nil

@@ -2,31 +2,32 @@ package policy
 
 import "slices"
 
-// Why a host drains itself.
+// The reasons for which a host drains its own Node. The values are stored in the HoldAnnotation.
 const (
 	ForUpgrade      = "upgrade"
 	ForInterruption = "notice"
 )
 
-// HoldAnnotation has a Hold, as JSON, on a Node that its host drains. So the record of whose a cordon is
-// comes and goes in the same write as the cordon.
+// HoldAnnotation holds a Hold, as JSON, on a Node that its own host drains. It is written in the same update as the
+// cordon, so it always shows whose cordon that is.
 const HoldAnnotation = "nodeagent/drain"
 
-// Hold is what a host has done to its own Node in order to drain it.
+// Hold records what a host has done to its own Node in order to drain it.
 type Hold struct {
 	For []string `json:"for"`
-	// Cordon and Label say that the cordon, and the label that keeps balancers away, are the host's own.
+	// Cordon and Label are true if the host itself set the cordon, and the label that excludes the Node from load
+	// balancers.
 	Cordon bool `json:"cordon,omitempty"`
 	Label  bool `json:"label,omitempty"`
 }
 
-// Marks are a Node's, whoever has set them.
+// Marks describes a Node's cordon and load balancer label, whoever set them.
 type Marks struct {
 	Cordoned, Unbalanced bool
 	Hold                 Hold
 }
 
-// Holding returns the marks once a host drains for a reason.
+// Holding returns the marks after the host starts to drain for a reason.
 func (m Marks) Holding(reason string) Marks {
 	if !slices.Contains(m.Hold.For, reason) {
 		m.Hold.For = append(slices.Clip(m.Hold.For), reason)
@@ -38,7 +39,7 @@ func (m Marks) Holding(reason string) Marks {
 	return m
 }
 
-// Releasing returns the marks once it no longer does.
+// Releasing returns the marks after the host stops draining for a reason. Marks that someone else set stay.
 func (m Marks) Releasing(reason string) Marks {
 	m.Hold.For = slices.DeleteFunc(slices.Clone(m.Hold.For), func(other string) bool { return other == reason })
 	if reason == ForInterruption && m.Hold.Label {

@@ -7,21 +7,21 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// This file keeps a node that works from moving to what its masters are not ready for. A trial would
-// only fail, and hold the document back for good.
+// The guards in this file keep a working node from switching to something that its masters do not support yet.
+// Verification would fail, and the document would stay rolled back even after the masters were ready.
 
-// moving returns what a node has relied on and what its new document does, if that is to be checked.
-func (s Situation) moving() (was, now plan.Dependencies, ok bool) {
-	ok = s.Target.Cause == NewInput && len(s.State.Good) > 0 && !s.Target.Plan.Node.Master && !s.Forced()
+// dependencyChange returns a node's current and new dependencies. ok is false if they need no check.
+func (s Situation) dependencyChange() (was, now plan.Dependencies, ok bool) {
+	ok = s.Target.Cause == NewInput && s.State.HasWorked() && !s.Target.Plan.Node.Master && !s.Forced()
 	if s.Current != nil && s.Current.Plan != nil {
 		was = s.Current.Plan.Node.Dependencies
 	}
 	return was, s.Target.Plan.Node.Dependencies, ok
 }
 
-// checkAdmission has a node give up its tokens only if the masters would admit it without.
+// checkAdmission lets a node give up its tokens only if the masters would admit it by identity.
 func (s Situation) checkAdmission() error {
-	switch was, now, ok := s.moving(); {
+	switch was, now, ok := s.dependencyChange(); {
 	case !ok || was.Identity || !now.Identity:
 	case s.Admission == nil:
 		return AskAdmission
@@ -33,7 +33,7 @@ func (s Situation) checkAdmission() error {
 
 // checkServing lets a kubelet change its kind of serving certificate only if logs and exec go on working.
 func (s Situation) checkServing() error {
-	switch was, now, ok := s.moving(); {
+	switch was, now, ok := s.dependencyChange(); {
 	case !ok || was.ServingCert == now.ServingCert:
 	case s.Serving == nil:
 		return AskServing
@@ -42,10 +42,10 @@ func (s Situation) checkServing() error {
 			s.Serving.Err, ToForce)
 	case now.ServingCert && !s.Serving.Signed:
 		return errors.New("VERIFY_KUBELET_CERTS is not applied yet, since the masters sign no serving certificates; " +
-			"give it to them first")
+			"set it on the masters first")
 	case !now.ServingCert && s.Serving.Verified:
 		return errors.New("VERIFY_KUBELET_CERTS is not removed yet, since the masters verify kubelets; " +
-			"remove it from them first")
+			"remove it from the masters first")
 	}
 	return nil
 }

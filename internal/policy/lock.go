@@ -7,64 +7,64 @@ import (
 	"time"
 )
 
-// LockName is that of the ConfigMap in kube-system through which the masters take a change one at a time.
+// LockName is the ConfigMap in kube-system that holds the lock with which masters apply a change one at a time.
 const LockName = "nodeagent-rollout"
 
-// abandoned outlasts a trial and the rollback after it.
-const abandoned = 10 * time.Minute
+// lockTimeout is how long a master may hold the lock. It is longer than a verification and the rollback after it.
+const lockTimeout = 10 * time.Minute
 
-// Why a master does not get the turn.
+// The reasons for which a master does not get the lock.
 var (
-	// ErrTaken says that another master has it.
-	ErrTaken = errors.New("it is the turn")
+	// ErrTaken says that another master holds the lock.
+	ErrTaken = errors.New("the masters' lock is held")
 	// ErrHalted says that the change has failed on another master.
 	ErrHalted = errors.New("the change is not applied")
-	// ErrNoLock says that this master's API server does not tell whose turn it is.
-	ErrNoLock = errors.New("the change is not applied yet, since this master cannot take its turn")
+	// ErrNoLock says that the lock cannot be read through this master's API server.
+	ErrNoLock = errors.New("the change is not applied yet, since this master cannot take the masters' lock")
 )
 
-// NoLock is the refusal of a master whose API server does not answer, as when etcd has no quorum.
+// NoLock returns the refusal of a master whose API server does not answer, as when etcd has no quorum.
 func NoLock(cause error) error { return Refusal{fmt.Errorf("%w: %w; %s", ErrNoLock, cause, ToForce)} }
 
-// Lock is the ConfigMap's data, which masters with different agents share.
+// Lock is the ConfigMap's data. Masters on different releases share its JSON.
 type Lock struct {
-	// Holder is the master whose turn it has been Since, to apply Change.
+	// Holder is the master that took the lock at Since, in order to apply Change.
 	Holder string    `json:"holder,omitempty"`
 	Since  time.Time `json:"since,omitzero"`
 	Change string    `json:"change,omitempty"`
-	// Failed is the change that FailedOn did not come through.
+	// Failed is the change that failed on the master FailedOn.
 	Failed   string `json:"failed,omitempty"`
 	FailedOn string `json:"failedOn,omitempty"`
 }
 
-// Take returns the record with the turn given to self. change is a decision's
-// Rollout. now is the API server's time, so that the masters' clocks need not agree.
-func (t Lock) Take(self, change string, now time.Time) (Lock, error) {
-	if t.Holder != "" && t.Holder != self {
-		if now.Sub(t.Since) < abandoned {
-			return t, fmt.Errorf("%w of %s", ErrTaken, t.Holder)
+// Take returns the lock as held by self. change is a decision's Rollout. now is the API server's time, so that the
+// masters' clocks need not agree.
+func (l Lock) Take(self, change string, now time.Time) (Lock, error) {
+	if l.Holder != "" && l.Holder != self {
+		if now.Sub(l.Since) < lockTimeout {
+			return l, fmt.Errorf("%w by %s", ErrTaken, l.Holder)
 		}
-		t = t.End(t.Holder, true) // the change may be why it no longer answers
+		l = l.End(l.Holder, true) // Count it as a failure: the change may be why the holder is silent.
 	}
-	if overlap(strings.Fields(change), strings.Fields(t.Failed)) && t.FailedOn != self {
-		return t, fmt.Errorf("%w, since it failed on %s; see nodeagent status there. "+
-			"To try it here all the same, delete the ConfigMap kube-system/%s", ErrHalted, t.FailedOn, LockName)
+	if overlap(strings.Fields(change), strings.Fields(l.Failed)) && l.FailedOn != self {
+		return l, fmt.Errorf("%w, since it failed on %s; see nodeagent status there. "+
+			"To try it here anyway, delete the ConfigMap kube-system/%s", ErrHalted, l.FailedOn, LockName)
 	}
-	t.Holder, t.Since, t.Change = self, now, change
-	return t, nil
+	l.Holder, l.Since, l.Change = self, now, change
+	return l, nil
 }
 
-// End returns the record after self has finished. holding says that it has a
-// change that it has rolled back.
-func (t Lock) End(self string, holding bool) Lock {
-	if t.FailedOn == self && !holding {
-		t.Failed, t.FailedOn = "", ""
+// End returns the lock after self has finished. rolledBack is true if self has rolled back a change and still rejects
+// it.
+func (l Lock) End(self string, rolledBack bool) Lock {
+	if l.FailedOn == self && !rolledBack {
+		l.Failed, l.FailedOn = "", ""
 	}
-	if t.Holder != self {
-		return t
+	if l.Holder != self {
+		return l
 	}
-	if holding && t.Change != "" {
-		t.Failed, t.FailedOn = t.Change, self
+	if rolledBack && l.Change != "" {
+		l.Failed, l.FailedOn = l.Change, self
 	}
-	return Lock{Failed: t.Failed, FailedOn: t.FailedOn}
+	return Lock{Failed: l.Failed, FailedOn: l.FailedOn}
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func TestTurns(t *testing.T) {
+func TestMastersTakeTheLockOneAtATime(t *testing.T) {
 	var r Lock
 	now := time.Now()
 	take := func(self, change, want string) {
@@ -34,7 +34,7 @@ func TestTurns(t *testing.T) {
 
 	r = r.End("a", false) // its document has changed, so the same may be tried anew
 	take("c", "bad", "goes")
-	now = now.Add(abandoned)
+	now = now.Add(lockTimeout)
 	take("a", "bad", "halts")
 	take("a", "mended", "goes")
 }

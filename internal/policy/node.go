@@ -8,45 +8,45 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// Node is what the cluster has of this host's Node.
+// Node describes this host's Node object.
 type Node struct {
-	// UID is empty if there is none.
+	// UID is empty if the Node does not exist.
 	UID        string
 	ProviderID string
 	Cordoned   bool
-	// Ranges are those that the master has given it.
+	// Ranges lists the pod ranges that the masters have allocated to the Node.
 	Ranges       []string
 	Dependencies plan.Dependencies
-	// Holds say why its host drains it. That cordon does not count as Cordoned.
+	// Holds lists the reasons for which the host drains the Node. The host's own cordon does not count as Cordoned.
 	Holds []string
-	// Slot is its api.TurnLabel, and Staged says that it has the api.StagedLabel.
+	// Slot is the value of api.SlotLabel. Staged is true if the Node has api.StagedLabel.
 	Slot   string
 	Staged bool
 	Report api.Report
-	// Instance is the VM that the masters know it to be, if they know.
+	// Instance is the ID of the VM that the masters have attested, if any.
 	Instance string
 }
 
-// Attested reports whether the masters know the Node to be that of an instance, whose ID may not be known.
+// Attested reports whether the masters have attested the Node as the given VM. An empty ID matches any VM.
 func (n Node) Attested(instance string) bool {
 	return n.Instance != "" && (instance == "" || instance == n.Instance)
 }
 
-// LeftBehind reports whether the Node is that of a VM whose place another, with this providerID, has taken.
+// LeftBehind reports whether the Node belongs to a VM that has been replaced by the VM with the given providerID.
 func (n Node) LeftBehind(successor string) bool {
 	return successor != "" && n.ProviderID != "" && n.ProviderID != successor
 }
 
-// Care is what a host that has joined must do about its Node.
+// Care is what a host that has joined must do to repair its Node.
 type Care struct {
-	// Why is empty if there is nothing to do. Else the kubelet is restarted, as it
-	// registers only when it starts, and takes a range only once.
+	// Why is empty if there is nothing to do. Otherwise the kubelet is restarted, because it registers and accepts a
+	// pod range only when it starts.
 	Why string
-	// Renumber first stops the pods that have an address, since their range may be another node's by now.
+	// Renumber first stops the pods that have an address, because their range may now belong to another node.
 	Renumber bool
 }
 
-// CareFor compares a Node with the allocated ranges that the host's pods are on, if they are on any.
+// CareFor compares a Node with the allocated ranges that the host's pods use, if any.
 func CareFor(node Node, inUse []string) Care {
 	switch {
 	case node.UID == "":

@@ -7,26 +7,26 @@ import (
 	"nodeagent/internal/render/master"
 )
 
-// Contents is what a database of etcd's shows of the cluster that it holds.
+// Contents describes the cluster in an etcd database or snapshot.
 type Contents struct {
-	// Cluster is the same in all of one cluster's databases, and differs in one that was founded anew.
+	// Cluster is the same in all databases of one cluster, and differs after a new cluster is bootstrapped.
 	Cluster string
-	// Authorities are those that it has been served under lately. They are not known if ConfigMaps are encrypted.
+	// Authorities lists the CAs that the cluster has used recently. They are unknown if ConfigMaps are encrypted.
 	Authorities []string
 	Samples     pki.Samples
-	// NewCluster is the plan.AfreshMark that it has, if any.
+	// NewCluster is the mark of the ETCD_START_AFRESH value that started the cluster, if any.
 	NewCluster string
-	// Restores has the RestoreMark of each ETCD_RESTORE value that is known to have acted on the cluster.
+	// Restores has the RestoreMark of each ETCD_RESTORE value that is known to have taken effect on the cluster.
 	Restores []string
-	// Minor is the newest minor version among its kubelets, and so the least that it has been served by, or 0.
+	// Minor is the newest minor version among the cluster's kubelets, or 0. The control plane was at least that new.
 	Minor int
 	// Etcd is the minor version of the etcd cluster that wrote it, or 0.
 	Etcd int
 }
 
-// Keys are what a master knows its cluster's data by.
+// Keys holds the keys by which a master recognizes its cluster's data.
 type Keys struct {
-	// Authorities are the document's, and those that its data has been served under.
+	// Authorities lists the CAs in the document, and the CAs that the data has been served with.
 	Authorities []string
 	// Encryption may be nil.
 	Encryption *pki.Encryption
@@ -43,22 +43,22 @@ func (k Keys) decrypts(c Contents) bool {
 	return ok
 }
 
-// telling reports whether the contents say whose they are.
-func (c Contents) telling() bool {
+// identifiesCluster reports whether the contents show which cluster they belong to.
+func (c Contents) identifiesCluster() bool {
 	_, encrypted := c.Samples.Find(pki.Sample.Encrypted)
 	return encrypted || len(c.Authorities) > 0
 }
 
-// Own reports whether a database may be this cluster's.
+// Own reports whether a database may belong to this cluster.
 func (k Keys) Own(c Contents) bool {
 	if len(c.Authorities) > 0 {
 		return overlap(k.Authorities, c.Authorities)
 	}
-	return k.decrypts(c) || !c.telling()
+	return k.decrypts(c) || !c.identifiesCluster()
 }
 
-// Claim reports whether the data on a master's disk is this cluster's.
-// The first release marked none, and only then are its contents needed. They may be zero.
+// Claim reports whether the data on a master's disk belongs to this cluster. The contents matter only if the disk has
+// no record of its CAs, as the first release wrote none. The contents may be zero.
 func (k Keys) Claim(stored master.Stored, c Contents) bool {
 	switch marked := stored.ClusterIdentity().Authorities; {
 	case len(marked) > 0:
@@ -71,8 +71,8 @@ func (k Keys) Claim(stored master.Stored, c Contents) bool {
 	return k.Own(c)
 }
 
-// unopened returns a value that the keys must be able to read, and cannot.
-func (k Keys) unopened(c Contents) (pki.Sample, bool) {
+// undecryptable returns a stored value that the keys must be able to decrypt, but cannot.
+func (k Keys) undecryptable(c Contents) (pki.Sample, bool) {
 	return c.Samples.Find(func(s pki.Sample) bool {
 		return (s.Encrypted() || s.Resource == "secrets") && k.Encryption != nil && !k.Encryption.Opens(s)
 	})

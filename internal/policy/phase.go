@@ -20,7 +20,7 @@ const (
 	Refused     Phase = "refused"
 	Waiting     Phase = "waiting"
 	Queued      Phase = "queued"
-	Verifying   Phase = "on trial"
+	Verifying   Phase = "on verification"
 	Starting    Phase = "starting"
 	Settled     Phase = "settled"
 	RollingBack Phase = "rolling back"

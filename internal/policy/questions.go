@@ -9,7 +9,7 @@ import (
 	"nodeagent/internal/state"
 )
 
-// Question is a fact that takes time to find out, so that Decide asks for it only when it matters.
+// Question names a fact that is slow to find out. Decide asks for such a fact only when the decision depends on it.
 type Question int
 
 // The questions. Each has its field in Answers.
@@ -40,9 +40,9 @@ func (q Question) String() string {
 	}[q]
 }
 
-// Answers are nil until they have been asked for.
+// Answers holds the answers to the questions. Each is nil until its question has been asked.
 type Answers struct {
-	// Server is the API server's version, or zero if it does not say.
+	// Server is the API server's version, or zero if the API server does not answer.
 	Server    *kube.Version
 	Drain     *Drain
 	Login     *Login
@@ -54,84 +54,85 @@ type Answers struct {
 	Health *state.Goal
 	Nodes  *Nodes
 	Values *Values
-	// Memory is what shows a blank master that its cluster has existed, or "".
+	// Memory is the evidence, on a master without data, that its cluster has existed. It is "" if there is none.
 	Memory   *string
 	Snapshot *Snapshot
 }
 
-// Nodes is what those that are not masters rely on, by name. It is zero for one that does not say.
+// Nodes holds the dependencies of every node that is not a master, by name. They are zero if the node reports none.
 type Nodes struct {
 	NodeDependencies map[string]plan.Dependencies
 	Err              error
 }
 
-// Values are those that etcd has of the resources that are Narrowed.
+// Values holds samples from etcd of the resources that Narrowed returns.
 type Values struct {
 	Samples pki.Samples
 	Err     error
 }
 
-// Snapshot is the one that is to be restored.
+// Snapshot describes the snapshot to restore.
 type Snapshot struct {
 	Contents Contents
-	// Err is why it cannot be read, and Absent says that there is no such file.
+	// Err is why the snapshot cannot be read. Absent is true if the file does not exist.
 	Err    error
 	Absent bool
-	// Outage says that its bucket has not answered.
+	// Outage is true if the snapshot's bucket did not answer.
 	Outage bool
-	// Offered says that another master has it, and Restored that the request has acted before.
+	// Offered is true if another master has the snapshot. Restored is true if the request has already taken effect.
 	Offered, Restored bool
-	// Doubt is why it is not known whether the request has acted before.
+	// Doubt is set if it could not be determined whether the request has already taken effect.
 	Doubt error
-	// History has the RestoreMark of each request that is known to have acted.
+	// History has the RestoreMark of each request that is known to have taken effect.
 	History []string
 }
 
-// Drain is what the cluster says of this host's Node.
+// Drain describes how far this host's Node is drained.
 type Drain struct {
-	// Err is why it says nothing.
+	// Err is set if the cluster could not be asked.
 	Err error
-	// Absent says that there is no such Node.
+	// Absent is true if the Node does not exist.
 	Absent   bool
 	Kubelet  kube.Version
 	Cordoned bool
-	// Pods are those that a drain would evict, except for any that came after the cordon, as they would come again.
+	// Pods lists the pods that a drain would evict. It omits pods that were created after the cordon, which would only
+	// come back.
 	Pods []string
 }
 
-// Login is what the API server in use makes of a plan's CA and kube-proxy token.
+// Login is the result of testing a plan's CA and kube-proxy token against the API server in use.
 type Login struct {
 	Server string
-	// Unverified is why the CA does not verify the server, and Refused why that does not take the token.
+	// Unverified is set if the CA does not verify the server. Refused is set if the server rejects the token.
 	Unverified, Refused error
-	// Err is why neither that server nor the plan's says.
+	// Err is set if neither the server in use nor the plan's server answers.
 	Err error
 }
 
-// Admission is what the masters would say if this node joined by identity.
+// Admission says whether the masters would admit this node if it joined by identity.
 type Admission struct {
-	// Err is why they would not admit it, or do not say.
+	// Err is set if the masters would refuse the node, or do not answer.
 	Err error
 }
 
-// Serving is what the masters do with kubelets' serving certificates.
+// Serving says whether the masters sign and verify kubelets' serving certificates.
 type Serving struct {
 	Signed, Verified bool
 	Err              error
 }
 
-// SlotGrant is what the cluster says of whether this host may change.
+// SlotGrant says whether the cluster allows this host to apply a change.
 type SlotGrant struct {
-	// Token is a node's turn, or on a master the word of the last fleet retry.
+	// Token is the token of a node's rollout slot. On a master it is the token of the last `fleet retry`.
 	Token string
-	// Paused is a master's.
+	// Paused is true on a master if the masters' rollout is paused.
 	Paused bool
 }
 
-// LockAt is the masters' record, and the API server's time when it was read.
+// LockAt is the masters' lock, and the API server's time when it was read.
 type LockAt struct {
 	Lock
 	Now time.Time
-	// Err is why it cannot be read.
+	// Err is set if the lock cannot be read.
 	Err error
 }

@@ -8,40 +8,41 @@ import (
 	"nodeagent/internal/state"
 )
 
-// kept is the number of generations that are kept.
-const kept = 5
+// keptGenerations is the number of generations that stay on disk.
+const keptGenerations = 5
 
-// Entry is what goes into the state along with a target's files.
+// Entry is what is stored along with a target's files.
 type Entry struct {
 	State      state.State
 	Generation state.Generation
-	// Forget are the generations to remove.
+	// Forget lists the generations to delete.
 	Forget []int
 }
 
-// Record numbers a target's generation, and returns the state that follows from
-// a decision. stored are the numbers of the generations that there are, oldest first.
+// Record gives a new generation its number, and returns the state that results from a decision. stored lists the
+// numbers of the generations on disk, oldest first.
 func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) Entry {
 	next, g := *st, t.Generation
 	if g.Number == 0 {
 		g.Number, g.Time = slices.Max(append([]int{st.Current}, stored...))+1, now.UTC()
 		stored = append(slices.Clip(stored), g.Number)
 	}
-	next.Current, next.Node, next.Pending, next.Verification = g.Number, state.NodeOf(g.Plan), d.Restarts, d.Verification
+	next.Current, next.Node = g.Number, state.NodeOf(g.Plan)
+	next.Pending, next.Verification = d.Restarts, d.Verification
 	next.Rejected, next.RejectedPlan, next.Forced = t.Rejected, t.RejectedPlan, d.Forced
 	next.Slot = cmp.Or(d.Used, st.Slot)
 	if next.Born.IsZero() {
 		next.Born = g.Time
 	}
 
-	// The oldest go, but not one to fall back on.
+	// Delete the oldest generations, but never one that a rollback may need.
 	needed := append([]int{g.Number, st.Current}, st.Good[max(len(st.Good)-1, 0):]...)
 	if d.Verification != nil {
 		needed = append(needed, d.Verification.Previous)
 	}
 	var forget []int
 	for _, n := range stored {
-		if len(stored)-len(forget) > kept && !slices.Contains(needed, n) {
+		if len(stored)-len(forget) > keptGenerations && !slices.Contains(needed, n) {
 			forget = append(forget, n)
 		}
 	}
@@ -51,8 +52,9 @@ func Record(st *state.State, t Target, d Decision, stored []int, now time.Time) 
 	return Entry{next, g, forget}
 }
 
-// Rebuild fills in a state of which both copies were lost, from the generation that is on disk. A newer one was
-// rolled back. A person may go back to any earlier one among those stored that is not known to have failed.
+// Rebuild reconstructs the state after both of its copies were lost, from the generation whose files are on disk. If a
+// newer generation is stored, it must have been rolled back. The stored generations up to the one on disk count as
+// good, so that a person can still roll back to them.
 func Rebuild(st *state.State, onDisk, newest state.Generation, stored []int) {
 	st.Current, st.Good = onDisk.Number, stored[:slices.Index(stored, onDisk.Number)+1]
 	st.Node, st.Instance = state.NodeOf(onDisk.Plan), onDisk.Input.Instance.ID

@@ -13,15 +13,16 @@ import (
 type Candidates struct {
 	// Stored is the generation as it was written. It is zero for new input.
 	Stored state.Generation
-	// Rendered is what the target's input renders to now. It is nil if that fails, and then Stored has a plan.
+	// Rendered is what the target's input renders to now. It is nil if rendering fails, in which case Stored has a
+	// plan.
 	Rendered *plan.Plan
-	// Builds are those that the stored plan's programs have now, by path.
+	// Builds identifies the installed build of each binary in the stored plan, by path.
 	Builds map[string]string
 	Now    time.Time
 }
 
-// Select gives a chosen target its plan. A plan that differs from the stored
-// one is a change, whatever caused that, and a repair leaves it for later.
+// Select gives a chosen target its plan. A rendered plan that differs from the stored plan is a change, whatever the
+// cause. A repair leaves that change for a later run.
 func Select(t Target, intent Intent, c Candidates) Target {
 	t.Plan = c.Rendered
 	switch {
@@ -55,8 +56,8 @@ func (c Candidates) same(steps step.Set) bool {
 	return c.Stored.Plan.Digest(common) == c.Rendered.Digest(common)
 }
 
-// stillWorks reports whether the host has the addresses, keys and programs
-// that the stored plan names, and etcd's data has not moved past that plan's etcd.
+// stillWorks reports whether the host still has the addresses, keys and binaries that the stored plan names, and
+// whether that plan's etcd can still serve the data.
 func (c Candidates) stillWorks(again *plan.Plan) bool {
 	gone := func(u plan.Unit) bool { return u.Build != "" && c.Builds[u.Program] == "" }
 	fit := again.Datastore.Fit
@@ -66,16 +67,16 @@ func (c Candidates) stillWorks(again *plan.Plan) bool {
 	return c.Stored.Plan.Basis == again.Basis && !slices.ContainsFunc(c.Stored.Plan.Units, gone)
 }
 
-// storedAlone returns the stored plan without the keys and records that outlive it. With no
-// rendering to go by, those may belong to another disk than the one that is mounted.
+// storedAlone returns the stored plan without the keys and records that outlive a plan. Without a rendered plan to
+// compare them with, they may belong to a different disk from the one that is mounted.
 func (c Candidates) storedAlone() *plan.Plan {
 	p := *c.Stored.Plan
 	p.Files = slices.DeleteFunc(slices.Clone(p.Files), func(f plan.File) bool { return f.Keep && f.Link == "" })
 	return &p
 }
 
-// storedInUse returns the stored plan, with that of the rendering which is no
-// part of a change: the disks, the files that outlive a plan, and renewed certificates.
+// storedInUse returns the stored plan, updated with the parts of the rendered plan that do not count as a change: the
+// disks, the files that outlive a plan, and renewed certificates.
 func (c Candidates) storedInUse(steps step.Set) *plan.Plan {
 	p := *c.Stored.Plan
 	isStored := func(f plan.File) bool { return !f.Keep && f.Step != step.Disks && c.Stored.Steps.Has(f.Step) }
@@ -90,13 +91,13 @@ func (c Candidates) storedInUse(steps step.Set) *plan.Plan {
 		case f.Issued == "":
 		case ok && (due || rendered.Same(f)):
 			f = rendered
-		case !due: // it is for other names than the rendering's, and serves until its own time
+		case !due: // The stored certificate has other names than the rendered one. Keep it until it is due.
 			p.Renew = c.Stored.Plan.Renew
 		}
 		p.Files = append(p.Files, f)
 	}
 	for _, f := range c.Rendered.Files {
-		if !isStored(f) && f.Path != p.Datastore.VersionFile { // that record changes along with the version
+		if !isStored(f) && f.Path != p.Datastore.VersionFile { // The version record changes only with the version.
 			p.Files = append(p.Files, f)
 		}
 	}
@@ -106,7 +107,7 @@ func (c Candidates) storedInUse(steps step.Set) *plan.Plan {
 	return &p
 }
 
-// versionRun returns the version of the kubelet that a plan names, as it is on the host now.
+// versionRun returns the installed version of the kubelet that a plan names.
 func versionRun(p, rendered *plan.Plan) string {
 	if rendered != nil && rendered.Unit(plan.Kubelet).Program == p.Unit(plan.Kubelet).Program {
 		return rendered.Node.Version

@@ -11,24 +11,25 @@ import (
 	"nodeagent/internal/state"
 )
 
-// ErrQueued says that a change waits for its turn, or for the end of a pause.
-var ErrQueued = errors.New("the change waits for its turn")
+// ErrQueued says that a change waits for a rollout slot, or for a pause to end.
+var ErrQueued = errors.New("the change waits for a rollout slot")
 
-// NeedsSlot reports whether a node with these settings ever asks for one.
+// NeedsSlot reports whether a node with these settings ever asks for a rollout slot.
 func NeedsSlot(f state.Fleet) bool {
 	return f.Pool != api.MastersPool && (f.Limit != "" || f.DrainForUpgrade)
 }
 
-// inForceOrNew returns the settings that a change takes its turn by. A document cannot lift its
-// own limit, nor leave its pool, but the first to have a limit keeps to it.
-func (s Situation) inForceOrNew() state.Fleet {
+// rolloutSettings returns the rollout settings that govern the change. A document cannot raise its own limit or leave
+// its pool, so the current settings apply. The first document that sets a limit is governed by that limit.
+func (s Situation) rolloutSettings() state.Fleet {
 	if s.State.Node.Fleet.Limit != "" {
 		return s.State.Node.Fleet
 	}
 	return state.Fleet(s.Target.Plan.Node.Fleet)
 }
 
-// change names the target among the hosts of its pool. Under the same document, what has changed is the image's.
+// change identifies the target among the hosts of its pool. If the document is unchanged, then the image's binaries or
+// defaults have changed, and the ID includes a digest of those.
 func (s Situation) change() string {
 	if s.Documents.Wants != s.Documents.Running {
 		return s.Documents.Wants
@@ -41,22 +42,24 @@ func (s Situation) change() string {
 	return fmt.Sprintf("%s.%.3x", s.Documents.Wants, sum.Sum(nil))
 }
 
-// permit fills in whether a change that can wait has its turn. Its error may be a Question.
-func (s Situation) permit(d *Decision, restarts []string) error {
-	if !s.optional() || len(s.State.Good) == 0 || s.Current == nil || !s.Live {
+// planSlot fills in the rollout slot of a change that can wait, and whether the slot has been granted. Its error may be
+// a Question.
+func (s Situation) planSlot(d *Decision, restarts []string) error {
+	if !s.optional() || !s.State.HasWorked() || s.Current == nil || !s.Live {
 		return nil
 	}
-	master, rules := s.Target.Plan.Node.Master, s.inForceOrNew()
+	master, rules := s.Target.Plan.Node.Master, s.rolloutSettings()
 	matters := len(restarts) > 0 || s.Documents.Wants != s.Documents.Running
 	staged := (matters && rules.Limit != "") || (s.drainsItself() && s.changesMinor())
 	if !master && (!s.Unattended || !staged || s.urgent()) {
 		return nil
 	}
-	if s.SlotGrant == nil { // even an urgent change notes the last fleet retry, so that only a later one repeats it
+	// Even an urgent change on a master records the last `fleet retry`, so that only a later one repeats the change.
+	if s.SlotGrant == nil {
 		return AskSlot
 	}
 	d.Used = state.Slot{Change: s.change(), Token: s.SlotGrant.Token}
-	if master { // one whose API server is dead cannot hear of a pause, and may need the change to live
+	if master { // A master whose API server is down cannot see a pause, and may need the change in order to recover.
 		d.Queued = s.Unattended && s.SlotGrant.Paused && !s.urgent()
 		return nil
 	}
@@ -66,19 +69,20 @@ func (s Situation) permit(d *Decision, restarts []string) error {
 	return nil
 }
 
-// drainsItself is false for a forced change, which would have a whole pool drain at once.
+// drainsItself reports whether the host drains its own Node for an upgrade. A forced change never does: it takes no
+// rollout slot, so the whole pool would drain at once.
 func (s Situation) drainsItself() bool {
 	return s.Target.Plan.Node.Fleet.DrainForUpgrade && !s.Forced()
 }
 
-// MayRetry reports whether a token lets a host try again what has failed on it.
+// MayRetry reports whether a token allows a host to retry the change that failed on it.
 func MayRetry(st *state.State, token string) bool {
 	_, failed := st.Held()
 	return failed && st.Verification == nil && token != "" && token != st.Slot.Token &&
 		(st.Node.Master || rollout.Permits(token, st.Slot.Change))
 }
 
-// Block notes that a change is not applied, since the host could not be drained for it.
+// Block records that a change was not applied because the host could not be drained.
 func Block(st *state.State, t Target, d Decision, reason string) {
 	r := &state.Rejection{Fingerprint: fingerprint(t.Plan), Reason: reason, Blocked: true}
 	st.Slot, st.Rejected, st.RejectedPlan = d.Used, t.Rejected, r

@@ -8,33 +8,33 @@ import (
 	"nodeagent/internal/state"
 )
 
-// Standing is what a host knows of itself, beside its state, when it reports.
+// Standing holds what a host knows about itself, in addition to its stored state, when it reports its status.
 type Standing struct {
-	// Report has the facts that need no judging.
+	// Report holds the fields that the caller fills in.
 	api.Report
-	// Phase is that of a change which has not been written, and Failed says that the last run has.
+	// Phase is the phase of a change that has not been written. Failed is true if the last run failed.
 	Phase          Phase
 	Failed, Paused bool
-	// Invalid says that the last run has failed for its input.
+	// Invalid is true if the last run failed because its input is invalid.
 	Invalid bool
-	// Queued is the turn that it waits for, and Begun the one that it is in. Either may be zero.
+	// Queued is the rollout slot that the host waits for, and Begun is the slot that it is using. Either may be zero.
 	Queued, Begun state.Slot
-	// Draining says that it does so for a change.
+	// Draining is true while the host drains its Node for a change.
 	Draining bool
-	// Granted is its Node's TurnLabel.
+	// Granted is the value of the Node's api.SlotLabel.
 	Granted string
 }
 
-// ReportOf returns what a host says of itself.
+// ReportOf returns the status report of a host.
 func ReportOf(st *state.State, s Standing) api.Report {
-	r, turn := s.Report, cmp.Or(s.Begun, st.Slot)
+	r, slot := s.Report, cmp.Or(s.Begun, st.Slot)
 	held, failed := st.Held()
-	r.Slot, r.Change = turn.Token, turn.Change
+	r.Slot, r.Change = slot.Token, slot.Change
 	switch {
-	case s.Begun != state.Slot{}, st.Verification != nil, s.Draining && len(st.Good) > 0:
+	case s.Begun != state.Slot{}, st.Verification != nil, s.Draining && st.HasWorked():
 		r.State, r.Error = api.Changing, ""
 	case s.Queued != state.Slot{} && !s.Paused:
-		turn, r.State, r.Change = s.Queued, api.Waiting, s.Queued.Change
+		slot, r.State, r.Change = s.Queued, api.Waiting, s.Queued.Change
 	case s.Phase == Refused && s.Invalid:
 		r.State = api.Invalid
 	case s.Phase == Refused:
@@ -55,13 +55,13 @@ func ReportOf(st *state.State, s Standing) api.Report {
 		r.State = api.Settled
 	}
 	if r.State == api.Changing || r.State == api.Starting {
-		r.Fault = "" // it is from before
+		r.Fault = "" // The fault was found before the change.
 	}
 	rules := st.Node.Fleet
-	// A host stays in its pool, and with its rules, for as long as its turn matters there.
-	if inTurn := s.Granted == turn.Token || r.State != api.Settled; turn.Limit != "" && inTurn && r.Change != "" {
-		rules.Pool, rules.Limit, rules.Soak, rules.DrainTimeout = turn.Pool, turn.Limit, turn.Soak, turn.Drain
-		r.Minor = turn.Minor
+	// While its rollout slot matters, a host keeps reporting the pool and the rules under which it asked for the slot.
+	if inSlot := s.Granted == slot.Token || r.State != api.Settled; slot.Limit != "" && inSlot && r.Change != "" {
+		rules.Pool, rules.Limit, rules.Soak, rules.DrainTimeout = slot.Pool, slot.Limit, slot.Soak, slot.Drain
+		r.Minor = slot.Minor
 	}
 	r.Pool = cmp.Or(rules.Pool, api.DefaultPool)
 	if st.Node.Master {

@@ -11,8 +11,8 @@ import (
 	"nodeagent/internal/text/pattern"
 )
 
-// Occasion is why a snapshot is taken. Each has its own count, so that a few
-// hours do not push out the one from before an upgrade.
+// Occasion is why a snapshot is taken. Each occasion has its own retention count, so that a few hours of regular
+// snapshots do not push out the one from before an upgrade.
 type Occasion string
 
 // The occasions.
@@ -24,18 +24,20 @@ const (
 // Stamp is the layout of the time in a snapshot's name.
 const Stamp = "20060102T150405Z"
 
-// Upload is a snapshot in a bucket. Its name says all this, so that a master with nothing else need only list them.
+// Upload is a snapshot in a bucket. All of its fields are encoded in the object's name, so a master that has lost
+// everything only needs to list the bucket.
 type Upload struct {
-	// Cluster is that of its Contents.
+	// Cluster is the snapshot's Contents.Cluster.
 	Cluster  string
 	Taken    time.Time
 	Occasion Occasion
 	Node     string
-	// Marks are those of the authority that it was served under, and of the document's requests that had acted.
+	// Marks holds the Mark of the cluster's CA, and then that of each one-time request that had taken effect.
 	Marks []string
 }
 
-// Mark stands in an Upload's name for the value of a variable. That of CA_CERT is its pki.ID.
+// Mark returns the short hash that represents a variable's value in an Upload's name. The value for CA_CERT is its
+// pki.ID.
 func Mark(variable, value string) string {
 	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(variable+" "+value)))
 }
@@ -43,16 +45,16 @@ func Mark(variable, value string) string {
 // RestoreMark is the Mark of a value of ETCD_RESTORE.
 func RestoreMark(request string) string { return Mark("ETCD_RESTORE", request) }
 
-// Requests returns the marks of the requests that had acted. The first mark is always the authority's.
+// Requests returns the marks of the one-time requests that had taken effect. The first mark is always that of the CA.
 func (u Upload) Requests() []string { return u.Marks[min(1, len(u.Marks)):] }
 
-// Name is its place in the bucket's folder.
+// Name returns the object's name, relative to the bucket's folder.
 func (u Upload) Name() string {
 	parts := append([]string{u.Taken.UTC().Format(Stamp), string(u.Occasion), u.Node}, u.Marks...)
 	return u.Cluster + "/" + strings.Join(parts, "_") + ".db"
 }
 
-// Is reports whether two are copies of one snapshot.
+// Is reports whether two uploads are copies of the same snapshot.
 func (u Upload) Is(other Upload) bool {
 	u.Marks, other.Marks = nil, nil
 	return u.Name() == other.Name()
@@ -60,7 +62,7 @@ func (u Upload) Is(other Upload) bool {
 
 var uploadName = pattern.Lazy(`^([^/]+)/(\w{16})_(regular|before-change)_([^/_]+)_((?:[0-9a-f]{12}_?)+)\.db$`)
 
-// ParseUploads returns the snapshots among some names, the newest first.
+// ParseUploads returns the snapshots among a bucket's object names, newest first.
 func ParseUploads(names []string) (uploads []Upload) {
 	for _, name := range names {
 		if m := uploadName().FindStringSubmatch(name); m != nil {
@@ -75,8 +77,9 @@ func ParseUploads(names []string) (uploads []Upload) {
 
 func newestFirst(a, b Upload) int { return b.Taken.Compare(a.Taken) }
 
-// Expired returns those that a bucket need not keep, of the cluster whose newest snapshot has just been taken.
-// It counts the hours and days that have a snapshot, so neither an outage, a wrong clock nor many by hand cost one.
+// Expired returns the uploads to delete after newest has been taken. It considers only the same cluster's snapshots. It
+// counts the hours and days that have a snapshot, instead of measuring age, so that an outage, a wrong clock or a burst
+// of manual backups deletes nothing extra.
 func Expired(uploads []Upload, newest Upload, keep state.Backups) (expired []Upload) {
 	own := slices.DeleteFunc(slices.Clone(uploads),
 		func(u Upload) bool { return u.Cluster != newest.Cluster || u.Taken.After(newest.Taken) })
@@ -100,7 +103,7 @@ func Expired(uploads []Upload, newest Upload, keep state.Backups) (expired []Upl
 	return expired
 }
 
-// Marked returns the first that has any of some values of a variable.
+// Marked returns the first upload that has the mark of any of the given values of a variable.
 func Marked(uploads []Upload, variable string, values ...string) (Upload, bool) {
 	for _, u := range uploads {
 		if slices.ContainsFunc(values, func(v string) bool { return slices.Contains(u.Marks, Mark(variable, v)) }) {

@@ -9,8 +9,8 @@ import (
 	"nodeagent/internal/api"
 )
 
-// rulesOf returns the strictest of the members' rules, with the limit as a count. So a document that
-// loosens them does so only once all have it.
+// rulesOf returns the strictest of the members' rules, with the limit as a count. A document that loosens the rules
+// therefore takes effect only after all members have applied it.
 func rulesOf(members []Member) (strictest api.Rules) {
 	least := 0
 	for _, m := range members {
@@ -23,23 +23,24 @@ func rulesOf(members []Member) (strictest api.Rules) {
 	return strictest
 }
 
-// grant gives as many turns as the limit and the changes' success so far allow.
+// grant grants as many rollout slots as the limit allows, and as each change's successes so far justify.
 func (p *Pool) grant(r Round) {
 	var (
 		waiting []Member
 		down    []string
 		busy    = map[string]int{}
-		// canary is the change that is being tried. Documents that differ between nodes may have one fault in common.
+		// canary is the change that a canary is testing. There is only one at a time, because documents that differ
+		// between nodes may share the same fault.
 		canary string
 	)
 	for _, m := range r.Members {
-		switch t := p.Slots[m.Name]; {
-		case t != nil && !t.Free:
-			busy[t.Change]++
-			if p.Passed[t.Change] == 0 {
-				canary = max(canary, t.Change)
+		switch slot := p.Slots[m.Name]; {
+		case slot != nil && !slot.Free:
+			busy[slot.Change]++
+			if p.Passed[slot.Change] == 0 {
+				canary = max(canary, slot.Change)
 			}
-			down = append(down, m.Name+" (in its turn)")
+			down = append(down, m.Name+" (holds a slot)")
 		case m.down() != "":
 			down = append(down, m.Name+" ("+m.down()+")")
 		}
@@ -56,19 +57,19 @@ func (p *Pool) grant(r Round) {
 		switch behind := mastersBefore(r.Masters, m); {
 		case behind != "":
 			p.Blocked = cmp.Or(p.Blocked, behind)
-		case len(p.Slots) >= mostTurns:
+		case len(p.Slots) >= maxSlots:
 		case m.Report.Fault != "" && r.Now.Sub(p.unwell[m.Name]) >= lastingFault:
 			p.give(m.Name, Slot{Change: change, Free: true}, r)
-		case m.down() != "": // it may only be cut off, and serve again in a moment
+		case m.down() != "": // The node may only be disconnected, and may serve again at any moment.
 		case p.Passed[change] == 0 && canary != "":
 			p.Blocked = cmp.Or(p.Blocked, p.wave(canary))
-		case busy[change] > p.Passed[change]: // so the waves double
+		case busy[change] > p.Passed[change]: // This makes each wave twice as large as the one before.
 			p.Blocked = cmp.Or(p.Blocked, p.wave(change))
 		case room <= 0:
 			p.Blocked = cmp.Or(p.Blocked, fmt.Sprintf("at most %d may be unavailable: %s", limit, some(down)))
 		default:
 			p.give(m.Name, Slot{Change: change, Canary: p.Passed[change] == 0}, r)
-			room, down = room-1, append(down, m.Name+" (in its turn)")
+			room, down = room-1, append(down, m.Name+" (holds a slot)")
 			busy[change]++
 			if p.Passed[change] == 0 {
 				canary = change
@@ -76,12 +77,12 @@ func (p *Pool) grant(r Round) {
 		}
 	}
 	if p.Blocked == "" && len(p.Slots) == 0 && len(waiting) > 0 {
-		p.Blocked = "those that are left are down: " + some(down)
+		p.Blocked = "the remaining nodes are down: " + some(down)
 	}
 }
 
-// noteFaults keeps the time since which each node has said that it is not healthy.
-func (p *Pool) noteFaults(r Round) {
+// recordFaults records since when each node has reported that it is unhealthy.
+func (p *Pool) recordFaults(r Round) {
 	unwell := map[string]time.Time{}
 	for _, m := range r.Members {
 		if m.Report.Fault != "" {
@@ -91,7 +92,7 @@ func (p *Pool) noteFaults(r Round) {
 	p.unwell = unwell
 }
 
-// absent counts the turns of nodes that have no Node just now, and may well be changing.
+// absent counts the slots of nodes whose Node object is missing. Those hosts may be in the middle of a change.
 func (p *Pool) absent(members []Member) int {
 	count := len(p.Slots)
 	for _, m := range members {
@@ -102,27 +103,27 @@ func (p *Pool) absent(members []Member) int {
 	return count
 }
 
-func (p *Pool) give(node string, t Slot, r Round) {
-	p.Serial = max(p.Serial+1, r.Now.Unix()) // no token comes twice, even after a restore
-	t.Serial, t.seen = p.Serial, r.Now
-	p.Slots[node] = &t
+func (p *Pool) give(node string, slot Slot, r Round) {
+	p.Serial = max(p.Serial+1, r.Now.Unix()) // Using the time keeps tokens unique even after etcd is restored.
+	slot.Serial, slot.seen = p.Serial, r.Now
+	p.Slots[node] = &slot
 }
 
 func (p *Pool) wave(change string) string {
 	var names []string
-	for name, t := range p.Slots {
-		if t.Change == change && !t.Free {
+	for name, slot := range p.Slots {
+		if slot.Change == change && !slot.Free {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
 	if p.Passed[change] == 0 {
-		return "the canary, " + some(names) + ", must come through and stay healthy"
+		return "the canary, " + some(names) + ", must apply the change and stay healthy"
 	}
-	return "this wave must come through: " + some(names)
+	return "this wave must finish first: " + some(names)
 }
 
-// mastersBefore says which masters a node must wait for, or is "".
+// mastersBefore explains which masters a node must wait for. It returns "" if there are none.
 func mastersBefore(masters []Member, node Member) string {
 	var older, changing []string
 	for _, m := range masters {

@@ -9,29 +9,30 @@ import (
 	"nodeagent/internal/api"
 )
 
-// Member is a Node, as far as its fleet cares.
+// Member holds the facts about a Node that matter to a rollout.
 type Member struct {
 	Name    string
 	Created time.Time
 	Master  bool
 	Ready   bool
-	// Minor is the version of its kubelet.
+	// Minor is the minor version of the Node's kubelet.
 	Minor int
-	// TrustedPool is its identity's, and Proven says that it has joined by identity.
+	// TrustedPool is the pool that the node's identity assigns. Attested is true if the node joined by identity.
 	TrustedPool string
 	Attested    bool
-	// Slot is its TurnLabel.
+	// Slot is the value of the Node's api.SlotLabel.
 	Slot string
-	// Report is zero if it makes none.
+	// Report is zero if the host does not report.
 	Report api.Report
-	// Stopped and Gone are what the cloud says of the VM of a Node that is not Ready, if it has been asked.
+	// Stopped and Gone are true if the Node is not Ready, and the cloud has confirmed that its VM is stopped or
+	// deleted.
 	Stopped, Gone bool
 }
 
-// Silent is the pool of the Nodes that say of none.
+// Silent is the pool of the Nodes that report no valid pool.
 const Silent = "(no report)"
 
-// Pool returns the one that a Node is in. pools are the records, by name.
+// Pool returns the name of a Node's pool. pools holds the rollout records, by pool name.
 func (m Member) Pool(pools map[string]*Pool) string {
 	claimed, err := api.ParsePool(m.Report.Pool)
 	switch p := pools[claimed]; {
@@ -57,7 +58,7 @@ func ByPool(members []Member, pools map[string]*Pool) map[string][]Member {
 	return all
 }
 
-// down says why a member does not serve, or is "".
+// down returns the reason for which a member is unavailable, or "".
 func (m Member) down() string {
 	switch r := m.Report; {
 	case r.Leaving:
@@ -72,10 +73,10 @@ func (m Member) down() string {
 	return ""
 }
 
-// left reports whether the cloud has taken it for good, so that it no longer counts.
+// left reports whether the cloud has removed the VM permanently, so that it no longer counts as part of the pool.
 func (m Member) left() bool { return !m.Ready && (m.Gone || (m.Report.Leaving && !m.Report.Returns)) }
 
-// wants returns the change that it would take a turn for, or "".
+// wants returns the change for which the member needs a rollout slot, or "".
 func (m Member) wants() string {
 	r := m.Report
 	if r.Rules.Limit == "" || r.Leaving || !isChange(r.Change) ||
@@ -85,12 +86,12 @@ func (m Member) wants() string {
 	return r.Change
 }
 
-// isChange keeps a node's word from spoiling a label or the pool's record.
+// isChange validates a change ID that a node reports, because the ID is copied into a label and into the pool's record.
 func isChange(id string) bool {
 	return id != "" && len(id) <= 32 && strings.Trim(id, "0123456789abcdef.") == "" && id[0] != '.'
 }
 
-// some names up to three of some things.
+// some lists the first three names, and counts the rest.
 func some(names []string) string {
 	const most = 3
 	if len(names) > most {

@@ -13,35 +13,38 @@ import (
 )
 
 const (
-	// silence is how long a node may be down in its turn. It outlasts a trial and the rollback after it.
-	silence = 2 * time.Minute
-	// turnTime is how long a turn may last, beside its drain and its soak.
-	turnTime = 10 * time.Minute
-	// labelTime outlasts a label that is on its way to a Node.
-	labelTime = 3 * time.Second
-	// lastingFault spans two of a node's health checks, so that the end of an outage frees no node from its turn.
+	// maxDowntime is how long a node may be down while it holds a slot. It is longer than a verification and the
+	// rollback after it.
+	maxDowntime = 2 * time.Minute
+	// slotTimeout is how long a node may hold a slot, not counting its drain and its soak.
+	slotTimeout = 10 * time.Minute
+	// labelDelay is how long a label update may still be on its way to a Node.
+	labelDelay = 3 * time.Second
+	// lastingFault is how long a node must be unhealthy before it gets a free slot. It spans two health checks, so that
+	// faults which were reported during an outage have cleared.
 	lastingFault = 75 * time.Second
-	// mostTurns keeps a pool's record well inside the size of a ConfigMap.
-	mostTurns = 1000
+	// maxSlots keeps a pool's record well below the size limit of a ConfigMap.
+	maxSlots = 1000
 )
 
 // Pool is the record of a pool's rollout. Only the masters write it.
 type Pool struct {
-	// Guarded says that an identity has this pool, so that no other may claim it, and Tokens that a token may.
+	// Guarded is true if an identity is assigned to this pool, so that other nodes may not claim it. Tokens is true if
+	// nodes that join by token may claim it all the same.
 	Guarded bool `json:"guarded,omitempty"`
 	Tokens  bool `json:"tokens,omitempty"`
 
-	// Slots are those under way, by node. Serial is the last one's.
+	// Slots holds the rollout slots in use, by node. Serial is the serial number of the last slot granted.
 	Slots  map[string]*Slot `json:"turns,omitempty"`
 	Serial int64            `json:"serial,omitempty"`
-	// Passed counts the nodes that have come through each change.
+	// Passed counts, for each change, the nodes that have applied it successfully.
 	Passed map[string]int `json:"passed,omitempty"`
-	// Halted are the changes that get no more turns, since the Failure.
+	// Halted lists the changes that get no more slots because of the Failure.
 	Halted  []string `json:"halted,omitempty"`
 	Failure Failure  `json:"failure,omitzero"`
-	// Retried is the last word of the Controls that has acted.
+	// Retried is the last retry token from the Controls that has taken effect.
 	Retried string `json:"retried,omitempty"`
-	// Blocked says what keeps the next nodes from their turns.
+	// Blocked explains why the next nodes get no slot yet.
 	Blocked string `json:"blocked,omitempty"`
 	// Good is the last document that the whole pool has run.
 	Good api.Document `json:"good,omitzero"`
@@ -49,7 +52,7 @@ type Pool struct {
 	unwell map[string]time.Time
 }
 
-// Failure is the first of a rollout.
+// Failure is the first failure of a rollout.
 type Failure struct {
 	Node   string `json:"node"`
 	Change string `json:"change"`
@@ -60,23 +63,25 @@ type Failure struct {
 type Slot struct {
 	Change string `json:"change"`
 	Serial int64  `json:"serial"`
-	// Canary must stay healthy for the soak. Free was down already, so its turn costs nothing and proves nothing.
+	// Canary is true if the node must stay healthy for the soak. Free is true if the node was already unhealthy, so
+	// that its change makes nothing unavailable and proves nothing.
 	Canary bool `json:"canary,omitempty"`
 	Free   bool `json:"free,omitempty"`
-	// Withdrawn is over once the Node has lost its label without having begun.
+	// Withdrawn is true if the slot is being taken back. The slot ends once the label is gone, unless the node has
+	// begun.
 	Withdrawn bool `json:"withdrawn,omitempty"`
 
-	// These are by the clock of the master that leads, and start anew under another.
+	// These times are on the leader's clock and are not stored, so they restart under a new leader.
 	seen, well, down, withdrawn time.Time
 }
 
-// Token is the value of the TurnLabel.
-func (t Slot) Token() string { return fmt.Sprint(t.Change, "-", t.Serial) }
+// Token returns the slot's value of api.SlotLabel.
+func (slot Slot) Token() string { return fmt.Sprint(slot.Change, "-", slot.Serial) }
 
 // Permits reports whether a token is for a change.
 func Permits(token, change string) bool { return strings.HasPrefix(token, change+"-") }
 
-// Label returns the TurnLabel that a node is to have, or "".
+// Label returns the value of api.SlotLabel that a node should have, or "".
 func (p *Pool) Label(node string) string {
 	if p == nil || p.Slots[node] == nil || p.Slots[node].Withdrawn {
 		return ""
@@ -84,13 +89,14 @@ func (p *Pool) Label(node string) string {
 	return p.Slots[node].Token()
 }
 
-// Fallback returns the document that a new VM is to run in place of one that its pool has yet to prove.
+// Fallback returns the last known good document, and whether a new VM must run that in place of the document it wants.
+// It must if the wanted document is halted or has not succeeded on any node yet.
 func (p *Pool) Fallback(wants string) (api.Document, bool) {
 	proven := p.Passed[wants] > 0 && !slices.Contains(p.Halted, wants)
 	return p.Good, p.Good.ID != "" && p.Good.ID != wants && !proven
 }
 
-// Round is all that a pool's next step follows from.
+// Round holds all the facts on which a pool's next step depends.
 type Round struct {
 	Now              time.Time
 	Members, Masters []Member
@@ -98,7 +104,7 @@ type Round struct {
 	Retried          string
 }
 
-// Advance ends the turns that are over, and gives those that are due.
+// Advance ends the rollout slots that are finished, and grants new ones.
 func (p *Pool) Advance(r Round) {
 	r.Members = slices.SortedFunc(slices.Values(r.Members), byName)
 	if p.Slots == nil {
@@ -120,62 +126,63 @@ func (p *Pool) Advance(r Round) {
 		}
 	}
 	p.forget(r.Members, members[p.Failure.Node])
-	for name, t := range p.Slots {
+	for name, slot := range p.Slots {
 		m := members[name]
-		stopped := r.Paused || slices.Contains(p.Halted, t.Change)
-		needless := m.wants() != t.Change || (t.Free && m.Report.Fault == "")
-		t.Withdrawn = t.Withdrawn || (m.Report.Slot != t.Token() && (stopped || needless))
+		stopped := r.Paused || slices.Contains(p.Halted, slot.Change)
+		needless := m.wants() != slot.Change || (slot.Free && m.Report.Fault == "")
+		slot.Withdrawn = slot.Withdrawn || (m.Report.Slot != slot.Token() && (stopped || needless))
 	}
-	p.noteFaults(r)
+	p.recordFaults(r)
 	r.Members = slices.DeleteFunc(r.Members, Member.left)
-	p.noteGood(r.Members)
+	p.recordGood(r.Members)
 	p.Blocked = ""
 	if !r.Paused {
 		p.grant(r)
 	}
 }
 
-// follow reports whether a turn is over. m is zero if the Node is gone.
+// follow updates a slot from its node's report, and returns true if the slot has ended. m is zero if the Node is gone.
 func (p *Pool) follow(r Round, name string, m Member) bool {
-	t, report := p.Slots[name], m.Report
-	begun := report.Slot == t.Token()
-	t.seen = cmp.Or(t.seen, r.Now)
-	t.down = since(t.down, r.Now, !m.Ready || (begun && report.State != api.Changing && report.Trouble() != ""))
-	t.well = since(t.well, r.Now, begun && m.Ready && report.Well())
+	slot, report := p.Slots[name], m.Report
+	begun := report.Slot == slot.Token()
+	slot.seen = cmp.Or(slot.seen, r.Now)
+	slot.down = since(slot.down, r.Now, !m.Ready || (begun && report.State != api.Changing && report.Trouble() != ""))
+	slot.well = since(slot.well, r.Now, begun && m.Ready && report.Well())
+	undone := report.State == api.RolledBack || report.State == api.Blocked || report.State == api.Held
 	fail := func(reason string) bool {
-		p.halt(Failure{name, t.Change, reason}, r.Members, report.Change == t.Change)
+		p.halt(Failure{name, slot.Change, reason}, r.Members, report.Change == slot.Change)
 		return true
 	}
-	switch isDown := !t.down.IsZero(); {
-	case m.Name == "": // one that is only deleted registers again
-		return r.Now.Sub(t.down) > silence/4
-	case begun && report.Change == t.Change && slices.Contains([]api.State{api.RolledBack, api.Blocked, api.Held}, report.State):
+	switch isDown := !slot.down.IsZero(); {
+	case m.Name == "": // Wait a little: if only the Node object was deleted, the host registers again.
+		return r.Now.Sub(slot.down) > maxDowntime/4
+	case begun && report.Change == slot.Change && undone:
 		return fail(report.Error)
 	case report.Leaving || m.Stopped || m.Gone:
 		return true
-	case !begun && t.Withdrawn:
-		t.withdrawn = since(t.withdrawn, r.Now, m.Slot == "")
-		return m.Slot == "" && r.Now.Sub(t.withdrawn) >= labelTime
-	case begun && (report.Change != t.Change || report.State == api.Waiting):
-		return true // the document has changed again, or an outage has spoilt the trial
-	case !t.well.IsZero() && (t.Free || !t.Canary || r.Now.Sub(t.well) >= rulesOf(r.Members).Soak):
-		if !t.Free {
-			p.Passed[t.Change]++
+	case !begun && slot.Withdrawn:
+		slot.withdrawn = since(slot.withdrawn, r.Now, m.Slot == "")
+		return m.Slot == "" && r.Now.Sub(slot.withdrawn) >= labelDelay
+	case begun && (report.Change != slot.Change || report.State == api.Waiting):
+		return true // The document has changed again, or an outage made the verification inconclusive.
+	case !slot.well.IsZero() && (slot.Free || !slot.Canary || r.Now.Sub(slot.well) >= rulesOf(r.Members).Soak):
+		if !slot.Free {
+			p.Passed[slot.Change]++
 		}
 		return true
-	case t.Free:
+	case slot.Free:
 		return begun && report.State != api.Changing
-	case !begun && isDown: // it has not been touched, and counts as down like any other
-		t.Withdrawn = true
-	case isDown && r.Now.Sub(t.down) > silence:
-		return fail(cmp.Or(report.Trouble(), "it has gone silent in its turn"))
-	case r.Now.Sub(t.seen) > turnTime+report.Rules.Drain+rulesOf(r.Members).Soak:
-		return fail("it has not come through its turn in time, and is " + string(report.State))
+	case !begun && isDown: // The node has changed nothing yet, so it counts as down like any other.
+		slot.Withdrawn = true
+	case isDown && r.Now.Sub(slot.down) > maxDowntime:
+		return fail(cmp.Or(report.Trouble(), "the node stopped responding during its change"))
+	case r.Now.Sub(slot.seen) > slotTimeout+report.Rules.Drain+rulesOf(r.Members).Soak:
+		return fail("the node did not finish its change in time, and is " + string(report.State))
 	}
 	return false
 }
 
-// since returns when something began to hold, or zero if it does not.
+// since returns the time at which a condition became true, or zero if it is false.
 func since(began, now time.Time, holds bool) time.Time {
 	if !holds {
 		return time.Time{}
@@ -183,8 +190,8 @@ func since(began, now time.Time, holds bool) time.Time {
 	return cmp.Or(began, now)
 }
 
-// halt stops a change. Unless that is out of date already, it stops all that others wait for too, as
-// their documents may differ in something that does not matter.
+// halt stops a change. If the failed node still wants that change, halt also stops the changes that other nodes wait
+// for, because their documents may differ only in ways that do not matter.
 func (p *Pool) halt(f Failure, members []Member, current bool) {
 	if !slices.Contains(p.Halted, f.Change) {
 		f.Reason = fmt.Sprintf("%.1000s", f.Reason)
@@ -200,7 +207,8 @@ func (p *Pool) halt(f Failure, members []Member, current bool) {
 	p.Halted = slices.Compact(p.Halted)
 }
 
-// halts reports whether the pool is halted. A node that is down may still ask for a document that has been mended.
+// halts reports whether the pool is halted. It ignores nodes that are down, because their reports may still name a
+// document that has since been fixed.
 func (p *Pool) halts(members []Member) bool {
 	up := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !m.Ready })
 	return len(p.Halted) > 0 && (len(up) == 0 || slices.ContainsFunc(up, func(m Member) bool {
@@ -209,7 +217,7 @@ func (p *Pool) halts(members []Member) bool {
 	}))
 }
 
-// forget drops what is known of changes that nobody wants any more. failed is the node of the Failure.
+// forget drops the records of changes that no node wants any more. failed is the node named in the Failure.
 func (p *Pool) forget(members []Member, failed Member) {
 	wanted := map[string]bool{}
 	for _, m := range members {
@@ -221,7 +229,8 @@ func (p *Pool) forget(members []Member, failed Member) {
 	if len(members) > 0 {
 		maps.DeleteFunc(p.Passed, func(change string, _ int) bool { return !wanted[change] })
 		p.Halted = slices.DeleteFunc(p.Halted, func(change string) bool {
-			isNew := change != p.Failure.Change && change == failed.wants() // the others only saw it first
+			// A new document, which other nodes saw before the failed node did, was halted by mistake.
+			isNew := change != p.Failure.Change && change == failed.wants()
 			return !wanted[change] || isNew
 		})
 	}
@@ -230,8 +239,8 @@ func (p *Pool) forget(members []Member, failed Member) {
 	}
 }
 
-// noteGood takes a document for good once every node that is up has settled on it.
-func (p *Pool) noteGood(members []Member) {
+// recordGood records a document as the last known good one when every node that is up has settled on it.
+func (p *Pool) recordGood(members []Member) {
 	var good api.Document
 	for _, m := range members {
 		switch r := m.Report; {
@@ -243,8 +252,8 @@ func (p *Pool) noteGood(members []Member) {
 		}
 	}
 	sameVersions := good.ID == p.Good.ID && len(good.Versions) == 0
-	// A free turn may never be begun, by a node that has died.
-	underWay := slices.ContainsFunc(slices.Collect(maps.Values(p.Slots)), func(t *Slot) bool { return !t.Free })
+	// Ignore free slots: a node that has died never begins its slot.
+	underWay := slices.ContainsFunc(slices.Collect(maps.Values(p.Slots)), func(slot *Slot) bool { return !slot.Free })
 	if good.ID != "" && !underWay && !slices.Contains(p.Halted, good.ID) && !sameVersions {
 		p.Good = good
 	}

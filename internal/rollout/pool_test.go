@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	soak      = time.Minute
-	trialTime = 10 * time.Second
+	soak       = time.Minute
+	verifyTime = 10 * time.Second
 )
 
 // pool is a record, and nodes that do as their agents would.
@@ -23,12 +23,12 @@ type pool struct {
 	*testing.T
 	rollout.Pool
 	round rollout.Round
-	// bad is the document that fails its trial.
+	// bad is the document that fails verification.
 	bad   string
 	began map[string]time.Time
-	// trials are the nodes that have begun one, in order, and waves the sizes of the groups in which they have.
-	trials []string
-	waves  []int
+	// started lists the nodes that have begun a change, in order, and waves the sizes of the groups in which they have.
+	started []string
+	waves   []int
 }
 
 func newPool(t *testing.T, size int, limit api.Limit) *pool {
@@ -61,12 +61,12 @@ func (p *pool) pass(d time.Duration) {
 	for end := p.round.Now.Add(d); p.round.Now.Before(end); {
 		p.round.Now = p.round.Now.Add(time.Second)
 		p.Advance(p.round)
-		before := len(p.trials)
+		before := len(p.started)
 		for i := range p.round.Members {
 			p.act(p.node(i))
 		}
-		if len(p.trials) > before {
-			p.waves = append(p.waves, len(p.trials)-before)
+		if len(p.started) > before {
+			p.waves = append(p.waves, len(p.started)-before)
 		}
 	}
 }
@@ -77,8 +77,8 @@ func (p *pool) act(m *rollout.Member) {
 	case !m.Ready:
 	case rollout.Permits(m.Slot, r.Change) && m.Slot != r.Slot:
 		r.Slot, r.State, p.began[m.Name] = m.Slot, api.Changing, p.round.Now
-		p.trials = append(p.trials, m.Name)
-	case r.State != api.Changing || p.round.Now.Sub(p.began[m.Name]) < trialTime:
+		p.started = append(p.started, m.Name)
+	case r.State != api.Changing || p.round.Now.Sub(p.began[m.Name]) < verifyTime:
 	case r.Change == p.bad:
 		r.State, r.Error = api.RolledBack, "the kubelet crashes"
 	default:
@@ -108,7 +108,7 @@ func TestACanaryGoesFirstAndTheWavesGrowToTheLimit(t *testing.T) {
 	p := newPool(t, 50, "20%")
 	p.publish("1")
 	p.pass(soak)
-	p.equal("the trials during the soak", p.trials, "[n0000]")
+	p.equal("the nodes started during the soak", p.started, "[n0000]")
 	p.shows("the canary, n0000")
 	p.pass(10 * time.Minute)
 	p.equal("the waves", p.waves, "[1 2 4 8 10 10 10 5]")
@@ -120,42 +120,42 @@ func TestNodesThatAreDownCountTowardsTheLimit(t *testing.T) {
 	p.node(4).Ready, p.node(5).Ready = false, false
 	p.publish("1")
 	p.pass(time.Hour)
-	p.equal("the trials", p.trials, "[]")
+	p.equal("the nodes started", p.started, "[]")
 	p.shows("at most 2 may be unavailable: n0004 (not Ready), n0005 (not Ready)")
 	p.node(5).Gone = true
 	p.pass(time.Hour)
 	p.equal("the waves", p.waves, "[1 1 1 1]")
 }
 
-func TestAnUnhealthyNodeNeedsNoTurnUnlessThePoolIsHalted(t *testing.T) {
+func TestAnUnhealthyNodeNeedsNoSlotUnlessThePoolIsHalted(t *testing.T) {
 	p := newPool(t, 4, "1")
 	p.node(3).Report.Fault = "no pod starts"
 	p.pass(2 * time.Minute)
 	p.publish("1")
-	p.pass(trialTime)
-	p.equal("the first trials", p.trials, "[n0003]")
+	p.pass(verifyTime)
+	p.equal("the first nodes started", p.started, "[n0003]")
 	p.pass(soak)
-	p.equal("the trials, as it is no canary", p.trials, "[n0003 n0000]")
+	p.equal("the nodes started, as it is no canary", p.started, "[n0003 n0000]")
 
 	p.pass(time.Hour)
-	p.trials = nil
+	p.started = nil
 	p.publish(p.bad)
 	p.pass(time.Minute)
 	p.node(3).Report.Fault = "no pod starts"
 	p.pass(time.Hour)
-	p.equal("the trials of a bad document", p.trials, "[n0000]")
+	p.equal("the nodes started of a bad document", p.started, "[n0000]")
 }
 
-func TestANodeThatDiesWithAFreeTurnKeepsNoDocumentFromBeingGood(t *testing.T) {
+func TestANodeThatDiesWithAFreeSlotKeepsNoDocumentFromBeingGood(t *testing.T) {
 	p := newPool(t, 4, "2")
 	p.node(3).Report.Fault, p.node(3).Ready = "no pod starts", false
 	p.pass(2 * time.Minute)
 	p.publish("1")
 	p.pass(time.Hour)
-	p.equal("the turns, and the good document", []any{len(p.Slots), p.Good.ID}, "[1 1]")
+	p.equal("the slots, and the good document", []any{len(p.Slots), p.Good.ID}, "[1 1]")
 }
 
-func TestAnOutageFreesNoNodeFromItsTurn(t *testing.T) {
+func TestAnOutageFreesNoNodeFromItsSlot(t *testing.T) {
 	p := newPool(t, 4, "1")
 	p.publish(p.bad)
 	set := func(ready bool, fault string) {
@@ -165,12 +165,12 @@ func TestAnOutageFreesNoNodeFromItsTurn(t *testing.T) {
 	}
 	set(false, "")
 	p.pass(time.Hour)
-	p.shows("those that are left are down: n0000 (not Ready)")
+	p.shows("the remaining nodes are down: n0000 (not Ready)")
 	set(true, "the Node is not Ready") // as a check finds it when the outage has just ended
 	p.pass(time.Minute)
 	set(true, "")
 	p.pass(time.Hour)
-	p.equal("the trials", p.trials, "[n0000]")
+	p.equal("the nodes started", p.started, "[n0000]")
 }
 
 func TestDocumentsThatDifferHaveOneCanaryAtATime(t *testing.T) {
@@ -178,7 +178,7 @@ func TestDocumentsThatDifferHaveOneCanaryAtATime(t *testing.T) {
 	p.publish(p.bad)
 	p.node(1).Report.Wants, p.node(1).Report.Change = "2", "2"
 	p.pass(time.Hour)
-	p.equal("the trials", p.trials, "[n0000]")
+	p.equal("the nodes started", p.started, "[n0000]")
 }
 
 func TestANodeInMaintenanceCountsAsDown(t *testing.T) {
@@ -187,7 +187,7 @@ func TestANodeInMaintenanceCountsAsDown(t *testing.T) {
 	away.Ready, away.Report.Leaving, away.Report.Returns = false, true, true
 	p.publish("1")
 	p.pass(time.Hour)
-	p.equal("the trials", p.trials, "[]")
+	p.equal("the nodes started", p.started, "[]")
 }
 
 func TestASilentCanaryDoesNotHaltTheNextDocument(t *testing.T) {
@@ -201,14 +201,14 @@ func TestASilentCanaryDoesNotHaltTheNextDocument(t *testing.T) {
 	p.publish("2")
 	p.node(0).Report = last
 	p.pass(time.Hour)
-	p.equal("the end", []any{p.trials, p.summary().Stuck()}, "[[n0000 n0001 n0002] false]")
+	p.equal("the end", []any{p.started, p.summary().Stuck()}, "[[n0000 n0001 n0002] false]")
 }
 
-func TestABadDocumentCostsOneTrial(t *testing.T) {
+func TestABadDocumentCostsOneNode(t *testing.T) {
 	p := newPool(t, 500, "100%")
 	p.publish(p.bad)
 	p.pass(10 * time.Minute)
-	p.equal("the trials", p.trials, "[n0000]")
+	p.equal("the nodes started", p.started, "[n0000]")
 	p.shows("halted", "n0000: the kubelet crashes")
 	good, needed := p.Fallback(p.bad)
 	p.equal("what a new VM runs", []any{good.ID, needed, p.summary().Stuck()}, "[0 true true]")
@@ -217,7 +217,7 @@ func TestABadDocumentCostsOneTrial(t *testing.T) {
 	p.pass(10 * time.Minute)
 	p.round.Retried = "again"
 	p.pass(10 * time.Minute)
-	p.equal("the trials after a retry", p.trials, "[n0000 n0001]")
+	p.equal("the nodes started after a retry", p.started, "[n0000 n0001]")
 	p.publish("2")
 	p.pass(10 * time.Minute)
 	p.equal("whether a new document goes on", p.summary().Converged, true)
@@ -234,7 +234,7 @@ func TestASilentCanaryFailsUnlessTheCloudTookIt(t *testing.T) {
 			p.round.Members = p.round.Members[1:]
 		}
 		p.pass(time.Hour)
-		p.equal("the trials after a canary that is "+fate, []any{len(p.trials), len(p.Halted) > 0},
+		p.equal("the nodes started after a canary that is "+fate, []any{len(p.started), len(p.Halted) > 0},
 			[]any{want, want == 1})
 	}
 }
@@ -242,10 +242,10 @@ func TestASilentCanaryFailsUnlessTheCloudTookIt(t *testing.T) {
 func TestACanaryMustStayHealthy(t *testing.T) {
 	p := newPool(t, 3, "3")
 	p.publish("1")
-	p.pass(trialTime + soak/2)
+	p.pass(verifyTime + soak/2)
 	p.node(0).Report.Fault = "no pod starts"
 	p.pass(time.Hour)
-	p.equal("the trials", p.trials, "[n0000]")
+	p.equal("the nodes started", p.started, "[n0000]")
 	p.shows("halted", "no pod starts")
 }
 
@@ -261,17 +261,17 @@ func TestAPauseAndAnotherMasterLoseNothing(t *testing.T) {
 	p := newPool(t, 8, "2")
 	p.publish("1")
 	for range 20 {
-		p.pass(soak + 2*trialTime)
+		p.pass(soak + 2*verifyTime)
 		stored, _ := json.Marshal(p.Pool)
 		p.Pool = rollout.Pool{}
 		p.equal("reading the record", json.Unmarshal(stored, &p.Pool), nil)
-		before := len(p.trials)
+		before := len(p.started)
 		p.round.Paused = true
 		p.pass(time.Second)
-		p.equal("the trials in a pause", len(p.trials), before)
+		p.equal("the nodes started in a pause", len(p.started), before)
 		p.round.Paused = false
 	}
-	p.equal("the end", []any{len(p.trials), slices.Max(p.waves), p.summary().Converged}, "[8 2 true]")
+	p.equal("the end", []any{len(p.started), slices.Max(p.waves), p.summary().Converged}, "[8 2 true]")
 }
 
 func TestMastersGoFirst(t *testing.T) {
@@ -283,7 +283,7 @@ func TestMastersGoFirst(t *testing.T) {
 	p.shows("the masters must have Kubernetes 1.34 first: m2")
 	p.round.Masters[1].Minor = 34
 	p.pass(time.Second)
-	p.equal("the trials", p.trials, "[n0000]")
+	p.equal("the nodes started", p.started, "[n0000]")
 }
 
 func TestANodeCannotEnterAnotherIdentitysPool(t *testing.T) {

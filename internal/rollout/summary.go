@@ -8,29 +8,29 @@ import (
 	"nodeagent/internal/api"
 )
 
-// Summary is a cluster at a glance. Its JSON is what fleet status --json prints.
+// Summary is the status of all pools. Its JSON is what `fleet status --json` prints.
 type Summary struct {
-	// Converged says that every host runs what it wants to, and is healthy.
+	// Converged is true if every host is healthy and runs its newest document.
 	Converged bool          `json:"converged"`
 	Pools     []PoolSummary `json:"pools"`
 }
 
-// PoolSummary is one pool.
+// PoolSummary is the status of one pool.
 type PoolSummary struct {
 	Name      string `json:"name"`
 	Converged bool   `json:"converged"`
 	Paused    bool   `json:"paused"`
 	Halted    bool   `json:"halted"`
-	// Staged says that any of its hosts takes turns.
+	// Staged is true if any host in the pool uses rollout slots.
 	Staged bool `json:"staged"`
 	Ready  int  `json:"ready"`
-	// States counts its nodes by their state, and Documents and Images by what they run.
+	// States counts the pool's nodes by state. Documents and Images count them by what they run.
 	States    map[api.State]int `json:"states"`
 	Documents map[string]int    `json:"documents"`
 	Images    map[string]int    `json:"images"`
-	// Blocked says what keeps the next nodes from their turns.
+	// Blocked explains why the next nodes get no slot yet.
 	Blocked string `json:"blocked,omitempty"`
-	// Failure is what has halted the pool, or else the first node that is not well.
+	// Failure is the failure that halted the pool, or else the problem of the first node that has one.
 	Failure Failure       `json:"failure,omitzero"`
 	Nodes   []NodeSummary `json:"nodes"`
 
@@ -38,17 +38,17 @@ type PoolSummary struct {
 	newest string
 }
 
-// NodeSummary is one host.
+// NodeSummary is the status of one host.
 type NodeSummary struct {
 	Name  string `json:"name"`
 	Ready bool   `json:"ready"`
 	api.Report
 }
 
-// NoReport is the state of a Node that makes none.
+// NoReport is the state of a Node whose host does not report.
 const NoReport api.State = "NoReport"
 
-// Summarise sums up all pools.
+// Summarise returns the status of all pools, with the masters first.
 func Summarise(members []Member, pools map[string]*Pool, controls api.Controls) Summary {
 	s := Summary{Pools: []PoolSummary{}}
 	all := ByPool(members, pools)
@@ -64,7 +64,7 @@ func Summarise(members []Member, pools map[string]*Pool, controls api.Controls) 
 	return s.Only("")
 }
 
-// Only returns the summary of one pool, or with "" of all.
+// Only returns the summary of one pool, or of all pools if pool is "".
 func (s Summary) Only(pool string) Summary {
 	s.Pools = slices.DeleteFunc(slices.Clone(s.Pools), func(p PoolSummary) bool { return pool != "" && p.Name != pool })
 	s.Converged = len(s.Pools) > 0 && !slices.ContainsFunc(s.Pools, func(p PoolSummary) bool { return !p.Converged })
@@ -102,7 +102,7 @@ func summarise(members []Member, record *Pool) PoolSummary {
 		}
 	}
 	if asks && p.Blocked == "" && len(record.Slots) == 0 && !p.Halted {
-		p.Blocked = "the masters have yet to give a turn"
+		p.Blocked = "the masters have not granted a rollout slot yet"
 	}
 	return p
 }
@@ -118,7 +118,7 @@ func (m Member) trouble() string {
 	case !m.Ready && r.State != api.Changing && r.State != api.Starting:
 		return "its Node is not Ready"
 	case r.State == "":
-		return "it makes no report, as its agent is older or it has none"
+		return "it does not report its status, because its agent is older or is not installed"
 	}
 	return ""
 }

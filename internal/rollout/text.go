@@ -14,21 +14,21 @@ import (
 
 // These keep a summary on one screen, whatever the cluster's size.
 const (
-	mostRows    = 12
-	mostDetails = 18
-	lineWidth   = 400
+	maxRows    = 12
+	maxDetails = 18
+	lineWidth  = 400
 )
 
-// Text returns the summary for a person. The pools that need a look come first.
+// Text formats the summary for a person. The pools that need attention come first.
 func (s Summary) Text() string {
 	pools := slices.Clone(s.Pools)
-	if len(pools) > mostRows {
+	if len(pools) > maxRows {
 		slices.SortStableFunc(pools, func(a, b PoolSummary) int { return cmp.Compare(b.urgency(), a.urgency()) })
 	}
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "POOL\tNODES\tREADY\tSETTLED\tWAITING\tCHANGING\tROLLED BACK\tOTHER\tROLLOUT")
-	for _, p := range pools[:min(len(pools), mostRows)] {
+	for _, p := range pools[:min(len(pools), maxRows)] {
 		settled, waiting, changing := p.States[api.Settled], p.States[api.Waiting], p.States[api.Changing]
 		back := p.States[api.RolledBack]
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%s\n", p.Name, len(p.Nodes), p.Ready,
@@ -41,16 +41,16 @@ func (s Summary) Text() string {
 		details = append(details, p.details()...)
 	}
 	out.WriteString("\n")
-	for _, line := range details[:min(len(details), mostDetails)] {
+	for _, line := range details[:min(len(details), maxDetails)] {
 		out.WriteString(printable(line) + "\n")
 	}
-	if len(pools) > mostRows || len(details) > mostDetails {
-		fmt.Fprintf(&out, "There is more of the %d pools: name one, or give --json.\n", len(pools))
+	if len(pools) > maxRows || len(details) > maxDetails {
+		fmt.Fprintf(&out, "Some details of the %d pools are not shown: name one pool, or use --json.\n", len(pools))
 	}
 	return out.String()
 }
 
-// printable keeps what a node has written from steering a terminal.
+// printable shortens a line and removes control characters, so that text from a node cannot control the terminal.
 func printable(line string) string {
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) {
@@ -107,13 +107,15 @@ func (p PoolSummary) details() (lines []string) {
 		return ""
 	}))
 	var who []string
-	for _, state := range []api.State{api.Changing, api.RolledBack, api.Blocked, api.Invalid, api.Refused, api.Held, api.Failed, api.Waiting} {
+	for _, state := range []api.State{
+		api.Changing, api.RolledBack, api.Blocked, api.Invalid, api.Refused, api.Held, api.Failed, api.Waiting,
+	} {
 		if names := p.those("", func(n NodeSummary) bool { return n.State == state }); names != "" {
 			who = append(who, string(state)+" "+names)
 		}
 	}
 	add("", strings.Join(who, "; "))
-	add("notices: ", p.named("", func(n NodeSummary) string {
+	add("interruptions: ", p.named("", func(n NodeSummary) string {
 		if n.Interruption != "" {
 			return n.Name + " (" + n.Interruption + ")"
 		}
@@ -126,17 +128,17 @@ func (p PoolSummary) details() (lines []string) {
 	return lines
 }
 
-// named lists the different words that the nodes give, if they give any.
-func (p PoolSummary) named(lead string, word func(NodeSummary) string) string {
-	words := map[string]bool{}
+// named lists the distinct values that value returns for the nodes, after lead. It returns "" if all are empty.
+func (p PoolSummary) named(lead string, value func(NodeSummary) string) string {
+	values := map[string]bool{}
 	for _, n := range p.Nodes {
-		words[word(n)] = true
+		values[value(n)] = true
 	}
-	delete(words, "")
-	if len(words) == 0 {
+	delete(values, "")
+	if len(values) == 0 {
 		return ""
 	}
-	return lead + some(slices.Sorted(maps.Keys(words)))
+	return lead + some(slices.Sorted(maps.Keys(values)))
 }
 
 func (p PoolSummary) those(lead string, among func(NodeSummary) bool) string {
@@ -148,7 +150,7 @@ func (p PoolSummary) those(lead string, among func(NodeSummary) bool) string {
 	})
 }
 
-// tally lists the commonest first.
+// tally formats counts, the largest first.
 func tally(counts map[string]int) string {
 	var parts []string
 	for _, key := range slices.SortedFunc(maps.Keys(counts),

@@ -192,7 +192,7 @@ func TestAClusterComesBackFromTheBucket(t *testing.T) {
 
 	w.must(w.master.Kill())
 	w.master = w.launch(spec)
-	w.consoleSays(w.master, "does not found an empty cluster", newest)
+	w.consoleSays(w.master, "does not bootstrap an empty cluster", newest)
 	w.master.Metadata.SetUserData(spec.UserData + "ETCD_RESTORE: " + newest + "\n")
 	w.healthy(w.master)
 	w.equal("the Secret", w.field("secret/diary", ".data.page"), "a2VwdA==")

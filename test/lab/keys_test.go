@@ -40,7 +40,7 @@ func TestKeysAndTokensAreRotated(t *testing.T) {
 	const newToken = "KUBE_PROXY_TOKEN: 0123456789abcdef0123456789abcdef"
 	both := signer + newToken + "," + value(w.docs.Node, "KUBE_PROXY_TOKEN") + "\n"
 
-	give(encryptedBy("aescbc")+newToken+"\n", 2, "give a list of the new token and the old")
+	give(encryptedBy("aescbc")+newToken+"\n", 2, "list both the new token and the old")
 	give(both+encryptedBy("aesgcm"), 2, "secrets are stored with")
 	give(both+encryptedBy("aesgcm", "aescbc"), 0)
 	w.contains(w.sh(w.master, `kubectl --kubeconfig /dev/null -s https://master.lab:6443 \
@@ -57,6 +57,6 @@ func TestKeysAndTokensAreRotated(t *testing.T) {
 	give(last, 0)
 	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
 	w.agent(node, "status", 0)
-	w.agent(w.master, "restore --yes "+snapshot, 2, "this master's keys do not open")
+	w.agent(w.master, "restore --yes "+snapshot, 2, "this master's keys cannot decrypt")
 	w.agent(w.master, "restore "+w.sh(w.master, "sleep 1; nodeagent backup"), 2, "Go on?")
 }

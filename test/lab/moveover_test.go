@@ -47,7 +47,7 @@ func TestSoakTheFirstReleasesClusterMovesOver(t *testing.T) {
 	w.agent(w.master, "doctor", 0, "warning (verification)", "late")
 	w.kubectl("get", "--raw", "/api/v1/nodes/late/proxy/healthz")
 	w.master.Metadata.SetUserData(withoutTokens(masterDoc))
-	w.eventually(w.master, "nodeagent status", "the node late does not say what it relies on")
+	w.eventually(w.master, "nodeagent status", "the node late does not report its dependencies")
 	w.master.Metadata.SetUserData(masterDoc)
 
 	// Stopped, it is still waited for. Deleted, it is not, though its Node is left.
@@ -99,7 +99,7 @@ func TestSoakVerifyingWithTokens(t *testing.T) {
 	}
 
 	node.Metadata.SetUserData(w.docs.Node)
-	w.agent(node, "boot", 1, "remove it from them first")
+	w.agent(node, "boot", 1, "remove it from the masters first")
 	node.Metadata.SetUserData(w.docs.Node + "JOIN_METHOD: identity\n")
 	w.agent(node, "boot", 2, "openstack gives a VM no proof of who it is")
 

@@ -123,7 +123,7 @@ func TestANoticeWaitsForNothing(t *testing.T) {
 				w.equal("whether it is cordoned at once", h.holds(policy.ForInterruption) <= time.Second, true)
 				time.Sleep(5 * time.Minute)
 				w.contains(h.status().Text(w.Now()), "spot")
-				w.shows("notices: n1 (spot")
+				w.shows("interruptions: n1 (spot")
 				h.machine.Announce()
 				h.holds()
 			})

@@ -108,7 +108,7 @@ func TestANodeMovesOnlyWithItsMasters(t *testing.T) {
 			h.boot(outcome.Refused, "connection refused")
 			w.With(func(api *fakehost.API) { api.Down = false })
 		}
-		h.boot(outcome.Refused, "give it to them first")
+		h.boot(outcome.Refused, "set it on the masters first")
 		w.admit(false)
 		h.setDoc(byIdentity)
 		h.boot(outcome.Refused, "it is not listed")
@@ -120,7 +120,7 @@ func TestANodeMovesOnlyWithItsMasters(t *testing.T) {
 		h.boot(outcome.Done)
 		w.equal("the joins", w.joins(), 1)
 		h.setDoc(byIdentity)
-		h.boot(outcome.Refused, "remove it from them first")
+		h.boot(outcome.Refused, "remove it from the masters first")
 
 		h.setDoc(byIdentity + verified + killsKubelet)
 		h.boot(outcome.Held)

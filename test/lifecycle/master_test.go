@@ -255,7 +255,7 @@ func TestAMasterWithoutAQuorumTakesNoTurn(t *testing.T) {
 		}
 		first.powerOn()
 		w.until("the refusal",
-			func() bool { return strings.Contains(first.status().LastError, "cannot take its turn") })
+			func() bool { return strings.Contains(first.status().LastError, "cannot take the masters' lock") })
 		w.contains(first.status().LastError, "FORCE_CHANGE")
 		w.equal("the generation", first.status().Generation, 1)
 

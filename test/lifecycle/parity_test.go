@@ -31,16 +31,16 @@ func TestPlanBootAndRootRefuseAlike(t *testing.T) {
 		// needsCluster says that the guard passes under --root.
 		needsCluster bool
 	}{
-		"not a whole number":          {node, doc("MAX_PODS: x\n"), outcome.Invalid, false},
-		"node name cannot change":     {node, doc("HOSTNAME_OVERRIDE: other\n"), outcome.Invalid, false},
-		"pod range cannot change":     {node, doc("NODE_IP_RANGE: 10.244.9.0/24\n"), outcome.Invalid, false},
-		"from a master to a node":     {master, doc("KUBERNETES_MASTER: false\n"), outcome.Invalid, false},
-		"older minor version v1.31.0": {master, release("v1.31.0"), outcome.Refused, false},
-		"go to v1.35 first":           {master, release("v1.36.0"), outcome.Refused, false},
-		"shut out every certificate":  {master, anotherAuthority, outcome.Refused, false},
-		"kubectl drain master":        {master, release("v1.35.0"), outcome.Refused, true},
-		"upgrade the masters first":   {node, release("v1.35.0"), outcome.Refused, true},
-		"refuses KUBE_PROXY_TOKEN":    {node, doc("KUBE_PROXY_TOKEN: other\n"), outcome.Refused, true},
+		"not a whole number":           {node, doc("MAX_PODS: x\n"), outcome.Invalid, false},
+		"node name cannot change":      {node, doc("HOSTNAME_OVERRIDE: other\n"), outcome.Invalid, false},
+		"pod range cannot change":      {node, doc("NODE_IP_RANGE: 10.244.9.0/24\n"), outcome.Invalid, false},
+		"from a master to a node":      {master, doc("KUBERNETES_MASTER: false\n"), outcome.Invalid, false},
+		"older minor version v1.31.0":  {master, release("v1.31.0"), outcome.Refused, false},
+		"go to v1.35 first":            {master, release("v1.36.0"), outcome.Refused, false},
+		"invalidate every certificate": {master, anotherAuthority, outcome.Refused, false},
+		"kubectl drain master":         {master, release("v1.35.0"), outcome.Refused, true},
+		"upgrade the masters first":    {node, release("v1.35.0"), outcome.Refused, true},
+		"refuses KUBE_PROXY_TOKEN":     {node, doc("KUBE_PROXY_TOKEN: other\n"), outcome.Refused, true},
 	} {
 		t.Run(words, func(t *testing.T) {
 			inWorld(t, func(w *world) {

@@ -112,7 +112,7 @@ func TestARollbackSaysThatItCannotBringBackAProgram(t *testing.T) {
 	inWorld(t, func(w *world) {
 		h := w.node()
 		h.write(plan.BinDir+"/kube-proxy", version+" "+fakehost.Fatal)
-		h.boot(outcome.Failed, "kube-proxy.service keeps crashing", "cannot bring back the image's programs",
+		h.boot(outcome.Failed, "kube-proxy.service keeps crashing", "cannot bring back the image's binaries",
 			plan.BinDir+"/kube-proxy", "generation 1 is not healthy either")
 		h.is(1, policy.Held)
 

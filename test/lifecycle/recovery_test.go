@@ -176,7 +176,7 @@ func TestANodesCredentialsWaitUntilTheyCanBeTried(t *testing.T) {
 		h := w.node()
 		w.setDown(true)
 		h.setDoc("KUBE_PROXY_TOKEN: other\n")
-		h.boot(outcome.Refused, "its credentials cannot be tried")
+		h.boot(outcome.Refused, "its credentials cannot be tested")
 		h.setDoc("KUBE_PROXY_DISABLE: true\n")
 		h.boot(outcome.TimedOut)
 		h.is(2, policy.Starting)

@@ -26,7 +26,7 @@ func (h *host) reset(deleteData bool) {
 func (h *host) waitsForData() {
 	h.Helper()
 	time.Sleep(20 * time.Second)
-	h.contains(h.status().LastError, "does not found an empty cluster")
+	h.contains(h.status().LastError, "does not bootstrap an empty cluster")
 }
 
 func TestAResetKeepsTheKeysThatSnapshotsNeed(t *testing.T) {
@@ -90,7 +90,7 @@ func TestOneLostSecretNeedNotCostTheCluster(t *testing.T) {
 			d.Secrets["lost"] = fakehost.Key{Name: "gone", Secret: keys[0].Secret}
 		})
 		id, snapshot := h.machine.Serving().ID, h.backUp()
-		h.ends("restore", outcome.Of(h.restore(snapshot)), outcome.Invalid, "do not open", "--force")
+		h.ends("restore", outcome.Of(h.restore(snapshot)), outcome.Invalid, "cannot decrypt", "--force")
 		h.setDoc("ETCD_RESTORE: " + snapshot + "\nFORCE_CHANGE: monday\n")
 		h.boot(outcome.Done)
 

@@ -15,12 +15,12 @@ func TestChangesThatNoRollbackCouldUndo(t *testing.T) {
 	for lines, safeWay := range map[string]string{
 		"SERVICE_CLUSTER_IP_RANGE: 10.96.0.0/12":    "ServiceCIDR",
 		"KUBERNETES_MASTER_NAME: mastre.test":       "keep it in MASTER_EXTRA_SANS",
-		"KUBE_PROXY_TOKEN: ''":                      "give a list of the new token and the old",
-		"SERVICEACCOUNT_ISSUER: https://other.test": "keep that in the list",
-		"DNS_DOMAIN: other.local":                   "keep that in the list SERVICEACCOUNT_ISSUER",
+		"KUBE_PROXY_TOKEN: ''":                      "list both the new token and the old",
+		"SERVICEACCOUNT_ISSUER: https://other.test": "keep that issuer in the list",
+		"DNS_DOMAIN: other.local":                   "keep that issuer in the list SERVICEACCOUNT_ISSUER",
 		"CLUSTER_IP_RANGE: 10.245.0.0/16":           "may only grow",
 		"APISERVER_TEST_ARGS: --etcd-prefix=/other": "may hide the cluster's data",
-		"KUBERNETES_MASTER_NAME: master.test:7443":  "the node node still dials master.test:",
+		"KUBERNETES_MASTER_NAME: master.test:7443":  "the node node still connects to master.test:",
 		encryptedBy("k2"):                           "rewrite them all",
 		unlisted:                                    "secrets are stored with",
 	} {
@@ -47,14 +47,14 @@ func TestANameGoesOnceNoNodeDialsIt(t *testing.T) {
 		h.setDoc(renamed + "MASTER_EXTRA_SANS: master.test\n")
 		h.boot(outcome.Done)
 		h.setDoc(renamed)
-		h.boot(outcome.Refused, "the node node still dials master.test")
+		h.boot(outcome.Refused, "the node node still connects to master.test")
 		node.setDoc(renamed)
 		node.boot(outcome.Done)
 		h.boot(outcome.Done)
 
 		h.rollback(2)
 		_, o := h.agent().Rollback(w.Context())
-		h.ends("rollback", o, outcome.Refused, "the node node still dials api.test", "--force")
+		h.ends("rollback", o, outcome.Refused, "the node node still connects to api.test", "--force")
 	})
 }
 
