@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"nodeagent/internal/agent"
+	"nodeagent/internal/calllog"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/metadata"
 	"nodeagent/internal/metadata/clouds"
@@ -92,6 +93,7 @@ func (o *options) parse(cmd *cobra.Command) (err error) {
 		problems.Errorf(problem.Place{Name: "--root"}, "is empty; leave it out to act on this machine")
 	}
 	o.parsed, o.source.Root = true, rootfs.FS(o.root)
+	cmd.SetContext(calllog.NewContext(cmd.Context(), o.logger()))
 	return problems.Err()
 }
 
