@@ -35,7 +35,9 @@ func newObjects(s *session) *objects {
 	return &objects{session: s, client: s3.New(s3.Options{
 		HTTPClient: s.client, Credentials: s.credentials, Retryer: skewRetryer(),
 		RequestChecksumCalculation: sdk.RequestChecksumCalculationWhenSupported,
-		ResponseChecksumValidation: sdk.ResponseChecksumValidationWhenSupported,
+		// Snapshots and releases are verified by their own SHA-256. S3's checksum of a multipart object covers the
+		// parts and not the content, and a server that does not mark it as such would fail every restore.
+		ResponseChecksumValidation: sdk.ResponseChecksumValidationWhenRequired,
 	})}
 }
 
