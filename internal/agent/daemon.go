@@ -44,9 +44,9 @@ func (a *Agent) newInterruptionHandler() *interruption.Handler {
 			if g := a.Current(); g != nil {
 				in = g.Input
 			}
-			client := a.fetch(policy.SettingsOf(in, l.Now()).Proxy)
+			client := a.options.Machine.Remote(a.options.Source, policy.SettingsOf(in, l.Now()).Proxy)
 			defer client.Close()
-			return announcements.CompleteLifecycleAction(ctx, client.AsInstance(), hook)
+			return client.CompleteLifecycleAction(ctx, hook)
 		},
 	})
 }

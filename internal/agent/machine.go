@@ -15,7 +15,6 @@ import (
 
 	"context"
 	"io"
-	"net/http"
 	"net/url"
 	"time"
 
@@ -52,16 +51,16 @@ type Machine struct {
 type Interruptions interface {
 	WatchInterruptions(ctx context.Context, see func([]cloud.Interruption), fault func(error))
 	Warm(ctx context.Context) (bool, error)
-	CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error
 }
 
 func fromMetadata(source *metadata.Client) Interruptions { return source }
 
-// Remote is the web and the cloud's buckets. Package fetch documents the methods.
+// Remote is the web and the cloud's APIs. Package fetch documents the methods.
 type Remote interface {
 	source.Web
 	etcd.Objects
 	Download(ctx context.Context, from *url.URL, to io.Writer) error
+	CompleteLifecycleAction(ctx context.Context, hook string) error
 }
 
 func connect(identity fetch.Identity, proxy settings.Proxy) Remote { return fetch.New(identity, proxy) }

@@ -3,12 +3,10 @@ package metadata
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"sync"
 
 	"nodeagent/internal/await"
-	apis "nodeagent/internal/cloud/providers"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/metadata/service"
 )
@@ -66,12 +64,4 @@ func (c *Client) Warm(ctx context.Context) (bool, error) {
 		return group.Warm(ctx)
 	}
 	return false, nil
-}
-
-// CompleteLifecycleAction tells the instance's group, through client, that the instance has drained.
-func (c *Client) CompleteLifecycleAction(ctx context.Context, client *http.Client, hook string) error {
-	if groups := apis.Open(c.Identity(), client).Groups; groups != nil {
-		return groups.CompleteLifecycleAction(ctx, hook)
-	}
-	return nil
 }

@@ -109,10 +109,10 @@ func (h *Host) Machine() agent.Machine {
 }
 
 // remote returns the real client with a GCE instance's identity. It reaches the cluster's Bucket in memory.
-func (p process) remote(proxy settings.Proxy) *fetch.Client {
+func (p process) remote(proxy settings.Proxy) remote {
 	client := fetch.New(fakeidentity.Of(fakecloud.New(fakecloud.GCE, fakecloud.Data{})), proxy)
 	client.Transport.RegisterProtocol("https", fakecloud.Transport{Handler: &p.cluster.Bucket})
-	return client
+	return remote{client, p}
 }
 
 func (h *Host) note(format string, args ...any) {

@@ -2,13 +2,13 @@ package fakehost
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/metadata/cloud"
+	"nodeagent/internal/source/fetch"
 )
 
 // Announce replaces the interruptions that the cloud announces.
@@ -39,8 +39,14 @@ func (n interruptions) Warm(context.Context) (bool, error) {
 	return slices.ContainsFunc(n.standing(), isWarm), nil
 }
 
-func (n interruptions) CompleteLifecycleAction(ctx context.Context, _ *http.Client, hook string) error {
-	defer n.lock()()
-	n.note("complete the hook %s", hook)
-	return n.ended(ctx)
+// remote is the real client, except that the host records a completed lifecycle action.
+type remote struct {
+	*fetch.Client
+	host process
+}
+
+func (r remote) CompleteLifecycleAction(ctx context.Context, hook string) error {
+	defer r.host.lock()()
+	r.host.note("complete the hook %s", hook)
+	return r.host.ended(ctx)
 }

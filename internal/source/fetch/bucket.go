@@ -96,3 +96,11 @@ func (c *Client) Attach(ctx context.Context, volume string) error {
 	defer cancel()
 	return volumes.Attach(ctx, volume)
 }
+
+// CompleteLifecycleAction tells the instance's group, if the cloud has lifecycle hooks, that the instance has drained.
+func (c *Client) CompleteLifecycleAction(ctx context.Context, hook string) error {
+	if groups := c.provider().Groups; groups != nil {
+		return groups.CompleteLifecycleAction(ctx, hook)
+	}
+	return nil
+}

@@ -60,9 +60,6 @@ func New(identity Identity, proxy settings.Proxy) *Client {
 // Close drops the connections.
 func (c *Client) Close() { c.Transport.CloseIdleConnections() }
 
-// AsInstance returns a client for requests that carry the instance's identity.
-func (c *Client) AsInstance() *http.Client { return cloud.NewClient(c.Transport) }
-
 // ErrNotFound is a 404.
 var ErrNotFound = cloud.ErrNotFound
 
