@@ -144,7 +144,7 @@ func (b *Backoff) Failed(err error) time.Duration {
 	return max(Jitter(b.level), result.atLeast)
 }
 
-// Succeeded shortens the pause by only a third, since one answer does not show that an overloaded server has recovered.
+// Succeeded shortens the pause by only a third: one answer does not show that an overloaded server has recovered.
 func (b *Backoff) Succeeded() { b.level = b.level * 2 / 3 }
 
 // Jitter returns between half of d and d, which keeps machines that booted

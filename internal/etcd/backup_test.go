@@ -96,7 +96,8 @@ func TestAFailedBackupChangesNothing(t *testing.T) {
 	must(t, s.Root.WriteFile(s.member()+database.File, nil, 0o600))
 	must(t, s.Root.WriteFile(old, databaseOf(t, "own"), 0o600))
 	_, err := s.BackUp("m", policy.Regular, time.Now(), func(io.Writer) error { return io.ErrUnexpectedEOF })
-	if got, _ := s.Root.List(s.Backups, "*"); !errors.Is(err, io.ErrUnexpectedEOF) || !slices.Equal(got, []string{old}) {
+	got, _ := s.Root.List(s.Backups, "*")
+	if !errors.Is(err, io.ErrUnexpectedEOF) || !slices.Equal(got, []string{old}) {
 		t.Errorf("got %v, and the files %q", err, got)
 	}
 }

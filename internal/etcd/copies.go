@@ -15,7 +15,7 @@ import (
 	"nodeagent/internal/policy"
 )
 
-// What the names of data that has been moved out of the way end in, before the time.
+// Data that has been set aside gets one of these suffixes, followed by the time.
 const (
 	foreignSuffix  = ".foreign-"
 	replacedSuffix = ".before-restore-"
@@ -42,13 +42,13 @@ func (s Store) Read(name string) (policy.Contents, error) {
 }
 
 // Copies returns the snapshots and the data that has been set aside, the newest
-// first, but for those that a fresh start has dismissed.
+// first, except for those that Ignore has marked.
 func (s Store) Copies() ([]string, error) {
 	snapshots, snapshotsErr := s.Root.List(s.Backups, "[^.]*.db")
 	foreign, foreignErr := s.Root.List(path.Dir(s.Data), path.Base(s.Data)+foreignSuffix+"*")
 	replaced, replacedErr := s.Root.List(s.Data, "member"+replacedSuffix+"*")
 	copies := slices.DeleteFunc(slices.Concat(snapshots, foreign, replaced),
-		func(name string) bool { return s.Recorded(dismissal(name)) })
+		func(name string) bool { return s.Recorded(ignoreRecord(name)) })
 	written := func(name string) (at time.Time) {
 		if info, err := s.Root.Stat(name); err == nil {
 			at = info.ModTime()
@@ -59,20 +59,21 @@ func (s Store) Copies() ([]string, error) {
 	return copies, errors.Join(snapshotsErr, foreignErr, replacedErr)
 }
 
-func dismissal(name string) string { return "dismissed " + path.Base(name) }
+func ignoreRecord(name string) string { return "dismissed " + path.Base(name) }
 
-// Dismiss notes that some of the copies which there are now, and those that cannot be read, are no reason to wait.
-func (s Store) Dismiss(which func(policy.Contents) bool) error {
+// Ignore marks the present copies that match which, and all unreadable ones, so that they no longer keep a master
+// from starting a new cluster.
+func (s Store) Ignore(which func(policy.Contents) bool) error {
 	copies, err := s.Copies()
 	for _, name := range copies {
 		if contents, unreadable := s.Read(name); unreadable != nil || which(contents) {
-			err = errors.Join(err, s.Record(dismissal(name)))
+			err = errors.Join(err, s.Record(ignoreRecord(name)))
 		}
 	}
 	return err
 }
 
-func (s Store) notePaths(text string) []string {
+func (s Store) recordPaths(text string) []string {
 	var paths []string
 	for _, dir := range []string{s.Keys, s.Backups} {
 		if dir != "" {
@@ -82,16 +83,16 @@ func (s Store) notePaths(text string) []string {
 	return paths
 }
 
-// Record records something with the keys and with the snapshots, since either may be all that a later VM gets.
+// Record stores a text both with the keys and with the snapshots, since a later VM may get only one of the two.
 func (s Store) Record(text string) error {
 	var faults []error
-	for _, name := range s.notePaths(text) {
+	for _, name := range s.recordPaths(text) {
 		err := s.Root.MkdirAll(path.Dir(path.Dir(name)), 0o700)
 		if err := cmp.Or(err, s.Root.WriteFile(name, []byte(text+"\n"), 0o600)); err != nil {
 			faults = append(faults, err)
 		}
 	}
-	if len(faults) < len(s.notePaths(text)) { // snapshots may come on a mount that is read-only
+	if len(faults) < len(s.recordPaths(text)) { // snapshots may come on a mount that is read-only
 		return nil
 	}
 	return errors.Join(faults...)
@@ -99,12 +100,12 @@ func (s Store) Record(text string) error {
 
 // Recorded reports whether Record has recorded something.
 func (s Store) Recorded(text string) bool {
-	return slices.ContainsFunc(s.notePaths(text), s.Root.Exists)
+	return slices.ContainsFunc(s.recordPaths(text), s.Root.Exists)
 }
 
 // Records returns the texts that Record has recorded. One that cannot be read is left out.
 func (s Store) Records() (texts []string) {
-	for _, sample := range s.notePaths("") {
+	for _, sample := range s.recordPaths("") {
 		names, _ := s.Root.List(path.Dir(sample), "*")
 		for _, name := range names {
 			if text, err := s.Root.ReadFile(name); err == nil {
@@ -116,10 +117,10 @@ func (s Store) Records() (texts []string) {
 }
 
 // Forget undoes Record.
-func (s Store) Forget(text string) error { return s.remove(s.notePaths(text)) }
+func (s Store) Forget(text string) error { return s.remove(s.recordPaths(text)) }
 
-// SetAside renames another cluster's data and keys, and returns their new names.
-func (s Store) SetAside(now time.Time) (names []string, err error) {
+// MoveForeignAside renames another cluster's data and keys, and returns their new names.
+func (s Store) MoveForeignAside(now time.Time) (names []string, err error) {
 	for _, dir := range []string{s.Data, s.Keys} {
 		name := dir + foreignSuffix + now.UTC().Format("20060102T150405")
 		if err := s.Root.Rename(dir, name); err == nil {

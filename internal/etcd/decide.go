@@ -9,119 +9,122 @@ import (
 	"nodeagent/internal/policy"
 )
 
-// Member is one line of etcd's member list.
+// Member is one entry of etcd's member list.
 type Member struct {
-	// Name is empty for one that has been added to a running cluster and has not
-	// started, and ClientURLs for any that has never started.
-	Name                 string
+	// Name is empty for a member that was added to a running cluster and has not started.
+	Name string
+	// ClientURLs is empty for any member that has never started.
 	PeerURLs, ClientURLs []string
 	IsLearner            bool
 }
 
 func (m Member) is(host string) bool { return slices.Contains(m.PeerURLs, plan.PeerURL(host)) }
 
-// Blank is how a master with no data answers. Masters with different agents share its JSON.
-type Blank struct {
-	// Nonce tells it from another host of the same name.
-	Nonce   string
+// NewMember is the answer of a master that has no data. Masters of different releases exchange its JSON.
+type NewMember struct {
+	// Nonce distinguishes the master from another host with the same name.
+	Nonce string
+	// Members is the master's INITIAL_ETCD_CLUSTER, sorted.
 	Members []string
-	// Memory is what shows it that the cluster has existed.
-	Memory string `json:",omitempty"`
-	// Restore says that it has given up its data for a restore.
-	Restore *Ticket `json:",omitempty"`
+	// PriorCluster describes this master's evidence that the cluster has existed before, if it has any.
+	PriorCluster string `json:"Memory,omitempty"`
+	// Restore is set if the master has set its data aside for a restore.
+	Restore *StagedRestore `json:",omitempty"`
 }
 
-// Answer is what one listed master said. Exactly one of Blank, View and Err is set.
+// Answer is what one listed master said. Exactly one of NewMember, Members and Err is set.
 type Answer struct {
-	Host  string
-	Blank *Blank
-	View  []Member
-	// Restored is the request that the cluster of that View was last restored at.
+	Host      string
+	NewMember *NewMember
+	// Members is the member list of the master's running etcd.
+	Members []Member
+	// Restored is the value of ETCD_RESTORE that this etcd was last restored for.
 	Restored string
-	// History has the policy.RestoreMark of each request that acted on that cluster earlier.
+	// History has the policy.RestoreMark of each earlier value that it was restored for.
 	History []string
 	Err     error
 }
 
 // isVoter reports whether the host runs a member that counts towards the quorum.
 func (a Answer) isVoter() bool {
-	return a.View != nil && !slices.ContainsFunc(a.View, func(m Member) bool { return m.is(a.Host) && m.IsLearner })
+	isOwnLearner := func(m Member) bool { return m.is(a.Host) && m.IsLearner }
+	return a.Members != nil && !slices.ContainsFunc(a.Members, isOwnLearner)
 }
 
-// Course is what a blank master is to do.
-type Course int
+// StartMode is how a master without data starts its etcd.
+type StartMode int
 
-// The courses.
+// The start modes.
 const (
-	// Bootstrap an empty cluster, with all the others.
-	Bootstrap Course = iota + 1
-	// Rejoin a running one as a new member.
+	// Bootstrap starts an empty cluster, together with all other masters.
+	Bootstrap StartMode = iota + 1
+	// Rejoin joins a running cluster as a new member.
 	Rejoin
-	// Restore its snapshot as a cluster of one, which the others then join.
+	// Restore restores this master's snapshot as a cluster of one, which the others then join.
 	Restore
 )
 
-// Decide returns the course of the blank master self, or why it must wait.
+// Decide returns how self, a master without data, must start its etcd, or the reason why it must wait.
 //
-// It founds only if every master answers, and none knows of data that a blank
-// one has held. Masters do not found at the same instant, so one that has just
-// done so counts, for as long as it lists the blank ones as yet to start.
-func Decide(self string, own Blank, answers []Answer) (Course, error) {
-	var blanks []string
+// It bootstraps only if every master answers, and none knows of an earlier cluster. Masters do not bootstrap at the
+// same instant, so a master that has just done so is no obstacle while it lists the others as not yet started.
+func Decide(self string, own NewMember, answers []Answer) (StartMode, error) {
+	var withoutData []string
 	var silent error
 	for _, a := range answers {
 		switch {
 		case a.Host == self && a.Err != nil:
 			return 0, fmt.Errorf("its own name, %s, does not lead to this master: %w", self, a.Err)
-		case a.Host == self && (a.Blank == nil || a.Blank.Nonce != own.Nonce):
+		case a.Host == self && (a.NewMember == nil || a.NewMember.Nonce != own.Nonce):
 			return 0, fmt.Errorf("another host answers as %s; two masters cannot have one name", self)
 		case a.Err != nil && silent == nil:
 			silent = fmt.Errorf("%s does not answer, and may hold the cluster's data: %w", a.Host, a.Err)
-		case a.Blank != nil && !slices.Equal(a.Blank.Members, own.Members):
-			return 0, fmt.Errorf("%s has another INITIAL_ETCD_CLUSTER, %s", a.Host, strings.Join(a.Blank.Members, ","))
-		case a.Blank != nil:
-			blanks = append(blanks, a.Host)
+		case a.NewMember != nil && !slices.Equal(a.NewMember.Members, own.Members):
+			return 0, fmt.Errorf("%s has another INITIAL_ETCD_CLUSTER, %s",
+				a.Host, strings.Join(a.NewMember.Members, ","))
+		case a.NewMember != nil:
+			withoutData = append(withoutData, a.Host)
 		}
 	}
 	for _, a := range answers {
 		switch {
-		case a.View == nil:
+		case a.Members == nil:
 		case own.Restore != nil && !a.isRestored(self, *own.Restore):
 			return 0, fmt.Errorf("%s still has the data from before the restore; restore there too", a.Host)
-		case own.Restore != nil || own.Memory != "" || !awaits(a.View, blanks, own.Members):
+		case own.Restore != nil || own.PriorCluster != "" || !isBootstrapping(a.Members, withoutData, own.Members):
 			return Rejoin, nil
 		}
 	}
 	if silent != nil {
 		return 0, silent
 	}
-	return amongBlanks(self, answers)
+	return decideWithoutData(self, answers)
 }
 
-// isRestored reports whether a view is of the cluster that a restore has made, and not of the one that it replaces.
-func (a Answer) isRestored(self string, t Ticket) bool {
-	hasRun := slices.ContainsFunc(a.View, func(m Member) bool { return m.is(self) && m.Name != "" })
+// isRestored reports whether the answer comes from the restored cluster, and not from the one that it replaces.
+func (a Answer) isRestored(self string, t StagedRestore) bool {
+	hasRun := slices.ContainsFunc(a.Members, func(m Member) bool { return m.is(self) && m.Name != "" })
 	acted := a.Restored == t.Request || slices.Contains(a.History, policy.RestoreMark(t.Request))
 	return !hasRun || (t.Request != "" && acted)
 }
 
-// amongBlanks decides where no master has data. The first that has a snapshot restores it.
-func amongBlanks(self string, answers []Answer) (Course, error) {
+// decideWithoutData decides when no master has data. The first master that has a snapshot restores it.
+func decideWithoutData(self string, answers []Answer) (StartMode, error) {
 	var holder *Answer
 	var waits error
 	for _, a := range answers {
-		switch b := a.Blank; {
+		switch b := a.NewMember; {
 		case b == nil:
-		case b.Restore == nil && b.Memory != "":
-			waits = fmt.Errorf("no master has data, and they do not found an empty cluster, since on %s %s; %s",
-				a.Host, b.Memory, policy.WaysOut)
+		case b.Restore == nil && b.PriorCluster != "":
+			waits = fmt.Errorf("no master has data, and they do not start an empty cluster, because on %s %s; %s",
+				a.Host, b.PriorCluster, policy.WaysOut)
 		case b.Restore == nil:
 		case b.Restore.Snapshot == "":
 			waits = fmt.Errorf("no master has the snapshot of %s", b.Restore.Request)
 		case holder == nil:
 			holder = &a
-		case holder.Blank.Restore.Snapshot != b.Restore.Snapshot:
-			return 0, fmt.Errorf("%s and %s restore different snapshots; run restore again with the same",
+		case holder.NewMember.Restore.Snapshot != b.Restore.Snapshot:
+			return 0, fmt.Errorf("%s and %s restore different snapshots; run restore again with one snapshot",
 				holder.Host, a.Host)
 		}
 	}
@@ -134,18 +137,18 @@ func amongBlanks(self string, answers []Answer) (Course, error) {
 	return Restore, nil
 }
 
-// awaits reports whether a view is that of a cluster which was founded by
-// exactly the listed masters, and in which the blank ones have yet to start.
-func awaits(view []Member, blanks, listed []string) bool {
+// isBootstrapping reports whether a member list is that of a cluster which exactly the listed masters bootstrapped,
+// and in which none of the masters without data has started yet.
+func isBootstrapping(view []Member, withoutData, listed []string) bool {
 	return len(view) == len(listed) && !slices.ContainsFunc(listed, func(host string) bool {
 		i := slices.IndexFunc(view, func(m Member) bool { return m.is(host) })
-		return i < 0 || view[i].Name == "" || (len(view[i].ClientURLs) > 0 && slices.Contains(blanks, host))
+		return i < 0 || view[i].Name == "" || (len(view[i].ClientURLs) > 0 && slices.Contains(withoutData, host))
 	})
 }
 
-// GoesOnWithout reports whether the other masters have a majority of their own. Then one whose disk has come from
-// another VM joins anew: if that is an older copy, it has acknowledged writes that it no longer remembers.
-func GoesOnWithout(self string, answers []Answer) bool {
+// HasQuorumWithout reports whether the other masters have a quorum of their own. If so, a master whose disk came from
+// another VM joins as a new member: the disk may be an older copy that lacks writes which the member acknowledged.
+func HasQuorumWithout(self string, answers []Answer) bool {
 	others := slices.DeleteFunc(slices.Clone(answers), func(a Answer) bool { return a.Host == self || !a.isVoter() })
 	return 2*len(others) > len(answers)
 }

@@ -11,7 +11,7 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// view reads members as HOST for a founder that has not started, HOST+ for one
+// view reads members as HOST for a bootstrap member that has not started, HOST+ for one
 // that has, HOST? for one that was added later, and HOST~ for a learner.
 func view(text string) Answer {
 	var a Answer
@@ -25,37 +25,37 @@ func view(text string) Answer {
 		case "~":
 			m.IsLearner = true
 		}
-		a.View = append(a.View, m)
+		a.Members = append(a.Members, m)
 	}
 	return a
 }
 
 func TestDecide(t *testing.T) {
-	own := Blank{Nonce: "mine", Members: []string{"a", "b", "c"}}
-	me, empty := Answer{Blank: &own}, Answer{Blank: &Blank{Nonce: "other", Members: own.Members}}
+	own := NewMember{Nonce: "mine", Members: []string{"a", "b", "c"}}
+	me, empty := Answer{NewMember: &own}, Answer{NewMember: &NewMember{Nonce: "other", Members: own.Members}}
 	silent := Answer{Err: errors.New("refused")}
 	for name, c := range map[string]struct {
 		answers [3]Answer
-		want    Course
+		want    StartMode
 		why     string
 	}{
-		"all are blank":                         {[3]Answer{me, empty, empty}, Bootstrap, ""},
-		"one has just founded":                  {[3]Answer{me, view("a b c"), empty}, Bootstrap, ""},
-		"the others are running":                {[3]Answer{me, view("a b+ c+"), view("a b+ c+")}, Bootstrap, ""},
-		"a blank majority":                      {[3]Answer{me, empty, silent}, 0, "c does not answer"},
-		"the silent one may know more":          {[3]Answer{me, view("a b c"), silent}, 0, "c does not answer"},
-		"it has lost its disk":                  {[3]Answer{me, view("a+ b+ c+"), silent}, Rejoin, ""},
-		"one view is stale":                     {[3]Answer{me, view("a b c"), view("a+ b c+")}, Rejoin, ""},
-		"the other blank one has lost its disk": {[3]Answer{me, empty, view("a b+ c+")}, Rejoin, ""},
-		"it was removed":                        {[3]Answer{me, view("b+ c+"), view("b+ c+")}, Rejoin, ""},
-		"it was added and did not start":        {[3]Answer{me, view("a? b+ c+"), view("a? b+ c+")}, Rejoin, ""},
-		"it replaces another name":              {[3]Answer{me, view("d b+ c+"), view("d b+ c+")}, Rejoin, ""},
+		"all have no data":                    {[3]Answer{me, empty, empty}, Bootstrap, ""},
+		"one has just bootstrapped":           {[3]Answer{me, view("a b c"), empty}, Bootstrap, ""},
+		"the others are running":              {[3]Answer{me, view("a b+ c+"), view("a b+ c+")}, Bootstrap, ""},
+		"a majority without data":             {[3]Answer{me, empty, silent}, 0, "c does not answer"},
+		"the silent one may know more":        {[3]Answer{me, view("a b c"), silent}, 0, "c does not answer"},
+		"it has lost its disk":                {[3]Answer{me, view("a+ b+ c+"), silent}, Rejoin, ""},
+		"one view is stale":                   {[3]Answer{me, view("a b c"), view("a+ b c+")}, Rejoin, ""},
+		"the other new one has lost its disk": {[3]Answer{me, empty, view("a b+ c+")}, Rejoin, ""},
+		"it was removed":                      {[3]Answer{me, view("b+ c+"), view("b+ c+")}, Rejoin, ""},
+		"it was added and did not start":      {[3]Answer{me, view("a? b+ c+"), view("a? b+ c+")}, Rejoin, ""},
+		"it replaces another name":            {[3]Answer{me, view("d b+ c+"), view("d b+ c+")}, Rejoin, ""},
 		"its twin lives": {[3]Answer{view("a+ b+ c+"), view("a+ b+ c+"), silent}, 0,
 			"another host answers as a"},
-		"its twin is blank": {[3]Answer{empty, empty, empty}, 0, "another host answers as a"},
+		"its twin has no data": {[3]Answer{empty, empty, empty}, 0, "another host answers as a"},
 		"its name leads nowhere": {[3]Answer{silent, view("a+ b+ c+"), view("a+ b+ c+")}, 0,
 			"does not lead to this master"},
-		"the lists differ": {[3]Answer{me, empty, {Blank: &Blank{Members: []string{"a", "c"}}}}, 0,
+		"the lists differ": {[3]Answer{me, empty, {NewMember: &NewMember{Members: []string{"a", "c"}}}}, 0,
 			"c has another INITIAL_ETCD_CLUSTER"},
 	} {
 		for i, host := range own.Members {
@@ -70,24 +70,24 @@ func TestDecide(t *testing.T) {
 
 func TestDecideOnARestore(t *testing.T) {
 	hosts := []string{"a", "b", "c"}
-	blank := func(memory string, restore *Ticket) Answer {
-		return Answer{Blank: &Blank{Members: hosts, Memory: memory, Restore: restore}}
+	noData := func(memory string, restore *StagedRestore) Answer {
+		return Answer{NewMember: &NewMember{Members: hosts, PriorCluster: memory, Restore: restore}}
 	}
-	empty, remembers := blank("", nil), blank("it has snapshots", nil)
-	holds, other := blank("", &Ticket{Snapshot: "1"}), blank("", &Ticket{Snapshot: "2"})
-	asked, old, done := blank("", &Ticket{Request: "/x"}), view("a+ b+ c+"), view("a+ b+ c+")
+	empty, remembers := noData("", nil), noData("it has snapshots", nil)
+	holds, other := noData("", &StagedRestore{Snapshot: "1"}), noData("", &StagedRestore{Snapshot: "2"})
+	asked, old, done := noData("", &StagedRestore{Request: "/x"}), view("a+ b+ c+"), view("a+ b+ c+")
 	done.Restored = "/x"
 	// This master is b.
 	for name, c := range map[string]struct {
 		answers [3]Answer
-		want    Course
+		want    StartMode
 		why     string
 	}{
-		"one remembers":                {[3]Answer{empty, empty, remembers}, 0, "since on c it has snapshots"},
+		"one remembers":                {[3]Answer{empty, empty, remembers}, 0, "because on c it has snapshots"},
 		"it remembers, and others run": {[3]Answer{view("a+ b c+"), remembers, view("a+ b c+")}, Rejoin, ""},
 		"it has the snapshot":          {[3]Answer{remembers, holds, holds}, Restore, ""},
 		"the first goes first":         {[3]Answer{holds, holds, empty}, 0, "a is restoring"},
-		"a blank one waits for that":   {[3]Answer{empty, empty, holds}, 0, "c is restoring"},
+		"a new one waits for that":     {[3]Answer{empty, empty, holds}, 0, "c is restoring"},
 		"the snapshots differ":         {[3]Answer{empty, holds, other}, 0, "different snapshots"},
 		"none has it":                  {[3]Answer{asked, asked, empty}, 0, "no master has the snapshot"},
 		"one is silent":                {[3]Answer{empty, holds, {Err: errors.New("refused")}}, 0, "c does not answer"},
@@ -100,14 +100,14 @@ func TestDecideOnARestore(t *testing.T) {
 		for i, host := range hosts {
 			c.answers[i].Host = host
 		}
-		got, err := Decide("b", *c.answers[1].Blank, c.answers[:])
+		got, err := Decide("b", *c.answers[1].NewMember, c.answers[:])
 		if (err == nil) != (c.why == "") || !strings.Contains(fmt.Sprint(err), c.why) || (err == nil && got != c.want) {
 			t.Errorf("%s: got %d, %v", name, got, err)
 		}
 	}
 }
 
-func TestGoesOnWithout(t *testing.T) {
+func TestHasQuorumWithout(t *testing.T) {
 	all, learning, silent := view("a+ b+ c+"), view("a+ b+ c~"), Answer{Err: errors.New("refused")}
 	for name, c := range map[string]struct {
 		answers []Answer
@@ -115,14 +115,14 @@ func TestGoesOnWithout(t *testing.T) {
 	}{
 		"both others run":     {[]Answer{silent, all, all}, true},
 		"one other runs":      {[]Answer{all, all, silent}, false},
-		"one has no data":     {[]Answer{silent, all, {Blank: &Blank{}}}, false},
+		"one has no data":     {[]Answer{silent, all, {NewMember: &NewMember{}}}, false},
 		"one is a learner":    {[]Answer{silent, learning, learning}, false},
 		"half is no majority": {[]Answer{silent, view("a+ b+")}, false},
 	} {
 		for i := range c.answers {
 			c.answers[i].Host = "abc"[i : i+1]
 		}
-		if got := GoesOnWithout("a", c.answers); got != c.want {
+		if got := HasQuorumWithout("a", c.answers); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -130,8 +130,10 @@ func TestGoesOnWithout(t *testing.T) {
 
 func TestTheJSONBetweenMastersIsThatOfEarlierReleases(t *testing.T) {
 	const text = `{"Nonce":"n","Members":["a"],"Memory":"m","Restore":{"Request":"r","Snapshot":"s"}}`
-	want := Blank{Nonce: "n", Members: []string{"a"}, Memory: "m", Restore: &Ticket{Request: "r", Snapshot: "s"}}
-	var read Blank
+	want := NewMember{
+		Nonce: "n", Members: []string{"a"}, PriorCluster: "m", Restore: &StagedRestore{Request: "r", Snapshot: "s"},
+	}
+	var read NewMember
 	written, err := json.Marshal(want)
 	must(t, errors.Join(err, json.Unmarshal([]byte(text), &read)))
 	if string(written) != text || !reflect.DeepEqual(read, want) {

@@ -27,38 +27,39 @@ import (
 	"nodeagent/internal/units"
 )
 
-// entrant is a master that has no data.
-type entrant struct {
+// joiner is a master that has no data.
+type joiner struct {
 	connector
 	log  *zap.Logger
 	self string
-	own  Blank
-	// since is when it began to answer the others.
-	since  time.Time
-	course Course
+	own  NewMember
+	// since is when it began to answer the other masters.
+	since time.Time
+	mode  StartMode
 }
 
-// Enter waits until a blank master may start its etcd, and writes the permit
-// for that, unless it is to Restore. Meanwhile it answers the other masters
-// on etcd's peer port, so they need no further one.
-func Enter(ctx context.Context, logger *zap.Logger, self string, own Blank) (Course, error) {
+// Join waits until a master without data may start its etcd. For Bootstrap and Rejoin it writes the marker file that
+// lets etcd's unit start. After Rejoin the member is a learner until Promote succeeds.
+//
+// While it waits, it answers the other masters on etcd's peer port, so no further port has to be open.
+func Join(ctx context.Context, logger *zap.Logger, self string, own NewMember) (StartMode, error) {
 	c, err := asMember()
 	if err != nil {
 		return 0, err
 	}
 	own.Nonce, own.Members = rand.Text(), slices.Sorted(slices.Values(own.Members))
-	e := &entrant{connector: c, log: logger, self: self, own: own}
-	server, err := e.serve(ctx)
+	j := &joiner{connector: c, log: logger, self: self, own: own}
+	server, err := j.serve(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer server.Close()
-	e.since = time.Now()
-	err = await.Wait{Log: logger, What: "the other masters, to found or join etcd"}.Until(ctx, e.try)
-	return e.course, err
+	j.since = time.Now()
+	err = await.Wait{Log: logger, What: "the other masters, to bootstrap or join etcd"}.Until(ctx, j.try)
+	return j.mode, err
 }
 
-// Ask returns what some masters say of their data.
+// Ask asks each host whether it has data, and returns the answers in the same order.
 func Ask(ctx context.Context, hosts []string) ([]Answer, error) {
 	c, err := asMember()
 	if err != nil {
@@ -77,47 +78,47 @@ func (c connector) askAll(ctx context.Context, hosts []string) []Answer {
 	return answers
 }
 
-func (e *entrant) serve(ctx context.Context) (*http.Server, error) {
+func (j *joiner) serve(ctx context.Context) (*http.Server, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+plan.EtcdPeerPort)
 	if err != nil {
-		return nil, fmt.Errorf("answering the other masters: %w", err)
+		return nil, fmt.Errorf("cannot listen on etcd's peer port to answer the other masters: %w", err)
 	}
 	config := &tls.Config{
-		Certificates: e.tls.Certificates, ClientCAs: e.tls.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert,
+		Certificates: j.tls.Certificates, ClientCAs: j.tls.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /members", func(w http.ResponseWriter, _ *http.Request) {
-		_ = json.NewEncoder(w).Encode(e.own) // whoever gets no answer asks again
+		_ = json.NewEncoder(w).Encode(j.own) // a master that gets no answer asks again
 	})
-	// etcd's peers knock here too, many times a second, and are not worth a line each.
+	// MemberVersion etcd members also connect to this port, many times a second, so their errors are not logged.
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: askTimeout, ErrorLog: log.New(io.Discard, "", 0)}
 	server.SetKeepAlivesEnabled(false)
 	go server.Serve(tls.NewListener(listener, config)) //nolint:errcheck // it ends when it is closed
 	return server, nil
 }
 
-func (e *entrant) try(ctx context.Context) error {
-	// Another master may be about to restore, on the strength of what this one said before it had a snapshot.
-	settled := time.Since(e.since) > askTimeout+time.Second
-	answers := e.askAll(ctx, e.own.Members)
-	course, err := Decide(e.self, e.own, answers)
-	e.course = course
+func (j *joiner) try(ctx context.Context) error {
+	// Another master may be about to restore because of an answer that this one gave before it had a snapshot.
+	settled := time.Since(j.since) > askTimeout+time.Second
+	answers := j.askAll(ctx, j.own.Members)
+	mode, err := Decide(j.self, j.own, answers)
+	j.mode = mode
 	switch {
 	case err != nil:
 		return await.NotYet("%w", err)
-	case course == Restore && !settled:
+	case mode == Restore && !settled:
 		return await.NotYet("another master may have begun to restore")
-	case course == Restore:
+	case mode == Restore:
 		return nil
-	case course == Bootstrap:
-		e.log.Info("every master answers, and none has lost data; founding etcd")
+	case mode == Bootstrap:
+		j.log.Info("every master answers, and none has lost data; bootstrapping etcd")
 		var peers []string
-		for _, host := range e.own.Members {
+		for _, host := range j.own.Members {
 			peers = append(peers, plan.MemberName(host)+"="+plan.PeerURL(host))
 		}
-		return permit("new", peers)
+		return writeStartMarker("new", peers)
 	}
-	return e.rejoin(ctx, answers)
+	return j.rejoin(ctx, answers)
 }
 
 // ask reads a member list from etcd's peer port, which works without a quorum.
@@ -131,12 +132,12 @@ func (c connector) ask(ctx context.Context, host string) Answer {
 		return a
 	}
 	if strings.HasPrefix(string(body), "{") {
-		a.Err = json.Unmarshal(body, &a.Blank)
+		a.Err = json.Unmarshal(body, &a.NewMember)
 		return a
 	}
-	a.Err = json.Unmarshal(body, &a.View)
-	if len(a.View) == 0 {
-		a.View, a.Err = nil, cmp.Or(a.Err, errors.New("its etcd is starting"))
+	a.Err = json.Unmarshal(body, &a.Members)
+	if len(a.Members) == 0 {
+		a.Members, a.Err = nil, cmp.Or(a.Err, errors.New("its etcd is starting"))
 		return a
 	}
 	// Ignore the error: a member that is not serving clients yet counts as never restored.
@@ -156,28 +157,28 @@ func (c connector) ask(ctx context.Context, host string) Answer {
 }
 
 // rejoin adds this master as a learner through the first voting member that accepts it.
-func (e *entrant) rejoin(ctx context.Context, answers []Answer) error {
-	err := errors.New("no voting member of etcd answers")
+func (j *joiner) rejoin(ctx context.Context, answers []Answer) error {
+	err := errors.New("only learners of etcd answer; start a master that is a voting member, or restore a snapshot")
 	for _, a := range answers {
 		if !a.isVoter() {
 			continue
 		}
 		var peers []string
-		peers, err = e.addLearner(ctx, plan.ClientURL(a.Host), plan.MemberName(e.self), plan.PeerURL(e.self))
+		peers, err = j.addLearner(ctx, plan.ClientURL(a.Host), plan.MemberName(j.self), plan.PeerURL(j.self))
 		if err == nil {
-			e.log.Info("this master has no data; joining etcd as a new member", zap.String("through", a.Host))
-			return permit("existing", peers)
+			j.log.Info("this master has no data; joining etcd as a new member", zap.String("through", a.Host))
+			return writeStartMarker("existing", peers)
 		}
 		if errors.Is(err, errOtherLearner) {
 			return err
 		}
-		err = fmt.Errorf("%s holds the cluster's data, but cannot take in a new member "+
+		err = fmt.Errorf("%s holds the cluster's data, but cannot add a member "+
 			"without a majority of the masters: %w", a.Host, err)
 	}
 	return err
 }
 
-func permit(state string, peers []string) error {
+func writeStartMarker(state string, peers []string) error {
 	text := units.Environment(map[string]string{"ETCD_INITIAL_CLUSTER_STATE": state,
 		"ETCD_INITIAL_CLUSTER": strings.Join(peers, ",")})
 	if err := rootfs.FS("").WriteFile(plan.EtcdStartMarker, text, 0o600); err != nil {

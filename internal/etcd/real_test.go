@@ -263,13 +263,13 @@ func (s *server) restore(ctx context.Context, from string) error {
 		tool = s.bin + "/etcdctl"
 	}
 	store := Store{Data: s.dir}
-	err := store.Stage(Ticket{Request: "/asked", Snapshot: "1"}, from, nil, time.Now(), func(db, dir string) error {
+	err := store.Stage(StagedRestore{Request: "/asked", Snapshot: "1"}, from, nil, func(db, dir string) error {
 		return unpack(ctx, tool, s.name, s.peer, db, dir)
 	})
 	if err != nil {
 		return err
 	}
-	return errors.Join(store.Place(), store.EndRestore())
+	return errors.Join(store.InstallRestored(), store.EndRestore())
 }
 
 func (s *server) wantRestored(t *testing.T, seen int64) {

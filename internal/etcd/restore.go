@@ -18,28 +18,29 @@ import (
 	"nodeagent/internal/policy"
 )
 
-// A restore builds the new data in restoring, beside the old. Renaming that to
-// restored is the point of no return: after it any run of the agent's finishes the restore.
+// A restore builds the new data in the directory "restoring", beside the old data. Renaming that directory to
+// "restored" commits the restore: from then on, any run of the agent finishes it.
 func (s Store) building() string { return s.Data + "/restoring" }
 func (s Store) staged() string   { return s.Data + "/restored" }
 
 const (
-	ticketFile = "/ticket.json"
+	recordFile = "/ticket.json"
 	builtData  = "/data"
 )
 
-// Ticket describes a restore. Masters with different agents share its JSON.
-type Ticket struct {
-	// Request is the document's, or "" if a person has run the command.
+// StagedRestore describes a restore. Its JSON is stored on disk, and masters of different releases exchange it.
+type StagedRestore struct {
+	// Request is the value of ETCD_RESTORE, or "" if a person ran the restore command.
 	Request string `json:",omitempty"`
-	// Snapshot tells it from others. It is empty on a master that is to get the data from another.
+	// Snapshot identifies the snapshot. It is empty on a master that will get the data from another master.
 	Snapshot string `json:",omitempty"`
 }
 
 // Unpacker makes a data directory for a cluster of one from a database.
 type Unpacker func(db, dir string) error
 
-// RestoreTools are the programs that can, the better first. etcd 3.4 has only the second, and 3.6 only the first.
+// RestoreTools are the binaries that can restore a snapshot, in order of preference.
+// etcd 3.4 has only etcdctl, and from 3.6 on only etcdutl can restore.
 func RestoreTools() []string { return []string{"etcdutl", "etcdctl"} }
 
 // Unpack runs one of the RestoreTools to make the data directory dir from db, which is a snapshot or the database
@@ -101,9 +102,9 @@ func (s Store) Inspect(snapshot string) (contents policy.Contents, id string, er
 	return contents, id, err
 }
 
-// Stage readies a restore, and leaves the data as it is. snapshot is on this machine, if the ticket names one.
+// Stage prepares a restore, and leaves the current data unchanged. snapshot is a local path, needed if t names one.
 // history has the marks of the requests that have acted before, which the restored data then records.
-func (s Store) Stage(t Ticket, snapshot string, history []string, _ time.Time, unpack Unpacker) error {
+func (s Store) Stage(t StagedRestore, snapshot string, history []string, unpack Unpacker) error {
 	err := errors.Join(s.Root.RemoveAll(s.building()),
 		s.Root.MkdirAll(s.Data, 0o700), s.Root.MkdirAll(s.building(), 0o700))
 	if err == nil && t.Snapshot != "" {
@@ -111,7 +112,7 @@ func (s Store) Stage(t Ticket, snapshot string, history []string, _ time.Time, u
 	}
 	if err == nil {
 		text, _ := json.Marshal(t) // strings always encode
-		err = errors.Join(s.Root.WriteFile(s.building()+ticketFile, text, 0o600), s.EndRestore())
+		err = errors.Join(s.Root.WriteFile(s.building()+recordFile, text, 0o600), s.EndRestore())
 	}
 	if err == nil {
 		err = s.Root.Rename(s.building(), s.staged())
@@ -135,17 +136,17 @@ func (s Store) build(from, request string, history []string, unpack Unpacker) er
 	})
 }
 
-// Restoring returns the ticket of a restore that has been staged and has not put its data in place.
-func (s Store) Restoring() (t Ticket, ok bool) {
-	text, err := s.Root.ReadFile(s.staged() + ticketFile)
+// Restoring returns the restore that has been staged and whose data is not yet in place, if there is one.
+func (s Store) Restoring() (t StagedRestore, ok bool) {
+	text, err := s.Root.ReadFile(s.staged() + recordFile)
 	if err != nil || json.Unmarshal(text, &t) != nil {
 		return t, false
 	}
 	return t, t.Snapshot == "" || s.Root.Exists(s.staged()+builtData+"/member")
 }
 
-// StepAside renames the data of an etcd that has been stopped, if there is any, and returns its new name.
-func (s Store) StepAside(now time.Time) (string, error) {
+// MoveDataAside renames the data of an etcd that has been stopped, if there is any, and returns its new name.
+func (s Store) MoveDataAside(now time.Time) (string, error) {
 	if !s.Root.Exists(s.member()) {
 		return "", nil
 	}
@@ -153,8 +154,8 @@ func (s Store) StepAside(now time.Time) (string, error) {
 	return name, s.Root.Rename(s.member(), name)
 }
 
-// Place puts the staged data where etcd finds it.
-func (s Store) Place() error {
+// InstallRestored puts the staged data where etcd finds it.
+func (s Store) InstallRestored() error {
 	dir, err := s.Root.Path(s.Data)
 	if err != nil {
 		return err
@@ -166,9 +167,9 @@ func (s Store) Place() error {
 	return errors.Join(os.Rename(from, dir+"/member"), rootfs.Sync(dir))
 }
 
-// EndRestore removes what was staged. The ticket goes first, so that a power cut cannot leave half of the data.
+// EndRestore removes what was staged. The record goes first, so that half-deleted data is never used.
 func (s Store) EndRestore() error {
-	if err := s.Root.Remove(s.staged() + ticketFile); err != nil {
+	if err := s.Root.Remove(s.staged() + recordFile); err != nil {
 		return err
 	}
 	return s.Root.RemoveAll(s.staged())

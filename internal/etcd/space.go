@@ -41,8 +41,8 @@ func (s Status) NearQuota() bool { return s.Size > s.Quota/5*4 }
 // Full reports whether etcd has stopped taking writes because it has reached its quota.
 func (s Status) Full() bool { return slices.Contains(s.Alarms, NoSpace) }
 
-// Trouble returns the cause and the fix of an alarm or a nearly full database, or two empty strings.
-func (s Status) Trouble() (cause, fix string) {
+// Problem returns the cause and the fix of an alarm or a nearly full database, or two empty strings.
+func (s Status) Problem() (cause, fix string) {
 	const defrag = "delete the objects that fill it, if it is mostly in use, and run nodeagent defrag"
 	size := fmt.Sprintf("its database has %d of %d MiB, with %d in use", s.Size>>20, s.Quota>>20, s.InUse>>20)
 	switch {
@@ -56,8 +56,8 @@ func (s Status) Trouble() (cause, fix string) {
 	return "", ""
 }
 
-// Wasteful reports whether defragmenting frees enough to be worth blocking the member meanwhile.
-func (s Status) Wasteful() bool {
+// NeedsDefrag reports whether defragmenting frees enough to be worth blocking the member meanwhile.
+func (s Status) NeedsDefrag() bool {
 	const least = 32 << 20
 	free := s.Size - s.InUse
 	return s.Full() || (free > least && (free > s.InUse || s.NearQuota()))

@@ -39,9 +39,9 @@ func TestWhatAStatusCallsFor(t *testing.T) {
 		"corrupt":                   {10, 10, "CORRUPT", false, "nodeagent restore"},
 	} {
 		s := Status{Size: c.size << 20, InUse: c.inUse << 20, Quota: 1000 << 20, Alarms: strings.Fields(c.alarm)}
-		_, fix := s.Trouble()
-		if s.Wasteful() != c.defragment || (fix == "") != (c.fix == "") || !strings.Contains(fix, c.fix) {
-			t.Errorf("%s: got %v and %q", name, s.Wasteful(), fix)
+		_, fix := s.Problem()
+		if s.NeedsDefrag() != c.defragment || (fix == "") != (c.fix == "") || !strings.Contains(fix, c.fix) {
+			t.Errorf("%s: got %v and %q", name, s.NeedsDefrag(), fix)
 		}
 	}
 }

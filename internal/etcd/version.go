@@ -27,15 +27,15 @@ func ReleaseOf(ctx context.Context, program string) (policy.EtcdRelease, error) 
 	return release, err
 }
 
-// Running is a member's release, and the minor version that its cluster has agreed on. Either is zero if unknown.
-type Running struct {
+// MemberVersion is a member's release, and the minor version that its cluster has agreed on. Either is zero if unknown.
+type MemberVersion struct {
 	Release policy.EtcdRelease
 	Cluster int
 }
 
 // Versions asks each host for its version at the peer port, which answers without a quorum.
-func Versions(ctx context.Context, hosts []string) []Running {
-	all := make([]Running, len(hosts))
+func Versions(ctx context.Context, hosts []string) []MemberVersion {
+	all := make([]MemberVersion, len(hosts))
 	c, err := asMember()
 	if err != nil { // a new master has yet to be given its certificate
 		return all

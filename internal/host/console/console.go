@@ -1,4 +1,5 @@
-package machine
+// Package console writes to the serial console, which a cloud shows even when nobody can log in to the VM.
+package console
 
 import (
 	"fmt"
@@ -7,9 +8,11 @@ import (
 	"time"
 )
 
-// Console writes a line to the serial console, if there is one.
-func Console(line string) {
-	console, err := os.OpenFile("/dev/console", os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0)
+// Write writes a line to the serial console, if there is one.
+func Write(line string) { write("/dev/console", line) }
+
+func write(device, line string) {
+	console, err := os.OpenFile(device, os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return
 	}

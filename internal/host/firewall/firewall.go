@@ -1,4 +1,5 @@
-package machine
+// Package firewall loads, compares and deletes the agent's own nftables table. It changes no other table.
+package firewall
 
 import (
 	"bytes"
@@ -123,17 +124,14 @@ func (c *Comparer) Differs(ctx context.Context, nft string, file []byte) (bool, 
 	return !reflect.DeepEqual(loaded, c.compiled), nil
 }
 
-// FirewallRules counts the rules that the kernel has in the agent's table.
-func FirewallRules() (count int, err error) {
+// Loaded reports whether the kernel has any chain in the agent's table.
+func Loaded() (bool, error) {
 	loaded, err := readRuleset()
-	for _, c := range loaded.chains {
-		count += len(c.rules)
-	}
-	return count, err
+	return len(loaded.chains) > 0, err
 }
 
-// DropFirewall deletes the agent's table, if it exists.
-func DropFirewall(context.Context, string) error {
+// Drop deletes the agent's table, if it exists.
+func Drop() error {
 	conn, err := nftables.New()
 	if err == nil {
 		conn.DelTable(conn.AddTable(ownTable())) // adding it first makes a missing table no error
@@ -145,8 +143,8 @@ func DropFirewall(context.Context, string) error {
 	return nil
 }
 
-// LoadFirewall loads the agent's rules file.
-func LoadFirewall(ctx context.Context, nft string) error {
+// Load loads the agent's rules file.
+func Load(ctx context.Context, nft string) error {
 	_, err := command.Run(ctx, nft, "-f", plan.Firewall)
 	return err
 }

@@ -1,4 +1,4 @@
-package machine
+package firewall
 
 import (
 	"os/exec"
@@ -83,16 +83,16 @@ func TestDropRemovesOnlyTheAgentsTable(t *testing.T) {
 		return
 	}
 	load(t, rulesFile+"table inet other {\n chain c {\n accept\n }\n}\n")
-	if count, err := FirewallRules(); count != 4 || err != nil {
-		t.Errorf("counted %d, %v", count, err)
+	if loaded, err := Loaded(); !loaded || err != nil {
+		t.Errorf("got %v, %v", loaded, err)
 	}
 	for range 2 {
-		if err := DropFirewall(t.Context(), ""); err != nil {
+		if err := Drop(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if count, err := FirewallRules(); count != 0 || err != nil {
-		t.Errorf("counted %d, %v after the drop", count, err)
+	if loaded, err := Loaded(); loaded || err != nil {
+		t.Errorf("got %v, %v after the drop", loaded, err)
 	}
 	load(t, "flush chain inet other c") // fails if the other table is gone
 }

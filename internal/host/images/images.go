@@ -1,4 +1,5 @@
-package machine
+// Package images imports the container image archives that a VM image ships. It touches those archives and containerd.
+package images
 
 import (
 	"archive/tar"
@@ -16,6 +17,7 @@ import (
 
 	"nodeagent/internal/host/command"
 	"nodeagent/internal/host/cri"
+	"nodeagent/internal/host/ctr"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
 )
@@ -30,20 +32,20 @@ func imported(root rootfs.FS, containerdRoot, archive string) string {
 	return path.Join(containerdRoot, "nodeagent-imported", name)
 }
 
-// NewImages returns the archives in the VM image that have not been imported.
-func NewImages(root rootfs.FS, containerdRoot string) ([]string, error) {
+// Pending returns the archives in the VM image that have not been imported.
+func Pending(root rootfs.FS, containerdRoot string) ([]string, error) {
 	archives, err := root.List(plan.ImageDir, "[^.]*")
 	return slices.DeleteFunc(archives, func(archive string) bool {
 		return !strings.HasSuffix(archive, ".tar") || root.Exists(imported(root, containerdRoot, archive))
 	}), err
 }
 
-// ImportImage loads an archive into the running containerd.
-func ImportImage(ctx context.Context, tools plan.Tools, archive string) error {
+// Import loads an archive into the running containerd.
+func Import(ctx context.Context, tools plan.Tools, archive string) error {
 	const live = rootfs.FS("")
-	_, err := ctr(ctx, tools, "images", "import", archive)
+	_, err := ctr.Run(ctx, tools, "images", "import", archive)
 	if holds, _ := Holds(live, archive, tools.Pause); holds && err == nil { // so that the kubelet never collects it
-		_, err = ctr(ctx, tools, "images", "label", fullName(tools.Pause), "io.cri-containerd.pinned=pinned")
+		_, err = ctr.Run(ctx, tools, "images", "label", fullName(tools.Pause), "io.cri-containerd.pinned=pinned")
 	}
 	if err != nil {
 		return fmt.Errorf("importing %s: %w", archive, err)
@@ -55,8 +57,8 @@ func ImportImage(ctx context.Context, tools plan.Tools, archive string) error {
 	return live.WriteFile(imported(live, tools.ContainerdRoot, archive), nil, 0o644)
 }
 
-// LacksImage reports whether the running containerd says that it does not have an image.
-func LacksImage(ctx context.Context, tools plan.Tools, name string) bool {
+// Missing reports whether the running containerd says that it does not have an image.
+func Missing(ctx context.Context, tools plan.Tools, name string) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	has, err := cri.Runtime(tools.ContainerdSocket).HasImage(ctx, name)
@@ -65,7 +67,7 @@ func LacksImage(ctx context.Context, tools plan.Tools, name string) bool {
 
 // ArchiveOf returns the archive in the VM image that holds a container image, or "".
 func ArchiveOf(root rootfs.FS, image string) string {
-	archives, _ := root.List(plan.ImageDir, "[^.]*.tar") // NewImages reports this error
+	archives, _ := root.List(plan.ImageDir, "[^.]*.tar") // Pending reports this error
 	for _, archive := range archives {
 		if holds, _ := Holds(root, archive, image); holds { // the import reports a damaged archive
 			return archive

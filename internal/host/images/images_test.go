@@ -1,4 +1,4 @@
-package machine
+package images
 
 import (
 	"archive/tar"
@@ -67,7 +67,7 @@ func TestAnArchiveIsImportedAgainOnlyWhenItChanges(t *testing.T) {
 		}
 	}
 	writeArchive(t, root, "b.tar", "x", "longer")
-	if got, err := NewImages(root, "/containerd"); !slices.Equal(got, []string{changed}) || err != nil {
+	if got, err := Pending(root, "/containerd"); !slices.Equal(got, []string{changed}) || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -1,4 +1,5 @@
-package machine
+// Package kernel loads modules into the running kernel and sets its sysctls. It touches /proc, /sys and modprobe.
+package kernel
 
 import (
 	"context"
@@ -24,9 +25,9 @@ func hasModule(name string) bool {
 		strings.Contains(text("/proc/filesystems")+"\n", "\t"+name+"\n")
 }
 
-// PrepareKernel loads the modules and sets the sysctls that the running kernel
+// Prepare loads the modules and sets the sysctls that the running kernel
 // lacks. It returns an error for each one that failed; none of them has to stop a boot.
-func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error {
+func Prepare(ctx context.Context, modules []string, sysctls map[string]string) []error {
 	var faults []error
 	for _, name := range slices.DeleteFunc(slices.Clone(modules), hasModule) {
 		if _, err := command.Run(ctx, "modprobe", name); err != nil {
@@ -46,3 +47,9 @@ func PrepareKernel(ctx context.Context, modules []string, sysctls map[string]str
 
 // Sysctl returns the running kernel's value, or "".
 func Sysctl(name string) string { return text(plan.SysctlPath(name)) }
+
+// text reads a file of /proc or /sys. An unreadable file counts as empty.
+func text(path string) string {
+	data, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(data))
+}

@@ -1,4 +1,4 @@
-package machine
+package kernel
 
 import (
 	"strings"
@@ -12,7 +12,7 @@ func TestOneBadSysctlDoesNotStopTheOthers(t *testing.T) {
 		return
 	}
 	const ttl, missing = "net.ipv4.ip_default_ttl", "net.ipv4.absent"
-	failures := PrepareKernel(t.Context(), []string{"proc"}, map[string]string{missing: "1", ttl: "77"})
+	failures := Prepare(t.Context(), []string{"proc"}, map[string]string{missing: "1", ttl: "77"})
 	if len(failures) != 1 || !strings.Contains(failures[0].Error(), missing) {
 		t.Errorf("got the failures %v", failures)
 	}

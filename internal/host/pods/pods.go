@@ -1,4 +1,6 @@
-package machine
+// Package pods removes what pods leave on a host, for a reset or a change of the pod range. It touches containerd,
+// the pods' bridge, firewall rules and mounts, and the kubelet's directory.
+package pods
 
 import (
 	"cmp"
@@ -18,33 +20,26 @@ import (
 	"nodeagent/internal/await"
 	"nodeagent/internal/host/command"
 	"nodeagent/internal/host/cri"
+	"nodeagent/internal/host/ctr"
+	"nodeagent/internal/host/firewall"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
 )
 
-// RemovePods kills the containers that a stopped kubelet has left, and removes
+// Remove kills the containers that a stopped kubelet has left, and removes
 // the rules and the bridge that served them. It returns an error for each step that failed.
-func RemovePods(ctx context.Context, log *zap.Logger, tools plan.Tools, kubeProxy string) []error {
+func Remove(ctx context.Context, log *zap.Logger, tools plan.Tools, kubeProxy string) []error {
 	faults := []error{removeContainers(ctx, log, tools)}
 	if kubeProxy != "" {
 		_, err := command.Run(ctx, kubeProxy, "--cleanup")
 		faults = append(faults, err)
 	}
 	if rootfs.FS("").Exists(plan.Firewall) {
-		faults = append(faults, DropFirewall(ctx, tools.Nft), removeBridge())
+		faults = append(faults, firewall.Drop(), removeBridge())
 	}
 	faults = append(faults, unmountUnder("/run/netns/cni-"))
 	return slices.DeleteFunc(faults, func(err error) bool { return err == nil })
-}
-
-// ctr runs containerd's tool on the kubelet's namespace. Where tools are not known, it goes by the usual ones.
-func ctr(ctx context.Context, tools plan.Tools, args ...string) (string, error) {
-	where := []string{"--namespace", "k8s.io"}
-	if tools.ContainerdSocket != "" {
-		where = append(where, "--address", tools.ContainerdSocket)
-	}
-	return command.Run(ctx, cmp.Or(tools.Ctr, "ctr"), append(where, args...)...)
 }
 
 // removeContainers only kills the tasks, and lets containerd reap them: ctr's
@@ -52,24 +47,24 @@ func ctr(ctx context.Context, tools plan.Tools, args ...string) (string, error) 
 func removeContainers(ctx context.Context, log *zap.Logger, tools plan.Tools) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	ctr := func(args ...string) ([]string, error) {
-		out, err := ctr(ctx, tools, args...)
+	run := func(args ...string) ([]string, error) {
+		out, err := ctr.Run(ctx, tools, args...)
 		return strings.Fields(out), err
 	}
 	return await.Wait{Log: log, What: "the pods to stop"}.Until(ctx, func(context.Context) error {
-		tasks, err := ctr("tasks", "list", "--quiet")
+		tasks, err := run("tasks", "list", "--quiet")
 		for _, id := range tasks {
-			_, _ = ctr("tasks", "kill", "--all", "--signal", "KILL", id) // it may have ended meanwhile
+			_, _ = run("tasks", "kill", "--all", "--signal", "KILL", id) // it may have ended meanwhile
 		}
 		if len(tasks) > 0 {
 			return await.NotYet("%d containers run", len(tasks))
 		}
 		var containers []string
 		if err == nil {
-			containers, err = ctr("containers", "list", "--quiet")
+			containers, err = run("containers", "list", "--quiet")
 		}
 		if len(containers) > 0 {
-			_, err = ctr(append([]string{"containers", "delete"}, containers...)...)
+			_, err = run(append([]string{"containers", "delete"}, containers...)...)
 		}
 		if err != nil {
 			return await.Stop(err)
