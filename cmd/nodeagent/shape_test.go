@@ -20,7 +20,7 @@ func list(t *testing.T, args ...string) []string {
 func TestResolveRenderAndDecideDoNoIO(t *testing.T) {
 	pure := strings.Fields(`config/cloudconfig config/containerd config/kubeenv config/scheduler config/settings
 		api rollout config/kube kube/kubeconfig metadata/cloud metadata/clouds pillar pki plan plan/step policy
-		render render/master render/node state text/pattern text/problem text/proto text/tree text/yamltext units
+		render render/master render/node state text/pattern text/problem text/tree text/yamltext units
 		upstream`)
 	for _, name := range clouds.Names() {
 		pure = append(pure, "metadata/"+name)

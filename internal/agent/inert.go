@@ -73,25 +73,31 @@ func (noHost) SurveyDisks(_ context.Context, layout disks.Layout, _ settings.Dis
 	return work, nil
 }
 
-func (noHost) Version(context.Context, string) (kube.Version, error)              { return kube.Version{}, nil }
-func (noHost) FirewallRules() (int, error)                                        { return 0, errors.ErrUnsupported }
+func (noHost) Version(context.Context, string) (kube.Version, error) { return kube.Version{}, nil }
+
 func (noHost) Sysctl(string) string                                               { return "" }
 func (noHost) LacksImage(context.Context, plan.Tools, string) bool                { return false }
 func (noHost) Renumber(context.Context, plan.Tools) error                         { return nil }
 func (noHost) LoadFirewall(context.Context, string) error                         { return nil }
 func (noHost) PrepareKernel(context.Context, []string, map[string]string) []error { return nil }
 func (noHost) ImportImage(context.Context, plan.Tools, string) error              { return nil }
-func (noHost) DropFirewall(context.Context, string) error                         { return nil }
+func (noHost) DropFirewall() error                                                { return nil }
 func (noHost) RemovePods(context.Context, plan.Tools, string) error               { return nil }
 func (noHost) FreeMemory()                                                        { debug.FreeOSMemory() }
 func (noHost) Console(string)                                                     {}
+
+func (noHost) HasFirewall() (bool, error) { return false, errors.ErrUnsupported }
+
+func (noHost) FirewallDiffers(context.Context, string, []byte) (bool, error) {
+	return false, errors.ErrUnsupported
+}
 
 type noEtcd struct{}
 
 func (noEtcd) Ask(context.Context, []string) ([]etcd.Answer, error) { return nil, nil }
 func (noEtcd) Release(context.Context, string) policy.EtcdRelease   { return policy.EtcdRelease{} }
-func (noEtcd) Versions(_ context.Context, hosts []string) []etcd.Running {
-	return make([]etcd.Running, len(hosts))
+func (noEtcd) Versions(_ context.Context, hosts []string) []etcd.MemberVersion {
+	return make([]etcd.MemberVersion, len(hosts))
 }
 func (noEtcd) Statuses(context.Context, []string) ([]etcd.Status, error) {
 	return nil, datastore.ErrNoEtcd("defrag")
@@ -100,14 +106,15 @@ func (noEtcd) Samples(context.Context, plan.Invariants, []string) (pki.Samples, 
 	return pki.Samples{}, nil
 }
 func (noEtcd) Download(context.Context, io.Writer) error { return datastore.ErrNoEtcd("backup") }
-func (noEtcd) Enter(context.Context, string, etcd.Blank) (etcd.Course, error) {
+func (noEtcd) Join(context.Context, string, etcd.NewMember) (etcd.StartMode, error) {
 	return etcd.Bootstrap, nil
 }
 func (noEtcd) Unpack(context.Context, string, string, string, string) error {
 	return datastore.ErrNoEtcd("restore")
 }
-func (noEtcd) Defragment(context.Context, etcd.Status) error { return nil }
-func (noEtcd) Disarm(context.Context) error                  { return nil }
+func (noEtcd) Defragment(context.Context, etcd.Status) error   { return nil }
+func (noEtcd) Promote(context.Context, string, []string) error { return nil }
+func (noEtcd) Disarm(context.Context) error                    { return nil }
 
 type noHealth struct{}
 

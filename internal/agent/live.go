@@ -13,9 +13,13 @@ import (
 	"nodeagent/internal/config/kube"
 	"nodeagent/internal/config/settings"
 	"nodeagent/internal/etcd"
+	"nodeagent/internal/host/console"
 	"nodeagent/internal/host/disks"
 	"nodeagent/internal/host/facts"
-	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/firewall"
+	"nodeagent/internal/host/images"
+	"nodeagent/internal/host/kernel"
+	"nodeagent/internal/host/pods"
 	"nodeagent/internal/host/systemd"
 	"nodeagent/internal/kube/cluster"
 	"nodeagent/internal/node/health"
@@ -30,6 +34,7 @@ type live struct {
 	log      *zap.Logger
 	systemd  systemd.Manager
 	versions facts.Versions
+	rules    firewall.Comparer
 }
 
 func liveMachine(log *zap.Logger) Machine {
@@ -59,32 +64,34 @@ func (l *live) SurveyDisks(ctx context.Context, layout disks.Layout, asked setti
 	return p.Survey(ctx, layout)
 }
 
-func (*live) FirewallRules() (int, error) { return machine.FirewallRules() }
+func (*live) HasFirewall() (bool, error) { return firewall.Loaded() }
 
-func (*live) Sysctl(name string) string { return machine.Sysctl(name) }
+func (l *live) FirewallDiffers(ctx context.Context, nft string, file []byte) (bool, error) {
+	return l.rules.Differs(ctx, nft, file)
+}
+
+func (*live) Sysctl(name string) string { return kernel.Sysctl(name) }
 
 func (*live) Renumber(ctx context.Context, tools plan.Tools) error {
-	return machine.Renumber(ctx, tools.ContainerdSocket)
+	return pods.Renumber(ctx, tools.ContainerdSocket)
 }
 
 func (*live) LoadFirewall(ctx context.Context, nft string) error {
-	return machine.LoadFirewall(ctx, nft)
+	return firewall.Load(ctx, nft)
 }
 
-func (*live) DropFirewall(ctx context.Context, nft string) error {
-	return machine.DropFirewall(ctx, nft)
-}
+func (*live) DropFirewall() error { return firewall.Drop() }
 
 func (*live) PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error {
-	return machine.PrepareKernel(ctx, modules, sysctls)
+	return kernel.Prepare(ctx, modules, sysctls)
 }
 
 func (*live) LacksImage(ctx context.Context, tools plan.Tools, name string) bool {
-	return machine.LacksImage(ctx, tools, name)
+	return images.Missing(ctx, tools, name)
 }
 
 func (*live) ImportImage(ctx context.Context, tools plan.Tools, archive string) error {
-	return machine.ImportImage(ctx, tools, archive)
+	return images.Import(ctx, tools, archive)
 }
 
 func (l *live) RemovePods(ctx context.Context, tools plan.Tools, kubeProxy string) error {
@@ -92,15 +99,15 @@ func (l *live) RemovePods(ctx context.Context, tools plan.Tools, kubeProxy strin
 		return err
 	}
 	_, _ = l.systemd.Settle(ctx, plan.Containerd) // if it does not start, RemovePods says so
-	for _, fault := range machine.RemovePods(ctx, l.log, tools, kubeProxy) {
+	for _, fault := range pods.Remove(ctx, l.log, tools, kubeProxy) {
 		l.log.Warn("left until the next reboot: " + fault.Error())
 	}
-	return errors.Join(l.systemd.Stop(ctx, plan.Containerd), machine.ClearKubeletDir())
+	return errors.Join(l.systemd.Stop(ctx, plan.Containerd), pods.ClearKubeletDir())
 }
 
 func (*live) FreeMemory() { debug.FreeOSMemory() }
 
-func (*live) Console(line string) { machine.Console(line) }
+func (*live) Console(line string) { console.Write(line) }
 
 type liveEtcd struct {
 	log    *zap.Logger
@@ -122,7 +129,7 @@ func (l liveEtcd) Release(ctx context.Context, program string) policy.EtcdReleas
 	return release
 }
 
-func (liveEtcd) Versions(ctx context.Context, hosts []string) []etcd.Running {
+func (liveEtcd) Versions(ctx context.Context, hosts []string) []etcd.MemberVersion {
 	return etcd.Versions(ctx, hosts)
 }
 
@@ -140,8 +147,12 @@ func (liveEtcd) Samples(ctx context.Context, terms plan.Invariants, resources []
 
 func (liveEtcd) Download(ctx context.Context, to io.Writer) error { return etcd.Download(ctx, to) }
 
-func (l liveEtcd) Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error) {
-	return etcd.Enter(ctx, l.log, self, own)
+func (l liveEtcd) Join(ctx context.Context, self string, own etcd.NewMember) (etcd.StartMode, error) {
+	return etcd.Join(ctx, l.log, self, own)
+}
+
+func (liveEtcd) Promote(ctx context.Context, self string, hosts []string) error {
+	return etcd.Promote(ctx, self, hosts)
 }
 
 func (liveEtcd) Unpack(ctx context.Context, tool, self, db, dir string) error {

@@ -188,7 +188,7 @@ func (h *Host) isMaster() bool { return h.units[plan.APIServer] != nil }
 // serves reports whether a master's API server is ready, which needs an etcd quorum and valid certificates.
 func (h *Host) serves() bool {
 	server := h.unit(plan.APIServer)
-	if !server.well() || !h.hasQuorum() {
+	if !server.well() || !h.hasQuorum() || h.isLearner() {
 		return false
 	}
 	if server.expires.IsZero() {

@@ -43,8 +43,8 @@ type Data struct {
 
 // membership is the state of one etcd member. It gets its name when it bootstraps the cluster or first starts.
 type membership struct {
-	named, ran bool
-	minor      int
+	named, ran, learner bool
+	minor               int
 }
 
 // Key is a secretbox encryption key.

@@ -31,7 +31,7 @@ type member struct {
 	// persisted is the revision of the API objects in its database file.
 	persisted int64
 	// blank is what its agent answers the others, and permit what that has let it start blank in.
-	blank  *etcd.Blank
+	blank  *etcd.NewMember
 	permit *Data
 }
 
@@ -74,7 +74,7 @@ func (h *Host) openData(unit string) bool {
 		h.note("etcd %s is kept from data of 3.%d", release, h.data.Minor)
 		return false
 	}
-	h.data.members[h.Name] = membership{named: true, ran: true, minor: release.Minor}
+	h.data.members[h.Name] = membership{named: true, ran: true, learner: h.isLearner(), minor: release.Minor}
 	agreed := release.Minor
 	for _, is := range h.data.members {
 		agreed = min(agreed, is.minor)
@@ -114,11 +114,23 @@ func (h *Host) hasQuorum() bool {
 	}
 	voters := 0
 	for _, other := range h.cluster.hosts {
-		if other.data == h.data && other.unit(plan.Etcd).well() {
+		if other.data == h.data && other.unit(plan.Etcd).well() && !other.isLearner() {
 			voters++
 		}
 	}
-	return 2*voters > len(h.data.members)
+	return 2*voters > len(h.data.members)-len(h.data.Learners())
+}
+
+func (h *Host) isLearner() bool { return h.data.members[h.Name].learner }
+
+// Learners returns the names of the members that do not vote yet.
+func (d *Data) Learners() (names []string) {
+	for name, is := range d.members {
+		if is.learner {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (c *Cluster) byName(name string) *Host {
@@ -135,11 +147,11 @@ func (c *Cluster) ask(names []string) (answers []etcd.Answer) {
 		a := etcd.Answer{Host: name}
 		switch h := c.byName(name); {
 		case h != nil && h.blank != nil:
-			a.Blank = h.blank
+			a.NewMember = h.blank
 		case h == nil || h.data == nil || !h.unit(plan.Etcd).running():
 			a.Err = errRefused
 		default:
-			a.View, a.Restored, a.History = h.data.view(), h.data.restored, strings.Fields(h.data.history)
+			a.Members, a.Restored, a.History = h.data.view(), h.data.restored, strings.Fields(h.data.history)
 		}
 		answers = append(answers, a)
 	}
@@ -148,7 +160,7 @@ func (c *Cluster) ask(names []string) (answers []etcd.Answer) {
 
 func (d *Data) view() (view []etcd.Member) {
 	for name, is := range d.members {
-		m := etcd.Member{PeerURLs: []string{plan.PeerURL(name + domain)}}
+		m := etcd.Member{PeerURLs: []string{plan.PeerURL(name + domain)}, IsLearner: is.learner}
 		if is.named {
 			m.Name = plan.MemberName(name + domain)
 		}
@@ -172,9 +184,9 @@ func (s store) Release(_ context.Context, program string) policy.EtcdRelease {
 	return policy.ParseEtcdRelease(s.read(program))
 }
 
-func (s store) Versions(_ context.Context, hosts []string) []etcd.Running {
+func (s store) Versions(_ context.Context, hosts []string) []etcd.MemberVersion {
 	defer s.lock()()
-	all := make([]etcd.Running, len(hosts))
+	all := make([]etcd.MemberVersion, len(hosts))
 	for i, name := range hosts {
 		h := s.Host
 		if name != plan.Loopback {
@@ -182,23 +194,24 @@ func (s store) Versions(_ context.Context, hosts []string) []etcd.Running {
 		}
 		// It takes a certificate to ask.
 		if h != nil && h.data != nil && h.unit(plan.Etcd).running() && s.Root.Exists(plan.EtcdCert) {
-			all[i] = etcd.Running{Release: policy.ParseEtcdRelease(h.unit(plan.Etcd).program), Cluster: h.data.Minor}
+			release := policy.ParseEtcdRelease(h.unit(plan.Etcd).program)
+			all[i] = etcd.MemberVersion{Release: release, Cluster: h.data.Minor}
 		}
 	}
 	return all
 }
 
-// Enter goes by the real decision.
-func (s store) Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error) {
+// Join goes by the real decision.
+func (s store) Join(ctx context.Context, self string, own etcd.NewMember) (etcd.StartMode, error) {
 	own.Nonce, own.Members = self, slices.Sorted(slices.Values(own.Members))
-	answer := func(blank *etcd.Blank) {
+	answer := func(blank *etcd.NewMember) {
 		defer s.lock()()
 		s.unit(plan.APIServer) // it is a master from now on
 		s.blank, s.permit = blank, nil
 	}
 	answer(&own)
 	for {
-		course, err := s.tryToEnter(self, own)
+		course, err := s.tryToJoin(self, own)
 		if err == nil {
 			return course, nil
 		}
@@ -209,7 +222,7 @@ func (s store) Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Cou
 	}
 }
 
-func (s store) tryToEnter(self string, own etcd.Blank) (etcd.Course, error) {
+func (s store) tryToJoin(self string, own etcd.NewMember) (etcd.StartMode, error) {
 	defer s.lock()()
 	answers := s.cluster.ask(own.Members)
 	course, err := etcd.Decide(self, own, answers)
@@ -218,7 +231,7 @@ func (s store) tryToEnter(self string, own etcd.Blank) (etcd.Course, error) {
 	}
 	var running []*Host
 	for _, a := range answers {
-		if a.View != nil {
+		if a.Members != nil && !s.cluster.byName(a.Host).isLearner() {
 			running = append(running, s.cluster.byName(a.Host))
 		}
 	}
@@ -234,11 +247,31 @@ func (s store) tryToEnter(self string, own etcd.Blank) (etcd.Course, error) {
 	case via < 0 && !slices.ContainsFunc(running, s.isAddedTo):
 		return 0, errors.New("etcd cannot take in a new member without a majority")
 	default:
-		s.permit = running[max(via, 0)].data
-		s.permit.members[s.Name] = membership{}
+		data := running[max(via, 0)].data
+		delete(data.members, s.Name)
+		if len(data.Learners()) > 0 {
+			return 0, errors.New("etcd allows one learner at a time")
+		}
+		s.permit, data.members[s.Name] = data, membership{learner: true}
 	}
 	s.blank = nil
 	return course, nil
+}
+
+func (s store) Promote(context.Context, string, []string) error {
+	defer s.lock()()
+	switch {
+	case s.data == nil || !s.unit(plan.Etcd).running():
+		return errRefused
+	case !s.isLearner():
+		return nil
+	case !s.hasQuorum():
+		return errors.New("the learner has not caught up with a leader")
+	}
+	is := s.data.members[s.Name]
+	is.learner = false
+	s.data.members[s.Name] = is
+	return nil
 }
 
 func (h *Host) isAddedTo(other *Host) bool {

@@ -24,7 +24,6 @@ import (
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/render/node"
 	"nodeagent/internal/source/fetch"
 	"nodeagent/internal/state"
 	"nodeagent/test/fakecloud"
@@ -41,8 +40,8 @@ type Host struct {
 	units   map[string]*unit
 	events  []string
 	console string
-	// rules is the number of firewall rules in the kernel.
-	rules       int
+	// rules is the firewall file that the kernel has loaded.
+	rules       string
 	sysctls     map[string]string
 	backupFault error
 	member
@@ -172,20 +171,31 @@ func (hardware) SurveyDisks(_ context.Context, layout disks.Layout, _ settings.D
 	return disks.Work{Layout: layout}, nil
 }
 
-func (h hardware) FirewallRules() (int, error) {
+func (h hardware) HasFirewall() (bool, error) {
 	defer h.lock()()
-	return h.rules, nil
+	return h.rules != "", nil
+}
+
+func (h hardware) FirewallDiffers(_ context.Context, _ string, file []byte) (bool, error) {
+	defer h.lock()()
+	return h.rules != string(file), nil
+}
+
+// EditRule changes a firewall rule in the kernel, and leaves the number of rules as it is.
+func (h *Host) EditRule() {
+	defer h.lock()()
+	h.rules = strings.Replace(h.rules, " return", " drop", 1)
 }
 
 func (h *Host) loadRules() {
 	if h.Root.Exists(plan.Firewall) {
-		h.rules = node.FirewallRules([]byte(h.read(plan.Firewall)))
+		h.rules = h.read(plan.Firewall)
 	}
 }
 
-func (h hardware) DropFirewall(context.Context, string) error {
+func (h hardware) DropFirewall() error {
 	defer h.lock()()
-	h.rules = 0
+	h.rules = ""
 	h.note("drop the firewall rules")
 	return nil
 }
@@ -214,13 +224,13 @@ func (h hardware) PrepareKernel(_ context.Context, _ []string, sysctls map[strin
 // ResetKernel flushes the firewall's rules, and gives the sysctls their defaults.
 func (h *Host) ResetKernel() {
 	defer h.lock()()
-	h.rules, h.sysctls = 0, nil
+	h.rules, h.sysctls = "", nil
 }
 
 // KernelIsSet reports whether the host forwards packets, and has firewall rules.
 func (h *Host) KernelIsSet() bool {
 	defer h.lock()()
-	return h.rules > 0 && h.sysctls["net.ipv4.ip_forward"] == "1"
+	return h.rules != "" && h.sysctls["net.ipv4.ip_forward"] == "1"
 }
 
 func (h hardware) Renumber(context.Context, plan.Tools) error {
@@ -257,7 +267,7 @@ func (h *Host) PowerOff() {
 	defer h.lock()()
 	h.flush()
 	wasMaster := h.isMaster()
-	h.units, h.rules, h.sysctls, h.member = map[string]*unit{}, 0, nil, member{}
+	h.units, h.rules, h.sysctls, h.member = map[string]*unit{}, "", nil, member{}
 	if wasMaster {
 		h.unit(plan.APIServer)
 	}

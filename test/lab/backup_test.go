@@ -156,7 +156,7 @@ func TestSoakThreeMastersAreRestored(t *testing.T) {
 			w.eventually(h, "kubectl get secret diary -o yaml", "a2VwdA==")
 		}
 		w.allHealthy()
-		w.equal("the members", w.sh(w.master, etcdctl+"member list | grep -c started"), "3")
+		w.equal("the members", w.sh(w.master, etcdctl+"member list | grep -c 'started.*false$'"), "3")
 		w.kubectl("delete", "secret", "diary")
 	}
 	w.kubectl("delete", "secret", "diary")

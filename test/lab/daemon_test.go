@@ -104,6 +104,9 @@ func TestDriftAndCooperation(t *testing.T) {
 	w.healthy(node)
 	w.sh(node, "systemctl stop kubelet")
 	w.eventually(node, "systemctl is-active kubelet")
+	w.healthy(node)
+	w.sh(node, "sed s/224.0.0.0/240.0.0.0/ /etc/kubernetes/firewall.nft | nft -f -") // as many rules as before
+	w.eventually(node, "nft list table inet nodeagent", "224.0.0.0/4")
 
 	w.agent(node, "pause", 0)
 	w.sh(node, "systemctl stop kube-proxy")

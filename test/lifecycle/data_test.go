@@ -243,6 +243,23 @@ func TestThreeBlankMastersStartAfreshOnlyOnPurpose(t *testing.T) {
 	}, members...)
 }
 
+func TestALearnerIsPromotedAfterAReboot(t *testing.T) {
+	inWorld(t, func(w *world) {
+		masters := w.trio()
+		h, id := masters[2], masters[0].machine.Serving().ID
+		h.loseData()
+		h.powerOn()
+		for !h.root.Exists(etcdLog) {
+			time.Sleep(time.Millisecond)
+		}
+		h.powerOff()
+		w.equal("the learners at first", masters[0].machine.Serving().Learners(), []string{h.machine.Name})
+		h.powerOn()
+		w.equal("whether it serves the cluster", h.comesToServe(id), true)
+		w.equal("the learners", len(h.machine.Serving().Learners()), 0)
+	}, members...)
+}
+
 func TestAMembersDiskOnAnotherVM(t *testing.T) {
 	inWorld(t, func(w *world) {
 		masters := w.trio()

@@ -153,6 +153,9 @@ func TestTheKernelAndTheNodeAreWatched(t *testing.T) {
 		h.machine.ResetKernel()
 		w.until("the repair", h.machine.KernelIsSet)
 		h.did("load the firewall rules")
+		h.machine.EditRule()
+		time.Sleep(time.Minute)
+		h.did("load the firewall rules")
 
 		old := h.machine.PodRanges()[0]
 		time.Sleep(10 * time.Second)

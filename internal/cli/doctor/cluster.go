@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"nodeagent/internal/config/kube"
-	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/pods"
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/policy"
 )
@@ -141,7 +141,7 @@ func (e *exam) node(ctx context.Context, api *client.Client, skew time.Duration)
 		return
 	}
 	own := policy.Node{UID: string(node.UID), ProviderID: node.Spec.ProviderID, Ranges: node.Spec.PodCIDRs}
-	if care := policy.CareFor(own, machine.RangesInUse(e.root)); care.Why != "" {
+	if care := policy.CareFor(own, pods.RangesInUse(e.root)); care.Why != "" {
 		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
 	}
 	e.routes(ctx, api, node)

@@ -160,7 +160,7 @@ func (e *exam) etcd(ctx context.Context) bool {
 		return e.found("no-data")
 	}
 	member, err := e.checker.Etcd(ctx)
-	switch cause, fix := member.Trouble(); {
+	switch cause, fix := member.Problem(); {
 	case err != nil || cause == "": // one that does not answer is reported with the units
 	case len(member.Alarms) > 0:
 		e.problem("etcd-alarm", fix, "%s", cause)

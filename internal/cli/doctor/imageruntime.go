@@ -8,7 +8,7 @@ import (
 
 	"nodeagent/internal/config/containerd"
 	"nodeagent/internal/host/facts"
-	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/images"
 	"nodeagent/internal/host/release"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/render/node"
@@ -51,7 +51,7 @@ func (e *imageExam) pauseImage(config containerd.Config) {
 	store, _ := e.root.ReadFile(config.With(overlay).Root() + "/io.containerd.metadata.v1.bolt/meta.db")
 	found := bytes.Contains(store, []byte(name))
 	for _, archive := range e.glob(plan.ImageDir + "/[^.]*.tar") {
-		holds, err := machine.Holds(e.root, archive, name)
+		holds, err := images.Holds(e.root, archive, name)
 		if err != nil {
 			e.problem("images", "write it again with ctr images export, or remove it",
 				"%s cannot be imported, so every boot would fail: %v", archive, err)

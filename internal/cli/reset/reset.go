@@ -158,9 +158,9 @@ func (h Host) dismissCopies(st *state.State, deleted master.Stored) (err error) 
 		}
 		dismiss := func() error {
 			if bucket == "" {
-				return files.Dismiss(which)
+				return files.Ignore(which)
 			}
-			return errors.Join(files.Dismiss(which), files.Record(datastore.IgnoreBucketRecord(h.Root)))
+			return errors.Join(files.Ignore(which), files.Record(datastore.IgnoreBucketRecord(h.Root)))
 		}
 		if dir != "" && dismiss() != nil { // the snapshots are on a mount that is read-only
 			files.Keys = deleted.Keys

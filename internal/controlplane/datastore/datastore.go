@@ -32,7 +32,8 @@ type Etcd interface {
 	Samples(ctx context.Context, invariants plan.Invariants, resources []string) (pki.Samples, error)
 	Download(ctx context.Context, to io.Writer) error
 
-	Enter(ctx context.Context, self string, own etcd.Blank) (etcd.Course, error)
+	Join(ctx context.Context, self string, own etcd.NewMember) (etcd.StartMode, error)
+	Promote(ctx context.Context, self string, hosts []string) error
 	Unpack(ctx context.Context, tool, self, db, dir string) error
 	Defragment(ctx context.Context, member etcd.Status) error
 	Disarm(ctx context.Context) error

@@ -37,7 +37,7 @@ func (m *Manager) Defragment(ctx context.Context, masters Lock) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	if !own[0].Wasteful() {
+	if !own[0].NeedsDefrag() {
 		return fmt.Sprintf("Nothing to do: %d of the database's %d MiB are in use.", own[0].InUse>>20, own[0].Size>>20), nil
 	}
 	hostLock, err := store.Acquire(ctx, c.Root, c.Log)

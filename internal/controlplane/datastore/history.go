@@ -20,8 +20,8 @@ func (p *Pass) findEarlierRestores(ctx context.Context, snap *policy.Snapshot) {
 		answers, _ := p.manager.config.Etcd.Ask(ctx, d.Members) // a new master has no certificate to ask with, and no data to lose
 		for _, a := range answers {
 			restored := a.Restored != "" && a.Restored == p.rendered.Control.Etcd.Restore
-			offers := a.Blank != nil && a.Blank.Restore != nil && a.Blank.Restore.Snapshot != "" &&
-				a.Blank.Restore.Request == p.rendered.Control.Etcd.Restore
+			offers := a.NewMember != nil && a.NewMember.Restore != nil && a.NewMember.Restore.Snapshot != "" &&
+				a.NewMember.Restore.Request == p.rendered.Control.Etcd.Restore
 			snap.Offered = snap.Offered || restored || offers
 			snap.Restored = snap.Restored || (restored && a.Host == d.Self) ||
 				slices.Contains(a.History, policy.RestoreMark(request))

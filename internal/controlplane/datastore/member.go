@@ -36,12 +36,36 @@ func (p *Pass) Prepare(steps policy.DataSteps, outdated func()) []action.Action 
 		if err := p.stopEtcd(ctx); err != nil || root.Exists(d.Log) { // etcd may have been just starting.
 			return err
 		}
-		_, gaveUp, err := p.enterUnless(ctx, etcd.Blank{Members: d.Members, Memory: steps.Memory}, p.bucketIsBack)
+		_, gaveUp, err := p.enterUnless(ctx, etcd.NewMember{Members: d.Members, PriorCluster: steps.Memory}, p.bucketIsBack)
 		if gaveUp {
 			outdated()
 		}
 		return err
 	})}
+}
+
+// AwaitPromotion waits until this master's member is a voter. A member joins as a learner, which serves no API server.
+// Nothing records a join, so this must follow every start of etcd: it then also finishes a join that was interrupted.
+// awaitEtcd waits until etcd's unit runs, and fails if it crashes.
+func (p *Pass) AwaitPromotion(ctx context.Context, awaitEtcd func(context.Context) error) error {
+	c, d := p.manager.config, p.plan.Datastore
+	if d.Self == "" {
+		return nil
+	}
+	if err := awaitEtcd(ctx); err != nil {
+		return err
+	}
+	wait := await.Wait{Log: c.Log, What: "this master's etcd member to become a voter"}
+	return wait.Until(ctx, func(ctx context.Context) error {
+		refusal := c.Etcd.Promote(ctx, d.Self, d.Members)
+		if refusal == nil {
+			return nil
+		}
+		if err := awaitEtcd(ctx); err != nil {
+			return await.Stop(err)
+		}
+		return await.NotYet("%w", refusal)
+	})
 }
 
 // describeReplacement finds whether the other masters have gone on without the data on a disk from another VM.
@@ -51,7 +75,7 @@ func (p *Pass) describeReplacement(ctx context.Context) (string, error) {
 		return "", err
 	}
 	answers, err := p.manager.config.Etcd.Ask(ctx, d.Members)
-	if err != nil || !etcd.GoesOnWithout(d.Self, answers) {
+	if err != nil || !etcd.HasQuorumWithout(d.Self, answers) {
 		return "", err
 	}
 	return "set aside etcd's data, which came from another VM, and replace the etcd member " + d.Self, nil
@@ -62,7 +86,7 @@ func (p *Pass) replaceMember(ctx context.Context) error {
 		return err
 	}
 	d := p.plan.Datastore
-	_, err := p.manager.config.Etcd.Enter(ctx, d.Self, etcd.Blank{Members: d.Members, Memory: "its disk has held this cluster"})
+	_, err := p.manager.config.Etcd.Join(ctx, d.Self, etcd.NewMember{Members: d.Members, PriorCluster: "its disk has held this cluster"})
 	return err
 }
 
@@ -89,7 +113,7 @@ func (p *Pass) finishRestore(ctx context.Context, outdated func()) error {
 			err    error
 		)
 		arrived := func(context.Context) bool { return p.hasArrived(ticket) }
-		if course, gaveUp, err = p.enterUnless(ctx, etcd.Blank{Members: d.Members, Restore: &ticket}, arrived); gaveUp {
+		if course, gaveUp, err = p.enterUnless(ctx, etcd.NewMember{Members: d.Members, Restore: &ticket}, arrived); gaveUp {
 			outdated()
 		}
 		if gaveUp || err != nil {
@@ -98,7 +122,7 @@ func (p *Pass) finishRestore(ctx context.Context, outdated func()) error {
 	}
 	if course == etcd.Restore {
 		c.Log.Info("putting the snapshot's data in place")
-		if err := p.files.Place(); err != nil {
+		if err := p.files.InstallRestored(); err != nil {
 			return err
 		}
 	}
@@ -108,8 +132,8 @@ func (p *Pass) finishRestore(ctx context.Context, outdated func()) error {
 // enterUnless waits for the other masters. It gives up if changed reports something that alters what this master
 // should tell them.
 func (p *Pass) enterUnless(
-	ctx context.Context, own etcd.Blank, changed func(context.Context) bool,
-) (course etcd.Course, gaveUp bool, err error) {
+	ctx context.Context, own etcd.NewMember, changed func(context.Context) bool,
+) (course etcd.StartMode, gaveUp bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var polling sync.WaitGroup
 	polling.Go(func() {
@@ -118,7 +142,7 @@ func (p *Pass) enterUnless(
 		}
 		cancel()
 	})
-	course, err = p.manager.config.Etcd.Enter(ctx, p.plan.Datastore.Self, own)
+	course, err = p.manager.config.Etcd.Join(ctx, p.plan.Datastore.Self, own)
 	cancel()
 	polling.Wait()
 	if err != nil && gaveUp {

@@ -76,7 +76,7 @@ func (p *Pass) record(variable, request string) string {
 func (p *Pass) identityPath() string { return master.Home{Keys: p.files.Keys}.ClusterIdentityFile() }
 
 // hasArrived reports whether a restore that began without its snapshot now has that file.
-func (p *Pass) hasArrived(t etcd.Ticket) bool {
+func (p *Pass) hasArrived(t etcd.StagedRestore) bool {
 	if p.rendered.Plan == nil || t.Snapshot != "" {
 		return false
 	}

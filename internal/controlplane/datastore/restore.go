@@ -110,7 +110,7 @@ func (p *Pass) RestoreTool() (string, error) {
 // stageRestore builds the new data beside the old, which it does not touch. snapshot is "" if another master has it.
 func (p *Pass) stageRestore(ctx context.Context, snapshot string, loop Loop) (err error) {
 	c, s := p.manager.config, p.facts
-	var ticket etcd.Ticket
+	var ticket etcd.StagedRestore
 	if s.Request.Restore == "" {
 		ticket.Request = p.rendered.Control.Etcd.Restore
 	}
@@ -126,7 +126,7 @@ func (p *Pass) stageRestore(ctx context.Context, snapshot string, loop Loop) (er
 		ticket.Snapshot = id
 	}
 	return loop.Uninterrupted(func() error {
-		err := p.files.Stage(ticket, file, s.Snapshot.History, c.Now(), func(db, dir string) error {
+		err := p.files.Stage(ticket, file, s.Snapshot.History, func(db, dir string) error {
 			return c.Etcd.Unpack(ctx, tool, p.plan.Datastore.Self, db, dir)
 		})
 		if err != nil {

@@ -59,7 +59,7 @@ func (p *Pass) setAside(ctx context.Context, home master.Home) error {
 		return err
 	}
 	c := p.manager.config
-	names, err := etcd.Store{Root: c.Root, Data: home.Data, Keys: home.Keys}.SetAside(c.Now())
+	names, err := etcd.Store{Root: c.Root, Data: home.Data, Keys: home.Keys}.MoveForeignAside(c.Now())
 	if len(names) > 0 {
 		c.Log.Warn("this disk came with etcd data that is not this master's; it is kept as "+
 			strings.Join(names, ", with its keys in "), zap.String("path", names[0]))
@@ -90,7 +90,7 @@ func (p *Pass) moveDataAside(ctx context.Context, why string) error {
 		return err
 	}
 	c := p.manager.config
-	kept, err := p.files.StepAside(c.Now())
+	kept, err := p.files.MoveDataAside(c.Now())
 	if kept != "" && err == nil {
 		c.Log.Warn(why+"; the data that was here is kept as "+kept, zap.String("path", kept))
 	}
@@ -109,7 +109,7 @@ func (p *Pass) startNewCluster(ctx context.Context, loop Loop) error {
 			return err
 		}
 	}
-	return errors.Join(p.files.EndRestore(), p.files.Dismiss(p.facts.Keys().Own), root.Remove(p.identityPath()),
+	return errors.Join(p.files.EndRestore(), p.files.Ignore(p.facts.Keys().Own), root.Remove(p.identityPath()),
 		root.Remove(state.ServedPath), root.Remove(state.UploadsPath), loop.ForgetCluster())
 }
 

@@ -143,6 +143,11 @@ func (r *Run) startControlPlane(s *services.Starter, d policy.Decision) []action
 		return actions
 	}
 	return append(actions, action.Quiet(func(ctx context.Context) error {
+		if slices.Contains(s.Goal().Well, plan.Etcd) {
+			if err := r.seen.data.AwaitPromotion(ctx, s.AwaitEtcd); err != nil {
+				return err
+			}
+		}
 		if err := s.AwaitStage(ctx, plan.Base, "etcd and the API server"); err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ type Host interface {
 // Etcd is what the inventory asks about etcd's binaries and members.
 type Etcd interface {
 	Release(ctx context.Context, program string) policy.EtcdRelease
-	Versions(ctx context.Context, hosts []string) []etcd.Running
+	Versions(ctx context.Context, hosts []string) []etcd.MemberVersion
 }
 
 // Inventory renders plans for one host. Its methods return modified copies, so a value can be shared.

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/await"
-	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/pods"
 	"nodeagent/internal/kube/bootstrap"
 	"nodeagent/internal/metadata/cloud"
 	"nodeagent/internal/node/action"
@@ -77,7 +77,7 @@ func (p *Pass) Reregister() action.Action {
 	r := p.registrar
 	var care policy.Care
 	describe := func(ctx context.Context) (string, error) {
-		inUse := machine.RangesInUse(r.config.Root)
+		inUse := pods.RangesInUse(r.config.Root)
 		if len(inUse) == 0 && !p.kubeletHasHadTime(ctx) { // The kubelet is about to register anyway.
 			return "", nil
 		}
@@ -180,7 +180,7 @@ func (p *Pass) claim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if care := policy.CareFor(own, machine.RangesInUse(r.config.Root)); care.Why != "" {
+	if care := policy.CareFor(own, pods.RangesInUse(r.config.Root)); care.Why != "" {
 		return await.Stop(errors.New(care.Why)) // The next run registers again.
 	}
 	was := store.Registration(r.config.Root)

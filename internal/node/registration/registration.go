@@ -14,7 +14,7 @@ import (
 
 	"nodeagent/internal/await"
 	"nodeagent/internal/config/kube"
-	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/pods"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/host/systemd"
 	"nodeagent/internal/kube/bootstrap"
@@ -151,7 +151,7 @@ func (r *Registrar) dependencies(p *plan.Plan) plan.Dependencies {
 		d.Issuer = pki.CertsIn(bundle.Data).IssuerOf(cert)
 	}
 	if p.Node.Networked {
-		d.PodRange = slices.Concat(p.Node.PodRange, machine.RangesInUse(r.config.Root))
+		d.PodRange = slices.Concat(p.Node.PodRange, pods.RangesInUse(r.config.Root))
 	}
 	return d
 }
@@ -188,7 +188,7 @@ func (r *Registrar) CheckNode(_ context.Context, p *plan.Plan) string {
 	if own == nil {
 		return ""
 	}
-	switch was, care := store.Registration(root), policy.CareFor(*own, machine.RangesInUse(root)); {
+	switch was, care := store.Registration(root), policy.CareFor(*own, pods.RangesInUse(root)); {
 	case care.Why != "" && (was.UID != "" || r.claimed):
 		return care.Why
 	case !r.claimed:
@@ -211,7 +211,7 @@ func (r *Registrar) CheckNode(_ context.Context, p *plan.Plan) string {
 // Unless the API server confirms the range at once, pods wait a few seconds for the kubelet to learn its range.
 func (r *Registrar) ConfirmRanges(ctx context.Context, self state.Node) {
 	root := r.config.Root
-	inUse := machine.RangesInUse(root)
+	inUse := pods.RangesInUse(root)
 	if len(inUse) == 0 || root.Exists(plan.BridgeDevice) {
 		return
 	}

@@ -7,7 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"nodeagent/internal/host/machine"
+	"nodeagent/internal/host/images"
 	"nodeagent/internal/node/action"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
@@ -18,7 +18,7 @@ func (m *Manager) lostPause(ctx context.Context, tools plan.Tools) string {
 	if tools.Pause == "" || !m.host.LacksImage(ctx, tools, tools.Pause) {
 		return ""
 	}
-	return machine.ArchiveOf(m.root, tools.Pause)
+	return images.ArchiveOf(m.root, tools.Pause)
 }
 
 // CheckPauseImage is a check for drift.
@@ -38,9 +38,9 @@ func (s *Starter) ImportOthers() action.Action { return s.importImages(false) }
 
 func (s *Starter) archives(ctx context.Context, pause bool) ([]string, error) {
 	m, tools := s.manager, s.plan.Tools
-	archives, err := machine.NewImages(m.root, tools.ContainerdRoot)
+	archives, err := images.Pending(m.root, tools.ContainerdRoot)
 	archives = slices.DeleteFunc(archives, func(archive string) bool {
-		holds, _ := machine.Holds(m.root, archive, tools.Pause) // Importing a broken archive reports the error.
+		holds, _ := images.Holds(m.root, archive, tools.Pause) // Importing a broken archive reports the error.
 		return holds != pause
 	})
 	if pause && len(archives) == 0 {

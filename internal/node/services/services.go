@@ -36,10 +36,12 @@ type Units interface {
 type Host interface {
 	Sysctl(name string) string
 	PrepareKernel(ctx context.Context, modules []string, sysctls map[string]string) []error
-	// FirewallRules counts the rules that the kernel has in the agent's table.
-	FirewallRules() (int, error)
+	// HasFirewall reports whether the kernel has the agent's table, and FirewallDiffers whether that table differs
+	// from what a rules file would load.
+	HasFirewall() (bool, error)
+	FirewallDiffers(ctx context.Context, nft string, file []byte) (bool, error)
 	LoadFirewall(ctx context.Context, nft string) error
-	DropFirewall(ctx context.Context, nft string) error
+	DropFirewall() error
 	// LacksImage returns false if containerd does not answer.
 	LacksImage(ctx context.Context, tools plan.Tools, name string) bool
 	ImportImage(ctx context.Context, tools plan.Tools, archive string) error

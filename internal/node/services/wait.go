@@ -33,6 +33,11 @@ func (s *Starter) await(ctx context.Context, what string, goal state.Goal) error
 	return health.Await(ctx, s.health, health.Wait{Log: s.manager.log, What: what, Goal: goal, Each: each})
 }
 
+// AwaitEtcd waits until etcd's unit runs.
+func (s *Starter) AwaitEtcd(ctx context.Context) error {
+	return s.await(ctx, "etcd to start", state.Goal{Running: []string{plan.Etcd}})
+}
+
 // AwaitStage waits until the units of a stage are as healthy as the goal asks.
 func (s *Starter) AwaitStage(ctx context.Context, stage plan.Stage, what string) error {
 	within := func(names []string) []string {

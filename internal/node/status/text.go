@@ -42,7 +42,7 @@ func (v View) Text(now time.Time) string {
 	line("Held:", v.Held)
 	line("Warning:", v.Probes[health.LogsServed])
 	if v.Etcd != nil {
-		cause, _ := v.Etcd.Trouble()
+		cause, _ := v.Etcd.Problem()
 		line("etcd:", cmp.Or(cause, fmt.Sprintf("%d of %d MiB, no alarm", v.Etcd.Size>>20, v.Etcd.Quota>>20)))
 	}
 	if b := v.Backup; b != nil {

@@ -129,7 +129,7 @@ func (v *View) check(ctx context.Context, source health.Source, node state.Node)
 		}
 	}
 	if v.Etcd != nil && len(v.Etcd.Alarms) > 0 {
-		cause, _ := v.Etcd.Trouble()
+		cause, _ := v.Etcd.Problem()
 		return errors.New(cause)
 	}
 	if lack := report.Lacks(goal); lack != nil || v.Probes.Fault() == "" {

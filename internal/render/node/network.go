@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -77,11 +76,6 @@ func RangesIn(conflist []byte) []string {
 		}
 	}
 	return subnets
-}
-
-// FirewallRules counts the rules in the firewall's file.
-func FirewallRules(file []byte) int {
-	return bytes.Count(file, []byte("\n    ")) - bytes.Count(file, []byte("\n    type "))
 }
 
 // firewall adds the rules, if there are any. The file replaces its table in
