@@ -34,7 +34,8 @@ func doctorCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := doctor.WriteBundle(ctx, o.source.Root, bundle, buildInfo().String(), diagnosis, view); err != nil {
+			err = doctor.WriteBundle(ctx, o.source.Root, bundle, buildInfo().String(), diagnosis, view)
+			if err != nil {
 				return err
 			}
 			return o.print(cmd, diagnosis, diagnosis.Text()+"Wrote "+bundle+".\n", 0)

@@ -90,7 +90,8 @@ func (a *Agent) quickChecks() []drift.Check {
 		return nil
 	}
 	return []drift.Check{
-		l.Objects.CheckPlan, l.Registrar.CheckCertificates, l.Registrar.CheckNode, l.Datastore.CheckRestore, l.Addons.Check,
+		l.Objects.CheckPlan, l.Registrar.CheckCertificates, l.Registrar.CheckNode, l.Datastore.CheckRestore,
+		l.Addons.Check,
 	}
 }
 
@@ -137,7 +138,8 @@ func (a *Agent) buildControlPlane() {
 	l.Lock = lock.New(o.Log, l.Status, l.Services.State, func(n state.Node) lock.Cluster { return m.Cluster(n) })
 	l.Objects = objects.New(o.Log, func(n state.Node) objects.Cluster { return m.Cluster(n) })
 	l.Datastore = datastore.New(datastore.Config{
-		Log: o.Log, Once: l.Once, Root: o.Root, Live: m.Live, Now: l.Now, Etcd: m.Etcd, Units: m.Units, States: l.States,
+		Log: o.Log, Once: l.Once, Root: o.Root, Live: m.Live, Now: l.Now, Etcd: m.Etcd, Units: m.Units,
+		States: l.States,
 		Remote: func(in cloud.Input) datastore.Remote { return a.remote(in) },
 	})
 	l.Addons = manager.New(manager.Config{

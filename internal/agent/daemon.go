@@ -19,14 +19,14 @@ func (a *Agent) RunDaemon(ctx context.Context, hangUp <-chan os.Signal) error {
 	nodeChanged := make(chan struct{}, 1)
 	background := []func(context.Context){interruptions.Run}
 	if l.Live {
-		background = append(background, l.Reporter.Run, l.Addons.Watch, l.Slots.WatchRetries, func(ctx context.Context) {
-			l.Registrar.Watch(ctx, l.States.Self, func(node *policy.Node) {
-				l.Reporter.SeeNode(node)
-				l.Slots.SeeNode(node)
-				interruptions.SeeNode(node)
-				await.Wake(nodeChanged)
-			})
-		})
+		see := func(node *policy.Node) {
+			l.Reporter.SeeNode(node)
+			l.Slots.SeeNode(node)
+			interruptions.SeeNode(node)
+			await.Wake(nodeChanged)
+		}
+		watchNode := func(ctx context.Context) { l.Registrar.Watch(ctx, l.States.Self, see) }
+		background = append(background, watchNode, l.Reporter.Run, l.Addons.Watch, l.Slots.WatchRetries)
 	}
 	return daemon.Run(ctx, daemon.Config{
 		Loop: l, Gatherer: a.gatherer(), Background: background, NodeChanged: nodeChanged, HangUp: hangUp,

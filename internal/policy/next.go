@@ -84,6 +84,15 @@ var steps = []stepRule{
 	{CheckMigration, func(s Situation, _ Decision) bool { return !s.Target.Cause.GoesBack() }, false},
 }
 
+// AllSteps returns every step of a pass, in order.
+func AllSteps() []Step {
+	var all []Step
+	for _, rule := range steps {
+		all = append(all, rule.step)
+	}
+	return all
+}
+
 // Steps returns the steps that a pass takes for a decision, in order.
 func Steps(s Situation, d Decision) []Step {
 	var wanted []Step

@@ -155,7 +155,8 @@ func (u storedUnit) load() plan.Unit {
 func (n storedNode) load() plan.Node {
 	return plan.Node{
 		Name: n.Name, Master: n.Master, Version: n.Version, Networked: n.Networked, PodRange: n.PodRange,
-		Labels: n.Labels, Expected: n.Expected, Dependencies: plan.Dependencies(n.Dependencies), Fleet: plan.Fleet(n.Fleet),
+		Labels: n.Labels, Expected: n.Expected, Dependencies: plan.Dependencies(n.Dependencies),
+		Fleet:     plan.Fleet(n.Fleet),
 		Successor: n.Successor,
 		Taints:    convert(n.Taints, func(t Taint) plan.Taint { return plan.Taint(t) }),
 	}

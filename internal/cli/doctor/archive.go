@@ -12,7 +12,9 @@ import (
 
 // WriteBundle writes an archive for a bug report. The secrets of every stored
 // generation are blanked in it, since a log may be older than the current one.
-func WriteBundle(ctx context.Context, root rootfs.FS, file, version string, diagnosis Diagnosis, view status.View) error {
+func WriteBundle(
+	ctx context.Context, root rootfs.FS, file, version string, diagnosis Diagnosis, view status.View,
+) error {
 	numbers, err := store.Generations(root)
 	if err != nil {
 		return err

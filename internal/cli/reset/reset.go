@@ -143,7 +143,8 @@ func (h Host) resetData(st *state.State, deleteData bool) (kept []string, err er
 // dismissCopies lets the next boot start a new cluster in spite of the existing snapshots.
 // Snapshots of any other cluster still stop that cluster from starting empty.
 func (h Host) dismissCopies(st *state.State, deleted master.Stored) (err error) {
-	noted, _ := h.Root.ReadFile(datastore.BackupPlacesPath(h.Root)) // Only a master that waits for its data has this file.
+	// Only a master that waits for its data has this file.
+	noted, _ := h.Root.ReadFile(datastore.BackupPlacesPath(h.Root))
 	waitedFor, bucket, _ := strings.Cut(string(noted), "\n")
 	dirs := []string{deleted.Backups, waitedFor}
 	if b := st.Node.Backups; b != nil {

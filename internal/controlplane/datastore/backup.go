@@ -77,7 +77,8 @@ func (m *Manager) BackUp(ctx context.Context) (string, error) {
 	}
 	served := plan.Invariants(m.readIdentity(state.ServedPath).Invariants)
 	files := etcd.Store{Root: c.Root, Data: b.Data, Backups: b.Dir, Kept: b.Kept, Prefix: served.EtcdPrefix()}
-	name, err := files.BackUp(st.Node.Name, policy.Regular, c.Now(), func(to io.Writer) error { return c.Etcd.Download(ctx, to) })
+	name, err := files.BackUp(st.Node.Name, policy.Regular, c.Now(),
+		func(to io.Writer) error { return c.Etcd.Download(ctx, to) })
 	switch {
 	case b.Bucket == "":
 		return name, err

@@ -38,7 +38,8 @@ func (m *Manager) Defragment(ctx context.Context, masters Lock) (string, error) 
 		return "", err
 	}
 	if !own[0].NeedsDefrag() {
-		return fmt.Sprintf("Nothing to do: %d of the database's %d MiB are in use.", own[0].InUse>>20, own[0].Size>>20), nil
+		const format = "Nothing to do: %d of the database's %d MiB are in use."
+		return fmt.Sprintf(format, own[0].InUse>>20, own[0].Size>>20), nil
 	}
 	hostLock, err := store.Acquire(ctx, c.Root, c.Log)
 	if err != nil {
@@ -89,7 +90,8 @@ func (m *Manager) makeRoom(ctx context.Context) error {
 	case leader < 0:
 		return errors.New("etcd has no leader; try again when it has")
 	case hosts[leader] != self:
-		return fmt.Errorf("etcd is full, so its leader defragments all members; run nodeagent defrag on %s", hosts[leader])
+		return fmt.Errorf("etcd is full, so its leader defragments all members; run nodeagent defrag on %s",
+			hosts[leader])
 	}
 	for _, member := range slices.Concat(members[leader+1:], members[:leader+1]) {
 		m.config.Log.Info("defragmenting "+member.URL, zap.String("member", member.URL))

@@ -17,7 +17,8 @@ func (p *Pass) findEarlierRestores(ctx context.Context, snap *policy.Snapshot) {
 	history := append(p.recordedRestores(), own.Restores...)
 	snap.Restored = request != "" && slices.Contains(history, policy.RestoreMark(request))
 	if len(d.Members) > 0 {
-		answers, _ := p.manager.config.Etcd.Ask(ctx, d.Members) // a new master has no certificate to ask with, and no data to lose
+		// a new master has no certificate to ask with, and no data to lose
+		answers, _ := p.manager.config.Etcd.Ask(ctx, d.Members)
 		for _, a := range answers {
 			restored := a.Restored != "" && a.Restored == p.rendered.Control.Etcd.Restore
 			offers := a.NewMember != nil && a.NewMember.Restore != nil && a.NewMember.Restore.Snapshot != "" &&

@@ -31,12 +31,14 @@ func (p *Pass) Prepare(steps policy.DataSteps, outdated func()) []action.Action 
 	case d.Self == "": // The disk is not mounted, so nothing is known of the data.
 		return nil
 	}
-	what := "bootstrap or join etcd with " + strings.Join(d.Members, ", ") + ", replacing this master's old member, if any"
+	what := "bootstrap or join etcd with " + strings.Join(d.Members, ", ") +
+		", replacing this master's old member, if any"
 	return []action.Action{action.Change(what, func(ctx context.Context) error {
 		if err := p.stopEtcd(ctx); err != nil || root.Exists(d.Log) { // etcd may have been just starting.
 			return err
 		}
-		_, gaveUp, err := p.enterUnless(ctx, etcd.NewMember{Members: d.Members, PriorCluster: steps.Memory}, p.bucketIsBack)
+		_, gaveUp, err := p.enterUnless(ctx, etcd.NewMember{Members: d.Members, PriorCluster: steps.Memory},
+			p.bucketIsBack)
 		if gaveUp {
 			outdated()
 		}
@@ -86,7 +88,8 @@ func (p *Pass) replaceMember(ctx context.Context) error {
 		return err
 	}
 	d := p.plan.Datastore
-	_, err := p.manager.config.Etcd.Join(ctx, d.Self, etcd.NewMember{Members: d.Members, PriorCluster: "its disk has held this cluster"})
+	_, err := p.manager.config.Etcd.Join(ctx, d.Self,
+		etcd.NewMember{Members: d.Members, PriorCluster: "its disk has held this cluster"})
 	return err
 }
 
@@ -113,7 +116,8 @@ func (p *Pass) finishRestore(ctx context.Context, outdated func()) error {
 			err    error
 		)
 		arrived := func(context.Context) bool { return p.hasArrived(ticket) }
-		if course, gaveUp, err = p.enterUnless(ctx, etcd.NewMember{Members: d.Members, Restore: &ticket}, arrived); gaveUp {
+		course, gaveUp, err = p.enterUnless(ctx, etcd.NewMember{Members: d.Members, Restore: &ticket}, arrived)
+		if gaveUp {
 			outdated()
 		}
 		if gaveUp || err != nil {

@@ -122,7 +122,8 @@ func (p *Pass) RecordServing() {
 	c, identity := p.manager.config, p.servingIdentity()
 	err := store.Put(c.Root, identity.File(p.identityPath()))
 	if p.files.Data != "" {
-		err = errors.Join(err, store.Put(c.Root, identity.File(state.ServedPath)), p.files.Forget(IgnoreBucketRecord(c.Root)))
+		err = errors.Join(err, store.Put(c.Root, identity.File(state.ServedPath)),
+			p.files.Forget(IgnoreBucketRecord(c.Root)))
 	}
 	if err != nil {
 		c.Once.Warn("which cluster this master serves is not recorded yet", err)

@@ -47,10 +47,11 @@ func New(
 
 // Read returns the lock as it stands.
 func (l *Lock) Read(ctx context.Context, self state.Node) (at policy.LockAt) {
-	at.Err = l.update(ctx, self, "the API server, to read the masters' lock", func(now policy.LockAt) (policy.Lock, error) {
-		at = now
-		return now.Lock, nil
-	}, nil)
+	at.Err = l.update(ctx, self, "the API server, to read the masters' lock",
+		func(now policy.LockAt) (policy.Lock, error) {
+			at = now
+			return now.Lock, nil
+		}, nil)
 	return at
 }
 
@@ -92,7 +93,9 @@ func (l *Lock) Acquire(ctx context.Context, self state.Node, c Claim) (held bool
 func (l *Lock) Renew(ctx context.Context, self state.Node, change string) {
 	server := l.connect(self)
 	defer server.Close()
-	err := server.UpdateLock(ctx, func(now policy.LockAt) (policy.Lock, error) { return now.Take(self.Name, change, now.Now) })
+	err := server.UpdateLock(ctx, func(now policy.LockAt) (policy.Lock, error) {
+		return now.Take(self.Name, change, now.Now)
+	})
 	if err != nil {
 		l.log.Warn("the masters' lock is not renewed", zap.Error(err))
 	}
@@ -107,9 +110,10 @@ func (l *Lock) Release(ctx context.Context, st *state.State) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apiPatience)
 	defer cancel()
 	_, failed := st.Held()
-	err := l.update(ctx, st.Node, "the API server, to release the masters' lock", func(now policy.LockAt) (policy.Lock, error) {
-		return now.End(st.Node.Name, failed && !st.Retries()), nil
-	}, nil)
+	err := l.update(ctx, st.Node, "the API server, to release the masters' lock",
+		func(now policy.LockAt) (policy.Lock, error) {
+			return now.End(st.Node.Name, failed && !st.Retries()), nil
+		}, nil)
 	if err != nil {
 		l.log.Warn("the masters' lock is not released yet", zap.Error(err))
 	}
@@ -123,7 +127,8 @@ func (l *Lock) update(
 	server := l.connect(self)
 	defer server.Close()
 	answered := time.Now()
-	return await.Wait{Log: l.log, What: what, Pace: await.Every(time.Second)}.Until(ctx, func(ctx context.Context) error {
+	wait := await.Wait{Log: l.log, What: what, Pace: await.Every(time.Second)}
+	return wait.Until(ctx, func(ctx context.Context) error {
 		if unit, err := l.unit(ctx, plan.APIServer); err == nil && unit.Stopped() {
 			return await.Stop(errServerStopped)
 		}

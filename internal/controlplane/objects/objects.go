@@ -69,7 +69,8 @@ func (k *Keeper) Follow(
 		return nil, false, nil
 	}
 	var record *plan.KubeletVerification
-	err = await.Retry(ctx, k.log, "the API server to say whether kubelets are verified", func(ctx context.Context) (err error) {
+	const what = "the API server to say whether kubelets are verified"
+	err = await.Retry(ctx, k.log, what, func(ctx context.Context) (err error) {
 		if !wanted {
 			return cluster.SetKubeletVerification(ctx, nil)
 		}

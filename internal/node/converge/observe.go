@@ -105,7 +105,8 @@ func (r *Run) compareFiles() (err error) {
 	ofParams := func(c files.Change) bool { return c.Step == step.Params }
 	i := slices.IndexFunc(o.changes, func(c files.Change) bool { return ofParams(c) && root.ReadOnly(c.Path) })
 	if i >= 0 && o.target.Steps.Has(step.Services) {
-		r.loop.Once.Warn("the Salt files are not written, since "+o.changes[i].Path+" is on a read-only file system", nil)
+		path := o.changes[i].Path
+		r.loop.Once.Warn("the Salt files are not written, since "+path+" is on a read-only file system", nil)
 		o.writable = slices.DeleteFunc(slices.Clone(o.writable), func(s step.Step) bool { return s == step.Params })
 		o.changes = slices.DeleteFunc(o.changes, ofParams)
 	}
@@ -151,7 +152,8 @@ func (r *Run) answer(ctx context.Context, question policy.Question, probes bool)
 	case policy.AskLogin:
 		s.Login = new(cluster.TryLogin(ctx, s.Target.Plan))
 	case policy.AskAdmission:
-		s.Admission = &policy.Admission{Err: l.Registrar.Pass(s.Target.Plan, s.Target.Input, nil, cluster).WouldBeAdmitted(ctx)}
+		node := l.Registrar.Pass(s.Target.Plan, s.Target.Input, ledger{r}, cluster)
+		s.Admission = &policy.Admission{Err: node.WouldBeAdmitted(ctx)}
 	case policy.AskSlot:
 		if s.SlotGrant = r.slot; r.slot == nil {
 			s.SlotGrant = l.Slots.Ask(ctx, r.state)

@@ -70,7 +70,9 @@ func (r *Run) goBackTo(ctx context.Context, inv inventory.Inventory, number int)
 
 // pin gives a generation the newer credentials. If it does not render with all of them, pin drops them in stages until
 // it does. It keeps that rendering.
-func (r *Run) pin(ctx context.Context, inv inventory.Inventory, g state.Generation, pins settings.Pins) state.Generation {
+func (r *Run) pin(
+	ctx context.Context, inv inventory.Inventory, g state.Generation, pins settings.Pins,
+) state.Generation {
 	wanted := slices.Sorted(maps.Keys(pins))
 	var faults problem.List
 	named := func(name string) bool {

@@ -42,7 +42,9 @@ func (r *Run) beginPass(next state.State) {
 	stale := fromStore && slices.Contains(was.Good, was.Current) && was.HasMetCluster()
 	*r.state = next
 	source := l.Health(next.Node)
-	r.pass = &pass{health: source, cluster: l.Connect(next.Node), verifier: verify.New(l.Log, l.Root, source), stale: stale}
+	r.pass = &pass{
+		health: source, cluster: l.Connect(next.Node), verifier: verify.New(l.Log, l.Root, source), stale: stale,
+	}
 }
 
 func (r *Run) endPass() {
@@ -93,7 +95,8 @@ func (r *Run) verify(d policy.Decision, result *policy.Result) action.Action {
 			Plan: o.target.Plan, Verification: *r.state.Verification, Written: o.writable, Restarts: d.Restarts,
 			Resumed: o.target.Cause == policy.Drift, Cluster: r.pass.cluster,
 			Start: func(ctx context.Context, observe func(health.Report) error) error {
-				s := r.loop.Services.Starter(o.target.Plan, ledger{r}, r.pass.health, r.state.Verification.Goal, observe)
+				goal := r.state.Verification.Goal
+				s := r.loop.Services.Starter(o.target.Plan, ledger{r}, r.pass.health, goal, observe)
 				return action.PerformAll(ctx, slices.Concat(r.startControlPlane(s, d), r.startNode(s, true)))
 			},
 		})
@@ -185,7 +188,8 @@ func (r *Run) admitNodes(s *services.Starter) []action.Action {
 	differ := !r.pass.stale && (!r.state.HasMetCluster() || !plan.SameObjects(p.Objects, r.seen.currentPlan().Objects))
 	describe := action.When(differ, "create, update and delete the agent's own objects in the cluster")
 	return []action.Action{action.Ensure(describe, func(ctx context.Context) error {
-		if err := s.AwaitStage(ctx, plan.Control, "the controller manager and the scheduler"); err != nil || r.pass.stale {
+		err := s.AwaitStage(ctx, plan.Control, "the controller manager and the scheduler")
+		if err != nil || r.pass.stale {
 			return err
 		}
 		if !r.state.HasWorked() {

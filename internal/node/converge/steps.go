@@ -17,7 +17,6 @@ import (
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/policy"
-	"nodeagent/internal/state"
 )
 
 // take takes one step.
@@ -79,7 +78,8 @@ func (r *Run) actions(m policy.Move, result *policy.Result) []action.Action {
 	case policy.BackUp:
 		return one(o.data.BackUpFirst(d.Backup))
 	case policy.Write:
-		return one(action.Quiet(func(ctx context.Context) error { return r.write(ctx, d) }).In(r.writeStep()).EvenUnderRoot())
+		write := func(ctx context.Context) error { return r.write(ctx, d) }
+		return one(action.Quiet(write).In(r.writeStep()).EvenUnderRoot())
 	case policy.PrepareEtcd:
 		return r.prepareEtcd(d, result)
 	case policy.PrepareKernel:
@@ -114,7 +114,8 @@ func (r *Run) provision() []action.Action {
 	}
 	actions := l.Provisioner.DiskTasks(o.disks.Prepare, onDisks)
 	mounts := files.Batch{Files: o.disks.Layout.Files(), Steps: step.Set{step.Disks}}
-	mounts.Changes = slices.DeleteFunc(slices.Clone(o.changes), func(c files.Change) bool { return c.Step != step.Disks })
+	mounts.Changes = slices.DeleteFunc(slices.Clone(o.changes),
+		func(c files.Change) bool { return c.Step != step.Disks })
 	if len(mounts.Changes) > 0 {
 		actions = append(actions, action.Quiet(func(ctx context.Context) error {
 			return onDisks(func() error { return l.States.Commit(ctx, r.state, mounts) })
@@ -174,7 +175,8 @@ func (r *Run) takeLock(d policy.Decision) action.Action {
 // drain empties the host for a new minor version. If the daemon cannot, it holds the change until `fleet retry`.
 func (r *Run) drain(d policy.Decision) action.Action {
 	l := r.loop
-	return action.Change("cordon the Node and evict its pods, and uncordon it afterwards", func(ctx context.Context) error {
+	const what = "cordon the Node and evict its pods, and uncordon it afterwards"
+	return action.Change(what, func(ctx context.Context) error {
 		err := l.Drainer.ForUpgrade(ctx, r.state.Node, r.seen.target.Plan, func(ctx context.Context) {
 			if r.holdsLock {
 				l.Lock.Renew(ctx, r.state.Node, d.Rollout)
@@ -214,7 +216,8 @@ func (r *Run) suspendDrift(suspended bool) action.Action {
 
 // recordFailure stores that verification has failed. From that, the policy chooses the previous generation.
 func (r *Run) recordFailure(f policy.Failure) {
-	failed := state.Verification{Previous: r.state.Verification.Previous, Goal: r.state.Verification.Goal, Failed: f.Reason}
+	failed := *r.state.Verification
+	failed.Failed, failed.Outages = f.Reason, 0
 	if f.Inconclusive {
 		failed.Outages = r.state.Verification.Outages + 1
 	}
@@ -231,7 +234,8 @@ func (r *Run) clean() []action.Action {
 	if len(o.rendered.Releases) == 0 {
 		return nil
 	}
-	replaced := slices.ContainsFunc(o.changes, func(c files.Change) bool { return c.Step == step.Release && c.Kind != files.Create })
+	replaced := slices.ContainsFunc(o.changes,
+		func(c files.Change) bool { return c.Step == step.Release && c.Kind != files.Create })
 	return []action.Action{r.loop.Provisioner.PruneReleases(replaced).In(r.writeStep())}
 }
 

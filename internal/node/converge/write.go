@@ -95,7 +95,8 @@ func (r *Run) record(batch *files.Batch, d policy.Decision) (policy.Entry, error
 // keep puts a generation in a batch, unless it is already stored exactly so.
 func (r *Run) keep(batch *files.Batch, g state.Generation) {
 	file := g.File()
-	if stored, _ := r.loop.Root.ReadFile(file.Path); !bytes.Equal(stored, file.Data) { // An unreadable one is rewritten.
+	// An unreadable one is rewritten.
+	if stored, _ := r.loop.Root.ReadFile(file.Path); !bytes.Equal(stored, file.Data) {
 		batch.Records = append(batch.Records, file)
 	}
 }

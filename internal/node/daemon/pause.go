@@ -15,7 +15,8 @@ import (
 // Pause holds the daemon off, also across reboots. Once the daemon has finished what it was doing, Pause calls paused
 // and returns.
 func Pause(ctx context.Context, log *zap.Logger, root rootfs.FS, paused func(context.Context)) error {
-	if err := errors.Join(root.MkdirAll(plan.StateDir, 0o700), root.WriteFile(state.PausedPath, nil, 0o600)); err != nil {
+	err := errors.Join(root.MkdirAll(plan.StateDir, 0o700), root.WriteFile(state.PausedPath, nil, 0o600))
+	if err != nil {
 		return err
 	}
 	lock, err := store.Acquire(ctx, root, log)

@@ -84,7 +84,9 @@ type BlockedError string
 func (e BlockedError) Error() string { return string(e) }
 
 // ForUpgrade drains the host before a plan is applied. It calls keepAlive once a minute.
-func (d *Drainer) ForUpgrade(ctx context.Context, self state.Node, p *plan.Plan, keepAlive func(context.Context)) error {
+func (d *Drainer) ForUpgrade(
+	ctx context.Context, self state.Node, p *plan.Plan, keepAlive func(context.Context),
+) error {
 	d.upgrading.Store(true)
 	d.reporter.SetDraining(true)
 	d.reporter.RecordEvent(false, "Draining", "for Kubernetes "+p.Node.Version)

@@ -89,7 +89,8 @@ func (d *Detector) Track(p *plan.Plan, written step.Set, rendered inventory.Rend
 // TrackUnits expects the plan's units to run, except those whose start is still pending.
 func (d *Detector) TrackUnits(pending []string) {
 	d.locked(func() {
-		d.started = slices.DeleteFunc(d.plan.UnitNames(), func(name string) bool { return slices.Contains(pending, name) })
+		d.started = slices.DeleteFunc(d.plan.UnitNames(),
+			func(name string) bool { return slices.Contains(pending, name) })
 	})
 }
 

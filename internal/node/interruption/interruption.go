@@ -218,7 +218,7 @@ func (h *Handler) leave(ctx context.Context, self state.Node, n cloud.Interrupti
 		return
 	}
 	// The wait fails only when ctx ends, which means that the interruption is over.
-	_ = await.Retry(ctx, c.Log, "the group to complete the lifecycle hook "+self.Fleet.Hook, func(ctx context.Context) error {
+	_ = await.Retry(ctx, c.Log, "the group to complete the hook "+self.Fleet.Hook, func(ctx context.Context) error {
 		if err := c.Complete(ctx, self.Fleet.Hook); err != nil {
 			return await.RetryAfter(err, time.Minute)
 		}

@@ -84,7 +84,7 @@ var table = map[Result]struct {
 // Errors that mark a result.
 var (
 	ErrHeld         = errors.New("the node stays on its last good generation until the document changes")
-	ErrInconclusive = errors.New("an outage made its verification inconclusive, so it is tried again once the host is healthy")
+	ErrInconclusive = errors.New("an outage disturbed its verification, so it is tried again once the host is healthy")
 	ErrScript       = errors.New("k8s-user-startup-script")
 )
 

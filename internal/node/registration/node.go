@@ -120,11 +120,13 @@ func (p *Pass) renumber(ctx context.Context) error {
 	if err := c.Units.Stop(ctx, plan.Kubelet); err != nil {
 		return err
 	}
-	err := await.Retry(ctx, p.log, "the pods to stop", func(ctx context.Context) error { return c.Renumber(ctx, p.plan.Tools) })
+	err := await.Retry(ctx, p.log, "the pods to stop",
+		func(ctx context.Context) error { return c.Renumber(ctx, p.plan.Tools) })
 	if err != nil {
 		return err
 	}
-	return errors.Join(c.Root.Remove(plan.AllocatedNetwork), c.Units.Restart(context.WithoutCancel(ctx), plan.Containerd))
+	return errors.Join(c.Root.Remove(plan.AllocatedNetwork),
+		c.Units.Restart(context.WithoutCancel(ctx), plan.Containerd))
 }
 
 // KeepCordon returns the action that cordons a Node as soon as it has registered again, if it was cordoned before.

@@ -20,7 +20,8 @@ import (
 // finished verifying it. It returns nil if the newest will do. The VM takes the newest later, like any other node.
 // staged is true if the answer depends on the pool, and so may be different next time.
 func (c *Client) LastKnownGood(ctx context.Context, st *state.State, r policy.Request) (_ *cloud.Input, staged bool) {
-	if r.Intent != policy.Apply || r.Force || st.HasWorked() || len(r.Input.Versions) == 0 || !r.Steps.Has(step.Services) {
+	if r.Intent != policy.Apply || r.Force || st.HasWorked() || len(r.Input.Versions) == 0 ||
+		!r.Steps.Has(step.Services) {
 		return nil, false
 	}
 	newest, _ := c.config.Inventory.Render(ctx, st, state.Generation{Input: r.Input, Steps: r.Steps})
@@ -52,7 +53,8 @@ func (c *Client) LastKnownGood(ctx context.Context, st *state.State, r policy.Re
 // it to leave.
 func (c *Client) hasBegunWithAnother(newest inventory.Rendering, in cloud.Input) bool {
 	current := c.config.States.Current()
-	return current != nil && c.config.States.IsNew(in) && !forces(newest, policy.SettingsOf(current.Input, c.config.Now()))
+	return current != nil && c.config.States.IsNew(in) &&
+		!forces(newest, policy.SettingsOf(current.Input, c.config.Now()))
 }
 
 func forces(newest inventory.Rendering, older settings.Result) bool {

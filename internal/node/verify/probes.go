@@ -22,7 +22,8 @@ const (
 func (v *Verifier) passingProbes(ctx context.Context, p *plan.Plan) []string {
 	ctx, cancel := context.WithTimeout(ctx, probePatience)
 	defer cancel()
-	return slices.DeleteFunc(health.ProbesOf(p), func(probe string) bool { return v.health.RunProbe(ctx, probe, p) != nil })
+	return slices.DeleteFunc(health.ProbesOf(p),
+		func(probe string) bool { return v.health.RunProbe(ctx, probe, p) != nil })
 }
 
 // probe runs a probe until it passes, or until it has kept failing for as long as patience.

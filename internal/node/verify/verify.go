@@ -139,7 +139,8 @@ func (v *Verifier) regainHealth(ctx context.Context, c Change) (sawOutage bool, 
 	defer cancel()
 	if err = c.Start(ctx, observe); err == nil {
 		err = health.Await(ctx, v.health, health.Wait{
-			Log: v.log, What: "the node to be as healthy as before", Goal: c.Verification.Goal, Settle: true, Each: observe,
+			Log: v.log, What: "the node to be as healthy as before", Goal: c.Verification.Goal, Settle: true,
+			Each: observe,
 		})
 	}
 	return sawOutage, err

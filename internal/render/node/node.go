@@ -57,7 +57,8 @@ func (b *builder) joinLogins() *Logins {
 	c := b.Credentials
 	kubelet := kubeconfig.Config{Server: b.API.URL(), CAFile: plan.CABundle}
 	proxy := kubelet
-	b.plan.Node.Dependencies = plan.Dependencies{Server: b.API.String(), Trusted: c.Bundle.IDs(), Identity: c.ByIdentity}
+	b.plan.Node.Dependencies = plan.Dependencies{Server: b.API.String(), Trusted: c.Bundle.IDs(),
+		Identity: c.ByIdentity}
 	if c.ByIdentity { // the agent puts the kubelet's first certificate in place
 		proxy.CertFile, proxy.KeyFile = plan.KubeletClientCert, plan.KubeletClientCert
 		return &Logins{Kubelet: kubelet, Proxy: proxy}

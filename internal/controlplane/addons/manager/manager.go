@@ -139,7 +139,9 @@ func (m *Manager) Apply(ctx context.Context, cluster Cluster, r Request) (Record
 	return record, err
 }
 
-func (m *Manager) apply(ctx context.Context, cluster Cluster, r Request, files []string, wanted plan.Addons) (Record, error) {
+func (m *Manager) apply(
+	ctx context.Context, cluster Cluster, r Request, files []string, wanted plan.Addons,
+) (Record, error) {
 	record, queue := r.Was, addons.Load(m.config.Root, files)
 	if len(wanted.URLs)+len(record.Digests)+len(record.Left) > 0 || wanted.Prune {
 		web := m.config.Web(r.Input)
@@ -168,7 +170,8 @@ func (m *Manager) apply(ctx context.Context, cluster Cluster, r Request, files [
 func (m *Manager) update(ctx context.Context, cluster Cluster, was Record, r *addons.Remote, succeeded bool) Record {
 	for _, path := range r.Deleted {
 		object := addons.Describe(path)
-		m.config.Log.Info("deleted "+object+", which has left the manifests of ADDON_URLS", zap.String("object", object))
+		m.config.Log.Info("deleted "+object+", which has left the manifests of ADDON_URLS",
+			zap.String("object", object))
 	}
 	if !succeeded { // No URL counts as applied, but some objects may exist, so the next run must know the URLs.
 		for source := range r.Digests {
@@ -188,7 +191,8 @@ func (m *Manager) update(ctx context.Context, cluster Cluster, was Record, r *ad
 		r.Digests[source] = cmp.Or(r.Digests[source], digest)
 	}
 	left := slices.Compact(slices.Sorted(slices.Values(slices.Concat(was.Left, r.Left))))
-	return Record{was.Stamp, r.Digests, slices.DeleteFunc(left, func(path string) bool { return isGone(ctx, cluster, path) })}
+	left = slices.DeleteFunc(left, func(path string) bool { return isGone(ctx, cluster, path) })
+	return Record{was.Stamp, r.Digests, left}
 }
 
 func isGone(ctx context.Context, cluster Cluster, path string) bool {
