@@ -39,8 +39,11 @@ func render(t *testing.T, version host, binaries ...string) (inventory.Rendering
 		Local: true, Instance: cloud.Instance{Name: "node-1"}, Documents: []cloud.Text{{Source: "kube-env", Data: doc}},
 		Values: map[cloud.Item][]byte{{Kind: cloud.Attribute, Name: "node-ip-range"}: []byte("10.244.7.0/24")},
 	}
-	return inventory.New(root, true, time.Now, version, nil).
-		Render(t.Context(), state.New(), state.Generation{Input: in, Steps: step.Set{step.Services}})
+	inv, steps := inventory.New(root, true, time.Now, version, nil), step.Set{step.Services}
+	for _, absent := range inv.Resolve(t.Context(), in, steps).Unread {
+		in.Values[absent] = nil
+	}
+	return inv.Render(t.Context(), state.New(), state.Generation{Input: in, Steps: steps})
 }
 
 func TestThePlanIsForTheBinariesThatTheHostHas(t *testing.T) {
