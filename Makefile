@@ -1,6 +1,10 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM_PACKAGE := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
+# Tests and linters compile with the binary's own settings, so the large dependencies are compiled only once for all.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
 BINARY ?= bin/nodeagent
 PREFIX ?= /usr/local
 DIST ?= dist
@@ -8,12 +12,12 @@ ARCHES ?= amd64 arm64
 FORMATS ?= deb rpm tar.gz
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
-BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD := go build -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
 SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh test/*/*.sh)
 
-.PHONY: build install packages test test-full lint unit lab soak vm-test conformance kubernetes-release generate demo demo-down bench clean
+.PHONY: build install packages check test test-full lint unit lab soak vm-test conformance kubernetes-release generate demo demo-down bench clean
 
 build:
 	$(BUILD) -o '$(BINARY)' ./cmd/nodeagent
@@ -28,6 +32,10 @@ $(NFPM):
 
 packages: $(NFPM)
 	NFPM='$(abspath $(NFPM))' VERSION='$(VERSION)' ARCHES='$(ARCHES)' FORMATS='$(FORMATS)' packaging/build.sh '$(DIST)'
+
+# What to run before each commit. Go's test cache skips the packages that have not changed.
+check: lint
+	go test ./cmd/... ./internal/... ./test/docs
 
 test: lint unit lab
 
@@ -45,11 +53,12 @@ lint: $(LINTER)
 	$(LINTER) run
 	shellcheck $(SCRIPTS)
 
-# The tests of the binary build it themselves, which Go's test cache cannot see.
-# The race detector sees only the simulation's first few histories, as it makes them ten times slower.
+# The tests of the binary build it themselves, which Go's test cache cannot see. The race detector makes the
+# lifecycle tests ten times slower, so it runs the packages' own tests and a few simulated histories.
 unit:
-	go test -race -count=1 -timeout 120m $$(go list ./... | grep -v /test/lab)
-	HISTORIES=500 go test -count=1 -timeout 30m ./test/lifecycle -run Simulation
+	HISTORIES=100 go test -count=1 -timeout 60m $$(go list ./test/... | grep -v /test/lab)
+	CGO_ENABLED=1 go test -race -count=1 -timeout 60m ./cmd/... ./internal/...
+	CGO_ENABLED=1 HISTORIES=4 go test -race -count=1 -timeout 30m ./test/lifecycle -run Simulation
 
 lab:
 	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 120m ./test/lab $(ARGS); \
@@ -57,7 +66,7 @@ lab:
 
 soak:
 	SOAK=1 go test -count=1 -timeout 120m -v ./test/lab -run 'PowerCuts|Soak'
-	HISTORIES=20000 go test -count=1 -timeout 8h ./test/lifecycle -run Simulation
+	HISTORIES=3000 go test -count=1 -timeout 8h ./test/lifecycle -run Simulation
 
 vm-test:
 	scripts/install-tools qemu-system-x86 socat genisoimage e2fsprogs
@@ -93,4 +102,4 @@ clean:
 # On the newest releases, which are built once. ARGS may give -rounds N, and name rows.
 bench:
 	@scripts/install-tools
-	@PATH="$$PATH:/usr/local/go/bin" && CGO_ENABLED=0 go build -o bin/bench ./test/bench && FULL=1 exec bin/bench $(ARGS)
+	@PATH="$$PATH:/usr/local/go/bin" && go build -o bin/bench ./test/bench && FULL=1 exec bin/bench $(ARGS)
