@@ -3,7 +3,6 @@ package lab_test
 import (
 	"encoding/base64"
 	"strconv"
-	"strings"
 
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
@@ -64,21 +63,14 @@ func (f *fleet) applyANewImage(c *configuration) string {
 }
 
 // replaceByTheManual returns the node that takes the place of an old one.
-func (f *fleet) replaceByTheManual(old *lab.Host) (newer *lab.Host) {
+func (f *fleet) replaceByTheManual(old *lab.Host) *lab.Host {
 	id := old.Metadata.Data().ID
-	filled := strings.NewReplacer("NAME", nodeName(old), " ID", " "+id, "POOL", "default "+asAdmin)
-	for line := range strings.Lines(filled.Replace(f.block("upgrades.md", "terminate-instance"))) {
-		switch strings.Fields(line)[0] {
-		case "gcloud":
-		case "aws":
-			f.shell(line)
-			f.must(old.Kill())
-			delete(f.hosts, id)
-			newer = f.follow(poolGroup)[0]
-			f.healthy(newer)
-		default:
-			f.eventually(f.master, line)
-		}
-	}
+	f.eventually(f.master, "NODE="+nodeName(old)+"\n"+f.block("upgrades.md", "kubectl drain"))
+	f.shell("INSTANCE_ID=" + id + "\n" + f.block("upgrades.md", "terminate-instance"))
+	f.must(old.Kill())
+	delete(f.hosts, id)
+	newer := f.follow(poolGroup)[0]
+	f.healthy(newer)
+	f.eventually(f.master, "POOL=default\n"+f.block("upgrades.md", `fleet status "$POOL"`))
 	return newer
 }

@@ -3,6 +3,7 @@ package lab_test
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -51,7 +52,7 @@ func TestALostMasterIsRestored(t *testing.T) {
 	node := w.up(lab.Spec{Name: "node", Daemon: true, UserData: w.docs.Node})
 	noneFailed := w.steadyRequests()
 	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=kept")
-	snapshot := w.sh(w.master, "nodeagent backup")
+	snapshot := w.runBlock(w.master, "recovery.md", "nodeagent backup")
 	w.kubectl("create", "service", "clusterip", "later", "--tcp=80")
 	seen := w.field("service/later", ".metadata.resourceVersion")
 	w.eventually(node, "iptables-save", "default/later")
@@ -70,8 +71,10 @@ func TestALostMasterIsRestored(t *testing.T) {
 	w.agent(w.master, "restore "+snapshot, 2, "Go on?", "nothing was changed")
 	w.sh(w.master, "test ! -e /var/lib/etcd/member")
 
-	w.contains(w.sh(w.master, "SNAPSHOT="+snapshot+"\nyes | {\n"+w.block("backups.md", `restore "$SNAPSHOT"`)+"}"),
+	w.eventually(w.master, "{\n"+w.block("recovery.md", "nodeagent doctor")+"} || :", snapshot)
+	w.contains(w.sh(w.master, "SNAPSHOT="+snapshot+"\nyes | {\n"+w.block("recovery.md", `restore "$SNAPSHOT"`)+"}"),
 		"Restored.")
+	w.contains(w.runBlock(w.master, "recovery.md", "kubectl get nodes"), "healthy", "\nnode ")
 	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
 	watch := "/api/v1/services?watch=1&timeoutSeconds=5&resourceVersion=" + seen
 	w.contains(w.kubectl("get", "--raw", watch), `"code":410`)
@@ -85,8 +88,9 @@ func TestALostMasterIsRestored(t *testing.T) {
 	w.must(w.master.Reboot())
 	w.diagnosis(w.master, "no-data")
 	w.sh(w.master, "test ! -e /var/lib/etcd/member")
-	w.master.Metadata.SetUserData(w.docs.Master + "ETCD_RESTORE: " + snapshot + "\n")
-	w.eventually(w.master, "nodeagent status; kubectl get secret diary")
+	w.master.Metadata.SetUserData(w.docs.Master + w.restoreSetting(snapshot))
+	w.eventually(w.master, w.block("recovery.md", "fleet status masters --watch"), "converged")
+	w.kubectl("get", "secret", "diary")
 	w.healthy(w.master, generation(2))
 	w.kubectl("create", "configmap", "since")
 	w.must(w.master.Reboot())
@@ -145,10 +149,37 @@ func TestAFullEtcd(t *testing.T) {
 	w.eventually(w.master, "nodeagent status", "no alarm")
 }
 
+// growFromOne follows "Go from one master to three" in docs/clusters.md, with a Secret that must survive.
+func (w *trio) growFromOne() {
+	three := w.doc
+	one := regexp.MustCompile(`(?m)^INITIAL_ETCD_CLUSTER:.*\n`).ReplaceAllString(three, "")
+	w.doc = one
+	w.master = w.launchMaster(0)
+	w.healthy(w.master)
+	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=kept")
+
+	snapshot, _, _ := strings.Cut(w.runBlock(w.master, "clusters.md", "reset --delete-data"), "\n")
+	w.doc = one + strings.NewReplacer("example.com", "lab", "SNAPSHOT_PATH", snapshot).
+		Replace(w.block("clusters.md", "ETCD_RESTORE:"))
+	w.master.Metadata.SetUserData(w.doc)
+	w.launchMaster(1)
+	w.launchMaster(2)
+	w.runBlock(w.master, "clusters.md", "systemctl start nodeagent")
+	w.allHealthy()
+	w.checkMembers()
+	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
+
+	w.doc = three
+	for _, h := range w.masters {
+		h.Metadata.SetUserData(w.doc)
+	}
+	w.eventually(w.master, w.block("recovery.md", "fleet status masters --watch"))
+}
+
 func TestSoakThreeMastersAreRestored(t *testing.T) {
 	soakOnly(t)
-	w := newTrio(t).found()
-	w.kubectl("create", "secret", "generic", "diary", "--from-literal=entry=kept")
+	w := newTrio(t)
+	w.growFromOne()
 	snapshot := w.sh(w.master, "nodeagent backup")
 	files := w.takeAway(w.master, snapshot)
 	restored := func() {
@@ -156,18 +187,18 @@ func TestSoakThreeMastersAreRestored(t *testing.T) {
 			w.eventually(h, "kubectl get secret diary -o yaml", "a2VwdA==")
 		}
 		w.allHealthy()
-		w.equal("the members", w.sh(w.master, etcdctl+"member list | grep -c 'started.*false$'"), "3")
+		w.checkMembers()
 		w.kubectl("delete", "secret", "diary")
 	}
 	w.kubectl("delete", "secret", "diary")
 	for _, h := range w.masters {
 		w.must(h.Write("/root/snapshot.db", files[snapshot]))
-		w.agent(h, "restore --yes /root/snapshot.db", 0, "Staged.")
+		w.contains(w.runBlock(h, "recovery.md", "restore --yes", "SNAPSHOT=/root/snapshot.db"), "Staged.")
 	}
 	restored()
 
 	// Two are lost for good, and nobody can log in to the one that has the snapshot.
-	w.doc += "ETCD_RESTORE: " + snapshot + "\n"
+	w.doc += w.restoreSetting(snapshot)
 	for _, i := range []int{1, 2} {
 		w.must(w.masters[i].Kill())
 		w.launchMaster(i)

@@ -37,12 +37,16 @@ func TestADrainEndsThoughPodsComeBack(t *testing.T) {
 	node.Metadata.Announce(fakecloud.Preempted, "")
 	w.eventually(w.master, "echo ={$(kubectl get node node -o jsonpath={.spec.unschedulable}{.spec.taints})}", "={}")
 
+	// This follows "Upgrade Kubernetes and drain by hand" in docs/upgrades.md.
 	node.Metadata.SetUserData(doc + w.release(newRelease))
 	w.eventually(node, "nodeagent status || :", "pods are on it", "kubectl drain node")
-	w.kubectl("drain", "node", "--ignore-daemonsets", "--timeout=2m")
+	w.runBlock(w.master, "upgrades.md", "kubectl drain", "NODE=node")
 	w.contains(w.podsOn("node"), "pod/tolerant-", "pod/pinned-")
 	w.agent(node, "boot", 0)
-	w.eventually(w.master, "kubectl get node node", "v"+newRelease)
+	w.contains(w.runBlock(w.master, "upgrades.md", "kubectl wait", "NODE=node", "VERSION=v"+newRelease),
+		"condition met")
+	w.runBlock(w.master, "upgrades.md", "kubectl uncordon", "NODE=node")
+	w.equal("the cordon", w.field("node/node", ".spec.unschedulable"), "")
 }
 
 // The node joins by token, and only its own document asks for turns.

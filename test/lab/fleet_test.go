@@ -238,12 +238,16 @@ func (w *estate) haltABadChange() {
 	w.equal("the nodes that it has touched in the end", touched(), canary)
 }
 
+// upgradeByOneEdit follows "Upgrade Kubernetes" in docs/upgrades.md.
 func (w *estate) upgradeByOneEdit() {
+	w.eventually(w.master, w.block("upgrades.md", "fleet status\n"), "converged")
 	kept := w.pools["batch"][0].Metadata.Data().PrivateDNSName()
 	w.kubectl("cordon", kept)
 	w.put("all", w.block("fleet.md", "DRAIN_ON_NOTICE")+noSpread+w.release(newRelease))
 	w.shows("the masters")
 	w.watch(0)
+	w.runBlock(w.master, "upgrades.md", "fleet status --watch")
+	w.contains(w.runBlock(w.master, "upgrades.md", "kubectl get nodes"), "VERSION", "v"+newRelease)
 	w.equal("the kubelets", w.field("nodes", "..kubeletVersion"), strings.TrimSpace(strings.Repeat(" v"+newRelease, 6)))
 	w.equal("what is cordoned", w.field("nodes", ".items[?(@.spec.unschedulable)].metadata.name"), kept)
 	w.kubectl("uncordon", kept)

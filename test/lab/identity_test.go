@@ -57,7 +57,7 @@ func TestJoiningByIdentity(t *testing.T) {
 	if strings.Contains(w.docs.Node+w.docs.Master, "TOKEN") || strings.Contains(w.docs.Node, "KEY") {
 		t.Fatalf("a token, or a key on the nodes:\n%s", w.docs.Node)
 	}
-	listed := strings.Replace(w.block("identity.md", "tier:"), "NODE_IDENTITIES:", "NODE_IDENTITIES+:", 1)
+	listed := strings.Replace(w.block("identity.md", "labels:"), "NODE_IDENTITIES:", "NODE_IDENTITIES+:", 1)
 	w.master = w.up(lab.Spec{Name: "master", UserData: w.docs.Master + listed, Daemon: true})
 	w.equal("the API server's restarts", w.sh(w.master, "journalctl -u kube-apiserver | grep -c Started"), "1")
 	w.contains(w.sh(w.master, "ps -ww -o args= -C kube-apiserver"), "--kubelet-certificate-authority=")

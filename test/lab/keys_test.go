@@ -20,7 +20,7 @@ func encryptedBy(providers ...string) string {
 		"resources: [{resources: [secrets], providers: [" + strings.Join(list, ", ") + "]}]}\n"
 }
 
-// TestKeysAndTokensAreRotated follows docs/security.md, and strays from it at each step.
+// TestKeysAndTokensAreRotated follows docs/keys.md, and strays from it at each step.
 func TestKeysAndTokensAreRotated(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster(encryptedBy("aescbc"))
@@ -47,7 +47,7 @@ func TestKeysAndTokensAreRotated(t *testing.T) {
 		--certificate-authority /etc/kubernetes/pki/ca.crt --token $(cat /root/token) auth whoami`), "default:default")
 	w.contains(w.kubectl("get", "--raw", "/.well-known/openid-configuration"), `"issuer":"https://new.test"`)
 	give(both+encryptedBy("aesgcm"), 1, "could not read /registry/secrets/", "kubectl replace")
-	w.sh(w.master, "kubectl get secrets -A -o json | kubectl replace -f -")
+	w.sh(w.master, w.block("keys.md", "kubectl replace"))
 	give(both+encryptedBy("aescbc"), 2, "secrets are stored with")
 
 	last := signer + newToken + "\n" + encryptedBy("aesgcm")

@@ -217,9 +217,12 @@ func TestSoakMastersLosePowerAndDisks(t *testing.T) {
 		w.allHealthy()
 	}
 
+	// This follows "Replace a master" in docs/recovery.md.
 	old := w.memberID(2)
+	w.eventually(w.master, w.block("recovery.md", "fleet status masters\n"), "converged")
 	w.must(w.masters[2].Kill())
 	w.healthy(w.launchMaster(2))
+	w.checkMembers()
 	if w.memberID(2) == old {
 		t.Error("a master that lost its disk came back as the member that it was")
 	}

@@ -16,7 +16,7 @@ func withoutTokens(doc string) string {
 	return regexp.MustCompile(`(?m)^\w+_TOKEN: .*\n`).ReplaceAllString(doc, "")
 }
 
-// This follows "Moving a running cluster over" in docs/identity.md.
+// This follows "Move a running cluster to identities" in docs/identity.md.
 func TestSoakTheFirstReleasesClusterMovesOver(t *testing.T) {
 	soakOnly(t)
 	w := newWorld(t)

@@ -49,7 +49,7 @@ func (w *world) serveArchive(name, prefix string, programs []string) (url, hash 
 	return w.ok(w.Serve(http.HandlerFunc(serve))), string(text)
 }
 
-// release returns the lines of a kube-env that name a release.
+// release returns the lines of a kube-env that name a release, as the upgrade guide writes them.
 func (w *world) release(version string) string {
 	w.t.Helper()
 	dir := w.ok(tools.Kubernetes(w.t.Context(), version))
@@ -60,8 +60,8 @@ func (w *world) release(version string) string {
 		programs = append(programs, dir+"/"+name)
 	}
 	url, hash := w.serveArchive(version, "kubernetes/server/bin/", programs)
-	return "SERVER_BINARY_TAR_URL: " + url + "/kubernetes-server-linux-amd64.tar.gz\n" +
-		"SERVER_BINARY_TAR_HASH: " + hash + "\n"
+	block := strings.Replace(w.block("upgrades.md", "SERVER_BINARY_TAR_URL"), "HEX", hash, 1)
+	return regexp.MustCompile(`https://dl\.k8s\.io/v[\d.]+`).ReplaceAllLiteralString(block, url)
 }
 
 // A kube-env of GKE 1.15, with only credentials, addresses, URLs and hashes replaced.

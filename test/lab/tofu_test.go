@@ -74,20 +74,6 @@ func (c *configuration) bucket() string {
 	return regexp.MustCompile(`k8s-orchard-\w+`).FindString(c.read("cluster.tf"))
 }
 
-// block returns the one in a page of the manual that has some words in it.
-func (w *world) block(page, words string) string {
-	w.t.Helper()
-	text, err := os.ReadFile("../../docs/" + page)
-	w.must(err)
-	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
-		if strings.Contains(block[1], words) {
-			return block[1]
-		}
-	}
-	w.t.Fatalf("%s has no block with %q", page, words)
-	return ""
-}
-
 // holdsNoSecret fails if some text has a value of the documents that is one.
 func (c *configuration) holdsNoSecret(what, text string) {
 	c.w.t.Helper()
