@@ -45,7 +45,8 @@ func (h *host) secrets() (all string) {
 		paths, err := h.root.List(dir, "*")
 		h.must(err)
 		for _, path := range paths {
-			if !strings.HasSuffix(path, "/lineage.json") { // the first release wrote none
+			// The first release wrote no lineage.json, and ran no controller.
+			if !strings.HasSuffix(path, "/lineage.json") && !strings.HasPrefix(path, plan.PKIDir+"/controller.") {
 				all += path + h.read(path)
 			}
 		}
@@ -118,7 +119,7 @@ func TestTheFirstReleasesMasterWithARejectedDocument(t *testing.T) {
 		// This agent describes etcd in other words, which is a change like any other.
 		h.startDaemon().enters(4, policy.Verifying)
 		h.restsIn(4, policy.Held)
-		h.did("back up etcd", "restart etcd")
+		h.did("back up etcd", "restart etcd", "start nodeagent-controller")
 		h.stopDaemon()
 		h.ends("the rejected document", h.offer(3), outcome.Held, "kube-apiserver.service keeps crashing")
 

@@ -33,7 +33,8 @@ func TestAMasterStartsInOrder(t *testing.T) {
 		h := w.launch("master", w.masterDoc)
 		h.boot(outcome.Done)
 		h.did("start etcd", "start kube-apiserver", "start containerd",
-			"start kube-controller-manager", "start kube-scheduler", "start kubelet", "start kube-proxy")
+			"start kube-controller-manager", "start kube-scheduler", "start nodeagent-controller",
+			"start kubelet", "start kube-proxy")
 		w.contains(fmt.Sprint(fakeapi.List[*corev1.Secret](w.Store(), "kube-system")), "bootstrap-token-")
 	})
 }
