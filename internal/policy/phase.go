@@ -20,7 +20,7 @@ const (
 	Refused     Phase = "refused"
 	Waiting     Phase = "waiting"
 	Queued      Phase = "queued"
-	Verifying   Phase = "on verification"
+	Verifying   Phase = "on trial"
 	Starting    Phase = "starting"
 	Settled     Phase = "settled"
 	RollingBack Phase = "rolling back"
