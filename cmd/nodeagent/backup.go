@@ -15,7 +15,7 @@ import (
 func backupCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup",
-		Short: "On a master: take a snapshot of etcd now, copy it to ETCD_BACKUP_URL, and print its path",
+		Short: "Take an etcd snapshot on this master, upload it to ETCD_BACKUP_URL if set, and print its path",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			name, err := a.BackUp(ctx)
@@ -30,7 +30,7 @@ func backupCommand(o *options) *cobra.Command {
 func defragCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "defrag",
-		Short: "On a master: give etcd's free pages back, one master at a time, and lift the alarm NOSPACE",
+		Short: "Defragment etcd on this master, one master at a time, and clear the NOSPACE alarm",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			did, err := a.Defragment(ctx)
@@ -45,8 +45,8 @@ func defragCommand(o *options) *cobra.Command {
 // checkEtcdCommand is what etcd's unit runs first.
 func checkEtcdCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:    "check-etcd PROGRAM DATA",
-		Short:  "Keep an etcd from data that it would damage",
+		Use:    "check-etcd BINARY DATA",
+		Short:  "Fail if this etcd binary would damage the data directory",
 		Hidden: true,
 		Args:   cobra.ExactArgs(2),
 		Run: func(cmd *cobra.Command, args []string) {

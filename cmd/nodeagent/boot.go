@@ -11,18 +11,19 @@ import (
 func bootCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "boot",
-		Short: "Wait for metadata, apply it, and wait for health; safe to repeat",
+		Short: "Wait for metadata, apply it, and wait until the host is healthy; safe to run again",
 		Args:  cobra.NoArgs,
 		RunE: o.withMetadata(func(ctx context.Context, _ *cobra.Command, a *agent.Agent) error {
 			return a.Boot(ctx).Err
 		}),
 	}
-	cmd.Flags().Bool("push", false, "configure-vm.sh's spelling for an upgrade; the same as boot")
+	cmd.Flags().Bool("push", false, "has no effect; accepted because configure-vm.sh used it for upgrades")
 	cmd.Flags().BoolVar(&o.force, "force", false, forceUsage)
 	return cmd
 }
 
-const forceUsage = "apply the document even if it is held, this master has no turn, or the cluster cannot be asked"
+const forceUsage = "apply the document even if it was rolled back before, this master cannot get the masters' lock, " +
+	"or the cluster is unreachable"
 
 // recoverCommand is what the guard unit runs.
 func recoverCommand(o *options) *cobra.Command {

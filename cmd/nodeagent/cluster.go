@@ -13,7 +13,7 @@ import (
 )
 
 func clusterCommand(o *options) *cobra.Command {
-	cmd := &cobra.Command{Use: "cluster", Short: "Make a cluster's keys and documents"}
+	cmd := &cobra.Command{Use: "cluster", Short: "Generate a cluster's keys, kube-env documents and kubeconfigs"}
 	cmd.AddCommand(clusterNewCommand(o), clusterAdminCommand(), clusterKeysCommand())
 	return cmd
 }
@@ -25,8 +25,8 @@ func clusterNewCommand(o *options) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "new --name NAME (--master HOST[:PORT] | --terraform) --out DIR",
-		Short: "Make the CAs, keys and tokens, write each role's kube-env, and say what is next on --cloud; " +
-			"never overwrites",
+		Short: "Generate a cluster's CAs, keys, tokens and kube-env files, and print the next steps for --cloud; " +
+			"never overwrites a file",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			opts.Cloud, err = metadata.ParseCloud(o.source.Cloud)
@@ -48,15 +48,16 @@ func clusterNewCommand(o *options) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&opts.Name, "name", "", "the cluster's `NAME`")
-	cmd.Flags().StringVar(&opts.Master, "master", "", "where nodes reach the API server, as `HOST[:PORT]`")
+	cmd.Flags().StringVar(&opts.Master, "master", "",
+		"the address at which nodes reach the API server, as `HOST[:PORT]`")
 	cmd.Flags().StringSliceVar(&opts.Masters, "masters", nil,
-		"the stable DNS `NAMES` of several masters, for which --master is the shared endpoint; "+
-			"with --terraform, their number will do")
+		"the stable DNS `NAMES` of several masters; --master is then their shared endpoint. "+
+			"With --terraform, you can give the number of masters instead")
 	cmd.Flags().StringArrayVar(&opts.Identities, "node-identity", nil,
-		"have nodes join with no token, as this IAM role's ARN or service account's address, "+
-			"and verify kubelets; the `ID` may be repeated")
+		"let VMs with this cloud `ID` (an IAM role ARN or a service account email) join without a token, "+
+			"and verify kubelet certificates; may be repeated")
 	cmd.Flags().BoolVar(&opts.Terraform, "terraform", false,
-		"also write a configuration for OpenTofu or Terraform that makes the cluster on --cloud")
+		"also write an OpenTofu or Terraform configuration that creates the cluster on --cloud")
 	cmd.Flags().StringVar(&out, "out", "", "the `DIR` to write to")
 	return cmd
 }
@@ -65,24 +66,25 @@ func clusterAdminCommand() *cobra.Command {
 	var login cluster.Login
 	cmd := &cobra.Command{
 		Use:   "admin FILE",
-		Short: "Print a new administrator's kubeconfig, from the masters' kube-env",
+		Short: "Issue and print an administrator kubeconfig; FILE is the masters' kube-env",
 		Args:  cobra.ExactArgs(1),
 		RunE: printFrom(func(documents []cloud.Text, now time.Time) ([]byte, error) {
 			return cluster.Admin(documents, login, now)
 		}),
 	}
-	cmd.Flags().StringVar(&login.User, "user", "admin", "the `NAME` that the audit log shows")
+	cmd.Flags().StringVar(&login.User, "user", "admin", "the user `NAME`, as shown in the audit log")
 	cmd.Flags().DurationVar(&login.Lifetime, "lifetime", cluster.AdminLifetime,
-		"how long it lasts; it cannot be revoked sooner")
+		"how long the kubeconfig is valid; it cannot be revoked before it expires")
 	cmd.Flags().StringVar(&login.Server, "server", "",
-		"where to reach the API server, as `HOST[:PORT]`, if not where nodes do; it need not be in the certificate")
+		"the API server's `HOST[:PORT]`, if you use a different address than nodes do; "+
+			"the address does not have to be in the server's certificate")
 	return cmd
 }
 
 func clusterKeysCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "keys FILE",
-		Short: "Print the public keys that verify service-account tokens, as a JWKS, from the masters' kube-env",
+		Short: "Print the public keys that verify service account tokens, as a JWKS; FILE is the masters' kube-env",
 		Args:  cobra.ExactArgs(1),
 		RunE:  printFrom(cluster.Keys),
 	}

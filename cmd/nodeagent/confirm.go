@@ -15,7 +15,7 @@ func confirm(ctx context.Context, cmd *cobra.Command, yes bool, what string) err
 	if yes {
 		return nil
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), what+". Go on? [y/N] ")
+	fmt.Fprint(cmd.ErrOrStderr(), what+". Continue? [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		var answer string

@@ -17,11 +17,12 @@ func doctorCommand(o *options) *cobra.Command {
 	var image bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Say why the node has not joined, and what to do; exit 0 if nothing is wrong",
+		Short: "Diagnose why the node has not joined, and suggest fixes; exit 0 if nothing is wrong",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			if image && bundle != "" { // it would exit 0 whatever was found, and let a bad image through
-				return problem.New(problem.Place{Name: "--bundle"}, "is for a node, and cannot go with --image")
+				return problem.New(problem.Place{Name: "--bundle"},
+					"cannot be used with --image, because a bundle describes a node")
 			}
 			diagnosis, err := examine(ctx, o.source.Root, image)
 			if err != nil {
@@ -42,9 +43,10 @@ func doctorCommand(o *options) *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&bundle, "bundle", "",
-		"also write an archive for a bug report, with no secret in it, to `FILE`; then exit 0 once it is written")
+		"also write an archive for a bug report to `FILE`, with secrets removed; exit 0 if the archive was written")
 	cmd.Flags().BoolVar(&image, "image", false,
-		"say instead what this builder, or the image at --root, lacks or must not be published with")
+		"check a VM image instead (this machine, or the image at --root): "+
+			"report what is missing, and what must be removed before publishing")
 	return cmd
 }
 

@@ -26,19 +26,24 @@ type fleetOptions struct {
 
 func fleetCommand(shared *options) *cobra.Command {
 	o := &fleetOptions{options: shared}
-	cmd := &cobra.Command{Use: "fleet", Short: "See and steer a cluster's rollouts, from anywhere"}
+	cmd := &cobra.Command{
+		Use:   "fleet",
+		Short: "Inspect and control a cluster's rollouts, from any machine with a kubeconfig",
+	}
 	cmd.AddCommand(
 		fleetStatusCommand(o),
-		o.control("pause", "Give no more turns; turns under way, repairs and notices go on", "paused",
-			api.Controls.Pause),
-		o.control("resume", "End a pause of the rollouts", "resumed", api.Controls.Resume),
-		o.control("retry", "Try again the change that has halted a pool", "asked to try again", api.Controls.Retry),
+		o.control("pause",
+			"Stop granting rollout slots; changes in progress, repairs and drains for cloud interruptions continue",
+			"paused", api.Controls.Pause),
+		o.control("resume", "Resume paused rollouts", "resumed", api.Controls.Resume),
+		o.control("retry", "Retry the change that halted a pool's rollout", "asked to try again", api.Controls.Retry),
 	)
 	for _, sub := range cmd.Commands() {
 		sub.Args = cobra.MaximumNArgs(1)
 		sub.Flags().StringVar(&o.login.Kubeconfig, "kubeconfig", "",
 			"the kubeconfig `FILE` (default $KUBECONFIG, or ~/.kube/config)")
-		sub.Flags().StringVar(&o.login.Context, "context", "", "the `NAME` of its context, if not the current one")
+		sub.Flags().StringVar(&o.login.Context, "context", "",
+			"the `NAME` of the kubeconfig context (default: the current context)")
 	}
 	return cmd
 }
@@ -75,7 +80,8 @@ func fleetStatusCommand(o *fleetOptions) *cobra.Command {
 			return o.print(cmd, s, s.Text(), unless(s.Converged, outcome.ExitFailed))
 		}),
 	}
-	cmd.Flags().BoolVar(&watch, "watch", false, "show each change, until all have converged or a rollout has halted")
+	cmd.Flags().BoolVar(&watch, "watch", false,
+		"print each status change until all hosts have converged or a rollout has halted")
 	return cmd
 }
 

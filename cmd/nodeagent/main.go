@@ -37,9 +37,10 @@ func main() {
 func rootCommand(o *options) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "nodeagent",
-		Short: "Turn a VM's instance metadata into a Kubernetes master or node, and keep it so",
-		Long: "nodeagent turns a VM's instance metadata into a Kubernetes master or node, and keeps it so.\n\n" +
-			"Each flag is also NODEAGENT_<FLAG> in the environment.\n" +
+		Short: "Configure a VM as a Kubernetes master or node from its instance metadata",
+		Long: "nodeagent reads a VM's instance metadata and configures the VM as a Kubernetes master or node.\n" +
+			"As a daemon, it then applies metadata changes and repairs drift.\n\n" +
+			"You can also set each flag with an environment variable: --log-level is NODEAGENT_LOG_LEVEL.\n" +
 			"Exit status: 0 done, 1 failed, 2 bad input or usage (nothing was changed), 3 timed out.",
 		SilenceUsage: true, SilenceErrors: true, DisableAutoGenTag: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return o.parse(cmd) },

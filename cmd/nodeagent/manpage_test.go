@@ -77,9 +77,10 @@ func TestCommandManPage(t *testing.T) {
 	r.flags(root.PersistentFlags())
 	r.add(".SH FILES")
 	r.add(".TP", "`/etc/default/nodeagent`",
-		"The environment of nodeagent.service. Commands that you run do not read it.")
-	r.add(".TP", "`/etc/nodeagent/kube-env.d/*.yaml`", "The image's defaults, under the instance's kube-env.")
-	r.add(".TP", "`/var/lib/nodeagent`", "State, which holds secrets.")
+		"Environment variables for nodeagent.service. Commands that you run yourself do not read this file.")
+	r.add(".TP", "`/etc/nodeagent/kube-env.d/*.yaml`",
+		"The image's default settings. The instance's kube-env overrides them.")
+	r.add(".TP", "`/var/lib/nodeagent`", "The agent's state. It contains secrets.")
 	r.add(".SH SEE ALSO", "`kube-env`(5)")
 	golden.Check(t, "../../packaging/man/nodeagent.1", []byte(r.String()))
 }
@@ -89,8 +90,9 @@ func TestSettingsManPage(t *testing.T) {
 	r := newPage("kube-env", "5", "the settings of nodeagent")
 	r.add(".SH DESCRIPTION",
 		"A kube-env is flat YAML: the instance attribute `kube-env` on GCE, and the user data on AWS and OpenStack.",
-		"Its variables replace those of the files in `/etc/nodeagent/kube-env.d`, and `NAME+` adds to one.",
-		"A secret may be given as `NAME_FILE`, a path that is awaited.",
+		"Its variables override the defaults in `/etc/nodeagent/kube-env.d`. "+
+			"Write `NAME+` to add to a value instead of replacing it.",
+		"To read a secret from a file, set `NAME_FILE` to the file's path. The agent waits for the file to exist.",
 		"`nodeagent validate` checks a document.")
 	for line := range strings.Lines(settings.Reference()) {
 		line = strings.TrimSpace(line)

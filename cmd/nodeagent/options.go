@@ -38,21 +38,21 @@ type options struct {
 
 func (o *options) register(f *pflag.FlagSet) {
 	f.StringVar(&o.source.Cloud, "cloud", "auto",
-		"auto, "+strings.Join(clouds.Names(), ", ")+" or none; auto reads DMI only")
+		"auto, "+strings.Join(clouds.Names(), ", ")+" or none; auto detects the cloud from DMI data only")
 	f.StringVar(&o.source.URL, "metadata-url", "", "scheme, host and port of the metadata service, as a `URL`")
 	f.StringVar(&o.source.Dir, "metadata-dir", "",
 		"read kube-env or user-data, attributes/NAME and hostname from `DIR`")
-	f.StringVar(&o.kubeEnv, "kube-env", "", "take the kube-env from `FILE`, and all else from metadata")
+	f.StringVar(&o.kubeEnv, "kube-env", "", "read the kube-env from `FILE`, and everything else from metadata")
 	f.StringVar(&o.root, "root", "",
-		"read and write the host's files under `DIR`, and start, mount and execute nothing; "+
-			"other paths on the command line are not under it")
+		"read and write the host's files under `DIR`, and do not start, mount or execute anything; "+
+			"other paths on the command line are not relative to DIR")
 	f.StringVar(&o.only, "only", "", "run only these `STEPS`: disks, release, params, services, script")
 	f.DurationVar(&o.timeout, "timeout", 0,
-		"give up after this long (by default metadata is awaited for ever, and health for 5m)")
+		"give up after this long (default: wait forever for metadata, and 5m for the host to become healthy)")
 	f.BoolVar(&o.json, "json", false, "print the result as JSON")
-	f.StringVar(&o.logFormat, "log-format", "text", "text or json")
+	f.StringVar(&o.logFormat, "log-format", "text", "the log format: text or json")
 	f.StringVar(&o.logLevel, "log-level", "info",
-		"debug, info, warn or error; debug shows each decision and each outside call, without secrets")
+		"debug, info, warn or error; debug shows each decision and each external call, without secrets")
 	f.StringVar(&o.metricsFile, "metrics-file", "",
 		"write Prometheus metrics to `FILE` (default "+plan.RunDir+"/nodeagent.prom)")
 }

@@ -12,7 +12,7 @@ import (
 func pauseCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause",
-		Short: "Hold off the daemon's changes and repairs, also across reboots",
+		Short: "Stop the daemon from applying changes and repairs until you run resume, even after a reboot",
 		Args:  cobra.NoArgs,
 		RunE:  o.onHost(func(ctx context.Context, _ *cobra.Command, a *agent.Agent) error { return a.Pause(ctx) }),
 	}
@@ -21,7 +21,7 @@ func pauseCommand(o *options) *cobra.Command {
 func resumeCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "resume",
-		Short: "End a pause",
+		Short: "Let a paused daemon apply changes and repairs again",
 		Args:  cobra.NoArgs,
 		RunE:  o.asRoot(func(context.Context, *cobra.Command) error { return daemon.Resume(o.source.Root) }),
 	}

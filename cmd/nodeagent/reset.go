@@ -16,10 +16,10 @@ func resetCommand(o *options) *cobra.Command {
 	var yes, deleteData bool
 	cmd := &cobra.Command{
 		Use:   "reset",
-		Short: "Stop the daemon, the units and the pods, and remove all that the agent made",
+		Short: "Stop the daemon, the units and the pods, and remove everything that the agent created",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			what := "This stops Kubernetes and its pods here and removes what the agent made"
+			what := "This stops Kubernetes and its pods on this host and removes everything that the agent created"
 			if deleteData {
 				what += ", AND DELETES ETCD'S DATA"
 			}
@@ -42,7 +42,8 @@ func resetCommand(o *options) *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
-	cmd.Flags().BoolVar(&deleteData, "delete-data", false, "also delete etcd's data and the keys that open it")
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask for confirmation")
+	cmd.Flags().BoolVar(&deleteData, "delete-data", false,
+		"also delete etcd's data and the keys that are needed to use it")
 	return cmd
 }

@@ -18,7 +18,7 @@ func restoreCommand(o *options) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:     "restore SNAPSHOT",
-		Short:   "On a master: check a snapshot, a file or a URL, and put it in place of etcd's data, which is kept",
+		Short:   "Verify an etcd snapshot (a file or URL) and restore it on this master; the old data is kept",
 		Example: "  nodeagent restore /var/backups/etcd/master-regular-20270101T120000Z.db",
 		Args:    cobra.ExactArgs(1),
 		PreRun:  func(*cobra.Command, []string) { o.steps = step.All() }, // A restore needs every step.
@@ -28,23 +28,26 @@ func restoreCommand(o *options) *cobra.Command {
 				return err
 			}
 			handedOver, err := a.Restore(ctx, snapshot, func() error {
-				return confirm(ctx, cmd, yes, "This takes the cluster back to "+snapshot+", and keeps the present data")
+				return confirm(ctx, cmd, yes,
+					"This restores the cluster to the snapshot "+snapshot+", and keeps a copy of the current data")
 			})
 			if err != nil {
 				return err
 			}
 			said := "Restored."
 			if handedOver {
-				said = "Staged. Run the same on the other masters. " +
-					"The daemon finishes the restore once all have; nodeagent status shows that."
+				said = "Staged. Run the same command on the other masters. " +
+					"The daemon finishes the restore when every master has staged it. " +
+					"Follow the progress with nodeagent status."
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), said)
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask for confirmation")
 	cmd.Flags().BoolVar(&o.force, "force", false,
-		"restore it even if the keys do not open every object, or it is of another minor version")
+		"restore even if the encryption keys cannot decrypt every object, "+
+			"or the snapshot is from a different minor version")
 	return cmd
 }
 

@@ -12,7 +12,7 @@ import (
 func rollbackCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollback",
-		Short: "Go back to the previous good generation, until the document changes",
+		Short: "Return to the previous good generation, and stay on it until the document changes",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			generation, result := a.Rollback(ctx)
@@ -23,6 +23,6 @@ func rollbackCommand(o *options) *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&o.force, "force", false, "go back even if that takes away what nodes may rely on")
+	cmd.Flags().BoolVar(&o.force, "force", false, "roll back even if that removes something that nodes may depend on")
 	return cmd
 }

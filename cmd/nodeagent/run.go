@@ -14,7 +14,7 @@ import (
 func runCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:    "run",
-		Short:  "The daemon: boot, then follow metadata and repair drift",
+		Short:  "Run the daemon: boot, then apply metadata changes and repair drift",
 		Args:   cobra.NoArgs,
 		PreRun: func(*cobra.Command, []string) { o.daemon = true },
 		RunE: o.withMetadata(func(_ context.Context, cmd *cobra.Command, a *agent.Agent) error {

@@ -29,7 +29,7 @@ func schedulerUpgradeCommand() *cobra.Command {
 	var opts scheduler.Options
 	cmd := &cobra.Command{
 		Use:     "upgrade FILE --to VERSION",
-		Short:   "Bring a policy's default rules up to an OpenShift release, in place",
+		Short:   "Upgrade a policy file's default rules to those of an OpenShift release, in place",
 		Example: "  nodeagent scheduler upgrade /etc/origin/master/scheduler.json --to 3.11 --dry-run",
 		Args:    onePolicy,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -13,7 +13,7 @@ import (
 func statusCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
-		Short: "Show what state the node is in; exit 0 only if it is healthy",
+		Short: "Show this host's state; exit 0 only if the host is healthy",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
 			view, err := a.View(ctx)

@@ -15,9 +15,11 @@ func validateCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "validate FILE...",
 		Short: "Check a kube-env or user data offline (- is standard input)",
-		Long: "Check a kube-env or user data offline, and list every problem at once. - is standard input.\n" +
-			"Of several files, such as a base and a pool's, a later NAME replaces an earlier, and NAME+ adds.\n" +
-			"--cloud also holds the last to that cloud's size limit, and --root reads that image's defaults first.",
+		Long: "Check a kube-env or user data offline, and list every problem at once. Use - for standard input.\n" +
+			"Several files, such as a base and a pool's file, are layered in order:\n" +
+			"NAME replaces an earlier value, and NAME+ adds to it.\n" +
+			"With --cloud, the last file is also checked against that cloud's size limit.\n" +
+			"With --root, the defaults of the image in that directory are read first.",
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			on, err := metadata.ParseCloud(o.source.Cloud)

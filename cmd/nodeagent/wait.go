@@ -12,12 +12,12 @@ func waitCommand(o *options) *cobra.Command {
 	var nodes int
 	cmd := &cobra.Command{
 		Use:   "wait",
-		Short: "On a master: wait until NUM_NODES nodes are Ready",
+		Short: "Wait until NUM_NODES nodes are Ready; run this on a master",
 		Args:  cobra.NoArgs,
 		RunE: o.asRoot(func(ctx context.Context, cmd *cobra.Command) error {
 			return wait.ForNodes(ctx, o.logger(), o.source.Root, nodes, cmd.OutOrStdout())
 		}),
 	}
-	cmd.Flags().IntVar(&nodes, "nodes", 0, "wait for this many, in place of NUM_NODES")
+	cmd.Flags().IntVar(&nodes, "nodes", 0, "wait for this many nodes instead of NUM_NODES")
 	return cmd
 }

@@ -40,7 +40,7 @@ func TestBadMasterInput(t *testing.T) {
 		masterDoc + "INITIAL_ETCD_CLUSTER: node-1,b,B\n":          "two masters have the name b",
 		masterDoc + "INITIAL_ETCD_CLUSTER: node-1.x,node-1.y,b\n": "could be any of node-1.x and node-1.y",
 		masterDoc + "INITIAL_ETCD_CLUSTER: a=https://a:2380\n":    "give DNS names alone",
-		without(masterDoc, "SERVICEACCOUNT_KEY") + three:          "SERVICEACCOUNT_KEY: missing; every master",
+		without(masterDoc, "SERVICEACCOUNT_KEY") + three:          "SERVICEACCOUNT_KEY: missing; all masters",
 
 		without(masterDoc, "ETCD_CA_KEY") + "ETCD_SERVERS: https://a:1\n":       "ETCD_APISERVER_CLIENT_KEY: missing",
 		masterDoc + "ETCD_SERVERS: a.test:2379\n":                               "not a URL",

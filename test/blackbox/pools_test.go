@@ -77,7 +77,7 @@ func TestABadValueNamesItsLineCauseAndFix(t *testing.T) {
 		"ADDON_URLS: [s3://vault/a, 's3://vault/a" + hash + "']":        "two hashes",
 		"ETCD_RESTORE: s3://id:hush@vault/a.db":                         "take the keys out",
 		"CLOUD_CONTROLLER_IMAGE: https://r.test/a:1":                    "no https://",
-		"ADDON_URLS: gs://vault/net.yaml":                               "own cloud",
+		"ADDON_URLS: gs://vault/net.yaml":                               "this host's cloud",
 		"ETCD_BACKUP_URL: https://vault.test/etcd":                      "s3://BUCKET/FOLDER",
 		"ENABLE_CLOUD_CONTROLLER: perhaps":                              "true",
 	} {

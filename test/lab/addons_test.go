@@ -70,7 +70,8 @@ func TestWhatLeavesTheManifests(t *testing.T) {
 		"name": "owner", "uid": "`+w.field("secret/owner", ".metadata.uid")+`"}]}}`)
 
 	bucket.Put("own.yaml", []byte(stays)) // the daemon sees that by itself
-	w.eventually(w.master, "nodeagent doctor", "configmaps/goes in default has left", "namespaces/precious has left")
+	w.eventually(w.master, "nodeagent doctor", "configmaps/goes in default is no longer",
+		"namespaces/precious is no longer")
 	w.sh(w.master, all+" configmap/goes")
 
 	bucket.Deny(http.MethodGet)

@@ -68,7 +68,7 @@ func TestALostMasterIsRestored(t *testing.T) {
 	w.consoleSays(w.master, "does not bootstrap an empty cluster")
 	w.agent(w.master, "boot --timeout=3s", 3, "does not bootstrap an empty cluster")
 	w.agent(w.master, "restore --yes /root/cut.db", 2, "cut short")
-	w.agent(w.master, "restore "+snapshot, 2, "Go on?", "nothing was changed")
+	w.agent(w.master, "restore "+snapshot, 2, "Continue?", "nothing was changed")
 	w.sh(w.master, "test ! -e /var/lib/etcd/member")
 
 	w.eventually(w.master, "{\n"+w.block("recovery.md", "nodeagent doctor")+"} || :", snapshot)

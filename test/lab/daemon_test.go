@@ -164,7 +164,7 @@ func TestReset(t *testing.T) {
 	w.sh(node, "systemctl start nodeagent")
 	w.healthy(node)
 	w.ok(w.master.RunWebPod("web", "node"))
-	w.agent(node, "reset", 2, "Go on?", "nothing was changed")
+	w.agent(node, "reset", 2, "Continue?", "nothing was changed")
 	w.agent(node, "status", 0)
 	w.ok(node.Pipe("yes\n", "nodeagent", "reset"))
 	w.equal("the image's files", w.sh(node, listing), image)

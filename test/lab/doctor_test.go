@@ -90,9 +90,9 @@ func TestDoctorOnTheHost(t *testing.T) {
 	w.upMaster("OS_AUTH_URL: https://keystone.lab/v3\nOS_APPLICATION_CREDENTIAL_ID: clerk\n" +
 		"OS_APPLICATION_CREDENTIAL_SECRET: " + password + "\n")
 	node := w.up(lab.Spec{Name: "node", Cloud: fakecloud.AWS, UserData: w.docs.Node})
-	w.diagnosis(node, "routes", "cannot reach those on master (")
+	w.diagnosis(node, "routes", "cannot reach pods on master (")
 	w.must(w.master.RouteAllocated(w.master))
-	w.diagnosis(w.master, "routes", "cannot reach those on node (")
+	w.diagnosis(w.master, "routes", "cannot reach pods on node (")
 	w.must(w.master.RouteAllocated(node))
 	for _, c := range []struct{ harm, mend, check, want string }{
 		{"systemctl stop containerd", "systemctl start containerd", "containerd", "containerd is down"},

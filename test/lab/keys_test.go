@@ -58,5 +58,5 @@ func TestKeysAndTokensAreRotated(t *testing.T) {
 	w.equal("the Secret", w.field("secret/diary", ".data.entry"), "a2VwdA==")
 	w.agent(node, "status", 0)
 	w.agent(w.master, "restore --yes "+snapshot, 2, "this master's keys cannot decrypt")
-	w.agent(w.master, "restore "+w.sh(w.master, "sleep 1; nodeagent backup"), 2, "Go on?")
+	w.agent(w.master, "restore "+w.sh(w.master, "sleep 1; nodeagent backup"), 2, "Continue?")
 }

@@ -68,7 +68,7 @@ func TestAFailedUploadIsReportedAndMadeUpFor(t *testing.T) {
 		h.ends("backup", outcome.Of(err), outcome.Failed, "403 Forbidden")
 		w.equal("whether the snapshot is kept", h.root.Exists(name), true)
 		w.contains(h.metrics()+h.status().Text(w.Now()),
-			"nodeagent_backup_failed 1", "Backup failed:", "none has reached")
+			"nodeagent_backup_failed 1", "Backup failed:", "no snapshot has been uploaded")
 
 		time.AfterFunc(time.Minute, func() { w.Bucket.Deny() })
 		h.backUp()

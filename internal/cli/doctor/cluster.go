@@ -69,19 +69,20 @@ func (e *exam) unreachable(server string, err error) {
 	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
 	switch {
 	case errors.As(err, new(*net.DNSError)):
-		e.problem("master-name", "mend KUBERNETES_MASTER_NAME or its DNS record",
+		e.problem("master-name", "correct KUBERNETES_MASTER_NAME or its DNS record",
 			"the master's name does not resolve: %v", err)
 	case errors.Is(err, syscall.ECONNREFUSED):
-		e.problem("master-port", "check that the master has booted, and the port in KUBERNETES_MASTER_NAME",
+		e.problem("master-port",
+			"check that the master has booted, and that the port in KUBERNETES_MASTER_NAME is correct",
 			"the port of %s is closed: %v", server, err)
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		e.problem("wrong-ca", "give this host the CA_CERT that the master has",
 			"wrong CA: CA_CERT did not sign the certificate of %s", server)
 	case errors.As(err, new(x509.HostnameError)):
 		e.problem("master-certificate", "add that name to MASTER_EXTRA_SANS on the master",
-			"the certificate of %s does not have its name: %v", server, err)
+			"the certificate of %s is not valid for that name: %v", server, err)
 	case invalid.Cert != nil && invalid.Reason == x509.Expired:
-		e.problem("clock", fixTheClock+"; if it is right, run nodeagent boot on the master",
+		e.problem("clock", fixTheClock+"; if both clocks are correct, run nodeagent boot on the master",
 			"clock skew, or an expired certificate, at %s: %v", server, err)
 	default:
 		e.problem("master-port", "open that port to this host in the cloud's firewall, and check the routes",
@@ -96,10 +97,11 @@ func (e *exam) joining(ctx context.Context, api *client.Client) {
 	switch {
 	case apierrors.IsUnauthorized(err):
 		e.problem("token", "give this node a BOOTSTRAP_TOKEN that the master has",
-			"the API server refuses the token to join with: it has expired, was revoked, or is wrong")
+			"the API server refuses the bootstrap token: it has expired, was revoked, or is wrong")
 	case apierrors.IsForbidden(err):
-		e.problem("token", "bind its user to the role system:node-bootstrapper; nodeagent boot on the master does",
-			"the token is known, but is refused the right to ask for a certificate: %v", err)
+		e.problem("token", "bind the token's user to the role system:node-bootstrapper, "+
+			"or run nodeagent boot on the master, which creates that binding",
+			"the token is valid, but is not allowed to request a certificate: %v", err)
 	}
 	for _, r := range requests {
 		if subjectOf(r) == kube.NodeUser+e.st.Node.Name &&
@@ -130,10 +132,10 @@ func (e *exam) node(ctx context.Context, api *client.Client, skew time.Duration)
 	node, err := api.Node(ctx, name)
 	if apierrors.IsUnauthorized(err) {
 		e.problem("certificate", "run nodeagent reset, and boot again",
-			"the API server refuses this host's certificate: it has expired, or is another cluster's")
+			"the API server refuses this host's certificate: it has expired, or belongs to another cluster")
 	}
 	// Restarting the kubelet alone would leave its pods on a range that may go to another node.
-	const rejoin = "the daemon registers it again, and without the daemon nodeagent boot does"
+	const rejoin = "the daemon registers the Node again (if the daemon is not running, run nodeagent boot)"
 	if apierrors.IsNotFound(err) && e.st.Labels != nil {
 		e.problem("node-deleted", rejoin, "the Node %s has been deleted", name)
 	}
@@ -142,13 +144,13 @@ func (e *exam) node(ctx context.Context, api *client.Client, skew time.Duration)
 	}
 	own := policy.Node{UID: string(node.UID), ProviderID: node.Spec.ProviderID, Ranges: node.Spec.PodCIDRs}
 	if care := policy.CareFor(own, pods.RangesInUse(e.root)); care.Why != "" {
-		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new one", "%s", care.Why)
+		e.problem("pod-range", "run nodeagent boot, which restarts the pods on the new range", "%s", care.Why)
 	}
 	e.routes(ctx, api, node)
 	e.certificates(ctx, api, node)
 	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudTaint }) {
 		e.problem("cloud-controller",
-			"deploy the cloud controller manager; or remove CLOUD_PROVIDER_FLAG, and the taint with kubectl",
+			"deploy the cloud controller manager; or unset CLOUD_PROVIDER_FLAG and remove the taint with kubectl",
 			"no cloud controller has cleared the taint %s, so no ordinary pod is scheduled here", cloudTaint)
 	}
 	fix := "kubectl drain " + name + " --ignore-daemonsets, and kubectl delete node " + name + "; " + rejoin +
@@ -166,6 +168,6 @@ func (e *exam) node(ctx context.Context, api *client.Client, skew time.Duration)
 		}
 		report("stale-node", fix,
 			"the Node object is older than this host's first boot, "+
-				"so it is left over from an earlier VM of the same name, with that one's taints, cordon and pod range")
+				"so it is left over from an earlier VM of the same name, with that VM's taints, cordon and pod range")
 	}
 }

@@ -82,7 +82,7 @@ func Examine(ctx context.Context, root rootfs.FS) (Diagnosis, error) {
 	st, err := store.Load(root)
 	e := &exam{root: root, st: st}
 	if errors.Is(err, state.ErrCorrupt) {
-		e.problem("state", "run nodeagent boot, which sets it aside and rebuilds it", "%v", err)
+		e.problem("state", "run nodeagent boot, which moves the damaged state aside and rebuilds it", "%v", err)
 		return e.diagnosis(), nil
 	} else if err != nil {
 		return Diagnosis{}, err
@@ -125,11 +125,13 @@ func (e *exam) agent() {
 	case e.st.Current == 0 && record.LastError != "" && record.Awaiting == nil && record.Change != policy.Refused:
 		e.problem("last-run", mendAndBoot, "the last run ended with: %s", reason)
 	case e.st.Current == 0 && reason != "":
-		e.problem("input", "supply or mend that; nodeagent validate checks a kube-env", "%s", reason)
+		e.problem("input", "supply or correct that input; you can check a kube-env with nodeagent validate",
+			"%s", reason)
 	case e.st.Current == 0:
 		e.problem("not-booted", "run nodeagent boot, or start "+plan.Daemon, "nothing has been applied to this host")
 	case e.st.Retries():
-		e.warning("held", "none: an outage spoilt its trial, and the daemon tries it again", "%s", held)
+		e.warning("held", "none needed: an outage made the verification inconclusive, "+
+			"so the daemon will retry the change", "%s", held)
 	case held != "":
 		e.warning("held", "change the document", "%s", held)
 	}
@@ -138,7 +140,7 @@ func (e *exam) agent() {
 	}
 }
 
-const mendAndBoot = "mend that, and run nodeagent boot if the daemon does not run"
+const mendAndBoot = "correct that error; then run nodeagent boot if the daemon is not running"
 
 // lastRun tells how the last run ended, unless another finding has the cause of that.
 func (e *exam) lastRun() {
@@ -180,8 +182,9 @@ func (e *exam) offHost() {
 	}
 	for _, path := range e.st.LeftAddons {
 		e.warning("addon-left",
-			"delete it, or annotate it "+addons.KeepAnnotation+"=true; ADDON_PRUNE deletes most kinds",
-			"%s has left the manifests of ADDON_URLS, and is still in the cluster", addons.Describe(path))
+			"delete the object, or keep it with the annotation "+addons.KeepAnnotation+"=true; "+
+				"ADDON_PRUNE deletes most kinds",
+			"%s is no longer in the manifests of ADDON_URLS, but is still in the cluster", addons.Describe(path))
 	}
 }
 

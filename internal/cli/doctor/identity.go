@@ -36,7 +36,7 @@ func (e *exam) admission(ctx context.Context) bool {
 		return false
 	}
 	if !e.askAdmission(ctx, g, e.problem) {
-		e.problem("identity", "none while the daemon runs; else run nodeagent boot",
+		e.problem("identity", "none needed if the daemon is running; otherwise run nodeagent boot",
 			"the kubelet has no valid certificate yet, though the masters would admit this VM")
 	}
 	return true
@@ -57,7 +57,8 @@ func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report fun
 		report("join-port", "see systemctl status "+plan.ControllerUnit+" on the masters", "%v", err)
 	case err != nil:
 		report("cloud-api",
-			"if this lasts, check the roles of the VM and the masters, and their way to the cloud's API",
+			"if this persists, check the cloud roles of the VM and the masters, "+
+				"and that they can reach the cloud's API",
 			"%v", err)
 	}
 	return err != nil
@@ -68,14 +69,15 @@ func (e *exam) certificates(ctx context.Context, api *client.Client, node *corev
 	own := policy.Node{Instance: node.Labels[plan.InstanceLabel]}
 	if g := e.byIdentity(); g != nil && !own.Attested(e.st.Instance) {
 		if !e.askAdmission(ctx, g, e.warning) {
-			e.warning("identity", "if this lasts, run nodeagent boot, and see "+plan.ControllerUnit+" on the masters",
+			e.warning("identity",
+				"if this persists, run nodeagent boot, and check "+plan.ControllerUnit+" on the masters",
 				"the Node lacks the labels of its identity")
 		}
 	}
 	v, _ := api.KubeletVerification(ctx) // an outage is reported by itself
 	switch serves := records.Dependencies(node).ServingCert; {
 	case e.st.Node.Master && serves && v != nil && !v.On:
-		e.warning("verification", "give those nodes VERIFY_KUBELET_CERTS, or delete them",
+		e.warning("verification", "set VERIFY_KUBELET_CERTS: true on those nodes, or delete them",
 			"the masters do not verify kubelets yet, as they wait for %s", v.WaitingFor)
 	case e.st.Node.Master:
 	case !serves && v != nil && v.On:
@@ -95,7 +97,7 @@ func (e *exam) servingRequest(ctx context.Context, api *client.Client, signed bo
 	switch decision := client.Decision(request); {
 	case request.Name == "":
 	case decision.Type == certificatesv1.CertificateDenied || decision.Type == certificatesv1.CertificateFailed:
-		report("serving-certificate", "mend that; the kubelet asks again by itself",
+		report("serving-certificate", "correct that cause; the kubelet retries automatically",
 			"the kubelet is refused a serving certificate: %s", decision.Message)
 	case decision.Type == "" && !signed:
 		report("serving-certificate", "give the masters VERIFY_KUBELET_CERTS: true",

@@ -62,7 +62,7 @@ func (e *exam) cgroupDrivers(ctx context.Context) {
 	theirs := cmp.Or(config.CgroupDriver(), "cgroupfs")
 	kubelets := cmp.Or(e.kubeletConfig().CgroupDriver, "cgroupfs")
 	if theirs != kubelets {
-		e.problem("cgroup-driver", "run nodeagent boot, which undoes edits and takes in containerd's drop-ins",
+		e.problem("cgroup-driver", "run nodeagent boot, which undoes manual edits and merges containerd's drop-ins",
 			"the cgroup drivers differ: the kubelet uses %s and containerd %s", kubelets, theirs)
 	}
 }
@@ -82,7 +82,7 @@ func (e *exam) dropIns(ctx context.Context) {
 					report = e.problem
 				}
 				report("drop-in", "remove it and run systemctl daemon-reload; give flags in the kube-env",
-					"the drop-in %s, which is not the agent's, overrides %s of %s",
+					"the drop-in %s, which the agent did not write, overrides %s of %s",
 					file, overriding().FindSubmatch(text)[1], name)
 			}
 		}
@@ -97,7 +97,7 @@ func (e *exam) units(ctx context.Context) error {
 	}
 	cutOff := e.found("token", "csr", "wrong-ca", "master-name", "master-port", "master-certificate")
 	for _, u := range report.Units {
-		fix := "run nodeagent boot to start it; journalctl -u " + u.Name + " has the rest"
+		fix := "run nodeagent boot to start it; journalctl -u " + u.Name + " shows more"
 		switch {
 		case !u.Running && u.Name == plan.Containerd:
 			e.problem("containerd", fix,
@@ -113,13 +113,14 @@ func (e *exam) units(ctx context.Context) error {
 	}
 	proofs := status.ReadProbes(e.root)
 	if fault := proofs[health.PodStarts]; fault != "" && e.diagnosis().OK {
-		e.problem("pod", "check PAUSE_IMAGE and CNI_BIN_DIR; journalctl -u containerd has the rest", "%s", fault)
+		e.problem("pod", "check PAUSE_IMAGE and CNI_BIN_DIR; journalctl -u containerd shows more", "%s", fault)
 	}
 	if fault := proofs[health.NamesServed]; fault != "" {
 		e.problem("master-certificate", "remove the flags that give the API server another certificate", "%s", fault)
 	}
 	if fault := proofs[health.LogsServed]; fault != "" {
-		e.warning("logs", "approve the kubelet's request for one, or remove serverTLSBootstrap", "%s", fault)
+		e.warning("logs", "approve the kubelet's serving certificate request, or remove serverTLSBootstrap",
+			"%s", fault)
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (e *exam) routes(ctx context.Context, api *client.Client, self *corev1.Node
 	missing = slices.DeleteFunc(missing, func(s string) bool { return s == "" })
 	if len(missing) > 0 {
 		e.problem("routes", "route each Node's pod range to that node, and let the firewall pass pods' addresses; "+
-			"or use a network add-on", "pods here cannot reach those on %s", strings.Join(missing, ", "))
+			"or use a network add-on", "pods on this host cannot reach pods on %s", strings.Join(missing, ", "))
 	}
 }
 

@@ -129,7 +129,7 @@ func TestProblems(t *testing.T) {
 		env, want string
 	}{
 		{openstack.Name, extra("Global: {project-id: a}"),
-			"error kube-env:7: CLOUD_CONFIG: the reader of /etc/kubernetes/cloud-config.conf " +
+			"error kube-env:7: CLOUD_CONFIG: the cloud controller that reads /etc/kubernetes/cloud-config.conf " +
 				"would drop or refuse the key project-id in [Global]; did you mean tenant-id?"},
 		{openstack.Name, extra("Global: {auth_url: a}"), "did you mean auth-url?"},
 		{openstack.Name, extra("LoadBalancer: {use-octavia: true}"), "use-octavia in [LoadBalancer]; remove it"},

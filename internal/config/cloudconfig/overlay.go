@@ -59,10 +59,11 @@ func (r overlayReader) section(header, body *yaml.Node) {
 	name, known := spelling(r.format.Sections, written)
 	switch {
 	case !known:
-		r.errorf(header, "the reader of %s would ignore the section %s; it knows %s",
+		r.errorf(header, "the cloud controller that reads %s would ignore the section %s; it knows %s",
 			r.format.Path, mention(written, body), strings.Join(slices.Sorted(maps.Keys(r.format.Sections)), ", "))
 	case name != r.format.Labelled && labelled:
-		r.errorf(header, "the reader of %s would ignore a [%s] that has a name; remove the name", r.format.Path, name)
+		r.errorf(header, "the cloud controller that reads %s would ignore a [%s] that has a name; remove the name",
+			r.format.Path, name)
 	case name != r.format.Labelled:
 		r.fill(SectionID{Name: name}, body)
 	case labelled:
@@ -89,7 +90,7 @@ func (r overlayReader) fill(id SectionID, body *yaml.Node) {
 		if key, known := spelling(keys, written.Value); known {
 			r.set(r.place(written.Line), id, key, r.values(key, keys[key], value))
 		} else {
-			r.errorf(written, "the reader of %s would drop or refuse the key %s in [%s]%s",
+			r.errorf(written, "the cloud controller that reads %s would drop or refuse the key %s in [%s]%s",
 				r.format.Path, mention(written.Value, value), id.Name, advice(written.Value, keys))
 		}
 	}

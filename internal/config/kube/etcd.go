@@ -43,8 +43,8 @@ func CheckEtcdFlag(flag Flag) error {
 	if hint := problem.Suggest(flag.Name, EtcdFlags()); hint != "" {
 		return errors.New("unknown etcd flag" + hint)
 	}
-	return errors.New("the agent sets this, or not every etcd from 3.4 has it; " +
-		"give only " + problem.Choices(EtcdFlags()))
+	return errors.New("the agent sets this flag itself, or some etcd releases since 3.4 lack " +
+		"it; give only " + problem.Choices(EtcdFlags()))
 }
 
 // CheckEtcdTimes holds two flags to each other.
@@ -96,7 +96,8 @@ func servesHealth(list string) error {
 		}
 	}
 	if found != 1 {
-		return fmt.Errorf("the agent asks there for etcd's health, so it needs one of http://%s and http://%s",
+		return fmt.Errorf("the agent checks etcd's health at these URLs, "+
+			"so they must include one of http://%s and http://%s",
 			own, all)
 	}
 	return nil

@@ -29,7 +29,7 @@ func ParseFlags(words []string) (Flags, error) {
 	for i, word := range words {
 		switch m := flagWord().FindStringSubmatch(word); {
 		case strings.ContainsRune(word, 0):
-			return nil, fmt.Errorf("word %d holds a NUL character", i+1)
+			return nil, fmt.Errorf("argument %d contains a NUL character", i+1)
 		case m != nil:
 			flag := Flag{strings.ReplaceAll(m[1], "_", "-"), m[3]}
 			open = m[2] == ""
@@ -40,8 +40,8 @@ func ParseFlags(words []string) (Flags, error) {
 		case open:
 			flags[len(flags)-1].Value, open = word, false
 		default:
-			return nil, fmt.Errorf("word %d is not a flag; "+
-				"write each as --name=value, and put a value with blanks in quotes", i+1)
+			return nil, fmt.Errorf("argument %d is not a flag; "+
+				"write each as --name=value, and put a value with spaces in quotes", i+1)
 		}
 	}
 	return flags, nil

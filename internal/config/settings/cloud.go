@@ -30,7 +30,7 @@ func (r *resolver) cloudRows() []Row {
 		rows = append(rows, row)
 	}
 	return append(rows, Row{Name: "CLOUD_CONFIG", Role: Masters, Secret: true, kind: later(Document),
-		Doc: "Any other setting of the cloud's file, as a mapping of sections to keys."})
+		Doc: "Any other settings for the cloud provider's configuration file, as a mapping of sections to keys."})
 }
 
 func (r *resolver) finishCloudConfig() {

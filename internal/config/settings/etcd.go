@@ -51,32 +51,35 @@ func (r *resolver) etcdRows() []Row {
 	e := &r.Control.Etcd
 	return onMasters([]Row{
 		{Name: "INITIAL_ETCD_CLUSTER", kind: list(&e.Members, memberName),
-			Doc: "The masters, by stable DNS names. With more than one, they form one etcd."},
+			Doc: "The stable DNS names of the masters. Several masters form one etcd cluster."},
 		{Name: "ETCD_HOSTNAME", kind: one(&e.Self, dnsName),
-			Doc: "Which of them this master is. By default, the one that has its host name."},
+			Doc: "This master's name in `INITIAL_ETCD_CLUSTER`. By default, the name that matches its host name."},
 		{Name: "ETCD_SERVERS", kind: list(&e.Servers, etcdURL),
-			Doc: "The URLs of an external etcd. The master then runs none."},
+			Doc: "The URLs of an external etcd. If set, the master does not run etcd."},
 		{Name: "ETCD_APISERVER_CA_CERT", Credential: true, kind: r.certs(&e.ServerCA),
-			Doc: "The authority that verifies the external etcd."},
+			Doc: "The CA certificate that verifies the external etcd."},
 		{Name: "ETCD_APISERVER_CLIENT_CERT", Credential: true, kind: r.certs(&r.etcdClient),
-			Doc: "The API server's certificate for it."},
+			Doc: "The API server's client certificate for the external etcd."},
 		{Name: "ETCD_APISERVER_CLIENT_KEY", Credential: true, Secret: true, kind: one(&e.Client.Key, privateKey),
-			Doc: "Its key."},
+			Doc: "The key of `ETCD_APISERVER_CLIENT_CERT`."},
 		{Name: "ETCD_BACKUP_DIR", kind: one(&e.BackupDir, backupDir),
-			Doc: "Where snapshots go. By default `var/etcd/backups` on the master disk, or else `/var/backups/etcd`."},
+			Doc: "The directory for snapshots. By default `var/etcd/backups` on the master disk, " +
+				"or `/var/backups/etcd` if there is no master disk."},
 		{Name: "ETCD_BACKUPS_KEPT", Default: "5", kind: integer(&e.BackupsKept, 1),
-			Doc: "How many regular snapshots are kept, and how many of those taken before a change."},
+			Doc: "How many regular snapshots to keep on the master. " +
+				"The same number of snapshots taken before a change is also kept."},
 		{Name: "ETCD_BACKUP_URL", kind: one(&e.BackupURL, bucketPrefix),
-			Doc: "An `s3://` or `gs://` prefix that also gets each snapshot."},
+			Doc: "An `s3://` or `gs://` prefix to which each snapshot is uploaded."},
 		{Name: "ETCD_BACKUP_HOURS", Default: "48", kind: integer(&e.BackupHours, 1),
-			Doc: "For how many hours the bucket keeps every snapshot."},
+			Doc: "Every snapshot stays in the bucket for this many hours."},
 		{Name: "ETCD_BACKUP_DAYS", Default: "30", kind: integer(&e.BackupDays, 0),
-			Doc: "For how many days it keeps the first of the day."},
+			Doc: "The first snapshot of each day stays in the bucket for this many days."},
 		{Name: "ETCD_RESTORE", kind: one(&e.Restore, SnapshotName),
-			Doc: "A snapshot to restore, once: its path, or its URL in a bucket. " +
-				"To restore the same again, add `#` and a new word."},
+			Doc: "The path or bucket URL of a snapshot to restore. Each value takes effect only once. " +
+				"To restore the same snapshot again, append `#` and any new text."},
 		{Name: "ETCD_START_AFRESH", kind: one(&e.NewCluster, request),
-			Doc: "Any new word lets a master that has lost its data found an empty cluster, once. It deletes nothing."},
+			Doc: "Set this to a new value to let a master that has lost its data start a new, empty cluster. " +
+				"Each value takes effect only once. Nothing is deleted."},
 	})
 }
 
@@ -158,7 +161,7 @@ func checkMembers(at problem.Place, members []string) (problems problem.List) {
 		}
 	}
 	if n := len(members); n > 0 && n%2 == 0 {
-		problems.Warnf(at, "%d masters survive the loss of no more than %d do; an odd number is better", n, n-1)
+		problems.Warnf(at, "%d masters tolerate no more failures than %d masters do; an odd number is better", n, n-1)
 	}
 	return problems
 }
@@ -186,7 +189,8 @@ func (r *resolver) finishEtcd() {
 	for _, name := range shared {
 		if e.Shared() && r.role == Masters {
 			r.require(name,
-				"every master of one etcd must have the same, so none makes its own; nodeagent cluster new makes one")
+				"all masters must share the same value, so a master cannot generate its own; "+
+					"nodeagent cluster new generates one")
 		}
 	}
 }
@@ -222,7 +226,7 @@ func (r *resolver) finishExternalEtcd() {
 	e := &r.Control.Etcd
 	for _, name := range []string{"ETCD_RESTORE", "ETCD_START_AFRESH", "ETCD_BACKUP_URL", "ETCD_ARGS"} {
 		if r.given(name) {
-			r.Problems.Warnf(r.at(name), "ignored, since the data of ETCD_SERVERS is not the agent's")
+			r.Problems.Warnf(r.at(name), "ignored, since the agent does not manage the external etcd of ETCD_SERVERS")
 		}
 	}
 	e.Restore, e.NewCluster, e.BackupURL = "", "", nil

@@ -21,20 +21,25 @@ func (r *resolver) fleetRows() []Row {
 	}
 	return []Row{
 		{Name: "NODE_POOL", Role: Nodes, Default: api.DefaultPool, kind: one(&f.Pool, api.ParsePool),
-			Doc: "The group that a node rolls out with. Its identity's `pool` wins."},
+			Doc: "The pool (group of nodes) that this node rolls out with. " +
+				"A `pool` in `NODE_IDENTITIES` overrides it."},
 		{Name: "ROLLOUT_MAX_UNAVAILABLE", Role: Nodes, kind: one(&f.Limit, limit),
-			Doc: "A count, or a percentage of the pool. With it a change takes turns, in place of `ROLLOUT_SPREAD`."},
+			Doc: "How many nodes of the pool may be unavailable during a rollout, as a count or a percentage. " +
+				"If set, each node waits for a rollout slot before it applies a change, " +
+				"and `ROLLOUT_SPREAD` is not used."},
 		{Name: "ROLLOUT_SOAK", Role: Nodes, Default: "2m", kind: one(&f.Soak, durationFrom(0)),
-			Doc: "How long the first node must stay healthy with a change, before others get their turns."},
+			Doc: "How long the first node must stay healthy after a change before other nodes get rollout slots."},
 		{Name: "DRAIN_FOR_UPGRADE", Default: "false", kind: boolean(&f.DrainForUpgrade),
-			Doc: "In its turn, a host drains itself for a new minor version. " +
-				"Without `ROLLOUT_MAX_UNAVAILABLE`, nodes do so one at a time."},
+			Doc: "If true, a host drains itself before it upgrades to a new minor version, " +
+				"once it has a rollout slot (on a master, the lock). " +
+				"Without `ROLLOUT_MAX_UNAVAILABLE`, nodes do this one at a time."},
 		{Name: "DRAIN_ON_NOTICE", Default: "false", kind: boolean(&f.DrainOnInterruption),
-			Doc: "On GCE and AWS, a host drains itself when its cloud is about to take it."},
+			Doc: "If true, a host drains itself when GCE or AWS announces that it is about to interrupt the VM."},
 		{Name: "DRAIN_TIMEOUT", Default: "15m", kind: one(&f.DrainTimeout, durationFrom(time.Second)),
 			Doc: "How long a drain may take."},
 		{Name: "LIFECYCLE_HOOK", Default: "nodeagent", kind: one(&f.Hook, hookName),
-			Doc: "On AWS, the group's terminating hook that a host completes once it has drained."},
+			Doc: "On AWS, the Auto Scaling group's termination lifecycle hook. " +
+				"The host completes the lifecycle action after it has drained."},
 	}
 }
 
@@ -53,14 +58,15 @@ func (r *resolver) finishFleet() {
 		f.Pool = api.MastersPool
 	}
 	if f.DrainOnInterruption && r.Cloud != "" && (!r.traits.Interruptions || r.in.Local) {
-		r.Problems.Warnf(r.at("DRAIN_ON_NOTICE"), "has no effect, as this host's metadata gives no notices")
+		r.Problems.Warnf(r.at("DRAIN_ON_NOTICE"),
+			"has no effect, as this host's metadata does not announce interruptions")
 	}
 	for name, asked := range map[string]bool{
 		"ROLLOUT_MAX_UNAVAILABLE": f.Limit != "", "DRAIN_FOR_UPGRADE": f.DrainForUpgrade,
 	} {
 		if asked && r.given("CA_CERT_HASH") {
 			r.Problems.Errorf(r.at(name),
-				"a cluster that kubeadm made gives no turns; remove it, and use ROLLOUT_SPREAD")
+				"a kubeadm cluster has no controller to grant rollout slots; remove it, and use ROLLOUT_SPREAD")
 		}
 	}
 }

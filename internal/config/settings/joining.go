@@ -198,12 +198,12 @@ func (r *resolver) finishJoiningByIdentity() {
 	for _, name := range []string{"BOOTSTRAP_TOKEN", "KUBELET_TOKEN", "KUBELET_KEY", "KUBE_TOKEN", "KUBE_PROXY_TOKEN"} {
 		if r.given(name) {
 			r.Problems.Warnf(r.at(name),
-				"not used, as the node joins by identity, yet root here can read it; remove it")
+				"not used, as the node joins by identity, but root on this host can still read it; remove it")
 		}
 	}
 	if r.given("HOSTNAME_OVERRIDE") && r.Name != r.defaultName() {
 		r.Problems.Warnf(r.at("HOSTNAME_OVERRIDE"),
-			"a node that joins by identity is refused any name but its VM's; remove it")
+			"a node that joins by identity must use its VM's name; remove it")
 	}
 	if r.Overlays[kube.Kubelet]["providerID"] != nil || r.Flags[kube.Kubelet].Get("provider-id", "") != "" {
 		r.Problems.Errorf(r.FieldPlace(kube.Kubelet, "providerID"),

@@ -72,7 +72,7 @@ func (r *resolver) loadURLs() bool {
 			if last.Source != text.Source { // the instance has added to what this replaces
 				last = parts[0]
 			}
-			r.Problems.Errorf(last.Place, "the further document may not name yet another")
+			r.Problems.Errorf(last.Place, "a document fetched from KUBE_ENV_URL may not set KUBE_ENV_URL itself")
 			return false
 		}
 		r.vars["KUBE_ENV_URL"] = own

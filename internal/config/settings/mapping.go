@@ -44,7 +44,7 @@ func (m mapping) entries(n *yaml.Node, complaint string) iter.Seq2[*yaml.Node, *
 // text never quotes the value, which may be a secret.
 func (m mapping) text(what string, n *yaml.Node) (string, bool) {
 	if !yamltext.IsText(n) || yamltext.IsNull(n) || n.Value == "" {
-		m.errorf(n, "%s needs text as its value; put it in quotes if it starts with a sign", what)
+		m.errorf(n, "%s needs text as its value; put it in quotes if it starts with punctuation", what)
 		return "", false
 	}
 	return n.Value, true

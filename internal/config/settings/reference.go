@@ -23,7 +23,7 @@ func Reference() string {
 		}
 	}
 	page.WriteString("\n## Old names\n\n" +
-		"Each still works, with a warning. The new name wins if both are given.\n\n" +
+		"Each old name still works, with a warning. The new name wins if both are given.\n\n" +
 		"| Old | New |\n|---|---|\n")
 	for _, name := range Renames() {
 		fmt.Fprintf(&page, "| `%s` | `%s` |\n", name.Old, name.New)
@@ -34,7 +34,7 @@ func Reference() string {
 func (row Row) describe() string {
 	text := row.Doc
 	if row.Attribute != "" {
-		text += " Attribute: `" + row.Attribute + "`."
+		text += " If unset, it is read from the metadata attribute `" + row.Attribute + "`."
 	}
 	if row.Role != Both {
 		text += map[Role]string{Masters: " Masters only.", Nodes: " Nodes only."}[row.Role]
@@ -63,7 +63,7 @@ func JSONSchema() ([]byte, error) {
 				properties[row.Name+fileSuffix] = tree.Tree{
 					"type":        "string",
 					"pattern":     "^/",
-					"description": "A file that holds " + row.Name + ". It is awaited.",
+					"description": "A file that contains " + row.Name + ". The agent waits for the file to exist.",
 				}
 			}
 		}

@@ -105,7 +105,8 @@ func (r *resolver) checkBuckets() {
 			isIn := func(u string) bool { return InBucket(u) && strings.HasPrefix(u, owner.Bucket.Scheme+"://") }
 			if r.Cloud != "" && r.Cloud != owner.Name && slices.ContainsFunc(named[name], isIn) {
 				r.Problems.Errorf(r.at(name), "a bucket at %s:// is reached with the identity of an instance on %s, "+
-					"and this host is none; use its own cloud's", owner.Bucket.Scheme, owner.Name)
+					"and this host is not on that cloud; use a bucket of this host's cloud",
+					owner.Bucket.Scheme, owner.Name)
 			}
 		}
 	}

@@ -33,7 +33,7 @@ func isWord(s string) bool {
 
 func word(s string) (string, error) {
 	if !isWord(s) {
-		return "", fmt.Errorf("%.80q must be one word, with no blanks", s)
+		return "", fmt.Errorf("%.80q must be one word, with no spaces", s)
 	}
 	return s, nil
 }

@@ -36,7 +36,7 @@ func (n Interruption) Write(root rootfs.FS) error {
 
 func (n Interruption) String() string {
 	if n.Draining {
-		return n.Text + "; the host drains for it"
+		return n.Text + "; the host is draining"
 	}
 	return n.Text
 }

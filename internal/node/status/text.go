@@ -28,7 +28,7 @@ func (v View) Text(now time.Time) string {
 		verdict = "not healthy: " + v.Fault
 	}
 	if v.Paused {
-		activity += ", paused (nodeagent resume ends that)"
+		activity += ", paused (run nodeagent resume to continue)"
 	}
 	line("Health:", verdict)
 	line("State:", activity)
@@ -38,7 +38,7 @@ func (v View) Text(now time.Time) string {
 		line("Last change:", string(v.Change))
 	}
 	line("Node:", v.Node)
-	line("Notice:", v.Interruption.String())
+	line("Interruption:", v.Interruption.String())
 	line("Held:", v.Held)
 	line("Warning:", v.Probes[health.LogsServed])
 	if v.Etcd != nil {
@@ -46,7 +46,7 @@ func (v View) Text(now time.Time) string {
 		line("etcd:", cmp.Or(cause, fmt.Sprintf("%d of %d MiB, no alarm", v.Etcd.Size>>20, v.Etcd.Quota>>20)))
 	}
 	if b := v.Backup; b != nil {
-		newest := "none has reached " + b.Bucket + " yet"
+		newest := "no snapshot has been uploaded to " + b.Bucket + " yet"
 		if b.Newest != "" {
 			newest = fmt.Sprintf("%s, %s old", b.Newest, v.backupAge(now))
 		}
@@ -59,10 +59,10 @@ func (v View) Text(now time.Time) string {
 		line("Waiting for:", fmt.Sprintf("%s, for %s\n%s", a.What, now.Sub(a.Since).Round(time.Second), a.Reason))
 	}
 	if !v.ChangeDue.IsZero() {
-		line("Next change:", "in "+v.ChangeDue.Sub(now).Round(time.Second).String()+", by ROLLOUT_SPREAD")
+		line("Next change:", "in "+v.ChangeDue.Sub(now).Round(time.Second).String()+", delayed by ROLLOUT_SPREAD")
 	}
 	if v.Change == policy.Queued && v.Awaiting == nil {
-		line("Next change:", "in this host's turn; see nodeagent fleet status")
+		line("Next change:", "when this host gets a rollout slot; see nodeagent fleet status")
 	}
 	line("Last error:", v.LastError)
 	units, certs, events := v.tables()
@@ -80,7 +80,8 @@ func (v View) verification() string {
 	case v.Kubelets.On:
 		return "verified"
 	}
-	return "not verified yet; waiting for " + cmp.Or(v.Kubelets.WaitingFor, "the controller, or this master's turn")
+	return "not verified yet; waiting for " + cmp.Or(v.Kubelets.WaitingFor,
+		"the controller, or for this master to get the masters' lock")
 }
 
 func (v View) tables() (units, certs, events string) {
@@ -128,22 +129,23 @@ func (v View) Metrics(now time.Time) []byte {
 		}
 	}
 	gauge("healthy", "Whether the units and the Node are healthy, and a new pod can start.")(v.Healthy)
-	gauge("info", "What the host is and is doing.")(1, "role", v.Role, "state", string(v.State), "kubernetes",
+	gauge("info", "The host's role, state and Kubernetes version.")(1, "role", v.Role, "state", string(v.State),
+		"kubernetes",
 		v.Kubernetes)
 	gauge("generation", "The generation in use.")(v.Generation)
 	gauge("paused", "Whether the daemon is paused.")(v.Paused)
-	gauge("draining", "Whether the host drains for its cloud's notice.")(v.Interruption.Draining)
+	gauge("draining", "Whether the host is draining because of a cloud interruption.")(v.Interruption.Draining)
 	gauge("held", "Whether the document in metadata was rolled back.")(v.Held != "")
 	gauge("change", "The phase of the newest change.")(1, "phase", string(v.Change))
 	gauge("error", "Whether the last run ended in an error.")(v.LastError != "")
-	if waiting := gauge("waiting_since_seconds", "When the present wait began."); v.Awaiting != nil {
+	if waiting := gauge("waiting_since_seconds", "When the current wait began."); v.Awaiting != nil {
 		waiting(v.Awaiting.Since.Unix(), "what", v.Awaiting.What)
 	}
 	unit := gauge("unit_healthy", "Whether a unit runs and passes its probe.")
 	for _, u := range v.Units {
 		unit(u.Healthy, "unit", u.Name)
 	}
-	check := gauge("check_passed", "Whether a check passed when it was last made.")
+	check := gauge("check_passed", "Whether a check passed when it last ran.")
 	for _, name := range slices.Sorted(maps.Keys(v.Probes)) {
 		check(v.Probes[name] == "", "check", name)
 	}
@@ -153,21 +155,23 @@ func (v View) Metrics(now time.Time) []byte {
 	if quota := gauge("etcd_quota_bytes", "The size at which etcd stops taking writes."); v.Etcd != nil {
 		quota(v.Etcd.Quota)
 	}
-	if alarms := gauge("etcd_alarms", "The number of etcd's alarms that are raised."); v.Etcd != nil {
+	if alarms := gauge("etcd_alarms", "The number of active etcd alarms."); v.Etcd != nil {
 		alarms(len(v.Etcd.Alarms))
 	}
 	if age := gauge("backup_age_seconds", "The age of this master's newest snapshot in the bucket."); v.Backup != nil {
 		age(int64(v.backupAge(now).Seconds()))
 	}
-	if failed := gauge("backup_failed", "Whether the last try to copy a snapshot there failed."); v.Backup != nil {
+	if failed := gauge("backup_failed",
+		"Whether the last upload of a snapshot to the bucket failed."); v.Backup != nil {
 		failed(v.Backup.Error != "")
 	}
-	gauge("addon_objects_left", "The objects that have left ADDON_URLS and are still there.")(len(v.LeftAddons))
+	gauge("addon_objects_left",
+		"The number of objects that were removed from ADDON_URLS but still exist.")(len(v.LeftAddons))
 	expiry := gauge("certificate_expiry_seconds", "When a certificate expires.")
 	for _, c := range v.Certificates {
 		expiry(c.Expires.Unix(), "certificate", c.Name)
 	}
-	event := gauge("boot_event_seconds", "How long after the agent's start an event of the boot came.")
+	event := gauge("boot_event_seconds", "The time from the agent's start to a boot event.")
 	for _, e := range v.Timeline {
 		event(e.Time.Sub(v.Timeline[0].Time).Seconds(), "event", e.Name)
 	}

@@ -24,7 +24,7 @@ func lasting[T any](
 		if b.stored.HasData {
 			b.problems.Errorf(b.Place(variable),
 				"missing, and %s holds no usable %s; the etcd data in %s was made with it, so a new one is not made. "+
-					"Give the value that the cluster was founded with", b.stored.Keys, names[0], b.stored.Data)
+					"Give the value that the cluster was created with", b.stored.Keys, names[0], b.stored.Data)
 		}
 		value, err = create()
 		if err != nil {
