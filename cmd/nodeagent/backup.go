@@ -42,7 +42,7 @@ func defragCommand(o *options) *cobra.Command {
 	}
 }
 
-// checkEtcdCommand is what etcd's unit runs first.
+// checkEtcdCommand returns the command that etcd's unit runs before it starts etcd.
 func checkEtcdCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "check-etcd BINARY DATA",

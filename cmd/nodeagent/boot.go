@@ -25,7 +25,7 @@ func bootCommand(o *options) *cobra.Command {
 const forceUsage = "apply the document even if it was rolled back before, this master cannot get the masters' lock, " +
 	"or the cluster is unreachable"
 
-// recoverCommand is what the guard unit runs.
+// recoverCommand returns the command that nodeagent-recover.service runs.
 func recoverCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:    "recover",

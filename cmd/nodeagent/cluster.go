@@ -90,7 +90,7 @@ func clusterKeysCommand() *cobra.Command {
 	}
 }
 
-// printFrom returns a command that prints what is made from the documents that its arguments name.
+// printFrom returns a command body that reads the documents named by its arguments, and prints derive's result.
 func printFrom(derive func([]cloud.Text, time.Time) ([]byte, error)) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		documents, err := source.Offline(args, cmd.InOrStdin(), "")

@@ -10,7 +10,7 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// confirm asks whether to go on, unless that has been said already.
+// confirm asks the user whether to continue, unless --yes was given.
 func confirm(ctx context.Context, cmd *cobra.Command, yes bool, what string) error {
 	if yes {
 		return nil
@@ -19,7 +19,7 @@ func confirm(ctx context.Context, cmd *cobra.Command, yes bool, what string) err
 	answers := make(chan string, 1)
 	go func() {
 		var answer string
-		_, _ = fmt.Fscanln(cmd.InOrStdin(), &answer) // no answer is no
+		_, _ = fmt.Fscanln(cmd.InOrStdin(), &answer) // a failed read counts as "no"
 		answers <- answer
 	}()
 	select {

@@ -33,7 +33,8 @@ func controllerCommand(o *options) *cobra.Command {
 	}
 }
 
-// rejoinCommand is what the kubelet's unit runs first, on a node that joins by identity.
+// rejoinCommand returns the command that the kubelet's unit runs before it starts the kubelet, on a
+// node that joins by identity.
 func rejoinCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:    "rejoin",

@@ -20,7 +20,7 @@ func doctorCommand(o *options) *cobra.Command {
 		Short: "Diagnose why the node has not joined, and suggest fixes; exit 0 if nothing is wrong",
 		Args:  cobra.NoArgs,
 		RunE: o.onHost(func(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-			if image && bundle != "" { // it would exit 0 whatever was found, and let a bad image through
+			if image && bundle != "" { // --bundle exits 0 despite problems, so a bad image would pass
 				return problem.New(problem.Place{Name: "--bundle"},
 					"cannot be used with --image, because a bundle describes a node")
 			}

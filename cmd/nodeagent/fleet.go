@@ -18,7 +18,7 @@ import (
 	"nodeagent/internal/rollout"
 )
 
-// fleetOptions are the flags of the commands that reach a cluster as a person.
+// fleetOptions are the flags of the commands that reach a cluster with the user's kubeconfig.
 type fleetOptions struct {
 	*options
 	login fleet.Login
@@ -48,7 +48,7 @@ func fleetCommand(shared *options) *cobra.Command {
 	return cmd
 }
 
-// inCluster runs an action on a pool, or with "" on all, within --timeout.
+// inCluster runs an action within --timeout. The pool is "" if the action applies to all pools.
 func (o *fleetOptions) inCluster(
 	do func(ctx context.Context, cmd *cobra.Command, api *client.Client, pool string) error,
 ) func(*cobra.Command, []string) error {

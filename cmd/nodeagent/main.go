@@ -1,5 +1,5 @@
-// Command nodeagent turns a VM's instance metadata into a Kubernetes master or
-// node, and keeps it so. This package holds only commands and flags.
+// Command nodeagent configures a VM as a Kubernetes master or node from its instance metadata. This
+// package holds only commands and flags.
 package main
 
 import (
@@ -16,19 +16,19 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// exitStatus ends a command that has said all that there is to say.
+// exitStatus is an error that only sets the exit status. The command has already printed its result.
 type exitStatus int
 
 func (exitStatus) Error() string { return "" }
 
 func main() {
-	// A panic would exit with 2, which says bad input, and systemd would not restart the daemon.
+	// By default a panic exits with status 2. That status means bad input, so systemd would not restart the daemon.
 	debug.SetTraceback("crash")
 	syscall.Umask(0o022)
 	// A launcher that closes the log's pipe must not end a boot.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, stop) // a second signal kills the process
 	o := &options{}
 	err := rootCommand(o).ExecuteContext(ctx)
 	os.Exit(o.exit(err))
@@ -55,7 +55,7 @@ func rootCommand(o *options) *cobra.Command {
 	)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
-		if !cmd.Runnable() { // cobra would answer a wrong subcommand with help, and success
+		if !cmd.Runnable() { // cobra would print help and exit 0 for an unknown subcommand
 			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
 	}

@@ -146,7 +146,7 @@ func (o *options) withMetadata(do action) func(*cobra.Command, []string) error {
 	})
 }
 
-// print writes a result, and ends with a status if that is not 0.
+// print writes a result as JSON or text. It returns status as an error unless status is 0.
 func (o *options) print(cmd *cobra.Command, result any, text string, status exitStatus) (err error) {
 	if o.json {
 		encoder := json.NewEncoder(cmd.OutOrStdout())

@@ -1,5 +1,5 @@
-// Package pillar writes Salt's inputs, cluster-params.sls and the grains, as
-// configure-vm.sh did in any of its eras. It does no I/O.
+// Package pillar generates Salt's inputs, cluster-params.sls and the grains, as every version of
+// configure-vm.sh did. It does no I/O.
 package pillar
 
 import (
@@ -114,7 +114,7 @@ func when(condition func(Input) bool, name string, variable ...string) key {
 
 func numNodes(in Input) (any, bool) {
 	n, err := strconv.Atoi(strings.TrimSpace(in.Vars["NUM_NODES"]))
-	if err != nil { // it is absent, as a bad one has been refused
+	if err != nil { // the value is absent; a bad value was rejected earlier
 		return nil, true
 	}
 	return n, true

@@ -10,7 +10,7 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// keys is the union of the pillars of all eras.
+// keys returns the pillar keys of all versions of configure-vm.sh.
 func keys() []key { return slices.Concat(constantKeys(), conditionalKeys()) }
 
 func constantKeys() []key {

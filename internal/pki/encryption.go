@@ -120,7 +120,7 @@ func resourcesOf(entry tree.Tree) []string {
 	return names
 }
 
-// Resources returns those that are listed, some perhaps with a wildcard.
+// Resources returns the resources that the configuration lists. They may contain wildcards.
 func (e *Encryption) Resources() []string {
 	var names []string
 	for _, entry := range tree.Items(e.doc, "resources") {
@@ -129,8 +129,8 @@ func (e *Encryption) Resources() []string {
 	return names
 }
 
-// covers reports whether a listed name stands for a resource. One whose group
-// is not known, as in most of etcd's keys, is matched by its name alone.
+// covers reports whether a listed name matches a resource. If the resource's group is unknown, as in most etcd keys,
+// only its name is compared.
 func covers(listed, resource string) bool {
 	name, group, _ := strings.Cut(listed, ".")
 	theirName, theirGroup, _ := strings.Cut(resource, ".")
@@ -140,7 +140,7 @@ func covers(listed, resource string) bool {
 	return name == theirName && (group == theirGroup || theirGroup == "")
 }
 
-// providersFor returns those that read a resource. The first also writes it.
+// providersFor returns the providers that can decrypt a resource. The first one also encrypts it.
 func (e *Encryption) providersFor(resource string) []tree.Tree {
 	var all []tree.Tree
 	for _, entry := range tree.Items(e.doc, "resources") {
@@ -164,7 +164,7 @@ func (e *Encryption) ciphersFor(resource string) []cipher {
 	return all
 }
 
-// CannotRead names a resource that writer stores in a way which e cannot read, and that way.
+// CannotRead returns a resource that writer stores in a form that e cannot read, and a description of that form.
 func (e *Encryption) CannotRead(writer *Encryption) (resource, how string) {
 	for _, resource := range slices.Concat(writer.Resources(), e.Resources()) {
 		written := writer.ciphersFor(resource)
@@ -175,13 +175,13 @@ func (e *Encryption) CannotRead(writer *Encryption) (resource, how string) {
 	return "", ""
 }
 
-// Narrows returns the resources for which e lacks a way of reading that old has.
+// Narrows returns the resources for which old has a provider or key that e lacks.
 func (e *Encryption) Narrows(old *Encryption) []string {
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.Resources(), e.Resources()))))
 	return slices.DeleteFunc(all, func(resource string) bool { return len(e.lacking(old, resource)) == 0 })
 }
 
-// lacking returns the providers of other's that read a resource in a way that e does not.
+// lacking returns the providers of other that can read a resource in a form that e cannot.
 func (e *Encryption) lacking(other *Encryption, resource string) []any {
 	have := e.ciphersFor(resource)
 	var extra []any
@@ -193,7 +193,7 @@ func (e *Encryption) lacking(other *Encryption, resource string) []any {
 	return extra
 }
 
-// Keeping returns one that writes as e does, and also reads all that other does.
+// Keeping returns a configuration that writes as e does, and can also read everything that other can.
 func (e *Encryption) Keeping(other *Encryption) *Encryption {
 	if len(e.Narrows(other)) == 0 {
 		return e

@@ -11,7 +11,7 @@ import (
 	"fmt"
 )
 
-// ID names an authority by its key, so that it stays the same when its certificate is extended.
+// ID identifies a CA by its public key, so the ID stays the same when the CA's certificate is extended.
 func ID(cert *x509.Certificate) string {
 	if cert == nil {
 		return ""
@@ -19,7 +19,7 @@ func ID(cert *x509.Certificate) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(cert.RawSubjectPublicKeyInfo))
 }
 
-// IDs returns the ID of each.
+// IDs returns the ID of each certificate.
 func (c Certs) IDs() []string {
 	var ids []string
 	for _, cert := range c {
@@ -28,7 +28,7 @@ func (c Certs) IDs() []string {
 	return ids
 }
 
-// CertsIn returns the certificates that stand as PEM anywhere in some bytes.
+// CertsIn returns the PEM certificates found anywhere in data.
 func CertsIn(data []byte) Certs {
 	var certs Certs
 	for _, text := range pemBlock().FindAll(data, -1) {
@@ -38,7 +38,7 @@ func CertsIn(data []byte) Certs {
 	return certs
 }
 
-// IssuerOf returns the ID of the authority that signed the first certificate in a file, or "".
+// IssuerOf returns the ID of the CA that signed the first certificate in a file, or "".
 func (c Certs) IssuerOf(file []byte) string {
 	leaves := CertsIn(file)
 	for _, ca := range c {
@@ -62,7 +62,7 @@ func ParsePublicKeys(text []byte) ([]string, error) {
 	found, err := blocks(text)
 	var keys []string
 	for _, block := range found {
-		public, _ := x509.ParsePKIXPublicKey(block.Bytes) // then it may be a private one
+		public, _ := x509.ParsePKIXPublicKey(block.Bytes) // on an error, try it as a private key
 		if private, err := ParseKey(pem.EncodeToMemory(block)); err == nil {
 			public = private.Public()
 		}

@@ -107,7 +107,7 @@ func RenewalTime(cert *x509.Certificate) time.Time {
 	return cert.NotBefore.Add(cert.NotAfter.Sub(cert.NotBefore) / 3 * 2)
 }
 
-// Serves reports whether cert, issued earlier, will still do for spec.
+// Serves reports whether cert, which was issued earlier, can still be used for spec.
 func (p Pair) Serves(cert *x509.Certificate, spec Spec, now time.Time, lifetime time.Duration) bool {
 	want := spec.template()
 	return now.Before(RenewalTime(cert)) && !now.Before(cert.NotBefore) &&

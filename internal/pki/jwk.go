@@ -11,7 +11,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 )
 
-// JWK returns a key of ParsePublicKeys as RFC 7517 has it, under the ID that the API server puts in its tokens.
+// JWK converts a key from ParsePublicKeys to an RFC 7517 key, with the key ID that the API server puts in tokens.
 func JWK(publicPEM string) (jose.JSONWebKey, error) {
 	block, _ := pem.Decode([]byte(publicPEM))
 	if block == nil {

@@ -17,7 +17,7 @@ import (
 // Sample is a value as the API server has stored it in etcd.
 type Sample struct {
 	Resource, Key string
-	// by has no secret, and body is what follows its name in the value.
+	// by is the cipher, without its secret. body is the part of the value after the cipher's name.
 	by   cipher
 	body []byte
 }
@@ -27,7 +27,7 @@ func (s Sample) Encrypted() bool { return s.by != cipher{} }
 
 func (s Sample) String() string { return fmt.Sprintf("%s, which is stored with %s", s.Key, s.by) }
 
-// Samples holds one value for each resource and each way in which that is stored.
+// Samples holds one value for each combination of resource and cipher.
 type Samples map[string]Sample
 
 // folders are the places in etcd that are not named for their resource.
@@ -58,7 +58,7 @@ func resourceOf(path string) string {
 	return first
 }
 
-// Add keeps a value if it is the API server's, and the first of its kind.
+// Add keeps a value if the API server wrote it, and it is the first for its resource and cipher.
 func (all Samples) Add(prefix, key string, value []byte) {
 	path, ok := strings.CutPrefix(key, strings.TrimSuffix(prefix, "/")+"/")
 	s := Sample{Resource: resourceOf(path), Key: key}
@@ -75,7 +75,7 @@ func (all Samples) Add(prefix, key string, value []byte) {
 	}
 }
 
-// Find returns a sample of which something is true, the same one each time.
+// Find returns a sample that matches a predicate. The choice is deterministic.
 func (all Samples) Find(is func(Sample) bool) (Sample, bool) {
 	for _, kind := range slices.Sorted(maps.Keys(all)) {
 		if is(all[kind]) {
@@ -85,8 +85,8 @@ func (all Samples) Find(is func(Sample) bool) (Sample, bool) {
 	return Sample{}, false
 }
 
-// Opens reports whether an API server with this configuration could read a
-// value. A KMS plugin cannot be asked, so its name must do.
+// Opens reports whether an API server with this configuration could decrypt a value. A KMS plugin cannot be called from
+// here, so only its name is compared.
 func (e *Encryption) Opens(s Sample) bool {
 	return slices.ContainsFunc(e.ciphersFor(s.Resource), func(c cipher) bool {
 		return c.provider == s.by.provider && c.name == s.by.name && (c.secret == "" || c.decrypts(s))

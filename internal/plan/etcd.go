@@ -2,17 +2,17 @@ package plan
 
 import "net"
 
-// Names that the agent needs to found, join and back up etcd.
+// Names that the agent needs to bootstrap, join and back up etcd.
 const (
-	// EtcdCA verifies etcd, and the other two open it.
+	// EtcdCA verifies etcd's serving certificate.
 	EtcdCA   = PKIDir + "/etcd-ca.crt"
 	EtcdCert = PKIDir + "/etcd.crt"
 	EtcdKey  = PKIDir + "/etcd.key"
-	// EtcdClientCert and EtcdClientKey are the API server's.
+	// EtcdClientCert and EtcdClientKey authenticate the API server to etcd.
 	EtcdClientCert = PKIDir + "/etcd-client.crt"
 	EtcdClientKey  = PKIDir + "/etcd-client.key"
-	// EtcdStartMarker holds the variables with which a blank member may start. It
-	// lasts only until the member has started.
+	// EtcdStartMarker holds the variables that allow a member without data to start. It is removed
+	// once the member has started.
 	EtcdStartMarker = RunDir + "/etcd-permit"
 )
 
@@ -28,5 +28,5 @@ func MemberName(host string) string { return "etcd-" + host }
 // PeerURL returns where the other members reach a master's etcd.
 func PeerURL(host string) string { return "https://" + net.JoinHostPort(host, EtcdPeerPort) }
 
-// ClientURL returns where clients reach it.
+// ClientURL returns where clients reach a master's etcd.
 func ClientURL(host string) string { return "https://" + net.JoinHostPort(host, EtcdClientPort) }

@@ -18,8 +18,8 @@ type File struct {
 	Link string
 	// Keep says that the file outlives the plan: it is never pruned.
 	Keep bool
-	// Stale are files that another program made from this one. They are removed
-	// when it changes, so that they are made again.
+	// Stale are files that other software generated from this file. They are removed when this file changes, so that
+	// they are generated again.
 	Stale []string
 	// Issued describes the certificate that the file holds or belongs to, if the
 	// host renews that itself. It stays the same when the certificate is renewed.

@@ -14,22 +14,22 @@ type Host struct {
 	// Addresses and MTU are the primary interface's. An image has none.
 	Addresses []netip.Addr
 	MTU       int
-	// ResolvConf is the file with the real name servers, if /etc/resolv.conf names this host itself.
-	// OwnResolver says that it does, and that there is no such file.
+	// ResolvConf is the file with the upstream name servers, if /etc/resolv.conf points at a local resolver.
+	// OwnResolver is true if there is a local resolver but no such file.
 	ResolvConf  string
 	OwnResolver bool
-	// Sysctls are the kernel's values of those that the plan goes by. It is nil for an image.
+	// Sysctls are the current values of the sysctls that the plan depends on. It is nil for an image.
 	Sysctls map[string]string
-	// Agent is the path of this program, and Programs those of the others.
+	// Agent is the path of the nodeagent binary. Programs holds the paths of the other binaries.
 	Agent     string
 	Programs  map[string]string
 	CNIBinDir string
 	// CNILinks are the plugins that are elsewhere, and that an add-on expects in CNIBinDir.
 	CNILinks []string
-	// Builds tell one build of a program from another, by its path. One that is not there has none.
+	// Builds maps the path of each binary that exists to a fingerprint of its build.
 	Builds     map[string]string
 	Containerd Runtime
-	// EtcdBefore36 says that the etcd among the Programs is 3.5, as a step to a later one.
+	// EtcdBefore36 is true if the etcd in Programs is 3.5, as an intermediate step of an upgrade.
 	EtcdBefore36 bool
 	// CredentialProviders are the paths of the image's credential plugins.
 	CredentialProviders []string
@@ -37,11 +37,11 @@ type Host struct {
 
 // Runtime is the image's containerd.
 type Runtime struct {
-	// Major is its version, or 0 if that cannot be told.
+	// Major is containerd's major version, or 0 if it is unknown.
 	Major int
-	// Config is the image's own, from before the agent changed it.
+	// Config is the image's original configuration, from before the agent changed it.
 	Config tree.Tree
-	// Lost says that the record of that is damaged, so that the file in use stands in.
+	// Lost is true if the saved original is damaged. Config then comes from the file in use.
 	Lost bool
 	// DropIns are the files that it imports, in the order in which they are read, by the patterns in Imports.
 	DropIns []DropIn

@@ -16,8 +16,8 @@ const (
 	Owner      = "nodeagent"
 )
 
-// KeptForAnnotation has labels, with blanks between. No master deletes the object while a Node has one of them,
-// as its own document may only be older than the others'.
+// KeptForAnnotation holds a space-separated list of labels. A master does not delete the object while any Node has one
+// of those labels, because that master's document may just be older than the other masters'.
 const KeptForAnnotation = "nodeagent/kept-for"
 
 // Object is an API object that a master keeps in the cluster.
@@ -42,8 +42,8 @@ func Collections() []string {
 	return all
 }
 
-// Own marks an object, whose kind is among the Collections, as the agent's. It may also be a Namespace,
-// which is never deleted, as all in it would go too.
+// Own marks an object as owned by the agent. Its kind must be in Collections, or be Namespace. A Namespace is never
+// deleted, because that would delete everything in it.
 func Own(body tree.Tree) Object {
 	tree.Set(body, Owner, "metadata", "labels", OwnerLabel)
 	end := tree.Get[string](body, "metadata", "namespace") + "/" + strings.ToLower(tree.Get[string](body, "kind")) + "s"
@@ -55,12 +55,13 @@ func Own(body tree.Tree) Object {
 	panic("no collection for a " + tree.Get[string](body, "kind"))
 }
 
-// NewClusterPrefix begins the name of an AfreshMark.
+// NewClusterPrefix is the prefix of every name that NewClusterMark returns.
 const NewClusterPrefix = "nodeagent-afresh-"
 
-// NewClusterMark names the ConfigMap that a cluster has while its document has this ETCD_START_AFRESH.
-func NewClusterMark(word string) string {
-	return fmt.Sprintf("%s%.8x", NewClusterPrefix, sha256.Sum256([]byte(word)))
+// NewClusterMark returns the name of the ConfigMap that records a value of ETCD_START_AFRESH. The ConfigMap exists
+// while the document has that value.
+func NewClusterMark(token string) string {
+	return fmt.Sprintf("%s%.8x", NewClusterPrefix, sha256.Sum256([]byte(token)))
 }
 
 // SameObjects reports whether two lists have the same objects, even if one has been stored as JSON and read again.

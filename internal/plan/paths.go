@@ -5,12 +5,12 @@ const (
 	ConfigDir = "/etc/kubernetes"
 	PKIDir    = ConfigDir + "/pki"
 	CABundle  = PKIDir + "/ca-certificates.crt"
-	// KubeletCA is there while the API server verifies kubelets.
+	// KubeletCA exists while the API server verifies kubelets.
 	KubeletCA = PKIDir + "/kubelet-ca.crt"
 	// AddonDir holds a master's manifests, at any depth.
 	AddonDir = ConfigDir + "/addons"
 	Firewall = ConfigDir + "/firewall.nft"
-	// UserSysctls has those of SYSCTLS.
+	// UserSysctls holds the sysctls from SYSCTLS.
 	UserSysctls = "/etc/sysctl.d/99-zz-nodeagent-user.conf"
 
 	KubeletConfig = ConfigDir + "/kubelet-config.yaml"
@@ -29,7 +29,7 @@ const (
 	KubeletPKIDir     = KubeletDir + "/pki"
 	KubeletClientCert = KubeletPKIDir + "/kubelet-client-current.pem"
 	KubeletServerCert = KubeletPKIDir + "/kubelet-server-current.pem"
-	// It serves with these if it has no other certificate, and makes them if they are missing.
+	// The kubelet serves with these if it has no other certificate, and generates them if they are missing.
 	KubeletOwnCert = KubeletPKIDir + "/kubelet.crt"
 	KubeletOwnKey  = KubeletPKIDir + "/kubelet.key"
 

@@ -23,13 +23,13 @@ type Plan struct {
 	Sysctls map[string]string
 	// Renew is when a certificate in it is first due for renewal, if one is.
 	Renew time.Time
-	// Basis sums up the addresses and keys that the plan was rendered for. On another it would not work.
+	// Basis is a digest of the addresses and keys that the plan was rendered for. The plan does not work with others.
 	Basis string
 
 	Node      Node
 	Datastore Datastore
 	Tools     Tools
-	// Invariants are a master's.
+	// Invariants are set only on a master.
 	Invariants Invariants
 	// ScriptLimit is the time that the user's script has, or 0 if there is none.
 	ScriptLimit time.Duration
@@ -39,11 +39,11 @@ type Plan struct {
 type Addons struct {
 	// URLs may have secrets in them.
 	URLs []string
-	// Prune deletes what has left them.
+	// Prune deletes objects that are no longer in the manifests.
 	Prune bool
 }
 
-// Node is what the host is to its cluster.
+// Node describes the host's role in its cluster.
 type Node struct {
 	Name    string
 	Master  bool
@@ -55,13 +55,14 @@ type Node struct {
 	Taints    []Taint
 	// Expected is NUM_NODES.
 	Expected int
-	// Successor is the VM's providerID if it attaches the master's volume. While it holds that, no earlier one serves.
+	// Successor is the VM's providerID if the VM attaches the master's volume. While it has the
+	// volume, no earlier VM can be serving.
 	Successor    string
 	Dependencies Dependencies
 	Fleet        Fleet
 }
 
-// Fleet is how a host takes changes among others, and when it drains.
+// Fleet holds the host's rollout and drain settings.
 type Fleet struct {
 	Pool string
 	// Limit is ROLLOUT_MAX_UNAVAILABLE, or "".
@@ -70,7 +71,7 @@ type Fleet struct {
 
 	DrainForUpgrade, DrainOnInterruption bool
 	DrainTimeout                         time.Duration
-	// Hook is the one to complete after a drain for a notice.
+	// Hook is the lifecycle hook to complete after draining for an interruption.
 	Hook string
 }
 
@@ -85,7 +86,7 @@ type Datastore struct {
 	VersionFile string
 	BackupDir   string
 	BackupsKept int
-	// Bucket is the folder that also gets each snapshot, or "". Hours and Days say which it keeps.
+	// Bucket is the URL that snapshots are uploaded to, or "". Hours and Days are its retention periods.
 	Bucket      string
 	Hours, Days int
 	// Shared says that other masters may serve the same cluster.
@@ -93,7 +94,8 @@ type Datastore struct {
 	// Self is this master among the Members of an etcd that has several.
 	Self    string
 	Members []string
-	// Fit are the programs that may run on the data as it was when the plan was rendered, if that is known.
+	// Fit lists the etcd binaries that can safely run on the data as it was when the plan was
+	// rendered, if that is known.
 	Fit []string
 }
 
@@ -109,7 +111,7 @@ type Tools struct {
 	KubeletAddress string
 }
 
-// Stage orders the starting of units, each when it can succeed.
+// Stage orders the start of units, so that each unit starts only when it can succeed.
 type Stage string
 
 // The stages, in their order. A generation stores their names.
@@ -128,12 +130,12 @@ const (
 type Unit struct {
 	Name  string
 	Stage Stage
-	// Roots are the files from which its inputs are found.
+	// Roots are the files from which Inputs starts its search.
 	Roots []string
-	// Probe is a URL on this host that answers 200 while the unit is well.
+	// Probe is a URL on this host that returns 200 while the unit is healthy.
 	Probe string
-	// Program is what it runs, and Build tells that from another build at the same
-	// path. Like its files, they are its inputs. Build is empty if it is not known.
+	// Program is the path of the unit's binary. Build fingerprints that binary, or is empty if unknown. Both count as
+	// inputs of the unit, like its files.
 	Program, Build string
 }
 
@@ -143,7 +145,7 @@ type Action struct {
 	What string    `json:"what"`
 }
 
-// Add puts in files of the step services.
+// Add adds files to the services step.
 func (p *Plan) Add(files ...File) { p.Files = append(p.Files, InStep(step.Services, files...)...) }
 
 // File returns the file at path.
@@ -154,8 +156,8 @@ func (p *Plan) File(path string) (File, bool) {
 	return File{}, false
 }
 
-// Inputs returns the files that a unit reads: its roots, the files of the plan
-// that those name, and so on. So no builder can forget to list one.
+// Inputs returns the files that a unit reads: its roots, the plan's files that the roots mention, and so on. Deriving
+// the list means that a builder cannot forget an input.
 func (p *Plan) Inputs(u Unit) []string {
 	inputs := slices.Clone(u.Roots)
 	for i := 0; i < len(inputs); i++ {
@@ -191,7 +193,7 @@ func (p *Plan) Unit(name string) Unit {
 	return Unit{}
 }
 
-// VerifiesKubelets reports whether the plan has an API server that does.
+// VerifiesKubelets reports whether the plan has an API server that verifies kubelets' certificates.
 func (p *Plan) VerifiesKubelets() bool {
 	_, planned := p.File(KubeletCA)
 	return planned
@@ -206,8 +208,8 @@ func (p *Plan) UnitNames() []string {
 	return names
 }
 
-// Digest differs between two plans if going from one to the other would be a change to these steps.
-// A renewed certificate is none, and nor are the disks or the files that outlive a plan, which no rollback takes back.
+// Digest differs between two plans if switching between them would change the given steps. It ignores certificate
+// renewals. It also ignores disks and files that outlive a plan, because a rollback does not undo those.
 func (p *Plan) Digest(steps step.Set) string {
 	var lines []string
 	for _, f := range p.Files {

@@ -18,12 +18,13 @@ func SysctlOrder(sysctls map[string]string) []string {
 	return names
 }
 
-// SysctlFloors are the limits that the agent raises, and never lowers. The kernel's run out at a few dozen pods.
+// SysctlFloors are the limits that the agent raises but never lowers. The kernel's defaults are
+// exhausted by a few dozen pods.
 func SysctlFloors() map[string]string {
 	return map[string]string{"fs.inotify.max_user_instances": "8192", "fs.inotify.max_user_watches": "524288"}
 }
 
-// KubeletsSysctls are those that a kubelet sets itself, and with protectKernelDefaults only demands.
+// KubeletsSysctls are the sysctls that a kubelet sets itself. With protectKernelDefaults, it requires them instead.
 func KubeletsSysctls() map[string]string {
 	return map[string]string{
 		"vm.overcommit_memory": "1", "vm.panic_on_oom": "0", "kernel.panic": "10", "kernel.panic_on_oops": "1",
@@ -31,7 +32,7 @@ func KubeletsSysctls() map[string]string {
 	}
 }
 
-// SysctlMet reports whether a sysctl's value will do for the planned one.
+// SysctlMet reports whether a sysctl's value satisfies the planned value.
 func SysctlMet(name, value, planned string) bool {
 	have, _ := strconv.Atoi(value) // 0 if the kernel lacks it
 	least, _ := strconv.Atoi(planned)

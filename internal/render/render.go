@@ -28,7 +28,7 @@ type Input struct {
 	Now    time.Time
 }
 
-// Plan renders the steps params, services and script, and finds the problems that only that shows.
+// Plan renders the params, services and script steps, and reports the problems that only rendering can find.
 func Plan(in Input) (*plan.Plan, problem.List) {
 	p := &plan.Plan{}
 	var problems problem.List

@@ -19,9 +19,9 @@ type Generation struct {
 	Time   time.Time
 	Steps  step.Set
 	Input  cloud.Input
-	// Plan is nil in one that the first release made.
+	// Plan is nil in a generation that the first release wrote.
 	Plan *plan.Plan
-	// Failed says that it did not pass its trial.
+	// Failed is true if the generation failed verification.
 	Failed bool
 }
 

@@ -9,7 +9,7 @@ import (
 
 // Records beside the state.
 const (
-	// ServedPath is a copy of the lineage. It is on the boot disk, so it outlasts a master disk that is lost.
+	// ServedPath is a copy of the ClusterIdentity. It is on the boot disk, so it survives the loss of the master disk.
 	ServedPath = plan.StateDir + "/served.json"
 	// RegistrationPath is written whenever the Node is cordoned, which needs no lock.
 	RegistrationPath = plan.StateDir + "/node.json"
@@ -19,15 +19,15 @@ const (
 type ClusterIdentity struct {
 	// Identity is the VM that last served the data.
 	Identity
-	// Authorities are all that it has been served under. The first release recorded none.
+	// Authorities are all the CAs that the data has been served with. The first release recorded none.
 	Authorities []string `json:"authorities,omitempty"`
-	// Invariants are those on which it was last served.
+	// Invariants are the cluster invariants with which the data was last served.
 	Invariants Invariants `json:"terms,omitzero"`
-	// Forced is the state's, which a new VM would otherwise not know.
+	// Forced is a copy of State.Forced, so that a replacement VM knows it.
 	Forced string `json:"forced,omitempty"`
 }
 
-// Invariants is plan.Terms as it is stored.
+// Invariants is the stored form of plan.Invariants.
 type Invariants struct {
 	Authority     string            `json:"authority,omitempty"`
 	Trusted       []string          `json:"trusted,omitempty"`
@@ -44,27 +44,27 @@ type Invariants struct {
 	Flags         map[string]string `json:"flags,omitempty"`
 }
 
-// Serving returns the lineage once a VM serves the data on some terms. Those
-// on trial may yet be taken back, but for the credentials, which a rollback keeps.
-func (l ClusterIdentity) Serving(st *State, terms plan.Invariants) ClusterIdentity {
+// Serving returns the cluster identity after a VM starts to serve the data with the given invariants. While a change is
+// being verified, it may still be rolled back, so only the credentials are recorded. A rollback keeps those.
+func (l ClusterIdentity) Serving(st *State, invariants plan.Invariants) ClusterIdentity {
 	l.Identity, l.Forced = st.Identity, st.Forced
-	if !slices.Contains(l.Authorities, terms.Authority) {
-		l.Authorities = append(slices.Clip(l.Authorities), terms.Authority)
+	if !slices.Contains(l.Authorities, invariants.Authority) {
+		l.Authorities = append(slices.Clip(l.Authorities), invariants.Authority)
 	}
 	if st.Verification == nil {
-		if len(terms.Pods) == 0 { // the nodes keep the ranges that they were given
-			terms.Pods = l.Invariants.Pods
+		if len(invariants.Pods) == 0 { // the nodes keep the ranges that they were given
+			invariants.Pods = l.Invariants.Pods
 		}
-		l.Invariants = Invariants(terms)
+		l.Invariants = Invariants(invariants)
 	}
-	l.Invariants.AccountKeys = terms.AccountKeys
+	l.Invariants.AccountKeys = invariants.AccountKeys
 	return l
 }
 
-// File returns the lineage as it is stored at a path.
+// File returns the cluster identity as it is stored at a path.
 func (l ClusterIdentity) File(path string) plan.File { return encode(path, l) }
 
-// ParseClusterIdentity reads a stored lineage. One that is absent or damaged says nothing.
+// ParseClusterIdentity reads a stored cluster identity. It returns zero if the data is absent or damaged.
 func ParseClusterIdentity(data []byte) (l ClusterIdentity) {
 	if json.Unmarshal(data, &l) != nil {
 		return ClusterIdentity{}
@@ -74,7 +74,7 @@ func ParseClusterIdentity(data []byte) (l ClusterIdentity) {
 
 // Registration is what is remembered of this host's Node.
 type Registration struct {
-	// UID is that of the Node which Cordoned was seen on.
+	// UID identifies the Node that Cordoned was observed on.
 	UID      string `json:"uid,omitempty"`
 	Cordoned bool   `json:"cordoned,omitempty"`
 }
@@ -82,7 +82,7 @@ type Registration struct {
 // File returns the registration as it is stored.
 func (r Registration) File() plan.File { return encode(RegistrationPath, r) }
 
-// ParseRegistration reads a stored registration. One that is absent or damaged says nothing.
+// ParseRegistration reads a stored registration. It returns zero if the data is absent or damaged.
 func ParseRegistration(data []byte) (r Registration) {
 	if json.Unmarshal(data, &r) != nil {
 		return Registration{}

@@ -37,12 +37,14 @@ type Fleet struct {
 	Hook                string        `json:"hook,omitempty"`
 }
 
-// Slot is the last one that a host has used.
+// Slot is the last rollout slot that the host used.
 type Slot struct {
-	// Change is what it was for. Token is the masters', or on a master the word of the last fleet retry.
+	// Change is the change that the slot was for. Token is the token that the masters granted. On a master, it is the
+	// token of the last fleet retry.
 	Change string `json:"change,omitempty"`
 	Token  string `json:"token,omitempty"`
-	// The rest is a node's: the rules that it has asked by, and its kubelet's version in the change.
+	// The remaining fields are set only on a node: the rollout settings with which it requested the slot, and the
+	// kubelet version in the change.
 	Pool  string        `json:"pool,omitempty"`
 	Limit string        `json:"limit,omitempty"`
 	Soak  time.Duration `json:"soak,omitempty"`
@@ -54,7 +56,7 @@ type Slot struct {
 type Unit struct {
 	Name  string `json:"name"`
 	Probe string `json:"probe,omitempty"`
-	// Build is that of the program that it was last started for, if that is known.
+	// Build fingerprints the binary that the unit was last started with, if that is known.
 	Build string `json:"build,omitempty"`
 }
 
@@ -63,7 +65,7 @@ type Backups struct {
 	Data string `json:"data"`
 	Dir  string `json:"dir"`
 	Kept int    `json:"kept"`
-	// Bucket is the folder that also gets each snapshot, if one does. Hours and Days say which it keeps.
+	// Bucket is the URL that snapshots are uploaded to, or "". Hours and Days are its retention periods.
 	Bucket string `json:"bucket,omitempty"`
 	Hours  int    `json:"hours,omitempty"`
 	Days   int    `json:"days,omitempty"`
@@ -72,7 +74,7 @@ type Backups struct {
 // KubeletVerification says whether the API servers are to verify kubelets.
 type KubeletVerification struct {
 	On bool `json:"on"`
-	// WaitingFor names the nodes that keep them from it, and why.
+	// WaitingFor names the nodes that cannot be verified yet, and why.
 	WaitingFor string `json:"waitingFor,omitempty"`
 }
 
@@ -128,7 +130,7 @@ type Level int
 const (
 	// Unreachable is a host that cannot reach the API server, or is not let in.
 	Unreachable Level = 0
-	// Reached has no Node that its running kubelet has reported on.
+	// Reached is a host that reaches the API server, but whose running kubelet has not reported a Node status yet.
 	Reached    Level = 1
 	Registered Level = 2
 	Ready      Level = 3
@@ -140,11 +142,11 @@ func (l Level) String() string {
 
 // Goal is a degree of health.
 type Goal struct {
-	// Running must be active, and Well must also pass their probes.
+	// The units in Running must be active. The units in Well must also pass their probes.
 	Running []string `json:"running,omitempty"`
 	Well    []string `json:"well,omitempty"`
 	Node    Level    `json:"node"`
-	// Checks are those of package health that must pass.
+	// Checks are the probes of package health that must pass.
 	Checks []string `json:"checks,omitempty"`
 }
 

@@ -1,7 +1,6 @@
-// Package state is the format of the agent's memory in /var/lib/nodeagent: which
-// files it owns, what they replaced, and each generation. It is a released
-// format, so all that is stored has a type of its own here, which no change to
-// another package can alter. It does no I/O; package store does.
+// Package state defines the format of the agent's state in /var/lib/nodeagent: which files it owns, what they replaced,
+// and each generation. The format is released, so everything stored has its own type here, which a change to another
+// package cannot alter. It does no I/O; package store does.
 package state
 
 import (
@@ -18,7 +17,7 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// Format is the version of all that is in the directory. A field that an older agent may ignore needs no new one.
+// Format is the version of the whole directory. Adding a field that older agents can ignore does not change it.
 const Format = 1
 
 // Paths in the directory.
@@ -26,7 +25,7 @@ const (
 	Path           = plan.StateDir + "/state.json"
 	GenerationsDir = plan.StateDir + "/generations"
 	OriginalsDir   = plan.StateDir + "/originals"
-	// PartialPath holds the files of the runs that left the step services out, and so made no generation.
+	// PartialPath records the files written by runs that skipped the services step, and so created no generation.
 	PartialPath = plan.StateDir + "/partial.json"
 	// PausedPath exists while the daemon is paused.
 	PausedPath = plan.StateDir + "/paused"
@@ -55,23 +54,24 @@ type State struct {
 	Current      int           `json:"current,omitempty"`
 	Good         []int         `json:"good,omitempty"`
 	Verification *Verification `json:"trial,omitempty"`
-	// Rejected is a document that was rolled back, and RejectedPlan a plan that the document in use renders to.
+	// Rejected is a document that was rolled back. RejectedPlan is a plan that was rolled back
+	// although its document is still in use.
 	Rejected     *Rejection `json:"rejected,omitempty"`
 	RejectedPlan *Rejection `json:"rejectedPlan,omitempty"`
 	Node         Node       `json:"node,omitzero"`
 	// Labels and Taints are as the Node was last given them.
 	Labels map[string]string `json:"labels,omitzero"`
 	Taints []Taint           `json:"taints,omitempty"`
-	// Addons stamps the manifests that were last applied.
+	// Addons is a fingerprint of the manifests that were last applied.
 	Addons string `json:"addons,omitempty"`
-	// Manifests has the digest of each that was last applied from ADDON_URLS, by a hash of its URL.
+	// Manifests maps a hash of each URL in ADDON_URLS to the digest of the manifest that was last applied from it.
 	Manifests map[string]string `json:"manifests,omitempty"`
-	// LeftAddons are the URL paths of objects that have left those, and are still in the cluster.
+	// LeftAddons are the URL paths of objects that are no longer in those manifests, but are still in the cluster.
 	LeftAddons []string `json:"leftAddons,omitempty"`
-	// KubeletVerification is what a master with VERIFY_KUBELET_CERTS last heard of that from the cluster.
+	// KubeletVerification is the cluster's setting as last read by a master with VERIFY_KUBELET_CERTS.
 	KubeletVerification *KubeletVerification `json:"verification,omitempty"`
 	Slot                Slot                 `json:"turn,omitzero"`
-	// Forced is the FORCE_CHANGE that has acted.
+	// Forced is the last value of FORCE_CHANGE that took effect.
 	Forced string `json:"forced,omitempty"`
 
 	// Rebuilt says that the record of ownership was lost, so that a file in the
@@ -85,8 +85,8 @@ type Identity struct {
 	Instance string `json:"instance,omitempty"`
 }
 
-// Differs reports whether two are known to be different VMs. The cloud has the
-// last word, as a VM may get new firmware when it is moved or resized.
+// Differs reports whether two identities are known to be different VMs. The cloud's ID takes precedence, because a VM
+// may get new firmware when it is moved or resized.
 func (i Identity) Differs(other Identity) bool {
 	if i.Instance != "" && other.Instance != "" {
 		return i.Instance != other.Instance
@@ -102,13 +102,13 @@ type Owned struct {
 	Stale  []string `json:"stale,omitempty"`
 }
 
-// KubeletVerification says that the current generation has yet to prove itself.
+// Verification is present while the current generation has not been verified.
 type Verification struct {
 	Previous int  `json:"previous"`
 	Goal     Goal `json:"goal"`
-	// Failed says why it did not, for as long as the previous one is not back.
+	// Failed says why verification failed. It is set until the rollback is complete.
 	Failed string `json:"failed,omitempty"`
-	// Outages counts the trials of this change in a row that an outage has spoilt.
+	// Outages counts the consecutive verifications of this change that an outage made inconclusive.
 	Outages int `json:"outages,omitempty"`
 }
 
@@ -117,28 +117,29 @@ type Rejection struct {
 	Fingerprint string `json:"fingerprint"`
 	// Reason is empty if it was rolled back by hand.
 	Reason string `json:"reason,omitempty"`
-	// Outages is the trial's. It is 0 if the last one reached a verdict.
+	// Outages is copied from the Verification. It is 0 if the last verification was conclusive.
 	Outages int `json:"outages,omitempty"`
-	// Blocked says that it was never written, as the host could not be drained for it.
+	// Blocked is true if the change was never written, because the host could not be drained.
 	Blocked bool `json:"blocked,omitempty"`
 }
 
-// Blocked reports whether what is held back is so for want of a drain.
+// Blocked reports whether a change is held because the host could not be drained.
 func (s *State) Blocked() bool {
 	r := cmp.Or(s.Rejected, s.RejectedPlan)
 	return r != nil && r.Blocked
 }
 
-// maxOutages ends the trials of a change that may itself be what cuts the host off.
+// maxOutages limits the retries of a change, because the change itself may be causing the outages.
 const maxOutages = 5
 
-// Open reports whether there is a rejection that no verdict stands behind, so that the change is tried again.
+// Open reports whether the change was rejected after an inconclusive verification, and so will be tried again.
 func (r *Rejection) Open() bool { return r != nil && r.Outages > 0 && r.Outages < maxOutages }
 
 // Retries reports whether what was rolled back is to be tried again.
 func (s *State) Retries() bool { return s.Rejected.Open() || s.RejectedPlan.Open() }
 
-// Held says what was rolled back and is not applied again, or is "". failed is false if a person did that.
+// Held describes the change that was rolled back and will not be applied again, or returns "".
+// failed is false if a user rolled it back.
 func (s *State) Held() (text string, failed bool) {
 	const document, files = "the document was rolled back", "the plan for this agent and machine was rolled back"
 	const byHand = " by hand, and is not applied until it changes"
@@ -167,7 +168,7 @@ func (s *State) MarkGood() {
 // New returns the state of a host to which nothing has been applied.
 func New() *State { return &State{Format: Format, Files: map[string]Owned{}} }
 
-// ErrCorrupt comes with the spare state, or else with a blank one that is marked as rebuilt.
+// ErrCorrupt is returned with the spare copy of the state, or else with an empty state that is marked as Rebuilt.
 var ErrCorrupt = errors.New(Path + " is corrupt or missing")
 
 // Parse reads a stored state.

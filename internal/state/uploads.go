@@ -10,7 +10,7 @@ import (
 // UploadsPath is written by nodeagent backup, which needs no lock.
 const UploadsPath = plan.StateDir + "/uploads.json"
 
-// Uploads is how the copying of snapshots to a bucket has gone. Its JSON is also part of what status --json prints.
+// Uploads is the status of snapshot uploads to a bucket. Its JSON is also part of what status --json prints.
 type Uploads struct {
 	Bucket string `json:"bucket"`
 	// Newest is the URL of this cluster's newest snapshot there, and Taken its time.
@@ -23,7 +23,7 @@ type Uploads struct {
 // File returns the record as it is stored.
 func (u Uploads) File() plan.File { return encode(UploadsPath, u) }
 
-// ParseUploads reads the record. One that is damaged, or is of another bucket, says nothing.
+// ParseUploads reads the record. It ignores a record that is damaged or is for another bucket.
 func ParseUploads(data []byte, bucket string) (u Uploads) {
 	if json.Unmarshal(data, &u) != nil || u.Bucket != bucket {
 		return Uploads{Bucket: bucket}

@@ -47,14 +47,14 @@ func Enabled(name string, sections ...Section) []plan.File {
 	}
 }
 
-// Service is a program that systemd keeps running.
+// Service is a process that systemd keeps running.
 type Service struct {
 	Name        string
 	Description string
 	// Stage is plan.Base if it is empty.
 	Stage   plan.Stage
 	Command []string
-	// Notify says that the program tells systemd when it has started.
+	// Notify is true if the process tells systemd when it has started.
 	Notify bool
 	Probe  string
 	// Unit and Service are further directives.

@@ -10,8 +10,8 @@ import (
 	"nodeagent/internal/state/store"
 )
 
-// WriteBundle writes an archive for a bug report. The secrets of every stored
-// generation are blanked in it, since a log may be older than the current one.
+// WriteBundle writes an archive for a bug report. It redacts the secrets of every stored generation, because a log may
+// be older than the current generation.
 func WriteBundle(
 	ctx context.Context, root rootfs.FS, file, version string, diagnosis Diagnosis, view status.View,
 ) error {

@@ -20,16 +20,15 @@ import (
 	"nodeagent/internal/text/pattern"
 )
 
-// likelySecret matches what a log may hold that no setting names.
+// likelySecret matches secrets in a log that do not come from a setting.
 var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----` +
 	`|\b[a-z0-9]{6}\.[a-z0-9]{16}\b` + // a bootstrap token
 	`|(?i:bearer) [\w.~+/=-]{8,}` +
 	`|eyJ[\w-]+\.[\w-]+\.[\w-]+` + // a JWT
 	`|://[^/\s:@]+:[^/\s@]+@`) // a password in a URL
 
-// Bundle returns a .tar.gz for a bug report: the given reports, the units' logs,
-// and the agent's files that anyone may read. Secret files and the user's
-// script, with its output, stay out, and the given secrets are blanked.
+// Bundle returns a .tar.gz for a bug report: the given reports, the units' logs, and the agent's world-readable files.
+// It omits secret files, the user's script and the script's output, and redacts the given secrets.
 func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secrets []string) ([]byte, error) {
 	st, err := store.Load(root)
 	if err != nil && !errors.Is(err, state.ErrCorrupt) {
@@ -40,7 +39,7 @@ func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secr
 	for name := range st.Files {
 		info, err := root.Lstat(name)
 		if err == nil && info.Mode().IsRegular() && !plan.IsSecret(info.Mode()) && !st.Files[name].Secret {
-			data, _ := root.ReadFile(name) // then it is empty in the bundle
+			data, _ := root.ReadFile(name) // an unreadable file is empty in the bundle
 			entries["files"+name] = string(data)
 		}
 	}
@@ -54,9 +53,9 @@ func Bundle(ctx context.Context, root rootfs.FS, reports map[string]string, secr
 	for _, secret := range slices.SortedFunc(slices.Values(secrets), longestFirst) {
 		pairs = append(pairs, secret, "(secret)")
 	}
-	blank := strings.NewReplacer(pairs...)
+	redact := strings.NewReplacer(pairs...)
 	for name, text := range entries {
-		entries[name] = likelySecret().ReplaceAllString(blank.Replace(text), "(secret)")
+		entries[name] = likelySecret().ReplaceAllString(redact.Replace(text), "(secret)")
 	}
 	return archive(entries)
 }

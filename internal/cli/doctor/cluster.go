@@ -28,7 +28,7 @@ const (
 	fixTheClock = "set the clock of the host that is wrong, and run chrony or systemd-timesyncd"
 )
 
-// cluster follows the way to a working Node, and stops at the first obstacle.
+// cluster checks each step of joining the cluster, and stops at the first one that fails.
 func (e *exam) cluster(ctx context.Context) {
 	api, err := e.checker.API()
 	joining := errors.Is(err, client.ErrNoCertificate)

@@ -26,7 +26,7 @@ import (
 type Finding struct {
 	// Check is a stable name for the kind of cause.
 	Check string `json:"check"`
-	// Warning marks one that need not keep the node from working.
+	// Warning marks a finding that does not necessarily stop the node from working.
 	Warning bool   `json:"warning,omitempty"`
 	Cause   string `json:"cause"`
 	Fix     string `json:"fix"`
@@ -123,7 +123,7 @@ func (e *exam) agent() {
 	case strings.Contains(reason, policy.WaysOut):
 		e.problem("no-data", policy.WaysOut, "%s", strings.Replace(reason, "; "+policy.WaysOut, "", 1))
 	case e.st.Current == 0 && record.LastError != "" && record.Awaiting == nil && record.Change != policy.Refused:
-		e.problem("last-run", mendAndBoot, "the last run ended with: %s", reason)
+		e.problem("last-run", fixAndBoot, "the last run ended with: %s", reason)
 	case e.st.Current == 0 && reason != "":
 		e.problem("input", "supply or correct that input; you can check a kube-env with nodeagent validate",
 			"%s", reason)
@@ -140,15 +140,15 @@ func (e *exam) agent() {
 	}
 }
 
-const mendAndBoot = "correct that error; then run nodeagent boot if the daemon is not running"
+const fixAndBoot = "correct that error; then run nodeagent boot if the daemon is not running"
 
-// lastRun tells how the last run ended, unless another finding has the cause of that.
+// lastRun reports the last run's error, unless another finding explains it.
 func (e *exam) lastRun() {
 	record := status.Read(e.root)
 	held, _ := e.st.Held()
 	explained := !e.diagnosis().OK || held != ""
 	if record.LastError != "" && (!explained || record.Change == policy.Refused) && !e.found("no-data") {
-		e.warning("last-run", mendAndBoot, "the last run ended with: %s", record.LastError)
+		e.warning("last-run", fixAndBoot, "the last run ended with: %s", record.LastError)
 	}
 }
 
@@ -156,14 +156,14 @@ func (e *exam) found(checks ...string) bool {
 	return slices.ContainsFunc(e.findings, func(f Finding) bool { return slices.Contains(checks, f.Check) })
 }
 
-// etcd reports whether the store is so badly off that all else follows from it.
+// etcd checks etcd. It returns true if etcd's problem would also make all the remaining checks fail.
 func (e *exam) etcd(ctx context.Context) bool {
 	if e.st.Node.Backups == nil || e.found("no-data") {
 		return e.found("no-data")
 	}
 	member, err := e.checker.Etcd(ctx)
 	switch cause, fix := member.Problem(); {
-	case err != nil || cause == "": // one that does not answer is reported with the units
+	case err != nil || cause == "": // the units check reports an unreachable etcd
 	case len(member.Alarms) > 0:
 		e.problem("etcd-alarm", fix, "%s", cause)
 	default:
@@ -172,7 +172,7 @@ func (e *exam) etcd(ctx context.Context) bool {
 	return len(member.Alarms) > 0
 }
 
-// offHost looks at what a master keeps elsewhere.
+// offHost checks what a master manages outside the host: uploaded backups and add-on objects.
 func (e *exam) offHost() {
 	if b := e.st.Node.Backups; b != nil && b.Bucket != "" {
 		if failure := store.Uploads(e.root, b.Bucket).Error; failure != "" {

@@ -28,9 +28,10 @@ func (e *exam) byIdentity() *state.Generation {
 	return &g
 }
 
-// admission asks the masters what they would say to a node that has to join by identity, and reports whether it has.
+// admission returns true if the node still has to join by identity. In that case it also asks the
+// masters whether they would admit the node.
 func (e *exam) admission(ctx context.Context) bool {
-	data, _ := e.root.ReadFile(plan.KubeletClientCert) // then it has none
+	data, _ := e.root.ReadFile(plan.KubeletClientCert) // an unreadable certificate counts as absent
 	g := e.byIdentity()
 	if expires, _ := pki.FirstExpiry(data); g == nil || time.Now().Before(expires) {
 		return false
@@ -42,7 +43,7 @@ func (e *exam) admission(ctx context.Context) bool {
 	return true
 }
 
-// askAdmission reports a VM that the masters would not admit.
+// askAdmission asks the masters whether they would admit this VM. If not, it reports why and returns true.
 func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report func(_, _, _ string, _ ...any)) bool {
 	_, err := bootstrap.Ask(ctx, g.Plan, g.Input,
 		bootstrap.Request{DryRun: true, Returning: e.root.Exists(plan.KubeletClientCert)})
@@ -64,7 +65,7 @@ func (e *exam) askAdmission(ctx context.Context, g *state.Generation, report fun
 	return err != nil
 }
 
-// certificates looks at what the masters know of this host's Node, and at how its kubelet serves.
+// certificates checks the Node's identity labels and the kubelet's serving certificate.
 func (e *exam) certificates(ctx context.Context, api *client.Client, node *corev1.Node) {
 	own := policy.Node{Instance: node.Labels[plan.InstanceLabel]}
 	if g := e.byIdentity(); g != nil && !own.Attested(e.st.Instance) {
@@ -74,7 +75,7 @@ func (e *exam) certificates(ctx context.Context, api *client.Client, node *corev
 				"the Node lacks the labels of its identity")
 		}
 	}
-	v, _ := api.KubeletVerification(ctx) // an outage is reported by itself
+	v, _ := api.KubeletVerification(ctx) // another check reports an outage
 	switch serves := records.Dependencies(node).ServingCert; {
 	case e.st.Node.Master && serves && v != nil && !v.On:
 		e.warning("verification", "set VERIFY_KUBELET_CERTS: true on those nodes, or delete them",

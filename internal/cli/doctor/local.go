@@ -40,7 +40,7 @@ func (e *exam) containerdConfig() containerd.Config {
 }
 
 func (e *exam) plugins() {
-	if e.st.Node.Want != state.Ready { // the network is the user's
+	if e.st.Node.Want != state.Ready { // the user supplies the pod network
 		return
 	}
 	dir := e.containerdConfig().CNIBinDir()
@@ -73,7 +73,7 @@ func (e *exam) dropIns(ctx context.Context) {
 	for _, name := range e.checker.Names() {
 		// A systemd that does not answer is reported by units.
 		paths, _ := systemd.Property[[]string](ctx, e.checker.Systemd, name, "Unit", "DropInPaths")
-		onDisk, _ := e.root.List(path.Join(plan.UnitDir, name+".d"), "*.conf") // these count from the next reload
+		onDisk, _ := e.root.List(path.Join(plan.UnitDir, name+".d"), "*.conf") // these apply after the next reload
 		for _, file := range slices.Compact(slices.Sorted(slices.Values(append(paths, onDisk...)))) {
 			text, _ := e.root.ReadFile(file)
 			if _, owned := e.st.Files[file]; !owned && name != plan.Containerd && overriding().Match(text) {
@@ -102,7 +102,7 @@ func (e *exam) units(ctx context.Context) error {
 		case !u.Running && u.Name == plan.Containerd:
 			e.problem("containerd", fix,
 				"containerd is down (%s), so no pod can start: %s", u.State, systemd.LastError(ctx, u.Name))
-		case cutOff && (u.Name == plan.Kubelet || u.Name == plan.Proxy): // they are waiting for what has been named
+		case cutOff && (u.Name == plan.Kubelet || u.Name == plan.Proxy): // another finding has the cause
 		case !u.Running || (u.Fault != nil && u.Restarts > 0):
 			e.problem("unit", fix,
 				"%s is %s, after %d restarts: %s", u.Name, u.State, u.Restarts, systemd.LastError(ctx, u.Name))
@@ -111,14 +111,14 @@ func (e *exam) units(ctx context.Context) error {
 	if lack := report.Lacks(e.checker.Healthy()); lack != nil && e.diagnosis().OK {
 		e.problem("health", "see journalctl -u kubelet, and nodeagent status", "%v", lack)
 	}
-	proofs := status.ReadProbes(e.root)
-	if fault := proofs[health.PodStarts]; fault != "" && e.diagnosis().OK {
+	probes := status.ReadProbes(e.root)
+	if fault := probes[health.PodStarts]; fault != "" && e.diagnosis().OK {
 		e.problem("pod", "check PAUSE_IMAGE and CNI_BIN_DIR; journalctl -u containerd shows more", "%s", fault)
 	}
-	if fault := proofs[health.NamesServed]; fault != "" {
+	if fault := probes[health.NamesServed]; fault != "" {
 		e.problem("master-certificate", "remove the flags that give the API server another certificate", "%s", fault)
 	}
-	if fault := proofs[health.LogsServed]; fault != "" {
+	if fault := probes[health.LogsServed]; fault != "" {
 		e.warning("logs", "approve the kubelet's serving certificate request, or remove serverTLSBootstrap",
 			"%s", fault)
 	}

@@ -15,12 +15,13 @@ import (
 	"nodeagent/internal/text/pattern"
 )
 
-// sprung reports whether a program is installed that keeps alias ranges from pods, and is not told otherwise.
-func (e *exam) sprung(trap *cloud.Trap) bool {
+// breaksAliases reports whether the image has a binary that keeps alias ranges from reaching pods, and is not
+// configured to leave them alone.
+func (e *exam) breaksAliases(trap *cloud.Trap) bool {
 	if trap == nil || facts.Find(e.root, trap.Program, facts.BinDirs()...) == "" {
 		return false
 	}
-	text, _ := e.root.ReadFile(trap.File) // then its default holds
+	text, _ := e.root.ReadFile(trap.File) // without the file, the binary's default applies
 	lines := trap.Setting().FindAllSubmatch(text, -1)
 	return len(lines) == 0 || !strings.EqualFold(string(lines[len(lines)-1][1]), trap.Safe)
 }
@@ -29,7 +30,7 @@ func (e *exam) sprung(trap *cloud.Trap) bool {
 func (e *exam) dropInText(name string) string {
 	files := map[string]string{"": "/etc/" + name}
 	for _, top := range []string{"/usr/lib/", "/run/", "/etc/"} {
-		found, _ := e.root.List(top+name+".d", "*.conf") // then there are none
+		found, _ := e.root.List(top+name+".d", "*.conf") // an unreadable directory counts as empty
 		for _, file := range found {
 			files[path.Base(file)] = file
 		}
@@ -44,7 +45,8 @@ func (e *exam) dropInText(name string) string {
 
 var foreign = pattern.Lazy(`(?m)^\s*(ManageForeignRout\w+)\s*=\s*(\w+)`)
 
-// networkd deletes the routes and rules that it has not made, at its restart or when a link flaps.
+// networkd warns if systemd-networkd manages foreign routes and rules. It would then delete a network add-on's routes
+// and rules when it restarts or a link flaps.
 func (e *exam) networkd() {
 	if !e.root.Exists("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service") &&
 		!e.root.Exists("/etc/netplan") {
@@ -61,14 +63,14 @@ func (e *exam) networkd() {
 	}
 }
 
-// network looks for what in the image works against the kind of network that the document has chosen.
+// network checks for software in the image that conflicts with the pod network that the document selects.
 func (e *exam) network() {
 	g, err := store.Generation(e.root, e.st.Current)
-	if err != nil { // the agent says so
+	if err != nil { // the agent reports a damaged generation itself
 		return
 	}
 	n := settings.Resolve(settings.Input{Input: g.Input, Steps: g.Steps, Now: time.Now()}).Network
-	if trap := clouds.Named(g.Input.Cloud).AliasTrap; n.Aliases && e.sprung(trap) {
+	if trap := clouds.Named(g.Input.Cloud).AliasTrap; n.Aliases && e.breaksAliases(trap) {
 		e.problem("guest-agent", trap.Fix, "%s", trap.Harm)
 	}
 	if n.AddOn {
@@ -78,7 +80,7 @@ func (e *exam) network() {
 
 func (e *imageExam) network() {
 	for _, c := range clouds.All() {
-		if e.sprung(c.AliasTrap) {
+		if e.breaksAliases(c.AliasTrap) {
 			e.warning("guest-agent", c.AliasTrap.Fix, "%s", c.AliasTrap.Harm)
 		}
 	}

@@ -26,7 +26,7 @@ const routeSample = 20
 
 // routes dials other nodes' bridges from this one's, as a pod's packet would go.
 func (e *exam) routes(ctx context.Context, api *client.Client, self *corev1.Node) {
-	if !e.st.Node.Master { // a kubelet may not list the Nodes, and kube-proxy may
+	if !e.st.Node.Master { // a kubelet may not list Nodes, but kube-proxy may
 		proxy, err := client.Factory{Read: os.ReadFile}.Open(plan.ProxyKubeconfig)
 		if err != nil {
 			return
@@ -53,7 +53,8 @@ func (e *exam) routes(ctx context.Context, api *client.Client, self *corev1.Node
 	}
 }
 
-// unrouted names a node that answers at its own address, but not between the two bridges.
+// unrouted returns the other node's name and range if it answers at its own address but not from
+// bridge to bridge. Otherwise it returns "".
 func unrouted(ctx context.Context, self, other *corev1.Node) string {
 	from, to := gateway(self), gateway(other)
 	if !from.IsValid() || !to.IsValid() || len(other.Status.Addresses) == 0 ||

@@ -81,7 +81,7 @@ func Convert(path string, strict bool, std Streams) error {
 	return err
 }
 
-// read stops one byte past the limit, which is enough to have a text refused.
+// read reads at most one byte past the size limit, which is enough for the parser to reject an oversized file.
 func (s Streams) read(path string, problems *problem.List) scheduler.Text {
 	text, in := scheduler.Text{At: problem.Place{Source: "standard input"}}, s.In
 	if path != "-" {

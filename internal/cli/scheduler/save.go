@@ -15,8 +15,8 @@ import (
 
 const host rootfs.FS = ""
 
-// save writes the file that path leads to, so that a link stays a link, and
-// says what it did. The info is nil if there is no file yet.
+// save writes to the target of path, so that a symbolic link is preserved, and returns a description of what it did.
+// info is nil if the file does not exist yet.
 func save(path string, info fs.FileInfo, old, upgraded []byte) (string, error) {
 	target, err := resolve(path)
 	if err != nil {
@@ -40,7 +40,7 @@ func resolve(path string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		path = dir + "/" + path // Join would cancel a ".." against a link
+		path = dir + "/" + path // Join would wrongly resolve ".." after a symbolic link
 	}
 	return host.Resolve(path)
 }

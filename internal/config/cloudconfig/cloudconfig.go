@@ -1,6 +1,5 @@
-// Package cloudconfig makes the files that the clouds' controller managers and
-// CSI drivers read, in the format that each cloud's folder describes. It does
-// no I/O, and its messages never quote a value.
+// Package cloudconfig generates the configuration files of the clouds' controller managers and CSI drivers. Each
+// cloud's package describes its format. It does no I/O, and its messages never quote a value.
 package cloudconfig
 
 import (
@@ -23,14 +22,14 @@ type File struct {
 type Default struct {
 	Section, Key string
 	Values       []string
-	// Unless is another key that takes this one's place.
+	// Unless names another key. If that key is set, this default is not used.
 	Unless string
 }
 
 // Formats are those of all clouds.
 type Formats []*Format
 
-// Logins returns the variables that have a file written on any cloud.
+// Logins returns the Login variable of every format that has one.
 func (all Formats) Logins() []string {
 	var names []string
 	for _, f := range all.withLogin() {
@@ -43,15 +42,14 @@ func (all Formats) withLogin() Formats {
 	return slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Login == "" })
 }
 
-// loginsFirst leads with the formats that apply on every cloud.
+// loginsFirst sorts the formats that have a Login, and so apply on every cloud, before the others.
 func (all Formats) loginsFirst() Formats {
 	others := slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Login != "" })
 	return append(all.withLogin(), others...)
 }
 
-// Render returns the files that have something to say, or none on an error.
-// own is the format of the cloud that the host is on, or nil. CLOUD_CONFIG goes
-// to the file whose login is given, and else to that of own.
+// Render returns the files that are not empty, or none on an error. own is the format of the host's cloud, or nil.
+// CLOUD_CONFIG applies to the file whose Login variable is set, or else to own's file.
 func (all Formats) Render(own *Format, vars kubeenv.Vars, defaults []Default) ([]File, problem.List) {
 	var problems problem.List
 	var configs []*config
@@ -107,8 +105,8 @@ func finish(configs []*config, problems *problem.List) []File {
 	return files
 }
 
-// checkUnplaced judges CLOUD_CONFIG where no cloud is known, as when a kube-env
-// is validated offline, by the reader that it suits best.
+// checkUnplaced validates CLOUD_CONFIG when the cloud is unknown, as in offline validation. It uses
+// the format that fits best.
 func (all Formats) checkUnplaced(extra kubeenv.Var) problem.List {
 	var fewest problem.List
 	for i, f := range all.loginsFirst() {

@@ -12,7 +12,7 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// config is a file in the making. It holds only values that its reader takes.
+// config is a file being built. It holds only valid values.
 type config struct {
 	format   *Format
 	problems *problem.List
@@ -23,7 +23,7 @@ func newConfig(f *Format, problems *problem.List) *config {
 	return &config{f, problems, Sections{}}
 }
 
-// set checks a known key's values and stores them. No values, no key.
+// set validates and stores the values of a known key. An empty list leaves the key unset.
 func (c *config) set(at problem.Place, id SectionID, key string, values []string) {
 	if len(values) == 0 {
 		return
@@ -48,7 +48,7 @@ func (c *config) set(at problem.Place, id SectionID, key string, values []string
 	c.sections[id][key] = setting{at, values}
 }
 
-// fillIn sets the keys that the user has not.
+// fillIn applies defaults to the keys that the user did not set.
 func (c *config) fillIn(defaults []Default) {
 	for _, d := range defaults {
 		if id := (SectionID{Name: d.Section}); c.sections[id].Count(d.Key, d.Unless) == 0 {

@@ -12,7 +12,7 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// Format describes the file that one cloud's programs read.
+// Format describes one cloud's configuration file.
 type Format struct {
 	// Cloud is the cloud's name in a message.
 	Cloud string
@@ -20,11 +20,11 @@ type Format struct {
 	Path, SecretKey string
 	// Sections holds the keys of each section, as the reader spells them.
 	Sections map[string]Keys
-	// Labelled is the section that comes once for each label, if there is one.
+	// Labelled is the section that is repeated with different labels, as in [name "label"], if there is one.
 	Labelled  string
 	Variables []Variable
-	// Login is the variable that has the file written, on whatever cloud.
-	// A format that has none is written on its own cloud only.
+	// Login is the variable that causes the file to be written on any cloud. A format without one
+	// is written only on its own cloud.
 	Login string
 	// Check, if it is set, reports settings that cannot work together.
 	Check func(Sections, *problem.List)
@@ -77,7 +77,7 @@ func (k Kind) Repeated() Kind {
 // Keys gives the kind of each key.
 type Keys map[string]Kind
 
-// Keys returns keys of this kind. Blanks separate their names.
+// Keys returns keys of this kind, from a space-separated list of names.
 func (k Kind) Keys(names string) Keys {
 	keys := Keys{}
 	for name := range strings.FieldsSeq(names) {

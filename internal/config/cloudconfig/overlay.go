@@ -16,7 +16,7 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// overlayReader lays CLOUD_CONFIG over a config.
+// overlayReader merges CLOUD_CONFIG into a config.
 type overlayReader struct {
 	*config
 	place func(line int) problem.Place
@@ -46,7 +46,7 @@ func (r overlayReader) errorf(n *yaml.Node, format string, args ...any) {
 	r.problems.Errorf(r.place(n.Line), format, args...)
 }
 
-// entries walks a mapping, or complains of anything else but a null.
+// entries iterates over a mapping. It reports complaint for any other node except null.
 func (r overlayReader) entries(n *yaml.Node, complaint string) iter.Seq2[*yaml.Node, *yaml.Node] {
 	if n.Kind != yaml.MappingNode && !yamltext.IsNull(n) {
 		r.errorf(n, "%s", complaint)
@@ -126,8 +126,8 @@ func spelling[V any](known map[string]V, written string) (string, bool) {
 
 var plainName = pattern.Lazy(`^[A-Za-z][\w-]{0,63}$`)
 
-// mention withholds a key that may be a piece of a secret: a line of INI, or
-// what follows a comma in an unquoted password.
+// mention returns how an error message refers to a key. It hides a key that may be part of a secret: a line of INI, or
+// the text after a comma in an unquoted password.
 func mention(key string, value *yaml.Node) string {
 	if !plainName().MatchString(key) || yamltext.IsNull(value) {
 		return "on this line"

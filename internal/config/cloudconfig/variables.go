@@ -11,11 +11,10 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// Variable ties a kube-env variable to the key that it fills. Of two for one
-// key, the first wins.
+// Variable maps a kube-env variable to a key. If two variables map to one key, the first wins.
 type Variable struct {
 	Name, Section, Key, Doc string
-	// DefaultKey is the key of the same section whose value stands in.
+	// DefaultKey is a key in the same section whose value is the default.
 	DefaultKey string
 	// Secret is never shown, and never trimmed.
 	Secret bool

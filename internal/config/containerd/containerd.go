@@ -22,7 +22,7 @@ const (
 	server     = "io.containerd.server.v1."
 )
 
-// Runc is the type of a runtime that runc, or a program like it, carries out.
+// Runc is the runtime type of runc and compatible binaries.
 const Runc = "io.containerd.runc.v2"
 
 // Config is one file, or several that have been merged.
@@ -41,7 +41,7 @@ func (c Config) stated() int {
 	return cmp.Or(int(tree.Get[int64](c, "version")), tree.Get[int](c, "version"))
 }
 
-// Version returns the one that a file states, or else the oldest that has its tables.
+// Version returns the version that a file declares, or else the oldest version that has the file's tables.
 func (c Config) Version() int {
 	plugins := tree.Get[tree.Tree](c, "plugins")
 	switch {
@@ -58,7 +58,7 @@ func (c Config) Version() int {
 // RuntimePath returns the path of a setting for running pods, in this version.
 func (c Config) RuntimePath(keys ...string) []string { return c.pathIn(criRuntime, keys) }
 
-// ImagesPath returns that of a setting for images.
+// ImagesPath returns the path of an image setting, in this version.
 func (c Config) ImagesPath(keys ...string) []string { return c.pathIn(criImages, keys) }
 
 func (c Config) pathIn(plugin string, keys []string) []string {
@@ -68,7 +68,7 @@ func (c Config) pathIn(plugin string, keys []string) []string {
 	return append([]string{"plugins", plugin}, keys...)
 }
 
-// PausePath returns that of the pause image.
+// PausePath returns the path of the pause image setting.
 func (c Config) PausePath() []string {
 	if c.Version() < 3 {
 		return c.ImagesPath("sandbox_image")
@@ -88,7 +88,7 @@ func (c Config) Socket() string {
 	return cmp.Or(tree.Get[string](c, append(table, "address")...), "/run/containerd/containerd.sock")
 }
 
-// Root returns where it keeps its images.
+// Root returns the directory in which containerd stores images.
 func (c Config) Root() string { return cmp.Or(tree.Get[string](c, "root"), plan.ContainerdDir) }
 
 // CNIBinDir returns the first directory of plugins, or "".
@@ -97,7 +97,7 @@ func (c Config) CNIBinDir() string {
 	return cmp.Or(append([]string{tree.Get[string](cni, "bin_dir")}, tree.Strings(cni, "bin_dirs")...)...)
 }
 
-// CgroupDriver returns that of the default runtime, or "" if the configuration does not say.
+// CgroupDriver returns the default runtime's cgroup driver, or "" if the configuration does not set it.
 func (c Config) CgroupDriver() string {
 	runtimes := tree.Get[tree.Tree](c, c.RuntimePath("containerd")...)
 	name := cmp.Or(tree.Get[string](runtimes, "default_runtime_name"), "runc")
@@ -113,7 +113,7 @@ func (c Config) CgroupDriver() string {
 // IsCRI reports whether the kubelet needs a plugin.
 func IsCRI(plugin string) bool { return plugin == cri || plugin == criRuntime || plugin == criImages }
 
-// DefaultImports is what containerd 2 imports unasked.
+// DefaultImports is what containerd 2 imports by default.
 const DefaultImports = "/etc/containerd/conf.d/*.toml"
 
 // Imports returns the patterns of the files that the file at name imports.
@@ -127,7 +127,7 @@ func (c Config) Imports(name string) []string {
 	return patterns
 }
 
-// With returns the configuration with a later file's laid over it, key by key. Both are of one version.
+// With returns the configuration with a later file merged into it, key by key. Both must have the same version.
 func (c Config) With(later Config) Config {
 	merged := Config{}
 	tree.Merge(merged, c)
@@ -151,8 +151,8 @@ func (c Config) AsImported(later Config) Config {
 	return merged
 }
 
-// Major returns that of the image's containerd. Where the program does not tell, its files may.
-// It is 0 if the image has none, and else 1 unless a file is for containerd 2.
+// Major returns the major version of the image's containerd, or 0 if the image has none. If the binary does not reveal
+// its version, Major returns 2 if a configuration file requires containerd 2, and otherwise 1.
 func Major(r plan.Runtime) int {
 	switch {
 	case r.Major != 0:
@@ -172,7 +172,7 @@ func ImageVersion(r plan.Runtime) int {
 	return version
 }
 
-// Image returns all that the image's files say, in a version that is no older than theirs.
+// Image returns the image's merged configuration in the given version, which must not be older than any of its files.
 func Image(r plan.Runtime, version int) Config {
 	config := Config(r.Config).Upgraded(version)
 	for _, d := range r.DropIns {

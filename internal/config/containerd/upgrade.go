@@ -8,7 +8,7 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// kinds gives the plugins that version 1 knows by a short name the rest of theirs.
+// kinds maps the short plugin names of version 1 to the rest of their full names.
 var kinds = map[string]string{
 	"cri": "grpc.v1", "cgroups": "monitor.v1", "linux": "runtime.v1", "task": "runtime.v2", "scheduler": "gc.v1",
 	"bolt": "metadata.v1", "opt": "internal.v1", "restart": "internal.v1", "tracing": "internal.v1", "nri": "nri.v1",
@@ -74,7 +74,7 @@ func (c Config) lengthenNames() {
 	}
 }
 
-// move lays the value at one path, if there is one, over that at another.
+// move merges the value at the path from, if there is one, into the path to.
 func move(t tree.Tree, from []string, to ...string) {
 	if value, ok := tree.Lookup[any](t, from...); ok {
 		tree.Delete(t, from...)
@@ -84,7 +84,7 @@ func move(t tree.Tree, from []string, to ...string) {
 	}
 }
 
-// splitCRI deals version 2's one table out to the three of version 3.
+// splitCRI splits version 2's single CRI table into the three tables of version 3.
 func (c Config) splitCRI() {
 	plugins := tree.Get[tree.Tree](c, "plugins")
 	move(plugins, []string{cri, "sandbox_image"}, criImages, "pinned_images", "sandbox")
@@ -111,7 +111,7 @@ func (c Config) splitCRI() {
 	dropEmpty(plugins, cri)
 }
 
-// moveServers makes plugins of what listens, as version 4 does.
+// moveServers moves the listeners' settings into plugin tables, as version 4 requires.
 func (c Config) moveServers() {
 	grpc := tree.Get[tree.Tree](c, "grpc")
 	if address := tree.Get[string](grpc, "address"); address != "" && tree.Get[string](c, "ttrpc", "address") == "" {

@@ -15,8 +15,8 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// etcdFlags are those that tune etcd, and that every release from 3.4 has. A master's
-// data may pass through all of those with one command line. The others are the agent's.
+// etcdFlags returns the tuning flags that a user may set, with a validator for each. Every etcd release since 3.4 has
+// them, because an upgrade may run each of those releases with the same command line.
 func etcdFlags() map[string]func(string) error {
 	count := between(1, 1<<31-1)
 	return map[string]func(string) error{
@@ -32,10 +32,10 @@ func etcdFlags() map[string]func(string) error {
 	}
 }
 
-// EtcdFlags returns the names of those that the user may give.
+// EtcdFlags returns the names of the etcd flags that the user may set.
 func EtcdFlags() []string { return slices.Sorted(maps.Keys(etcdFlags())) }
 
-// CheckEtcdFlag holds a flag to what every release of etcd accepts.
+// CheckEtcdFlag checks that every supported etcd release accepts a flag.
 func CheckEtcdFlag(flag Flag) error {
 	if check, ok := etcdFlags()[flag.Name]; ok {
 		return check(flag.Value)
@@ -47,7 +47,7 @@ func CheckEtcdFlag(flag Flag) error {
 		"it; give only " + problem.Choices(EtcdFlags()))
 }
 
-// CheckEtcdTimes holds two flags to each other.
+// CheckEtcdTimes checks --election-timeout against --heartbeat-interval.
 func CheckEtcdTimes(flags Flags) error {
 	beat, _ := strconv.Atoi(flags.Get("heartbeat-interval", "100")) // a bad one has been reported
 	election, err := strconv.Atoi(flags.Get("election-timeout", "1000"))

@@ -65,8 +65,8 @@ func (f Flags) Get(name, fallback string) string {
 	return fallback
 }
 
-// Over returns a command line: the computed flags in name order, less those
-// that are empty or that f replaces, and then f.
+// Over returns a command line: first the computed flags in name order, except those that are empty
+// or that f overrides, and then f.
 func (f Flags) Over(computed map[string]string) []string {
 	var words []string
 	for name, value := range computed {
@@ -81,7 +81,7 @@ func (f Flags) Over(computed map[string]string) []string {
 	return words
 }
 
-// CheckFlag holds a flag's value to its type, where that is a number, a duration or a boolean.
+// CheckFlag validates the value of a flag whose type is a number, a duration or a boolean.
 func (v Version) CheckFlag(c Component, flag Flag) error {
 	var err error
 	kind, _ := v.detail(FlagsOf(c), flag.Name)

@@ -7,7 +7,8 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// GateOn reports whether a gate is on in v, given the user's. One that v has shed is, and one that it awaits is not.
+// GateOn reports whether a feature gate is on in v, given the user's gates. A gate that v has removed counts as on. A
+// gate that v does not have yet counts as off.
 func (v Version) GateOn(gates tree.Tree, name string) bool {
 	if on, given := gates[name].(bool); given {
 		return on
@@ -23,7 +24,7 @@ func (v Version) GateOn(gates tree.Tree, name string) bool {
 	return detail == "true" || state == "on"
 }
 
-// CheckGates finds the gates that are on while one that they need is off, at which every component exits.
+// CheckGates finds gates that are on while a gate that they depend on is off. Every component would exit on that.
 func (v Version) CheckGates(gates tree.Tree) (faults []Fault) {
 	if len(gates) == 0 {
 		return nil

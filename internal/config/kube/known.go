@@ -32,7 +32,7 @@ const (
 // FlagsOf returns the kind of a component's flags.
 func FlagsOf(c Component) Kind { return Kind(c) }
 
-// Support is what a release makes of a name.
+// Support says whether a release accepts a name.
 type Support int
 
 // The degrees of support.
@@ -94,7 +94,7 @@ func (v Version) detail(kind Kind, name string) (string, bool) {
 	return detail, has
 }
 
-// Supports says what v makes of a name.
+// Supports reports whether v accepts a name.
 func (v Version) Supports(kind Kind, name string) Support {
 	words, listed := known()[kind][name]
 	switch detail, has := v.detail(kind, name); {

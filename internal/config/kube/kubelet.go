@@ -14,7 +14,7 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// CheckKubelet holds a whole KubeletConfiguration to the rules of v's kubelet.
+// CheckKubelet validates a complete KubeletConfiguration as the kubelet of version v does.
 func (v Version) CheckKubelet(config tree.Tree) []Fault {
 	e := &exam{Version: v, config: config}
 	e.kubeletBounds()
@@ -208,7 +208,7 @@ func (e *exam) cgroups() {
 	}
 }
 
-// eviction goes by what the kubelet's parser takes: a threshold of 0% or 100% is none.
+// eviction checks the eviction thresholds. As in the kubelet, a threshold of 0% or 100% is disabled.
 func (e *exam) eviction() {
 	soft, periods := get[tree.Tree](e, "evictionSoft"), get[tree.Tree](e, "evictionSoftGracePeriod")
 	for _, signal := range slices.Sorted(maps.Keys(soft)) {
@@ -247,7 +247,7 @@ func Reserved(config tree.Tree, resource string) (sum float64) {
 	return sum
 }
 
-// PinnedMemory returns what reservedMemory adds up to, and whether the kubelet holds the other reservations to that.
+// PinnedMemory returns the sum of reservedMemory, and whether the kubelet requires the other reservations to match it.
 func PinnedMemory(config tree.Tree) (sum float64, binding bool) {
 	for _, node := range tree.Items(config, "reservedMemory") {
 		amount, _ := ParseQuantity(cmp.Or(tree.Get[string](node, "limits", "memory"), "0")) // Decode has checked it

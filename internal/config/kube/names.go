@@ -19,7 +19,7 @@ const wordRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or
 // IsDNSName reports whether s is a lower-case DNS name, as a Node's must be.
 func IsDNSName(s string) bool { return len(s) <= 253 && subdomain().MatchString(s) }
 
-// Covers reports whether a certificate for some names, of which any may be a wildcard, is good for one.
+// Covers reports whether a certificate for names, which may include wildcards, is valid for name.
 func Covers(names []string, name string) bool {
 	_, parent, _ := strings.Cut(name, ".")
 	return slices.Contains(names, name) || slices.Contains(names, "*."+parent)

@@ -14,7 +14,7 @@ import (
 
 var portRange = pattern.Lazy(`^\s*\d{1,5}([-+]\d{1,5})?\s*$`)
 
-// CheckProxy holds a whole KubeProxyConfiguration to the rules of v's kube-proxy.
+// CheckProxy validates a complete KubeProxyConfiguration as the kube-proxy of version v does.
 func (v Version) CheckProxy(config tree.Tree) []Fault {
 	e := &exam{Version: v, config: config}
 	e.proxyMode()
@@ -117,7 +117,7 @@ func isListener(text string) bool {
 	if _, err := netip.ParseAddr(text); err == nil {
 		return true
 	}
-	host, port, _ := net.SplitHostPort(text) // then neither parses
+	host, port, _ := net.SplitHostPort(text) // on an error, both are empty and fail below
 	_, err := netip.ParseAddr(host)
 	number, _ := strconv.Atoi(port)
 	return err == nil && number >= 1 && number <= 65535

@@ -11,21 +11,21 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// Fault is a rule that a configuration breaks, and at which its reader would exit.
+// Fault is a configuration error that would make the component exit.
 type Fault struct {
 	// Field is the one to blame, with dots between its parts.
 	Field   string
 	Message string
 }
 
-// exam holds one configuration to its reader's rules. Its values have the types that Decode gives them.
+// exam validates one configuration by its component's rules. The values have the types that Decode gives them.
 type exam struct {
 	Version
 	config tree.Tree
 	faults []Fault
 }
 
-// refuse takes a message that goes on from the field's name.
+// refuse records a fault. The message continues a sentence that starts with the field's name.
 func (e *exam) refuse(field, format string, args ...any) {
 	e.faults = append(e.faults, Fault{field, field + " " + fmt.Sprintf(format, args...)})
 }
@@ -43,7 +43,7 @@ func (e *exam) words(field string) []string {
 	return tree.Strings(e.config, strings.Split(field, ".")...)
 }
 
-// duration returns a field's, or usual if it is absent or zero.
+// duration returns a field's value, or usual if the field is absent or zero.
 func (e *exam) duration(field string, usual time.Duration) time.Duration {
 	d, _ := time.ParseDuration(get[string](e, field)) // Decode has checked it
 	return cmp.Or(d, usual)
@@ -66,7 +66,7 @@ func (e *exam) isSet(field string) bool {
 
 const unbounded = math.MaxInt64
 
-// between bounds each of some fields that is there.
+// between checks the range of each listed field that is present.
 func (e *exam) between(least, most int64, fields string) {
 	for field := range strings.FieldsSeq(fields) {
 		switch n, given := lookup[int64](e, field); {
@@ -79,7 +79,7 @@ func (e *exam) between(least, most int64, fields string) {
 	}
 }
 
-// lasts bounds each of some durations that is not zero.
+// lasts checks the range of each listed duration that is not zero.
 func (e *exam) lasts(least, most time.Duration, fields string) {
 	for field := range strings.FieldsSeq(fields) {
 		switch d := e.duration(field, 0); {
@@ -92,7 +92,7 @@ func (e *exam) lasts(least, most time.Duration, fields string) {
 	}
 }
 
-// oneOf limits a word, or each of a list.
+// oneOf checks that a string field, or each item of a list field, is one of the choices.
 func (e *exam) oneOf(field string, choices ...string) {
 	for _, word := range append(e.words(field), get[string](e, field)) {
 		if word != "" && !slices.Contains(choices, word) {
@@ -143,7 +143,7 @@ func (e *exam) logging() {
 	}
 }
 
-// hiddenMetrics may name only the release before.
+// hiddenMetrics checks that showHiddenMetricsForVersion names the previous minor release.
 func (e *exam) hiddenMetrics() {
 	if e.Minor <= Newest.Minor && !e.Guess {
 		e.oneOf("showHiddenMetricsForVersion", fmt.Sprintf("1.%d", e.Minor-1))

@@ -71,10 +71,11 @@ func (d Decoder) Decode(s Schema, root *yaml.Node) tree.Tree {
 	return overlay
 }
 
-// meansNone are the fields that an empty string turns off. In any other it is what a dump has for one that is unset.
+// meansNone lists the fields that an empty string turns off. In any other field, an empty string
+// means unset, as in a configuration dump.
 var meansNone = []string{"resolvConf", "staticPodPath", "clusterDomain"}
 
-// isForgiving reports whether a path is in the kubelet's or kube-proxy's file. They pass over what they do not know.
+// isForgiving reports whether a path is in the kubelet's or kube-proxy's file. Those components ignore unknown fields.
 func isForgiving(path string) bool {
 	return strings.HasPrefix(path, KubeletSchema.Kind) || strings.HasPrefix(path, ProxySchema.Kind)
 }
@@ -107,8 +108,8 @@ func (d Decoder) decode(n *yaml.Node, path, shown string) any {
 	return nil
 }
 
-// styleFits refuses "110" for a number and 110 for a word, as the components
-// do. A number is let into a map of strings, where people write cpu: 1.
+// styleFits rejects "110" for a number and 110 for a string, as the components do. It allows a number in a map of
+// strings, where people write cpu: 1.
 func styleFits(n *yaml.Node, path, kind string) bool {
 	switch kind {
 	case "int", "long", "uint", "float", "bool":
@@ -136,7 +137,7 @@ func (d Decoder) decodeMapping(n *yaml.Node, path, shown string) tree.Tree {
 	return out
 }
 
-// has reports whether the release is to be given a field of the object at path, and says why not.
+// has reports whether the release supports a field of the object at path. If not, it records a warning or a fault.
 func (d Decoder) has(key *yaml.Node, path, shown string) bool {
 	child := path + "." + key.Value
 	switch support := d.Version.Supports(Field, child); {

@@ -15,11 +15,11 @@ type Version struct {
 	Minor int
 	// Text is the version as it was given, with a leading v.
 	Text string
-	// Guess says that the release has yet to be downloaded, and may be any.
+	// Guess is true if the release has not been downloaded yet, so the real version may differ.
 	Guess bool
 }
 
-// Oldest is the first release that the agent writes for.
+// Oldest is the oldest release that the agent supports.
 var Oldest = Version{Minor: 30, Text: "v1.30"}
 
 var versionText = pattern.Lazy(`^v?(1\.(\d{1,3})(\.\d+[\w.+-]*)?)$`)
@@ -36,7 +36,7 @@ func ParseVersion(text string) (Version, error) {
 
 func (v Version) String() string { return v.Text }
 
-// Component is a Kubernetes program, named like its binary and its unit.
+// Component is a Kubernetes component, named like its binary and its unit.
 type Component string
 
 // The components.

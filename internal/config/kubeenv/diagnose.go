@@ -58,8 +58,8 @@ func diagnoseLine(at problem.Place, line []byte, problems *problem.List) bool {
 
 var upperSnake = pattern.Lazy(`^[A-Z][A-Z0-9_]{3,}\+?$`)
 
-// foreignTool names the tool whose configuration a mapping is, or returns ""
-// for a kube-env. Overlays are nested too, so nesting alone proves nothing.
+// foreignTool returns the name of the other tool that a mapping configures, or "" for a kube-env. Nesting alone does
+// not identify another tool, because a kube-env's overlays are nested too.
 func foreignTool(root *yaml.Node) string {
 	fields := map[string]*yaml.Node{}
 	hasNested, hasSnake := false, false

@@ -17,8 +17,8 @@ var hereStart = pattern.Lazy(`(?m)^[^#\n]*(?:` +
 
 var innerStart = pattern.Lazy(`^[^#]*<<-? *['"\\]?(\w+)`)
 
-// hereDocument cuts the kube-env out of a script. Nothing in it is expanded:
-// kube-up did not escape values, so they were meant as they stand.
+// hereDocument extracts the kube-env from a script. It expands nothing: kube-up did not escape
+// values, so they are literal.
 func hereDocument(script document) (doc document, found bool, err error) {
 	loc := hereStart().FindIndex(script.text)
 	if loc == nil {

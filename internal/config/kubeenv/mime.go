@@ -78,8 +78,8 @@ func (u *unwrapper) openEntity(header textproto.MIMEHeader, body document, depth
 
 var bareBoundary = pattern.Lazy(`(?i)^multipart/.*boundary=([^";\s]+)`)
 
-// mayHoldKubeEnv lists the types that say too little to pass a part over
-// unread. cloud-init's gzip types replace the type of what is inside.
+// mayHoldKubeEnv lists the content types that are too generic to skip a part without reading it. cloud-init's gzip
+// types hide the type of their content.
 var mayHoldKubeEnv = []string{
 	"text/x-shellscript", "message/rfc822",
 	"application/gzip", "application/x-gzip", "application/x-gunzip", "application/gzip-compressed",
@@ -144,7 +144,7 @@ func (u *unwrapper) openParts(d document, boundary string, depth int) error {
 		if err == nil {
 			body, err = io.ReadAll(part)
 		}
-		if err != nil { // its text is left out, as it quotes the user's line
+		if err != nil { // err is not shown, because it quotes the user's input
 			return d.errorf("broken MIME: part %d is malformed; "+
 				"a blank line must follow its headers, and each boundary must start a line", number)
 		}

@@ -36,7 +36,7 @@ type unwrapper struct {
 	docs     []document
 	size     int
 	inflated int
-	// passed lists the types of the MIME parts that were someone else's.
+	// passed lists the types of the MIME parts that were skipped as not being a kube-env.
 	passed []string
 }
 
@@ -60,8 +60,8 @@ func (d document) errorf(format string, args ...any) error {
 	return problem.New(d.at(0), format, args...)
 }
 
-// open takes off one wrapping. If ours is false the data may well be meant for
-// another program, and is passed over unless it proves to be a kube-env.
+// open removes one layer of encoding. If ours is false, the data may be meant for another tool, and is skipped unless
+// it turns out to be a kube-env.
 func (u *unwrapper) open(d document, depth int, ours bool) error {
 	if depth > MaxWraps {
 		return d.errorf("wrapped more than %d deep in gzip, base64 and MIME", MaxWraps)

@@ -25,10 +25,10 @@ type Var struct {
 	Parts []Var
 }
 
-// Adds ends the name of a variable that adds to another.
+// Adds is the suffix of a variable that adds to another, as in NAME+.
 const Adds = "+"
 
-// Each returns the parts of the value that say anything.
+// Each returns the parts of the value that are not empty.
 func (v Var) Each() []Var {
 	parts := slices.Clone(v.Parts)
 	if parts == nil {
@@ -48,7 +48,7 @@ func (v Var) Flat() string {
 // Vars maps upper-case names to variables.
 type Vars map[string]Var
 
-// Text returns the value without surrounding blanks. A YAML null is empty.
+// Text returns the value without surrounding whitespace. A YAML null is empty.
 func (v Var) Text() string {
 	if v.Node != nil && yamltext.IsNull(v.Node) {
 		return ""
@@ -59,10 +59,10 @@ func (v Var) Text() string {
 // Nested reports whether the value has more structure than a list of scalars.
 func (v Var) Nested() bool { return v.Node != nil && nested(v.Node) }
 
-// Given reports whether the variable says anything.
+// Given reports whether the variable has a value that is not empty.
 func (v Var) Given() bool { return v.Text() != "" || v.Nested() }
 
-// Items returns the elements of a YAML list or a comma list, without blanks.
+// Items returns the elements of a YAML list or a comma-separated list, with whitespace trimmed.
 func (v Var) Items() []string {
 	var items []string
 	for _, item := range strings.FieldsFunc(v.Text(), func(r rune) bool { return r == ',' || r == '\n' }) {
@@ -74,8 +74,7 @@ func (v Var) Items() []string {
 	return items
 }
 
-// Words returns the items of a YAML list, which may hold commas and blanks, or
-// nil if the value is not such a list.
+// Words returns the items of a YAML list, which may contain commas and spaces, or nil if the value is not such a list.
 func (v Var) Words() []string {
 	var words []string
 	if v.Node != nil && v.Node.Kind == yaml.SequenceNode {

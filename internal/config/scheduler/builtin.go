@@ -26,7 +26,7 @@ var scorers = []string{
 	taintToleration, nodeAffinity, resourcesFit, topologySpread, interPodAffinity, balancedAllocation, imageLocality,
 }
 
-// optionalFilters are the filters whose absence from a policy is worth a word.
+// optionalFilters are the filters whose absence from a policy causes a warning.
 var optionalFilters = []string{
 	resourcesFit, nodePorts, nodeAffinity, volumeRestrictions, volumeZone,
 	volumeBinding, volumeLimits, interPodAffinity,

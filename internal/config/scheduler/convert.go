@@ -58,8 +58,8 @@ func convert(p policy, r report) tree.Tree {
 	return config
 }
 
-// readPredicates turns no filter off: an old policy could not list those that
-// came later, and a kubelet rejects the pods that the older ones would stop.
+// readPredicates never disables a filter. An old policy could not list the newer filters, and a kubelet would reject
+// the pods that the older filters stop.
 func (p *profile) readPredicates(top *object, at problem.Place) {
 	list := top.list(predicates)
 	for _, item := range list {

@@ -63,8 +63,8 @@ func (u upgrader) apply(p policy, overrides ...Text) {
 	}
 }
 
-// successor returns the target's default if list is a known one. A list that
-// went without its last rule, Region or Zone, stays without.
+// successor returns the target release's default if list is a known default. If list omitted its last rule (Region or
+// Zone), the result omits it too.
 func (u upgrader) successor(key string, list []any) ([]any, bool) {
 	next := u.target().list(key)
 	for _, known := range u.target().known(key) {
@@ -121,7 +121,7 @@ func (u upgrader) warnOfRefused(p policy) {
 	}
 }
 
-// difference says, as a predicate of a sentence, how list departs from base.
+// difference describes how list differs from base, as a phrase that follows "it".
 func difference(list, base []any) string {
 	var adds, lacks, changes []string
 	for _, rule := range list {

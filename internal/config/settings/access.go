@@ -17,7 +17,7 @@ import (
 
 var auditLevels = []string{"None", "Metadata", "Request", "RequestResponse"}
 
-// laidOver merges an addition into a document. The rules and issuers of both stay, the earlier first.
+// laidOver merges an addition into a document. It keeps the rules and issuers of both, with the base's first.
 func laidOver(base, more tree.Tree) tree.Tree {
 	all := tree.Tree{}
 	tree.Merge(all, base)
@@ -67,7 +67,7 @@ func (r *resolver) readAuthentication(v kubeenv.Var) error {
 	return errors.Join(errs...)
 }
 
-// finishAccess finds the user's flags that undo or contradict what guards the API server.
+// finishAccess reports user flags that override or conflict with the API server's access controls.
 func (r *resolver) finishAccess() {
 	for _, flag := range r.Flags[kube.APIServer] {
 		switch at := r.FlagPlace(flag.Name); {
@@ -84,7 +84,7 @@ func (r *resolver) finishAccess() {
 	}
 }
 
-// checkIssuers warns of an OIDC issuer that only the proxy may lead to.
+// checkIssuers warns about an OIDC issuer that may be reachable only through the proxy.
 func (r *resolver) checkIssuers() {
 	if r.Proxy.HTTPS == nil || r.Control.UsesProxy {
 		return

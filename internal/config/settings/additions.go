@@ -11,12 +11,13 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// addable reports whether NAME+ may add to the setting. The order of the encryption keys decides what can be read.
+// addable reports whether NAME+ may add to the setting. The encryption configuration is excluded,
+// because the order of its keys matters.
 func (row Row) addable() bool {
 	return slices.Contains([]Type{List, Document, Flags}, row.Type) && row.Name != EncryptionVariable
 }
 
-// takeAdditions moves a layer's NAME+ to where they wait for NAME's final value.
+// takeAdditions sets a layer's NAME+ variables aside, to be added to NAME's final value.
 func (r *resolver) takeAdditions(layer kubeenv.Vars) {
 	for _, key := range slices.Sorted(maps.Keys(layer)) {
 		name, adds := strings.CutSuffix(key, kubeenv.Adds)
@@ -45,7 +46,7 @@ func (r *resolver) plain(name string) kubeenv.Var {
 	return r.vars[name]
 }
 
-// combine gives a variable its additions. It is called whenever either has changed.
+// combine applies a variable's additions to it. Call it whenever the variable or its additions change.
 func (r *resolver) combine(name string) {
 	if len(r.additions[name]) == 0 {
 		return
@@ -60,7 +61,7 @@ func (r *resolver) combine(name string) {
 	r.vars[name] = whole
 }
 
-// warnOfLoss names what a later layer's plain NAME takes away.
+// warnOfLoss warns about the items that are lost when a later layer replaces NAME.
 func (r *resolver) warnOfLoss(name string, next kubeenv.Var) {
 	row, old := r.rows[name], r.plain(name)
 	if !row.addable() || !old.Given() {
@@ -85,7 +86,8 @@ func (r *resolver) warnOfLoss(name string, next kubeenv.Var) {
 	}
 }
 
-// partsOf names the items, flags or keys of a value. One that cannot be read has none, and is reported if it is used.
+// partsOf returns the names of a value's items, flags or keys. A malformed value has none, and is
+// reported only if it is used.
 func partsOf(t Type, v kubeenv.Var) (names []string) {
 	switch t {
 	case List:

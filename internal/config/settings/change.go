@@ -29,9 +29,9 @@ func (p Pins) Document() []byte {
 	return yamltext.Marshal(map[string]string(p))
 }
 
-// Pin returns what gives an older document r's credentials, and blanks for
-// those that r lacks, so that a rollback brings back no token or authority that
-// was removed. encryption replaces the older configuration if it is not nil.
+// Pin returns the variables that give an older document r's credentials. A credential that r lacks
+// is set to empty, so that a rollback does not bring back a removed token or CA. If encryption is
+// not nil, it replaces the older encryption configuration.
 func (r Result) Pin(older Result, encryption []byte) Pins {
 	pinned := Pins{}
 	for _, group := range Table() {

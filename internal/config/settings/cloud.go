@@ -14,7 +14,7 @@ import (
 // originPolicy is where OpenShift kept its scheduler's policy.
 const originPolicy = "/etc/origin/master/scheduler.json"
 
-// later is the kind of a variable that a rule reads together with others.
+// later is the kind of a variable that is not parsed by its own row, but by a later rule that reads several.
 func later(t Type) kind { return custom(t, func(kubeenv.Var) error { return nil }) }
 
 func (r *resolver) cloudRows() []Row {

@@ -67,7 +67,7 @@ func (r *resolver) cloudDefaults() []cloudconfig.Default {
 	return r.traits.Controller.Defaults(r.Control.Controller.Cluster)
 }
 
-// checkController holds the cloud's file to what its controller cannot start without.
+// checkController checks that the cloud configuration has everything that the cloud controller needs to start.
 func (r *resolver) checkController() {
 	c := r.Control.Controller
 	if c.Controller == nil || r.Problems.Err() != nil || r.partial {

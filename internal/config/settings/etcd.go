@@ -17,24 +17,24 @@ import (
 
 // Etcd says where the cluster's data is kept.
 type Etcd struct {
-	// Members names the masters that form one etcd, and Self is this one among
-	// them. A lone master has neither.
+	// Members are the masters that form one etcd cluster, and Self is this master's name among
+	// them. Both are empty on a single master.
 	Members []string
 	Self    string
-	// Servers are those of an external etcd, which ServerCA verifies and Client opens.
+	// Servers are the URLs of an external etcd. ServerCA verifies them, and Client authenticates to them.
 	Servers  []*url.URL
 	ServerCA pki.Certs
 	Client   pki.Pair
 
 	BackupDir   string
 	BackupsKept int
-	// BackupURL may be nil. It keeps all the snapshots of BackupHours, and one for each of BackupDays.
+	// BackupURL may be nil. The bucket keeps every snapshot for BackupHours, and one a day for BackupDays.
 	BackupURL               *url.URL
 	BackupHours, BackupDays int
 
 	Flags kube.Flags
 
-	// Restore and Afresh are requests that act once.
+	// Restore and NewCluster are ETCD_RESTORE and ETCD_START_AFRESH. Each value takes effect only once.
 	Restore, NewCluster string
 }
 
@@ -195,7 +195,8 @@ func (r *resolver) finishEtcd() {
 	}
 }
 
-// findSelf prefers a whole name to its first label, which is all that some clouds give.
+// findSelf finds this master among the members. It prefers a match on the full name to a match on the first DNS label,
+// which is all that some clouds provide.
 func (r *resolver) findSelf() {
 	e, at := &r.Control.Etcd, r.at("ETCD_HOSTNAME")
 	own := []string{e.Self}
@@ -238,7 +239,7 @@ func (r *resolver) finishExternalEtcd() {
 		r.Problems.Warnf(r.at("ETCD_SERVERS"), "without https, whoever reaches that etcd owns the cluster")
 		return
 	case r.given("ETCD_CA_KEY") && !r.given("ETCD_APISERVER_CLIENT_CERT") && !r.given("ETCD_APISERVER_CA_CERT"):
-		// The master issues its own.
+		// The master issues its own client certificate.
 		return
 	}
 	for _, name := range []string{"ETCD_APISERVER_CA_CERT", "ETCD_APISERVER_CLIENT_CERT", "ETCD_APISERVER_CLIENT_KEY"} {

@@ -16,7 +16,7 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// successors maps flags to the names that they go by today.
+// successors maps old flag names to their current names.
 var successors = map[string]string{
 	"experimental-kernel-memcg-notification": "kernel-memcg-notification",
 	"experimental-fail-swap-on":              "fail-swap-on",
@@ -150,13 +150,13 @@ func namesInput(flag string) bool {
 }
 
 func (r *resolver) nameFile(at problem.Place, by, file string) {
-	if file != "" { // a unit runs in /
+	if file != "" { // a unit's working directory is /
 		r.NamedFiles = append(r.NamedFiles, NamedFile{at, by, path.Join("/", file)})
 	}
 }
 
-// flagAsSetting gives a flag the reader of the variable that says the same, so
-// that the value is checked and all that derives from it follows.
+// flagAsSetting returns the parser of the variable that is equivalent to a flag. The flag's value is then validated,
+// and affects derived settings, just as the variable's would.
 func (r *resolver) flagAsSetting(c kube.Component, name string) (kind, bool) {
 	replacing := func(variable string, reset func()) (kind, bool) {
 		reset()
@@ -186,8 +186,8 @@ func (r *resolver) flagAsSetting(c kube.Component, name string) (kind, bool) {
 	return r.rows[variable].kind, ok
 }
 
-// readCloudFlag does not take gce for external, as CLOUD_PROVIDER_FLAG does:
-// with no cloud controller to clear its taint, the node would run nothing.
+// readCloudFlag does not treat gce as external, although CLOUD_PROVIDER_FLAG does. Without a cloud controller to clear
+// its taint, the node would run no pods.
 func (r *resolver) readCloudFlag(v kubeenv.Var) error {
 	switch v.Text() {
 	case "external":
@@ -200,7 +200,7 @@ func (r *resolver) readCloudFlag(v kubeenv.Var) error {
 	return nil
 }
 
-// vet says whether the installed version is to be given a name.
+// vet reports whether to pass a flag, gate or plugin name to the installed Kubernetes version.
 func (r *resolver) vet(at problem.Place, k kube.Kind, name, what string) (keep bool, err error) {
 	switch r.Version.Supports(k, name) {
 	case kube.Retired:
@@ -249,7 +249,7 @@ func (r *resolver) vetGate(at problem.Place, name string, on bool) (bool, error)
 	return r.vet(at, kube.Gate, name, "feature gate "+name)
 }
 
-// guards are retired admission plugins that a cluster's security rested on.
+// guards are removed admission plugins that a cluster's security may have depended on.
 var guards = []string{"SecurityContextDeny", "DenyEscalatingExec", "DenyExecOnPrivileged"}
 
 func (r *resolver) addPlugin(at problem.Place, name string) error {
@@ -292,7 +292,7 @@ func (r *resolver) addAPI(at problem.Place, item string) error {
 	return nil
 }
 
-// checkGates says each fault once, though several components have it.
+// checkGates reports each fault once, even if several components have it.
 func (r *resolver) checkGates() {
 	var said []kube.Fault
 	for _, c := range kube.Components() {

@@ -71,11 +71,12 @@ func (r *resolver) finishFleet() {
 	}
 }
 
-// hostsOwn are the variables that differ between hosts which share a document, or only say where that is.
+// hostsOwn are the variables that differ between hosts that share a document, or that only locate the document.
 const hostsOwn = "NODE_IP_RANGE MINION_IP_RANGE MASTER_IP_RANGE NODE_IP HOSTNAME_OVERRIDE NODE_NAME ETCD_HOSTNAME " +
 	"MASTER_VOLUME MASTER_DISK MASTER_ADVERTISE_ADDRESS KUBE_TOKEN KUBE_ENV_URL AUTOSCALER_ENV_VARS ZONE"
 
-// DocumentID is the same on all hosts that share a document, whatever their images' defaults, and says nothing of it.
+// DocumentID identifies a document without revealing its contents. It is the same on all hosts that share the document,
+// even if their images have different defaults.
 func (r Result) DocumentID() string {
 	sum, own := sha256.New(), strings.Fields(hostsOwn)
 	for _, name := range slices.Sorted(maps.Keys(r.vars)) {
@@ -86,7 +87,7 @@ func (r Result) DocumentID() string {
 			}
 		}
 	}
-	if r.Raw == nil { // it cannot be read
+	if r.Raw == nil { // the document could not be parsed
 		fmt.Fprint(sum, r.Problems)
 	}
 	return fmt.Sprintf("%.5x", sum.Sum(nil))

@@ -63,7 +63,8 @@ func (r *resolver) finishIdentity() {
 	r.checkNameLength(fromMetadata("the instance's name"), "set HOSTNAME_OVERRIDE")
 }
 
-// checkNameLength goes by the label that the kubelet makes of the name, without which the API server takes no Node.
+// checkNameLength applies the length limit of a label value. The kubelet copies the name into a label, and the API
+// server rejects a Node whose label is too long.
 func (r *resolver) checkNameLength(at problem.Place, advice string) {
 	const longest = 63
 	if len(r.Name) > longest && r.Node.Labels[kube.LabelHostname] == "" {
@@ -116,8 +117,8 @@ func (r *resolver) readInstance() {
 	}
 }
 
-// labelValue checks a fact that becomes a label. Where a zone is free
-// text, one that no label can hold is left out.
+// labelValue validates a fact that becomes a label. A value that is not a valid label, such as a
+// free-text zone name, is omitted.
 func (r *resolver) labelValue(what, value string) string {
 	value = strings.TrimSpace(value)
 	err := kube.CheckLabelValue(value)

@@ -27,13 +27,13 @@ func joinsByIdentity(s string) (bool, error) {
 	return method == "identity", nil
 }
 
-// attesting returns the clouds on which a VM can prove who it is. Of a known cloud it returns that one, or none.
+// attesting returns the clouds that support attestation. If on is a known cloud, only that cloud is considered.
 func attesting(on cloud.Name) []cloud.Traits {
 	return slices.DeleteFunc(clouds.All(),
 		func(c cloud.Traits) bool { return c.Identity == nil || (on != "" && c.Name != on) })
 }
 
-// CheckAttests returns why a cloud's nodes cannot join by identity, or nil. One that is not known passes.
+// CheckAttests returns why a cloud's nodes cannot join by identity, or nil. It returns nil for an unknown cloud.
 func CheckAttests(on cloud.Name) error {
 	if len(attesting(on)) > 0 {
 		return nil
@@ -163,7 +163,7 @@ func (m mapping) trustedLabels(n *yaml.Node, labels map[string]string) {
 	}
 }
 
-// trust adds a label under a name that no node can give itself.
+// trust adds a trusted label, after checking that no node can set that label on itself.
 func (m mapping) trust(at *yaml.Node, labels map[string]string, key, value string) {
 	if err := errors.Join(kube.CheckKey(key), kube.CheckLabelValue(value)); err != nil {
 		m.errorf(at, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
@@ -189,7 +189,7 @@ func (m mapping) trust(at *yaml.Node, labels map[string]string, key, value strin
 	}
 }
 
-// finishJoiningByIdentity finds what such a node must not have, or has no use for.
+// finishJoiningByIdentity reports settings that are forbidden or unused on a node that joins by identity.
 func (r *resolver) finishJoiningByIdentity() {
 	r.report(r.at("JOIN_METHOD"), CheckAttests(r.Cloud))
 	if r.given("CA_CERT_HASH") {
@@ -212,7 +212,7 @@ func (r *resolver) finishJoiningByIdentity() {
 	r.requireOfKubelet("rotateCertificates", "a node that joins by identity could not renew its certificate")
 }
 
-// OwnServingCert returns the file that the user has the kubelet serve with, or "".
+// OwnServingCert returns the path of the kubelet serving certificate that the user supplied, or "".
 func (s *Settings) OwnServingCert() string {
 	return s.Flags[kube.Kubelet].Get("tls-cert-file", tree.Get[string](s.Overlays[kube.Kubelet], "tlsCertFile"))
 }

@@ -26,8 +26,8 @@ const (
 	Flags    Type = "flags"
 )
 
-// kind reads one setting, and then each addition to it. Its error becomes a
-// problem at the variable, one for each if it joins several.
+// kind parses one setting, and then each addition to it. An error becomes a problem at the variable's position. A
+// joined error becomes one problem for each part.
 type kind struct {
 	Type Type
 	read func(v kubeenv.Var) error

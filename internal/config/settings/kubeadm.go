@@ -12,8 +12,8 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// loadCluster lays, under all else, what follows from CA_CERT_HASH: the defaults
-// that suit a cluster of kubeadm's, and what that cluster has said of itself.
+// loadCluster adds the lowest layer of settings when CA_CERT_HASH is set: defaults that suit a kubeadm cluster, and the
+// settings discovered from that cluster.
 func (r *resolver) loadCluster() {
 	hash := r.vars["CA_CERT_HASH"]
 	if !hash.Given() {
@@ -34,7 +34,7 @@ func (r *resolver) loadCluster() {
 		at := problem.Place{Source: "the defaults of CA_CERT_HASH", Name: name}
 		r.vars[name] = kubeenv.Var{Place: at, Value: value}
 	}
-	// The item is named by the pins alone, so that it outlives the token that fetched it.
+	// The item's name depends only on the CA hashes, so the item stays valid after the token that fetched it changes.
 	item := cloud.Item{Kind: cloud.Cluster, Name: strings.ToLower(strings.Join(hash.Items(), ","))}
 	if data := r.in.Values[item]; len(data) > 0 {
 		r.lay("the cluster", data)
@@ -57,7 +57,7 @@ func (r *resolver) finishPins() {
 	r.require("BOOTSTRAP_TOKEN", "CA_CERT_HASH needs it; kubeadm token create --print-join-command prints both")
 }
 
-// discover asks for the cluster's own settings last, once it is known how to ask.
+// discover requests the cluster's own settings. It runs last, because the request depends on other settings.
 func (r *resolver) discover() {
 	complete := r.Problems.Err() == nil && len(slices.Concat(r.Unread, r.Missing)) == 0
 	if r.undiscovered != nil && r.in.Steps.Has(step.Services) && complete {

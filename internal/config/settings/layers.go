@@ -16,8 +16,7 @@ const (
 	pinnedSource = "credentials kept by a rollback"
 )
 
-// loadDocuments lays the documents over one another. It reports whether there
-// is enough to go on with.
+// loadDocuments merges the documents in order. It reports whether there is enough input to continue.
 func (r *resolver) loadDocuments() bool {
 	found := false
 	for _, doc := range r.in.Documents {
@@ -39,7 +38,7 @@ func (r *resolver) loadDocuments() bool {
 	return r.Problems.Err() == nil
 }
 
-// loadURLs lays the documents of KUBE_ENV_URL over the rest, in their order.
+// loadURLs merges the documents of KUBE_ENV_URL, in order, on top of the others.
 func (r *resolver) loadURLs() bool {
 	if r.in.Offline {
 		r.partial = true
@@ -98,7 +97,7 @@ func (r *resolver) loadMasterCerts() {
 	}
 }
 
-// lay puts the kube-envs in data over the variables, and reports whether there was one.
+// lay merges the kube-envs in data into the variables, and reports whether data contained any.
 func (r *resolver) lay(source string, data []byte) bool {
 	layers, err := kubeenv.Parse(source, data)
 	r.report(problem.Place{Source: source}, err)
@@ -106,7 +105,7 @@ func (r *resolver) lay(source string, data []byte) bool {
 		r.rename(layer)
 		r.takeAdditions(layer)
 		for name, v := range layer {
-			if source == pinnedSource { // its values are whole
+			if source == pinnedSource { // pinned values already include their additions
 				delete(r.additions, name)
 			} else {
 				r.warnOfLoss(name, v)
@@ -156,7 +155,7 @@ func (r *resolver) loadItem(name string, item cloud.Item, required bool) bool {
 	}
 	data, err := kubeenv.DecodeText(data)
 	r.report(at, err)
-	// The line's end that an editor adds is no part of the value.
+	// The final newline that an editor adds is not part of the value.
 	r.vars[name] = kubeenv.Var{Place: at, Value: strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")}
 	r.combine(name)
 	return true

@@ -38,7 +38,7 @@ func (r *resolver) readNetworkProvider(v kubeenv.Var) error {
 
 func (r *resolver) readConcealment(v kubeenv.Var) error {
 	on, err := parseBool(v.Text())
-	if err != nil && v.Name != "ENABLE_METADATA_CONCEALMENT" { // under the old names any word meant yes
+	if err != nil && v.Name != "ENABLE_METADATA_CONCEALMENT" { // under the old names, any value meant true
 		on, err = !strings.EqualFold(v.Text(), "none"), nil
 	}
 	r.Network.ConcealMetadata = on
@@ -211,7 +211,7 @@ func usualDNS(services Ranges) []netip.Addr {
 	return []netip.Addr{Tenth(services[0])}
 }
 
-// Tenth returns the address in a range at which DNS usually is.
+// Tenth returns the tenth address of a range, which is the usual address of the DNS service.
 func Tenth(p netip.Prefix) netip.Addr {
 	addr := p.Addr()
 	for range 10 {

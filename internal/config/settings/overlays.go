@@ -28,7 +28,7 @@ type fieldKey struct {
 // fileFields name files that the kubelet cannot start without.
 var fileFields = []string{"tlsCertFile", "tlsPrivateKeyFile"}
 
-// merge lays an update over a component's configuration, and remembers where each field was given.
+// merge merges an update into a component's configuration, and records where each field was set.
 func (r *resolver) merge(c kube.Component, at problem.Place, update tree.Tree) {
 	tree.Merge(r.Overlays[c], update)
 	for name := range update {
@@ -89,7 +89,8 @@ func (r *resolver) document(v kubeenv.Var, schema kube.Schema) (tree.Tree, error
 	return all, err
 }
 
-// tidy takes out of an overlay what the agent owns, lacks or keeps elsewhere.
+// tidy removes from an overlay the fields that the agent sets and the gates that the release lacks.
+// It moves the taints to Node.Taints.
 func (r *resolver) tidy(at problem.Place, overlay tree.Tree) {
 	for _, field := range ownedFields {
 		if tree.Delete(overlay, strings.Split(field, ".")...) {
@@ -122,8 +123,8 @@ var (
 	reservable = []string{"cpu", "memory", "ephemeral-storage", "pid"}
 )
 
-// checkAmounts checks the kubelet's maps of strings, which a schema cannot.
-// Several variables may set each, so the one to blame is found by its text.
+// checkAmounts validates the kubelet's string maps, which a schema cannot check. Several variables can set each map, so
+// the variable at fault is found by searching for the bad text.
 func (r *resolver) checkAmounts() {
 	threshold := func(s string) (float64, error) { return kube.ParseThreshold(s, 1) }
 	for _, m := range []struct {

@@ -76,8 +76,8 @@ func (r *resolver) readRegistryField(m mapping, registry *Registry, field, value
 		registry.Username, _ = m.text("username", value)
 	case "password":
 		text, _ := m.text("password", value)
-		registry.Password = strings.TrimRight(text, "\r\n") // as a YAML block ends
-	default: // it is not quoted, as it may be what follows a comma in a password
+		registry.Password = strings.TrimRight(text, "\r\n") // a YAML block scalar ends with a newline
+	default: // do not quote the key: it may be the part of a password after a comma
 		m.errorf(field, "a key here is not %s; put a password with a comma in quotes%s",
 			problem.Choices(registryKeys), problem.Suggest(field.Value, registryKeys))
 	}

@@ -22,23 +22,23 @@ import (
 type Input struct {
 	cloud.Input
 	Steps step.Set
-	// Version is the kubelet's. If it is zero, KUBE_VERSION stands in.
+	// Version is the kubelet's version. If it is zero, KUBE_VERSION is used.
 	Version kube.Version
 	Now     time.Time
 	// Offline says that there is no machine, so only the documents are checked.
 	Offline bool
-	// JoinedWith is the KUBELET_CERT that this node has been given before, and no longer needs to be valid.
+	// JoinedWith is the KUBELET_CERT that this node was given before. That certificate no longer has to be valid.
 	JoinedWith *x509.Certificate
 }
 
-// Result is what Resolve found. The settings are whole only if there is no
-// error among the problems, and nothing is unread or missing.
+// Result is the result of Resolve. The settings are complete only if Problems has no error, and
+// Unread and Missing are empty.
 type Result struct {
 	*Settings
 	Problems problem.List
-	// Unread must be fetched into the snapshot, which is then resolved again.
+	// Unread lists items that the caller must fetch into the input before it calls Resolve again.
 	Unread []cloud.Item
-	// Missing is absent and must be awaited.
+	// Missing lists required items that do not exist yet. The caller must wait for them.
 	Missing []cloud.Item
 	Origins []Origin
 	// NamedFiles are those that the user tells a component to read.
@@ -70,7 +70,7 @@ type resolver struct {
 	traits cloud.Traits
 	// role is Both if it is not known.
 	role Role
-	// partial says that a document could not be read, and may hold what is lacking.
+	// partial is true if a document could not be read. That document may contain the missing settings.
 	partial bool
 	// pending holds the variables whose files have not been read.
 	pending map[string]bool
@@ -249,7 +249,7 @@ func (r *resolver) report(at problem.Place, err error) {
 // given reports whether a variable has a value, or will have once its file is read.
 func (r *resolver) given(name string) bool { return r.vars[name].Given() || r.pending[name] }
 
-// at returns where a variable was given, or else where it is lacking.
+// at returns where a variable was set, or else where it should have been set.
 func (r *resolver) at(name string) problem.Place {
 	if v, ok := r.vars[name]; ok {
 		return v.Place
@@ -307,7 +307,7 @@ func (r *resolver) require(name, why string) {
 	}
 }
 
-// item returns a value from outside the documents, and asks for it if need be.
+// item returns a value from outside the documents. If the value has not been fetched, item requests it.
 func (r *resolver) item(item cloud.Item, required bool) ([]byte, bool) {
 	data, read := r.in.Values[item]
 	present := len(strings.TrimSpace(string(data))) > 0

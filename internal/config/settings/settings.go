@@ -36,7 +36,7 @@ type Settings struct {
 	DocumentURLs  []*url.URL
 	RolloutSpread time.Duration
 	Proxy         Proxy
-	// Force is the word of FORCE_CHANGE.
+	// Force is the value of FORCE_CHANGE.
 	Force string
 
 	Name        string
@@ -50,7 +50,7 @@ type Settings struct {
 	Script      Script
 	Fleet       plan.Fleet
 
-	// Flags are the user's flags that a configuration file cannot say.
+	// Flags are the user's flags that have no equivalent in a configuration file.
 	Flags map[kube.Component]kube.Flags
 	// Overlays are the user's parts of the configuration files. A component
 	// that has no such file has only featureGates here.
@@ -83,11 +83,11 @@ func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa
 // URL returns the endpoint as a kubeconfig names it.
 func (e Endpoint) URL() string { return "https://" + e.String() }
 
-// Credentials are what a host proves itself and its cluster with.
+// Credentials are what a host uses to authenticate itself and to verify its cluster.
 type Credentials struct {
-	// CA signs, and Bundle is all that is trusted, CA included.
+	// CA is the signing CA. Bundle is every trusted CA, including CA.
 	CA, Bundle pki.Certs
-	// Pins are hashes by which a node knows the authority that a cluster offers.
+	// Pins are the hashes with which a node verifies the CA that a cluster presents.
 	Pins            []string
 	BootstrapTokens []string
 	KubeletToken    string
@@ -136,12 +136,12 @@ type Control struct {
 	ClusterName string
 	NumNodes    int
 	CA          pki.Pair
-	// These four are zero if the master is to make its own.
+	// These four are zero if the master must generate them.
 	EtcdCA, FrontProxyCA pki.Pair
 	ServiceAccountKey    *pki.Key
 	Encryption           *pki.Encryption
 
-	// VerifyKeys is nil if the master is to go on accepting the keys that it has had.
+	// VerifyKeys is nil if the master must keep accepting the keys that it has used before.
 	VerifyKeys []string
 	Issuers    []string
 	Identities []plan.Identity
@@ -175,7 +175,7 @@ type DNS struct {
 	Replicas  int
 }
 
-// Software says where programs come from.
+// Software says where the binaries come from.
 type Software struct {
 	BinDir, CNIBinDir string
 	Kubernetes, CNI   Archive
@@ -186,7 +186,7 @@ type Software struct {
 // Archive is a release to download. It has no mirrors if there is none.
 type Archive struct {
 	Mirrors []*url.URL
-	// Hash is in lower-case hex. It is empty if the mirror is to be asked.
+	// Hash is in lower-case hex. If it is empty, the hash is fetched from the mirror.
 	Hash string
 }
 
@@ -205,14 +205,14 @@ type Script struct {
 	Timeout time.Duration
 }
 
-// Proxy is the way out of a company network.
+// Proxy holds the HTTP proxy settings.
 type Proxy struct {
 	HTTP, HTTPS *url.URL
 	// Exempt is NO_PROXY, with all that must be reached directly.
 	Exempt []string
 }
 
-// Environment returns the variables that tell a program about the proxy.
+// Environment returns the proxy's environment variables.
 func (p Proxy) Environment() map[string]string {
 	vars := map[string]string{}
 	for name, u := range map[string]*url.URL{"HTTP_PROXY": p.HTTP, "HTTPS_PROXY": p.HTTPS} {

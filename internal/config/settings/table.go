@@ -28,7 +28,7 @@ type Row struct {
 	Name string
 	// Attribute is read if the variable is not given.
 	Attribute string
-	// Steps use the setting. None means the step services.
+	// Steps are the steps that use the setting. If it is empty, only the services step does.
 	Steps   step.Set
 	Role    Role
 	Default string

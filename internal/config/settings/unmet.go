@@ -8,7 +8,7 @@ import (
 
 const asAddon = "; name its manifests in the masters' ADDON_URLS"
 
-// unmet are what old documents ask for and the agent does not do, each with what to do instead.
+// unmet maps each legacy variable that the agent does not implement to advice on what to do instead.
 var unmet = map[string]string{
 	"NETWORK_POLICY_PROVIDER": "no NetworkPolicy is enforced until you set NETWORK_PROVIDER: cni " +
 		"and deploy that add-on" + asAddon,

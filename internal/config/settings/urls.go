@@ -51,7 +51,7 @@ func archiveURL(s string) (*url.URL, error) { return urlOrBucket("https", "http"
 
 var manifestHash = pattern.Lazy(`^sha256=[0-9a-f]{64}$`)
 
-// fileURL is urlOrBucket that refuses what no bucket would answer.
+// fileURL is like urlOrBucket, but also rejects a bucket URL that contains keys or names a folder.
 func fileURL(s string, schemes ...string) (*url.URL, error) {
 	u, err := urlOrBucket(schemes...)(s)
 	switch {
@@ -93,7 +93,7 @@ func proxyURL(s string) (*url.URL, error) {
 	return urlOf("http", "https", "socks5")(s)
 }
 
-// checkBuckets refuses a bucket of another cloud's, for which the host has no identity.
+// checkBuckets rejects a bucket on another cloud, because the host has no identity there.
 func (r *resolver) checkBuckets() {
 	e := r.Control.Etcd
 	named := map[string][]string{"ADDON_URLS": Strings(r.Control.Addons), "ETCD_RESTORE": {e.Restore}}

@@ -38,7 +38,7 @@ func word(s string) (string, error) {
 	return s, nil
 }
 
-// request reads the word of a variable that acts once. Whoever writes false does not ask for it.
+// request parses a variable whose value takes effect only once. A false value means no request.
 func request(s string) (string, error) {
 	if on, err := parseBool(s); err == nil && !on {
 		return "", nil
@@ -139,7 +139,7 @@ func durationFrom(least time.Duration) func(string) (time.Duration, error) {
 }
 
 func absolutePath(s string) (string, error) {
-	// systemd refuses quotes and backslashes in the path of a program.
+	// systemd rejects quotes and backslashes in the path of a binary.
 	if !path.IsAbs(s) || !isWord(strings.ReplaceAll(s, " ", "")) || strings.ContainsAny(s, `"'\$`) {
 		return "", fmt.Errorf("%.80q must be an absolute path, with no quote, backslash or $", s)
 	}

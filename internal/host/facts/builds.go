@@ -13,8 +13,7 @@ import (
 // all its input at the start, so the rest, of up to 150 MB, would add nothing.
 const ends = 64 << 10
 
-// Builds tells one build of a program from another, and reads a file again
-// only once it has been written. Its zero value is ready for use.
+// Builds fingerprints binaries. It reads a file again only after the file has changed. Its zero value is ready for use.
 type Builds struct {
 	mu    sync.Mutex
 	known map[string]knownBuild

@@ -30,7 +30,7 @@ func Containerd(root rootfs.FS, config []byte, overlay containerd.Config, dirs [
 	return r, err
 }
 
-// containerdMajor reads the name of the module that the program was built from, or returns 0.
+// containerdMajor returns the major version in the module path that the binary was built from, or 0.
 func containerdMajor(root rootfs.FS, program string) int {
 	file, err := root.Open(program)
 	if err != nil {

@@ -102,7 +102,7 @@ func memory(root rootfs.FS) int64 {
 func resolvConf(root rootfs.FS) (upstream string, lacking bool) {
 	const resolved = "/run/systemd/resolve/resolv.conf"
 	own := text(root, "/etc/resolv.conf")
-	target, _ := root.Readlink("/etc/resolv.conf") // an image's link leads nowhere until it boots
+	target, _ := root.Readlink("/etc/resolv.conf") // in an image, the link's target does not exist until boot
 	switch {
 	case stub().MatchString(own), strings.HasSuffix(target, "/stub-resolv.conf"):
 		return resolved, false
@@ -127,7 +127,7 @@ func sysctls(root rootfs.FS) map[string]string {
 		values[name] = text(root, plan.SysctlPath(name))
 	}
 	for _, pattern := range plan.Uplinks() {
-		interfaces, _ := root.List("/proc/sys/net/ipv6/conf", pattern) // then there is no IPv6
+		interfaces, _ := root.List("/proc/sys/net/ipv6/conf", pattern) // on an error, assume no IPv6
 		for _, dir := range interfaces {
 			values[plan.SysctlName(dir+"/accept_ra")] = text(root, dir+"/accept_ra")
 		}

@@ -9,7 +9,7 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// BinDirs are the usual places for programs, in the order of search.
+// BinDirs are the usual directories of binaries, in search order.
 func BinDirs() []string {
 	return []string{
 		plan.BinDir, "/usr/local/bin", "/usr/bin", "/opt/bin", "/home/kubernetes/bin",
@@ -20,7 +20,7 @@ func BinDirs() []string {
 // CNIDirs are the usual places for CNI plugins.
 func CNIDirs() []string { return []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"} }
 
-// Find returns the path of a program in the first directory that has it, or "".
+// Find returns the path of a binary in the first directory that has it, or "".
 func Find(root rootfs.FS, name string, dirs ...string) string {
 	for _, dir := range dirs {
 		if info, err := root.Stat(path.Join(dir, name)); dir != "" && err == nil && info.Mode().IsRegular() {

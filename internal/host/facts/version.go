@@ -22,7 +22,7 @@ type Versions struct {
 	version kube.Version
 }
 
-// Of returns the version of a Kubernetes program.
+// Of returns the version of a Kubernetes binary.
 func (v *Versions) Of(ctx context.Context, program string) (kube.Version, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -45,9 +45,9 @@ func (v *Versions) Of(ctx context.Context, program string) (kube.Version, error)
 	return version, nil
 }
 
-// Stamped reads the version that the linker put among the program's constants,
-// which takes a fiftieth of the time that running it does. Such a string, unlike
-// one from the source, stands between zero bytes. It must be the only one of its kind.
+// Stamped reads the version string that the linker stored in the binary's constants. That is about 50 times faster than
+// running the binary. Unlike a string from the source, the linker's string has a zero byte on each side. Stamped fails
+// if it finds two different versions.
 func Stamped(program string) (version kube.Version, ok bool) {
 	file, err := elf.Open(program)
 	if err != nil {
@@ -61,7 +61,7 @@ func Stamped(program string) (version kube.Version, ok bool) {
 	const longest = 128
 	window := make([]byte, 256<<10)
 	for at := int64(0); at < int64(constants.Size); at += int64(len(window) - longest) {
-		n, _ := constants.ReadAt(window, at) // the last is short
+		n, _ := constants.ReadAt(window, at) // the last read is short
 		for rest := window[:n]; ; rest = rest[1:] {
 			i := bytes.Index(rest, []byte("v1."))
 			if i < 0 {

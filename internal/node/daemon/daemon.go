@@ -1,5 +1,5 @@
-// Package daemon decides when the converge loop runs: for new input, for a plan that has come to differ, and to repair
-// drift. It steps aside for a command that a person runs, and for a pause.
+// Package daemon decides when the converge loop runs: for new input, when the stored input renders to a different plan,
+// and to repair drift. It yields to commands that a user runs, and does nothing while paused.
 package daemon
 
 import (
@@ -30,7 +30,8 @@ type Config struct {
 	Gatherer *source.Gatherer
 	// Background tasks run beside the loop. Each must return when its context ends.
 	Background []func(context.Context)
-	// A value on NodeChanged has the daemon look for drift. One on HangUp also has it repair and read its input again.
+	// A value on NodeChanged makes the daemon check for drift. A value on HangUp also makes it
+	// repair and reread its input.
 	NodeChanged <-chan struct{}
 	HangUp      <-chan os.Signal
 	// FreeMemory returns garbage to the system.
@@ -44,8 +45,8 @@ type daemon struct {
 	watchdog *watchdog
 
 	latest input
-	// change applies the latest input. refresh applies the stored input, if its plan has come to differ.
-	// repair applies the stored plan. If several are due, they run in that order.
+	// change applies the latest input. refresh applies the stored input if it now renders to a different plan. repair
+	// applies the stored plan. If several are due, they run in that order.
 	change, refresh, repair task
 	// stored and drift are the state and the drift that the last run left.
 	stored []byte
@@ -58,7 +59,7 @@ type daemon struct {
 	metricsAt time.Time
 }
 
-// Run keeps the node right until ctx ends.
+// Run keeps the host converged until ctx ends.
 func Run(ctx context.Context, config Config) error {
 	l := config.Loop
 	lock, err := store.BecomeDaemon(l.Root)
@@ -118,7 +119,7 @@ func (d *daemon) follow(ctx context.Context) {
 	}
 }
 
-// rest returns when there may be something to do.
+// rest blocks until there may be work to do.
 func (d *daemon) rest(ctx context.Context) {
 	select {
 	case <-ctx.Done():

@@ -10,15 +10,14 @@ import (
 	"nodeagent/internal/node/status"
 )
 
-// watchdog is systemd's. It is petted only by the daemon's own loop, so that a
-// loop that hangs is restarted.
+// watchdog notifies systemd's watchdog. Only the daemon's main loop calls it, so systemd restarts a loop that hangs.
 type watchdog struct {
 	due    <-chan time.Time // nil if there is none
 	ticker *time.Ticker
 }
 
 func notify(message string) {
-	_, _ = sd.SdNotify(false, message) // outside systemd there is nobody to tell
+	_, _ = sd.SdNotify(false, message) // outside systemd, there is no socket to notify
 }
 
 // notifyReady comes before any wait, so that no unit ordered after the daemon

@@ -37,11 +37,11 @@ func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
 			return
 		}
 	case outcome.Rest:
-		if t == &d.change { // it has rendered the newest input, which leaves nothing to refresh
+		if t == &d.change { // the newest input was rendered, so no refresh is needed
 			d.refresh = task{}
 		}
 		*t, d.repair = task{last: o}, task{}
-	case outcome.Retry: // the fault may be the host's, and be mended there
+	case outcome.Retry: // the cause may be on the host, and get fixed there
 		t.retry()
 		if o.Result != outcome.Interrupted {
 			t.last = o
@@ -60,20 +60,20 @@ func (d *daemon) followUp(ctx context.Context, t *task, o outcome.Outcome) {
 	d.report(ctx, o)
 }
 
-// hold puts a task off until its share of the spread is over, or it may have been given a slot.
+// hold postpones a task until its ROLLOUT_SPREAD delay has passed, or until the host may have a rollout slot.
 func (d *daemon) hold(t *task, o outcome.Outcome) {
 	delay := o.Due.Sub(d.loop.Now())
 	what := "the plan has changed"
 	if d.loop.States.IsNew(t.request.Input) && t == &d.change {
 		what = "the input has changed"
 	}
-	if o.Result == outcome.Deferred && d.change.last.Result != outcome.Deferred { // else that has been said
+	if o.Result == outcome.Deferred && d.change.last.Result != outcome.Deferred { // log only once
 		d.loop.Log.Info(what+"; ROLLOUT_SPREAD holds it back", zap.Duration("for", delay.Round(time.Second)))
 	}
 	t.due, t.last = time.Now().Add(delay), o
 }
 
-// showDue tells the status when the next change that waits is due.
+// showDue records in the status when the next waiting change is due.
 func (d *daemon) showDue() {
 	var due time.Time
 	for _, t := range []task{d.change, d.refresh} {

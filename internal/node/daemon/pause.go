@@ -12,8 +12,8 @@ import (
 	"nodeagent/internal/state/store"
 )
 
-// Pause holds the daemon off, also across reboots. Once the daemon has finished what it was doing, Pause calls paused
-// and returns.
+// Pause pauses the daemon, also across reboots. When the daemon has finished its current work,
+// Pause calls paused and returns.
 func Pause(ctx context.Context, log *zap.Logger, root rootfs.FS, paused func(context.Context)) error {
 	err := errors.Join(root.MkdirAll(plan.StateDir, 0o700), root.WriteFile(state.PausedPath, nil, 0o600))
 	if err != nil {

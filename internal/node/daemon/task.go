@@ -12,7 +12,7 @@ import (
 const (
 	firstRetry = 2 * time.Second
 	maxRetry   = 30 * time.Second
-	// blocked is how soon a task that is due, but may not run, is looked at again.
+	// blocked is the polling interval for a task that is due but not allowed to run.
 	blocked = 500 * time.Millisecond
 )
 
@@ -22,13 +22,13 @@ type task struct {
 	request policy.Request
 	due     time.Time
 	pause   time.Duration
-	// last is why it has not been carried out, if it has been tried.
+	// last is the outcome of the last attempt, if there was one.
 	last outcome.Outcome
 }
 
 func (t *task) ready() bool { return t.wanted && !time.Now().Before(t.due) }
 
-// left returns how long the loop may sleep for this task's sake.
+// left returns how long the loop may sleep before this task needs attention.
 func (t *task) left() time.Duration {
 	switch {
 	case !t.wanted:

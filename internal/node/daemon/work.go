@@ -17,22 +17,22 @@ import (
 
 const (
 	metricsInterval = time.Minute
-	// courtesy is how often a run looks whether a person's command waits.
+	// courtesy is how often a run checks whether a user's command is waiting for the lock.
 	courtesy = 100 * time.Millisecond
-	// refreshDelay lets metadata's input go first, and a package finish replacing its programs.
+	// refreshDelay lets new input from metadata go first, and lets a package upgrade finish replacing binaries.
 	refreshDelay = 2 * time.Second
-	// repairTime outlasts a repair's wait for an API server that is down.
+	// repairTime is longer than a repair's wait for an API server that is down.
 	repairTime = time.Minute
-	// longRepair outlasts any that gets somewhere.
+	// longRepair is longer than any repair that makes progress.
 	longRepair = 10 * time.Minute
 )
 
 func (d *daemon) readState() []byte {
-	data, _ := d.loop.Root.ReadFile(state.Path) // one that cannot be read is rebuilt by the next run
+	data, _ := d.loop.Root.ReadFile(state.Path) // the next run rebuilds an unreadable state
 	return data
 }
 
-// work does what is due, for as long as it may.
+// work runs the tasks that are due, for as long as it is allowed to.
 func (d *daemon) work(ctx context.Context) {
 	d.checkHealth(ctx)
 	for d.takeRelease(); ctx.Err() == nil && !d.loop.Root.Exists(state.PausedPath) && d.findWork(ctx); d.takeRelease() {
@@ -106,8 +106,8 @@ func (d *daemon) findWork(ctx context.Context) bool {
 	return true
 }
 
-// noteOutsideChange takes up what a person's command has applied. Input that was
-// queued may be older than that, so it is read again.
+// noteOutsideChange picks up what a user's command has applied. Queued input may be older than
+// that, so the input is read again.
 func (d *daemon) noteOutsideChange() {
 	if bytes.Equal(d.readState(), d.stored) {
 		return
@@ -146,7 +146,7 @@ func (d *daemon) runTask(ctx context.Context) outcome.Outcome {
 		d.refresh = task{wanted: true, request: request, due: time.Now().Add(refreshDelay)}
 	}
 	if t.last.Result == outcome.Deferred {
-		t.last, t.request.Seen = outcome.Outcome{}, time.Time{} // it has waited, whatever the date has done meanwhile
+		t.last, t.request.Seen = outcome.Outcome{}, time.Time{} // its delay is over, even if the clock has changed
 		d.showDue()
 	}
 	next, o := d.supervise(ctx, t)

@@ -20,9 +20,9 @@ func TestWhatInterruptsARepair(t *testing.T) {
 		"a new change":                   {task{wanted: true}, 0, true},
 		"a refused one, at first":        {task{wanted: true, due: past, last: refused}, time.Second, false},
 		"a refused one, later":           {task{wanted: true, due: past, last: refused}, 2 * time.Minute, true},
-		"one that would ask for a turn":  {task{wanted: true, due: past, last: queued}, 5 * time.Minute, false},
+		"one that would ask for a slot":  {task{wanted: true, due: past, last: queued}, 5 * time.Minute, false},
 		"the same, if it never ends":     {task{wanted: true, due: past, last: queued}, time.Hour, true},
-		"one that has been given a turn": {task{wanted: true, last: queued}, 0, true},
+		"one that has been given a slot": {task{wanted: true, last: queued}, 0, true},
 	} {
 		d := &daemon{change: c.change, repair: task{wanted: true}}
 		if got := d.preempts(&d.repair, c.ran); got != c.want {

@@ -23,9 +23,9 @@ import (
 
 const (
 	probeTimeout = 3 * time.Second
-	// leaseLife is how long a kubelet's Lease counts for.
+	// leaseLife is how long a kubelet's Lease stays valid.
 	leaseLife = 40 * time.Second
-	// firstStatus is how long a restarted kubelet gets to take back a stale Ready.
+	// firstStatus is how long a restarted kubelet has to correct a stale Ready condition.
 	firstStatus = 3 * time.Second
 )
 
@@ -34,7 +34,7 @@ var ErrNoNode = errors.New("is not registered")
 
 var onHost = client.Factory{Read: os.ReadFile}
 
-// Checker looks at one host. It keeps its connections between looks.
+// Checker checks one host's health. It keeps its connections open between checks.
 type Checker struct {
 	state.Node
 	Systemd *systemd.Manager
@@ -55,7 +55,7 @@ func (*Checker) LastError(ctx context.Context, unit string) string {
 	return systemd.LastError(ctx, unit)
 }
 
-// Etcd says how a master's own member is doing.
+// Etcd returns the status of this master's etcd member.
 func (*Checker) Etcd(ctx context.Context) (etcd.Status, error) { return etcd.OwnStatus(ctx) }
 
 // API returns a client with the host's own identity.
@@ -82,7 +82,7 @@ func (c *Checker) canJoin(ctx context.Context) error {
 	return api.CanJoin(ctx)
 }
 
-// Check looks at what a goal names.
+// Check checks the units and the Node that a goal names.
 func (c *Checker) Check(ctx context.Context, goal state.Goal) (Report, error) {
 	var report Report
 	states, err := c.Systemd.States(ctx, c.Names()...)
@@ -184,7 +184,7 @@ func (c *Checker) checkNode(ctx context.Context, kubeletStart time.Time) (state.
 		return state.Reached, fmt.Errorf("the Node %s %w", c.Name, ErrNoNode)
 	} else if err != nil {
 		c.own.Close()
-		c.own = nil // the certificate may be replaced by the next look
+		c.own = nil // the certificate may change before the next check
 		return state.Unreachable, fmt.Errorf("asking %s: %w", api.Server, err)
 	}
 	ready := records.ReadyCondition(node)

@@ -24,9 +24,9 @@ import (
 const (
 	// PodStarts starts an empty pod.
 	PodStarts = "pod"
-	// LogsServed finds a certificate at the port of logs and exec.
+	// LogsServed checks that the kubelet presents a certificate on the port for logs and exec.
 	LogsServed = "logs"
-	// NamesServed finds in the API server's certificate the names that nodes and pods dial.
+	// NamesServed checks that the API server's certificate has the names that nodes and pods connect to.
 	NamesServed = "names"
 )
 
@@ -84,7 +84,8 @@ func (c *Checker) whyUnsigned(ctx context.Context) error {
 	}
 }
 
-// startPod uses the host's network where the agent has no address to give: an add-on may itself wait for this node.
+// startPod starts an empty pod. If the agent has no pod address to assign, the pod uses the host's network, because a
+// network add-on may itself be waiting for this node.
 func startPod(ctx context.Context, p *plan.Plan) error {
 	runtime := cri.Runtime(p.Tools.ContainerdSocket)
 	if p.Node.Networked && (len(p.Node.PodRange) > 0 || rootfs.FS("").Exists(plan.AllocatedNetwork)) {
@@ -114,7 +115,8 @@ func servesNames(ctx context.Context, invariants plan.Invariants) error {
 	return nil
 }
 
-// served returns the certificate that an address shows for a name. Nothing is sent, so it need not be trusted.
+// served returns the certificate that an address presents for a server name. No data is sent, so
+// the certificate does not have to be trusted.
 func served(ctx context.Context, address, name string) (*x509.Certificate, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

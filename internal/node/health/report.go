@@ -1,5 +1,5 @@
-// Package health judges a host by what systemd, the components and the API
-// server say of it now. It changes nothing, though one proof starts a pod and removes it.
+// Package health checks a host's current health with systemd, the components and the API server. It changes nothing,
+// except that one probe starts a pod and removes it.
 package health
 
 import (
@@ -10,7 +10,7 @@ import (
 	"nodeagent/internal/state"
 )
 
-// Report is what one look found.
+// Report is the result of one check.
 type Report struct {
 	Units []UnitReport
 	Node  state.Level
@@ -45,8 +45,8 @@ func (r Report) Lacks(goal state.Goal) error {
 	return probe
 }
 
-// Attained returns the goal that the report just meets. With the API server
-// down, a restarted unit cannot pass its probe, so it need only run.
+// Attained returns the strictest goal that the report meets. While the API server is down, a restarted unit cannot pass
+// its probe, so it only has to be running.
 func (r Report) Attained() state.Goal {
 	goal := state.Goal{Node: r.Node}
 	for _, u := range r.Units {

@@ -16,17 +16,17 @@ import (
 const (
 	// crashLoop is the number of restarts that shows a unit will not recover.
 	crashLoop = 3
-	// settleTime is how long a unit must stay up before a change is believed.
+	// settleTime is how long a unit must stay up before a change counts as verified.
 	settleTime = 5 * time.Second
 )
 
-// Source says how one host is doing. A Checker is the real one.
+// Source reports one host's health. Checker is the real implementation.
 type Source interface {
-	// Check looks at what a goal names.
+	// Check checks the units and the Node that a goal names.
 	Check(ctx context.Context, goal state.Goal) (Report, error)
-	// RunProbe puts the host, which runs a plan, to one of its proofs.
-	RunProbe(ctx context.Context, proof string, p *plan.Plan) error
-	// Etcd says how a master's own member is doing.
+	// RunProbe runs one probe on the host, which must be running the plan.
+	RunProbe(ctx context.Context, probe string, p *plan.Plan) error
+	// Etcd returns the status of this master's etcd member.
 	Etcd(ctx context.Context) (etcd.Status, error)
 	// LastError returns the line that best says why a unit stopped.
 	LastError(ctx context.Context, unit string) string
@@ -50,7 +50,7 @@ type Wait struct {
 	Each func(Report) error
 }
 
-// pace is quick while health is likely, and spares the API server once it is not.
+// pace returns the polling interval. It is short at first, and grows to reduce the load on the API server.
 func pace(waited time.Duration) time.Duration {
 	return min(max(waited/50, 40*time.Millisecond), 2*time.Second)
 }

@@ -1,5 +1,5 @@
-// Package outcome says how a run ended. The exit status, the status and the
-// daemon's next step all follow from that, by one table. It does no I/O.
+// Package outcome classifies how a run ended. One table maps each result to the exit status, the reported status and
+// the daemon's next step. It does no I/O.
 package outcome
 
 import (
@@ -20,19 +20,19 @@ type Result int
 // The results.
 const (
 	Done Result = iota
-	// Deferred waits for its share of the spread.
+	// Deferred is a change that is waiting for its ROLLOUT_SPREAD delay.
 	Deferred
-	// Queued waits for its turn in the pool.
+	// Queued is a change that is waiting for a rollout slot.
 	Queued
-	// Held is a change that failed its trial, now or earlier.
+	// Held is a change that failed verification, in this run or an earlier one.
 	Held
 	// Halted is a change that failed on another master.
 	Halted
 	// Invalid is bad input.
 	Invalid
-	// Refused is good input that a rule objects to.
+	// Refused is valid input that a safety rule rejects.
 	Refused
-	// ScriptFailed leaves the node as it is.
+	// ScriptFailed means that the user's start-up script failed. Nothing is rolled back.
 	ScriptFailed
 	TimedOut
 	Interrupted
@@ -44,13 +44,13 @@ type Next int
 
 // The next steps.
 const (
-	// Rest, since the same again would change nothing.
+	// Rest does nothing, because repeating the run would change nothing.
 	Rest Next = iota
 	// Wait until the outcome's Due.
 	Wait
 	// Retry the request after a pause.
 	Retry
-	// Repair, since the change is written and what is left is to make it work.
+	// Repair the host, because the change is already written but does not work yet.
 	Repair
 )
 
@@ -64,7 +64,7 @@ const (
 var table = map[Result]struct {
 	exit     int
 	activity status.Activity
-	// phase is that of a change which was not written.
+	// phase is the phase to report for a change that was not written.
 	phase policy.Phase
 	next  Next
 }{
@@ -98,9 +98,11 @@ type Outcome struct {
 	Due time.Time
 	// Written says that the run got as far as storing its plan.
 	Written bool
-	// Stands says that the request is to be made again, as the host runs another document for now, or may yet.
+	// Stands is true if the daemon must repeat the request, because the host is running, or may fall back to, the last
+	// known good document instead.
 	Stands bool
-	// Unkept says that a new plan's objects are not in the cluster yet, as only the newest input may put them there.
+	// Unkept is true if a new plan's API objects are not in the cluster yet, because only a run on
+	// the newest input may apply them.
 	Unkept bool
 }
 
@@ -132,8 +134,8 @@ func resultOf(err error) Result {
 // ExitStatus returns the status that a command ends with.
 func (o Outcome) ExitStatus() int { return table[o.Result].exit }
 
-// Activity returns what status says of the agent. worked says that the host
-// has been healthy, so that there is something for it to run on with.
+// Activity returns the activity that status shows after this run. worked is true if the host has been healthy before,
+// so that it has a generation to keep running.
 func (o Outcome) Activity(worked bool) status.Activity {
 	if o.Result == Invalid && !worked {
 		return status.Failed
@@ -141,7 +143,7 @@ func (o Outcome) Activity(worked bool) status.Activity {
 	return table[o.Result].activity
 }
 
-// Phase returns that of the run's change if the state does not show it, else "".
+// Phase returns the phase of a change that was not written, or "". The state shows the phase of a written change.
 func (o Outcome) Phase() policy.Phase {
 	if o.Written {
 		return ""

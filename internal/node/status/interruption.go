@@ -7,31 +7,31 @@ import (
 	"nodeagent/internal/state/store"
 )
 
-// Interruption is what the cloud has announced. It is zero while nothing stands.
+// Interruption is an interruption of the VM that the cloud has announced. It is zero if none is pending.
 type Interruption struct {
 	Text string `json:"text"`
-	// Draining says that the host leaves for it, and Returns that the VM will be started again.
+	// Draining is true if the host drains for the interruption. Returns is true if the VM will be started again.
 	Draining bool `json:"draining"`
 	Returns  bool `json:"returns,omitempty"`
 }
 
-// The daemon keeps it apart from the record, which a person's command writes too.
-func noticePath(root rootfs.FS) string { return store.RunDir(root) + "/notice.json" }
+// interruptionPath is separate from the status record, because a user's command also writes that record.
+func interruptionPath(root rootfs.FS) string { return store.RunDir(root) + "/notice.json" }
 
-// ReadInterruption returns the one that stands.
+// ReadInterruption returns the pending interruption, if there is one.
 func ReadInterruption(root rootfs.FS) (n Interruption) {
-	data, _ := root.ReadFile(noticePath(root))
-	_ = json.Unmarshal(data, &n) // a record that is absent or damaged says nothing
+	data, _ := root.ReadFile(interruptionPath(root))
+	_ = json.Unmarshal(data, &n) // an absent or damaged file means no interruption
 	return n
 }
 
-// Write stores it.
+// Write stores the interruption, or removes the file if n is zero.
 func (n Interruption) Write(root rootfs.FS) error {
 	if n == (Interruption{}) {
-		return root.Remove(noticePath(root))
+		return root.Remove(interruptionPath(root))
 	}
 	data, _ := json.Marshal(n) // nothing in it can fail to encode
-	return root.WriteFile(noticePath(root), data, 0o600)
+	return root.WriteFile(interruptionPath(root), data, 0o600)
 }
 
 func (n Interruption) String() string {

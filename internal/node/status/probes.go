@@ -9,23 +9,24 @@ import (
 	"nodeagent/internal/state/store"
 )
 
-// Probes says why each of package health's failed when it was last made, or has "" for it.
+// Probes maps the name of each probe in package health to its last error, or to "" if the probe passed.
 type Probes map[string]string
 
-func proofsPath(root rootfs.FS) string { return store.RunDir(root) + "/proofs.json" }
+func probesPath(root rootfs.FS) string { return store.RunDir(root) + "/proofs.json" }
 
-// ReadProbes returns those of this boot of the machine.
+// ReadProbes returns the probe results recorded since the machine booted.
 func ReadProbes(root rootfs.FS) (p Probes) {
-	data, _ := root.ReadFile(proofsPath(root))
-	_ = json.Unmarshal(data, &p) // a record that is absent or damaged says nothing
+	data, _ := root.ReadFile(probesPath(root))
+	_ = json.Unmarshal(data, &p) // an absent or damaged file means no results
 	return p
 }
 
-// Write stores them.
+// Write stores the results.
 func (p Probes) Write(root rootfs.FS) {
 	data, _ := json.Marshal(p)                        // strings always encode
-	_ = root.WriteFile(proofsPath(root), data, 0o600) // then they are made again
+	_ = root.WriteFile(probesPath(root), data, 0o600) // if this fails, the probes run again
 }
 
-// Fault returns why the host is not healthy, or "". One whose logs cannot be read still runs its pods.
+// Fault returns the probe error that makes the host unhealthy, or "". A failed logs probe does not count, because the
+// host still runs its pods.
 func (p Probes) Fault() string { return cmp.Or(p[health.PodStarts], p[health.NamesServed]) }

@@ -1,5 +1,5 @@
-// Package status keeps the record of what the agent is doing, and joins it with
-// the host's present health for people, programs and Prometheus. It holds no secret.
+// Package status records what the agent is doing, and presents that record with the host's current health as text, JSON
+// and Prometheus metrics. It holds no secret.
 package status
 
 import (
@@ -26,7 +26,7 @@ const (
 	Failed    Activity = "failed"
 )
 
-// Record is what the agent has to say of itself.
+// Record is the agent's report of its own activity.
 type Record struct {
 	State    Activity        `json:"state"`
 	Awaiting *await.Progress `json:"awaiting,omitempty"`
@@ -53,7 +53,7 @@ func recordPath(root rootfs.FS) string { return store.RunDir(root) + "/status.js
 func Read(root rootfs.FS) Record {
 	r := Record{State: NotBooted}
 	data, _ := root.ReadFile(recordPath(root))
-	_ = json.Unmarshal(data, &r) // one that is absent or damaged says nothing
+	_ = json.Unmarshal(data, &r) // an absent or damaged file means not booted
 	return r
 }
 
@@ -127,6 +127,6 @@ func (r *Recorder) Update(change func(*Record)) {
 	}
 	if r.writing && store.MakeRunDir(r.root) == nil {
 		data, _ := json.MarshalIndent(r.record, "", " ")      // this type always encodes
-		_ = r.root.WriteFile(recordPath(r.root), data, 0o600) // a boot must not fail for want of its status
+		_ = r.root.WriteFile(recordPath(r.root), data, 0o600) // a failed status write must not fail the boot
 	}
 }

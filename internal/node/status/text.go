@@ -101,7 +101,8 @@ func (v View) tables() (units, certs, events string) {
 	return units, certs, events
 }
 
-// backupAge is that of the host if it has made no copy, so that an alert on it fires then too.
+// backupAge returns the age of the newest uploaded snapshot. If there is none, it returns the host's age, so that an
+// alert on the age also fires when uploads have never worked.
 func (v View) backupAge(now time.Time) time.Duration {
 	return now.Sub(cmp.Or(v.Backup.Taken, v.born)).Round(time.Second)
 }

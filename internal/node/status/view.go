@@ -20,7 +20,7 @@ import (
 // View is the state of the host now. Its JSON is what status --json prints.
 type View struct {
 	Healthy bool `json:"healthy"`
-	// Fault says why it is not.
+	// Fault says why the host is not healthy.
 	Fault      string `json:"fault,omitempty"`
 	Role       string `json:"role,omitempty"`
 	Name       string `json:"name,omitempty"`
@@ -29,20 +29,20 @@ type View struct {
 	Paused     bool   `json:"paused"`
 	// Held says why the document in metadata, or its plan, is not the one in use.
 	Held string `json:"held,omitempty"`
-	// Interruption is what the cloud has said that it will do to the VM, for as long as that stands.
+	// Interruption is the pending interruption that the cloud has announced, if any.
 	Interruption Interruption `json:"notice,omitzero"`
 	Record
 	Node         string        `json:"node,omitempty"`
 	Units        []Unit        `json:"units"`
 	Certificates []Certificate `json:"certificates"`
 	Probes       Probes        `json:"checks,omitempty"`
-	// Etcd is nil unless the host runs one that answers.
+	// Etcd is nil unless the host runs an etcd member that responds.
 	Etcd *etcd.Status `json:"etcd,omitempty"`
 	// Backup is nil unless snapshots go to a bucket.
 	Backup *state.Uploads `json:"backup,omitempty"`
 	// Kubelets is nil unless the host is a master with VERIFY_KUBELET_CERTS.
 	Kubelets *state.KubeletVerification `json:"kubeletVerification,omitempty"`
-	// LeftAddons are the objects that have left the manifests of ADDON_URLS, and are still in the cluster.
+	// LeftAddons are the objects that are no longer in the manifests of ADDON_URLS, but are still in the cluster.
 	LeftAddons []string `json:"leftAddons,omitempty"`
 
 	// born is when the host got its first generation.
@@ -75,8 +75,8 @@ func Collect(ctx context.Context, root rootfs.FS, open func(state.Node) health.S
 	}
 	v.Held, _ = st.Held()
 	v.Interruption = ReadInterruption(root)
-	if word := st.KubeletVerification; word != nil {
-		v.Kubelets = &state.KubeletVerification{On: root.Exists(plan.KubeletCA), WaitingFor: word.WaitingFor}
+	if stored := st.KubeletVerification; stored != nil {
+		v.Kubelets = &state.KubeletVerification{On: root.Exists(plan.KubeletCA), WaitingFor: stored.WaitingFor}
 	}
 	if b := st.Node.Backups; b != nil && b.Bucket != "" {
 		v.Backup, v.born = new(store.Uploads(root, b.Bucket)), st.Born
@@ -124,7 +124,7 @@ func (v *View) check(ctx context.Context, source health.Source, node state.Node)
 		v.Units = append(v.Units, Unit{u.Name, u.State, u.Fault == nil, u.Restarts})
 	}
 	if node.Backups != nil {
-		if member, err := source.Etcd(ctx); err == nil { // else its unit is not healthy
+		if member, err := source.Etcd(ctx); err == nil { // an error shows up as an unhealthy unit
 			v.Etcd = &member
 		}
 	}

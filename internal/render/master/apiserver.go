@@ -49,7 +49,7 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	})
 	maps.Copy(flags, b.aggregation())
 	maps.Copy(flags, b.access())
-	// /readyz fails for so long before the port closes, so that a load balancer turns away in time.
+	// /readyz fails for this long before the port closes, so that a load balancer stops sending requests in time.
 	if b.Control.Etcd.Shared() {
 		flags["shutdown-delay-duration"] = "5s"
 	}
@@ -63,7 +63,7 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 		flags["max-requests-inflight"], flags["max-mutating-requests-inflight"] = "1500", "500"
 	}
 	after := []string{"After=" + plan.Etcd}
-	if dir := b.Control.AuditDir; dir != "" { // else the log would go beneath a disk that is not mounted yet
+	if dir := b.Control.AuditDir; dir != "" { // wait for the mount, or it would hide the log
 		after = append(after, `RequiresMountsFor="`+units.Literal(dir)+`"`)
 	}
 	units.Service{
@@ -75,7 +75,8 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 	}.AddTo(b.plan)
 }
 
-// proxy returns the directive that gives the API server one, if it is to have that. It dials kubelets by address.
+// proxy returns the directive that sets the API server's proxy, if it uses one. Private addresses are exempt, because
+// the API server connects to kubelets by address.
 func (b *builder) proxy() []string {
 	const file = plan.ConfigDir + "/apiserver-proxy.env"
 	proxy := b.Proxy
@@ -91,7 +92,7 @@ func (b *builder) proxy() []string {
 	return []string{"EnvironmentFile=" + file}
 }
 
-// namesForNodes are all that a node may dial this master by.
+// namesForNodes returns every name that a node may use to reach this master.
 func (b *builder) namesForNodes() []string {
 	names := slices.Concat([]string{b.API.Host},
 		b.Control.ExtraNames, settings.Strings(node.Addresses(b.Settings, b.host)), settings.Strings(b.Instance.IPs))
@@ -144,7 +145,7 @@ func (b *builder) tokenFile() string {
 	}
 	const path = plan.PKIDir + "/known_tokens.csv"
 	var text bytes.Buffer
-	_ = csv.NewWriter(&text).WriteAll(rows) // to memory
+	_ = csv.NewWriter(&text).WriteAll(rows) // a write to memory cannot fail
 	b.plan.Add(plan.Secret(path, text.Bytes()))
 	return path
 }

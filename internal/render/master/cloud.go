@@ -52,7 +52,7 @@ func (b *builder) cloudPod(pod tree.Tree) {
 	container := tree.Items(pod, "spec", "containers")[0]
 	port, _ := strconv.Atoi(plan.CloudControllerPort) // it is a number
 	variable := func(name, value string) tree.Tree { return tree.Tree{"name": name, "value": value} }
-	// The API's Service needs kube-proxy, and a balancer does not loop back.
+	// Use loopback: the API's Service needs kube-proxy, and a load balancer does not route back to the caller.
 	env := []tree.Tree{variable("KUBERNETES_SERVICE_HOST", loopback), variable("KUBERNETES_SERVICE_PORT", b.port())}
 	if c.Program != "" {
 		container["command"], env = []string{c.Program}, append(env, variable("PATH", c.Path))
@@ -82,7 +82,8 @@ func (b *builder) cloudPod(pod tree.Tree) {
 			mount(path, "hostPath", tree.Tree{"path": path, "type": "File"})
 		}
 	}
-	// It reads its file only as it starts. The key keeps a reader of the pod from guessing a password.
+	// The controller reads its file only at start-up, so a hash of the file in the pod forces a restart. Hashing the CA
+	// key too stops anyone who can read the pod from guessing a password.
 	sum := sha256.Sum256(fmt.Append(nil, b.Control.CA.Key.PEM, file.Data, proxy))
 	tree.Set(pod, fmt.Sprintf("%.8x", sum), "metadata", "annotations", "nodeagent/configuration")
 }
@@ -93,7 +94,7 @@ func (b *builder) cloudFlags() []string {
 		"cloud-provider": string(b.Cloud), "cluster-name": c.Cluster.Name,
 		"cluster-cidr":           strings.Join(b.Network.Cluster.Strings(), ","),
 		"configure-cloud-routes": strconv.FormatBool(c.Cluster.Routes),
-		// It allocates none, but older releases make no routes without this.
+		// The controller allocates no ranges, but older releases create no routes without this flag.
 		"allocate-node-cidrs": strconv.FormatBool(c.Cluster.Routes),
 		"leader-elect":        "true", "bind-address": loopback, "secure-port": plan.CloudControllerPort, "v": "2",
 	}

@@ -59,7 +59,7 @@ func (b *builder) controllerManager(serving leaf, accountKey string) {
 		"cluster-cidr":                     strings.Join(b.Network.Cluster.Strings(), ","),
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
 		"profiling":                        "false",
-		// A lone master has no rival, and after a restart would wait out its own lease.
+		// A single master needs no election, and after a restart it would have to wait for its own lease to expire.
 		"leader-elect": strconv.FormatBool(b.Control.Etcd.Shared()),
 		// No controller runs until each has logged in, which takes seconds at the default of 20.
 		"kube-api-qps": "100", "kube-api-burst": "200",

@@ -27,7 +27,7 @@ func (b *builder) dns() []plan.Object {
 		case "Deployment":
 			tree.Set(body, dns.Replicas, "spec", "replicas")
 			tree.Items(body, "spec", "template", "spec", "containers")[0]["image"] = dns.Image
-			if dns.Replicas == 1 { // it must not go before the next has come
+			if dns.Replicas == 1 { // keep the old pod until the new one is ready
 				tree.Delete(body, "spec", "strategy")
 			}
 			if b.Control.NumNodes == 1 {

@@ -20,8 +20,8 @@ import (
 // WrongEtcd is the exit status with which nodeagent check-etcd keeps etcd from starting.
 const WrongEtcd = 78
 
-// etcd adds the store, and returns the API server's flags for it. It has an
-// authority of its own, so that no certificate of the cluster's opens it.
+// etcd adds etcd to the plan, and returns the API server's flags for it. etcd has its own CA, so that no certificate
+// from the cluster's CA can access it.
 func (b *builder) etcd() map[string]string {
 	e, store := b.Control.Etcd, &b.plan.Datastore
 	store.VersionFile, store.Shared = b.stored.VersionFile(), e.Shared()
@@ -47,10 +47,10 @@ func (b *builder) etcd() map[string]string {
 		flags = b.loneMember(&service)
 	} else {
 		flags = b.member(&service)
-		// A member refuses a peer whose certificate does not lead to the address that it calls from.
+		// A member rejects a peer whose certificate does not match the address that the peer connects from.
 		names = append(append(names, e.Self), settings.Strings(node.Addresses(b.Settings, b.host))...)
 	}
-	// Any other status, as from an agent that has been removed, lets it start.
+	// Any other exit status, for example because the agent was uninstalled, lets etcd start.
 	check := `"$0" check-etcd "$1" "$2"; test $? != ` + strconv.Itoa(WrongEtcd)
 	service.Service = append(service.Service,
 		units.Exec("ExecCondition", "sh", "-c", check, b.host.Agent, b.host.Programs["etcd"], b.stored.Data))
@@ -65,7 +65,7 @@ func (b *builder) etcd() map[string]string {
 	})
 	own := e.Flags
 	if b.host.EtcdBefore36 {
-		// 3.4 logs each check of its health in a form that 3.6 crashes on, unless a snapshot has come since.
+		// etcd 3.4 logs each health check in a form that crashes 3.6, unless a snapshot was taken after it.
 		own = append(slices.Clip(own), kube.Flag{Name: "snapshot-count", Value: "10"})
 	}
 	service.Command = append([]string{b.host.Programs["etcd"]}, own.Over(flags)...)
@@ -84,8 +84,9 @@ func etcdLogin(servers string, client leaf) map[string]string {
 	}
 }
 
-// loneMember says nothing of this VM, so that the data can move to another. Once
-// it has served, its unit cannot start blank, as it would before the agent after a reboot.
+// loneMember returns the flags of a single master's etcd. They do not identify this VM, so the data
+// can move to another VM. Once etcd has served, its unit refuses to start without data. Otherwise
+// it could start empty after a reboot, before the agent runs.
 func (b *builder) loneMember(service *units.Service) map[string]string {
 	service.Service = append(service.Service,
 		units.Exec("ExecCondition", "test", "-e", b.stored.Log(), "-o", "!", "-e", state.ServedPath))
@@ -96,11 +97,11 @@ func (b *builder) loneMember(service *units.Service) map[string]string {
 	}
 }
 
-// member returns the flags of one master among several. Its unit cannot start
-// blank without a permit, or a lost disk and a reboot could found a second cluster.
+// member returns the flags of one etcd member among several. Without data, its unit starts only if the start marker
+// exists. Otherwise a lost disk and a reboot could bootstrap a second cluster.
 func (b *builder) member(service *units.Service) map[string]string {
 	self := b.Control.Etcd.Self
-	// Beside a lone etcd the API server starts at once. Here it must wait for a quorum, which may be long.
+	// With a single member, the API server starts immediately. Here it must wait for a quorum, which can take long.
 	service.Notify = true
 	service.Service = append(service.Service,
 		"EnvironmentFile=-"+plan.EtcdStartMarker,
@@ -129,8 +130,8 @@ func (b *builder) externalEtcd() map[string]string {
 
 const external = "an external etcd"
 
-// recordMember refuses to serve data under another member's name, or to leave
-// it for a store that may be empty. Either could lose the cluster's objects.
+// recordMember records the member's name. It refuses to serve existing data under another name, or to switch to a store
+// that may be empty. Either could lose the cluster's objects.
 func (b *builder) recordMember(name string) {
 	file := plan.Secret(b.stored.memberFile(), []byte(name+"\n"))
 	file.Keep = true
@@ -149,7 +150,7 @@ func (b *builder) recordMember(name string) {
 
 func (h Home) memberFile() string { return h.Keys + "/etcd-member" }
 
-// IsOtherMember reports whether the data is that of another of several masters, as in an image of that one's disk.
+// IsOtherMember reports whether the data belongs to a different master, for example in a copy of that master's disk.
 func (s Stored) IsOtherMember(e settings.Etcd) bool {
 	was := strings.TrimSpace(string(s.Files[s.memberFile()]))
 	return s.HasData && e.Self != "" && strings.HasPrefix(was, plan.MemberName("")) && was != plan.MemberName(e.Self)
@@ -157,14 +158,14 @@ func (s Stored) IsOtherMember(e settings.Etcd) bool {
 
 const backupTimer = "etcd-backup.timer"
 
-// backups are systemd's to start, so that they go on without the daemon.
+// backups adds the backup timer and service. systemd starts them, so backups continue without the daemon.
 func (b *builder) backups() {
-	// A backup that fails, as for want of room, must not keep etcd from being defragmented.
+	// Defragment even if the backup fails, for example because the disk is full.
 	const both = `"$0" backup --timeout=30m; backup=$?; "$0" defrag --timeout=20m && exit $backup`
 	backup := units.Exec("ExecStart", "sh", "-c", both, b.host.Agent)
 	if e, store := b.Control.Etcd, &b.plan.Datastore; e.BackupURL != nil {
 		store.Bucket, store.Hours, store.Days = e.BackupURL.String(), e.BackupHours, e.BackupDays
-		// The comment makes another bucket a change.
+		// The comment is in the unit so that changing the bucket changes the plan.
 		backup = fmt.Sprintf("# To %s, for %d hours and %d days.\n", store.Bucket, store.Hours, store.Days) + backup
 	}
 	b.plan.Add(

@@ -25,7 +25,7 @@ func HomeOn(disk bool) Home {
 	return Home{Data: "/var/lib/etcd", Keys: plan.StateDir + "/keys", Backups: "/var/backups/etcd"}
 }
 
-// Log is etcd's write-ahead log, without which a member is blank.
+// Log returns the path of etcd's write-ahead log. A member without it has no data.
 func (h Home) Log() string { return h.Data + "/member/wal" }
 
 // VersionFile records which release last served the data.
@@ -34,7 +34,7 @@ func (h Home) VersionFile() string { return h.Keys + "/kubernetes-version" }
 // ClusterIdentityFile records which cluster the data belongs to.
 func (h Home) ClusterIdentityFile() string { return h.Keys + "/lineage.json" }
 
-// LastingKeys names the files without which etcd's data cannot be served, or told from another cluster's.
+// LastingKeys returns the files that are needed to serve etcd's data, or to identify the cluster that it belongs to.
 func LastingKeys() []string {
 	return []string{
 		encryptionName, "serviceaccount.key", "etcd-ca.crt", "etcd-ca.key", "front-proxy-ca.crt", "front-proxy-ca.key",
@@ -49,11 +49,12 @@ type Stored struct {
 	HasData bool
 	// Files holds the contents of Keys and of the PKI directory, by path.
 	Files map[string][]byte
-	// KubeletVerification is the state's.
+	// KubeletVerification is copied from the state.
 	KubeletVerification *state.KubeletVerification
 }
 
-// verifiesKubelets goes by the cluster's word. Until it has that, only a new master begins to.
+// verifiesKubelets follows the setting recorded in the cluster. Until that is known, only a new
+// master turns verification on.
 func (s Stored) verifiesKubelets() bool {
 	if s.KubeletVerification != nil {
 		return s.KubeletVerification.On
@@ -64,12 +65,12 @@ func (s Stored) verifiesKubelets() bool {
 
 const signerName = "ca.crt"
 
-// ClusterIdentity returns the data's. It is zero if there is none.
+// ClusterIdentity returns the cluster identity stored with the data, or zero if there is none.
 func (s Stored) ClusterIdentity() state.ClusterIdentity {
 	return state.ParseClusterIdentity(s.Files[s.ClusterIdentityFile()])
 }
 
-// Signer returns the ID of the authority that was last in use here, or "".
+// Signer returns the ID of the CA that this master last used, or "".
 func (s Stored) Signer() string {
 	signer, err := pki.ParseCerts(s.lastUsed(signerName))
 	if err != nil {

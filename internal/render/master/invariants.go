@@ -10,11 +10,12 @@ import (
 	"nodeagent/internal/plan"
 )
 
-// dataFlags are the API server's that say where its data is. Those for its keys are not the user's to give.
+// dataFlags are the API server flags that locate its data. The key flags are omitted, as a user cannot set them.
 var dataFlags = []string{"etcd-servers", "etcd-servers-overrides", "etcd-prefix"}
 
-// terms returns the plan's, but for the keys, which are added as they are found. The user's flags count too.
-func (b *builder) terms() plan.Invariants {
+// invariants returns the plan's cluster invariants, including those set by the user's flags. Keys
+// are added later, as they are found.
+func (b *builder) invariants() plan.Invariants {
 	t := plan.Invariants{
 		Authority: pki.ID(b.Control.CA.Cert), Trusted: b.Credentials.Bundle.IDs(),
 		Services: b.Network.Services.Strings(),
@@ -60,7 +61,7 @@ func (b *builder) issuers() []string {
 	return []string{"https://kubernetes.default.svc." + b.Network.Domain}
 }
 
-// furtherIssuers returns the flags of those that do not sign.
+// furtherIssuers returns the flags for the issuers that are accepted but not used for new tokens.
 func (b *builder) furtherIssuers() []string {
 	var words []string
 	if _, replaced := b.Flags[kube.APIServer].Lookup(issuerFlag); !replaced {

@@ -13,8 +13,8 @@ import (
 	"nodeagent/internal/text/problem"
 )
 
-// lasting returns a key that the user did not give: the master's own, or the
-// one that is in use, or a new one. names are its files.
+// lasting returns a key that the user did not supply. It prefers the master's stored key, then the key in use, and
+// otherwise generates one. names are the key's files.
 func lasting[T any](
 	b *builder, variable string, names []string,
 	parse func([][]byte) (T, error), create func() (T, error), text func(T) [][]byte,
@@ -87,7 +87,7 @@ func (b *builder) serviceAccountKey() string {
 	return plan.PKIDir + "/" + name
 }
 
-// verifyKeys returns the user's, or else those that pods may still hold tokens of.
+// verifyKeys returns the user's verification keys, or else the earlier keys whose tokens pods may still hold.
 func (b *builder) verifyKeys(name string) []string {
 	recorded := b.stored.ClusterIdentity().Invariants.AccountKeys
 	switch {
@@ -96,7 +96,7 @@ func (b *builder) verifyKeys(name string) []string {
 	case recorded != nil || !b.stored.HasData:
 		return recorded
 	}
-	inUse, _ := pki.ParsePublicKeys(b.stored.lastUsed(name)) // then there are none to keep
+	inUse, _ := pki.ParsePublicKeys(b.stored.lastUsed(name)) // on an error, there are no keys to keep
 	return inUse
 }
 
@@ -121,7 +121,7 @@ func (b *builder) encryption() string {
 type leaf struct {
 	pki.Pair
 	cert, key string
-	// issued is what plan.File.Issued is for its files.
+	// issued is the value of plan.File.Issued for the leaf's files.
 	issued string
 }
 
@@ -139,7 +139,7 @@ func (b *builder) addIssued(name string, pair pki.Pair, issued string) leaf {
 	return leaf{pair, certPath, keyPath, issued}
 }
 
-// issue keeps the certificate that is on disk for as long as it will do.
+// issue returns the certificate on disk if it is still usable, and otherwise issues a new one.
 func (b *builder) issue(ca pki.Pair, name string, spec pki.Spec) leaf {
 	cert, key := paths(name)
 	pair, err := pki.ParsePair(b.stored.Files[cert], b.stored.Files[key])
@@ -159,10 +159,10 @@ func (b *builder) issue(ca pki.Pair, name string, spec pki.Spec) leaf {
 	return b.addIssued(name, pair, issued)
 }
 
-// anyDue reports whether a leaf is to be renewed. Then all are, so that the
-// control plane restarts once and not for each.
+// anyDue reports whether any certificate is due for renewal. All are then renewed together, so that
+// the control plane restarts only once.
 func anyDue(files map[string][]byte, now time.Time) bool {
-	cert, _ := paths("admin") // it has no names that change, so it is the oldest
+	cert, _ := paths("admin") // this certificate's names never change, so it is the oldest
 	certs, err := pki.ParseCerts(files[cert])
 	return err == nil && !now.Before(pki.RenewalTime(certs[0]))
 }

@@ -24,7 +24,7 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// AdminGroup is bound to cluster-admin. Unlike system:masters, that can be undone.
+// AdminGroup is bound to cluster-admin. Unlike the rights of system:masters, that binding can be removed.
 const AdminGroup = "nodeagent:admins"
 
 // Admin describes an administrator's certificate.
@@ -49,11 +49,11 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 	version := plan.Secret(stored.VersionFile(), []byte(s.Version.Text+"\n"))
 	version.Keep = true
 	p.Add(version)
-	p.Invariants = b.terms()
+	p.Invariants = b.invariants()
 
 	accounts := b.serviceAccountKey()
 	b.apiServer(b.etcd(), accounts)
-	// Serving certificates spare each the making of an RSA key at every start.
+	// With this serving certificate, the components do not have to generate an RSA key at every start.
 	local := b.issue(b.Control.CA, "localhost", pki.Spec{Name: "localhost", Hosts: []string{"localhost", loopback}})
 	b.controllerManager(local, accounts)
 	b.scheduler(local)
@@ -80,8 +80,8 @@ func Build(p *plan.Plan, s settings.Result, host plan.Host, stored Stored, now t
 	return logins, b.problems
 }
 
-// login issues a client's certificate. A master always talks to its own API
-// server, since a cloud's load balancer does not loop back.
+// login issues a client certificate. A master always talks to its own API server, because a cloud load balancer does
+// not route back to the caller.
 func (b *builder) login(file, user string, groups ...string) kubeconfig.Config {
 	client := b.issue(b.Control.CA, file, pki.Spec{Name: user, Groups: groups, Client: true})
 	return kubeconfig.Config{

@@ -15,7 +15,7 @@ import (
 // joiningUser is who KUBELET_TOKEN and kube-up's KUBELET_CERT log in as.
 const joiningUser = "kubelet"
 
-// objects adds what lets nodes join and administrators in.
+// objects adds the API objects that let nodes join and administrators log in.
 func (b *builder) objects() {
 	group := func(name string) tree.Tree { return subject("Group", name) }
 	joiners := []tree.Tree{group("system:bootstrappers"), subject("User", joiningUser)}
@@ -43,15 +43,15 @@ func (b *builder) objects() {
 	if b.Node.ExternalCloud && len(cloudFiles) > 0 { // the controller's pod cannot read a file that is only root's
 		objects = append(objects, secret(cloudSecret, "Opaque", cloudFiles))
 	}
-	if word := b.Control.Etcd.NewCluster; word != "" { // so every later snapshot shows that the word has acted
+	if token := b.Control.Etcd.NewCluster; token != "" { // later backups show that the value took effect
 		objects = append(objects, plan.Own(tree.Tree{
 			"apiVersion": "v1", "kind": "ConfigMap",
-			"metadata": tree.Tree{"name": plan.NewClusterMark(word), "namespace": "kube-system"},
+			"metadata": tree.Tree{"name": plan.NewClusterMark(token), "namespace": "kube-system"},
 		}))
 	}
 	objects = slices.Concat(objects, b.controllerObjects(), b.cloudController(), b.dns())
 	b.plan.Objects = objects
-	// The copy on disk is what lets a plan show that they change.
+	// The objects are also written to disk, so that a plan can show when they change.
 	var text []byte
 	for _, o := range objects {
 		text = append(append(text, "---\n"...), yamltext.Marshal(o.Body)...)
@@ -59,7 +59,7 @@ func (b *builder) objects() {
 	b.plan.Add(plan.Secret(plan.ConfigDir+"/objects.yaml", text))
 }
 
-// addons has the list on disk too, so that a new one is a change.
+// addons also writes the list of URLs to disk, so that changing the list changes the plan.
 func (b *builder) addons() {
 	if c := b.Control; len(c.Addons) > 0 || c.PruneAddons {
 		b.plan.Addons = plan.Addons{URLs: settings.Strings(c.Addons), Prune: c.PruneAddons}
@@ -68,7 +68,7 @@ func (b *builder) addons() {
 	}
 }
 
-// bodies reads manifests of the agent's own, which the lab's API server judges.
+// bodies parses the agent's own embedded manifests. The lab tests validate them against a real API server.
 func bodies(manifests []byte) (all []tree.Tree) {
 	roots, _ := yamltext.Parse(manifests)
 	for _, root := range roots {

@@ -7,9 +7,8 @@ import (
 	"nodeagent/internal/text/tree"
 )
 
-// overlayScheduler lays the user's document over a converted policy. Unlike
-// other lists, profiles and their plugins are matched by name, so that setting
-// one thing does not discard the policy.
+// overlayScheduler merges the user's document into a converted policy. Unlike other lists, profiles and their plugins
+// are matched by name, so that setting one field does not discard the policy.
 func overlayScheduler(base, over tree.Tree) {
 	namedLists := []string{"profiles", "pluginConfig", "enabled", "disabled"}
 	for key, value := range over {

@@ -29,8 +29,8 @@ const (
 // secretKeys matches the keys under which containerd's file holds credentials.
 var secretKeys = pattern.Lazy(`(?i)auth|password|token|header|secret`)
 
-// ImageConfig returns the image's own configuration of containerd. If the record of that is
-// lost, data is the agent's file, which has the image's settings beneath its own.
+// ImageConfig returns the image's original containerd configuration. If the saved original is lost, data is the agent's
+// own file, which includes the image's settings.
 func ImageConfig(data []byte, lost bool) []byte {
 	if bytes.HasPrefix(data, []byte(containerdHeader)) && !lost { // the image had none, or the state was lost
 		return nil
@@ -38,8 +38,8 @@ func ImageConfig(data []byte, lost bool) []byte {
 	return data
 }
 
-// containerd lays what Kubernetes needs over the image's settings, and the
-// user's overlay over that. It returns the cgroup driver.
+// containerd merges three layers: the image's settings, what Kubernetes needs, and the user's
+// overlay. It returns the cgroup driver.
 func (b *builder) containerd() string {
 	version := b.containerdVersion()
 	config, overlay := containerd.Image(b.host.Containerd, version), b.Node.Containerd.Upgraded(version)
@@ -60,7 +60,7 @@ func (b *builder) containerd() string {
 	config = config.With(overlay)
 	cni := tree.Branch(config, config.RuntimePath("cni")...)
 	if version >= 4 && tree.Get[string](cni, "bin_dir") != "" {
-		tree.SetStrings(cni, []string{config.CNIBinDir()}, "bin_dirs") // the other is deprecated, but 2.0 has only that
+		tree.SetStrings(cni, []string{config.CNIBinDir()}, "bin_dirs") // bin_dir is deprecated, but 2.0 has no bin_dirs
 		delete(cni, "bin_dir")
 	}
 	setDriver(tree.Branch(config, config.RuntimePath("containerd", "runtimes")...), driver)
@@ -121,7 +121,7 @@ func (b *builder) cniSettings(cni tree.Tree) {
 	}
 	for _, plugin := range b.host.CNILinks {
 		link := plan.Link(path.Join(b.host.CNIBinDir, path.Base(plugin)), plugin)
-		link.Keep = true // the add-on may put its own in its place
+		link.Keep = true // the add-on may replace the link
 		b.plan.Add(link)
 	}
 }
@@ -136,7 +136,7 @@ func (b *builder) nvidia(config containerd.Config) {
 		runtime := tree.Tree{"runtime_type": containerd.Runc, "options": tree.Tree{"BinaryName": program}}
 		tree.Set(config, runtime, path...)
 	}
-	if config.Version() < 3 { // containerd 2 has it on, and 1.6 passes over it
+	if config.Version() < 3 { // containerd 2 enables it by default, and 1.6 ignores it
 		tree.Set(config, true, config.RuntimePath("enable_cdi")...)
 	}
 }
@@ -153,8 +153,9 @@ func (b *builder) checkRuntime(config containerd.Config) {
 	}
 }
 
-// settleImports sees to it that the drop-ins, which config includes, undo none of it. It reports whether that takes
-// a copy that is imported last. containerd 1 would replace a plugin's whole table with a drop-in's, so it gets none.
+// settleImports makes sure that the drop-ins, which are already merged into config, do not override it. It reports
+// whether that needs a copy of config that is imported last. containerd 1 gets no imports, because it would replace a
+// plugin's whole table with a drop-in's.
 func (b *builder) settleImports(config containerd.Config) (needsLast bool) {
 	image := b.host.Containerd
 	imports := slices.DeleteFunc(tree.Strings(config, "imports"),
@@ -200,7 +201,7 @@ func (b *builder) addContainerd(config containerd.Config) {
 	if b.FromFile("CONTAINERD_CONFIG") || tree.Any(tree.Tree(config), isSecret) {
 		file = plan.Secret(file.Path, file.Data)
 	}
-	// An image that already says it all keeps its file, which spares a restart.
+	// If the image's file already has these settings, keep it and avoid a restart.
 	image, _ := toml.Marshal(b.host.Containerd.Config)
 	if !bytes.Equal(image, text) || plan.IsSecret(file.Mode) || b.host.Containerd.Lost {
 		b.plan.Add(file)

@@ -9,7 +9,7 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// credentialPlugins returns each known plugin's entry, by the name of its program.
+// credentialPlugins returns each known plugin's entry, by the name of its binary.
 func credentialPlugins() map[string]tree.Tree {
 	entries := map[string]tree.Tree{}
 	for _, c := range clouds.All() {

@@ -69,8 +69,9 @@ func (b *builder) sysctls() map[string]string {
 	return sysctls
 }
 
-// keepAdvertisedRoutes leaves out pods' interfaces, where a pod could advertise
-// a route, and any at 0, where a network manager reads the advertisements.
+// keepAdvertisedRoutes keeps router advertisements working once forwarding is on. It skips pods'
+// interfaces, where a pod could advertise a route. It also skips interfaces with accept_ra=0, where
+// a network manager handles the advertisements.
 func (b *builder) keepAdvertisedRoutes(sysctls map[string]string) {
 	for name, value := range b.host.Sysctls {
 		if strings.HasSuffix(name, ".accept_ra") && value != "0" {

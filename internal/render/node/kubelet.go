@@ -44,11 +44,11 @@ func (b *builder) kubelet(logins *Logins, cgroupDriver string) {
 	} else {
 		flags["kubeconfig"], flags["bootstrap-kubeconfig"] = plan.KubeletKubeconfig, plan.BootstrapKubeconfig
 		b.plan.Add(plan.Secret(plan.BootstrapKubeconfig, login.Text()))
-		// The kubelet makes this file anew from the one above, keeping its
-		// certificate. Left alone, it would pin the first master's name.
+		// The kubelet regenerates this file from the one above, and keeps its certificate. If the file were not
+		// removed, it would keep the first master name forever.
 		service = append(service, units.Exec("ExecStartPre", "rm", "-f", plan.KubeletKubeconfig))
 	}
-	if b.plan.Node.Dependencies.Identity { // for a certificate that has expired where no daemon runs
+	if b.plan.Node.Dependencies.Identity { // renews an expired certificate even if no daemon runs
 		service = append(service, strings.Replace(units.Exec("ExecStartPre", b.host.Agent, "rejoin"), "=", "=-", 1))
 	}
 	if b.firewall() {
@@ -65,8 +65,8 @@ func (b *builder) kubelet(logins *Logins, cgroupDriver string) {
 		Unit: []string{"Wants=" + plan.Containerd, after,
 			"RequiresMountsFor=" + plan.KubeletDir + " " + plan.PodLogDir},
 		Service: append(service, "CPUAccounting=yes", "MemoryAccounting=yes"),
-		// containerd fills in the template only when a kubelet tells it the range.
-		// The user's sysctls may cut the node off, and a restart puts them on trial.
+		// containerd fills in the template only when a kubelet tells it the range. The user's sysctls may disconnect
+		// the node, and a restart causes them to be verified.
 		Reads: []string{units.Path(KubeadmDropIn), cniTemplate, plan.UserSysctls},
 	}.AddTo(b.plan)
 }
@@ -170,7 +170,7 @@ func (b *builder) kubeletConfig(logins *Logins, cgroupDriver string) tree.Tree {
 	if b.host.CgroupV1 && b.Version.Minor >= 35 {
 		config["failCgroupV1"] = false
 	}
-	// Ours might not fit theirs.
+	// The agent's defaults might conflict with the user's values.
 	gates := tree.Get[tree.Tree](user, "featureGates")
 	if user["shutdownGracePeriod"] != nil || user["shutdownGracePeriodByPodPriority"] != nil ||
 		(gates != nil && !b.Version.GateOn(gates, "GracefulNodeShutdown")) {

@@ -19,7 +19,7 @@ const (
 	allocatedRanges = `[{{range $i, $r := .PodCIDRRanges}}{{if $i}}, {{end}}[{"subnet": "{{$r}}"}]{{end}}]`
 )
 
-// CNIPlugins are the programs that the agent's own network runs.
+// CNIPlugins are the binaries that the agent's own network needs.
 func CNIPlugins() []string { return []string{"bridge", "host-local", "loopback", "portmap"} }
 
 func (b *builder) podNetwork() {
@@ -139,7 +139,7 @@ func (b *builder) masquerade() []string {
 	return append(rules, `iifname "`+plan.Bridge+`" oifname != "`+plan.Bridge+`" masquerade`)
 }
 
-// concealment stops all but the host's own requests. GCE's DNS shares the address.
+// concealment blocks requests to the metadata service, except the host's own. GCE serves DNS at the same address.
 func (b *builder) concealment() []string {
 	rules := []string{`iifname "lo" return`}
 	for _, addr := range clouds.MetadataAddresses() {

@@ -30,8 +30,8 @@ type builder struct {
 	problems problem.List
 }
 
-// Build adds the node's files and units to a plan. A master gives the logins
-// that it has issued to itself, and a node nil.
+// Build adds the node's files and units to a plan. A master passes the logins that it issued to
+// itself. A node passes nil.
 func Build(p *plan.Plan, s settings.Result, host plan.Host, logins *Logins) problem.List {
 	b := &builder{Result: s, host: host, plan: p}
 	if logins == nil {

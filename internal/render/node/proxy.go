@@ -20,7 +20,7 @@ func (b *builder) proxyEnvironment() {
 	}
 }
 
-// ProxyDirective returns the one that gives a unit the proxy, if there is one.
+// ProxyDirective returns the directive that sets a unit's proxy, if a proxy is configured.
 func ProxyDirective(proxy settings.Proxy) []string {
 	if len(proxy.Environment()) > 0 {
 		return []string{"EnvironmentFile=" + proxyFile}

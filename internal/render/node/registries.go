@@ -18,7 +18,7 @@ import (
 
 const (
 	dockerHub = settings.DockerHub
-	// dockerHubAPI is the host that serves it.
+	// dockerHubAPI is the host that serves Docker Hub's API.
 	dockerHubAPI = "registry-1." + dockerHub
 )
 
@@ -29,7 +29,7 @@ func hasMirrors(config containerd.Config) bool {
 // hosts is one registry's hosts.toml.
 type hosts struct {
 	mirrors []string
-	// whole says that a mirror's path is that of the API, as in the old form.
+	// whole is true if a mirror's path is the complete API path, as in the old format.
 	whole bool
 }
 
@@ -44,7 +44,7 @@ func (b *builder) registries(config containerd.Config) {
 		if len(r.Mirrors)+len(r.CA) > 0 {
 			files[host] = hosts{mirrors: settings.Strings(r.Mirrors)}
 		}
-		if r.Username != "" { // containerd goes by the host that it talks to, so a mirror never gets this
+		if r.Username != "" { // containerd matches by host, so a mirror never gets this login
 			login := tree.Tree{"username": r.Username, "password": r.Password}
 			tree.Set(config, login, slices.Concat(path, []string{"configs", apiHost(host), "auth"})...)
 		}
@@ -116,7 +116,7 @@ func (b *builder) hostsFile(dir, host string, h hosts) {
 		text = "server = " + tomlText("https://"+apiHost(host)) + "\n"
 	}
 	trust(host)
-	if len(h.mirrors) == 0 { // containerd 1.6 passes over a file without it
+	if len(h.mirrors) == 0 { // containerd 1.6 ignores a file without this
 		text += "\n[host]\n"
 	}
 	for i, mirror := range h.mirrors {
@@ -124,7 +124,7 @@ func (b *builder) hostsFile(dir, host string, h hosts) {
 			continue
 		}
 		text += "\n[host." + tomlText(mirror) + "]\ncapabilities = ['pull', 'resolve']\n"
-		u, _ := url.Parse(mirror) // containerd reports one of the image's that is no URL
+		u, _ := url.Parse(mirror) // containerd reports an invalid URL in the image's file
 		u = cmp.Or(u, &url.URL{})
 		trust(strings.ToLower(u.Host), host)
 		if h.whole && u.Host != "" && strings.Trim(u.Path, "/") != "" {

@@ -54,7 +54,7 @@ func (b *builder) size(config, user tree.Tree) {
 	b.checkRoom(config)
 }
 
-// podsThatFit lowers a number of pods whose reservation would leave nothing, to one that takes two fifths.
+// podsThatFit lowers a pod count whose reservation would use all memory, to one that reserves two fifths of it.
 func (b *builder) podsThatFit(pods int64, held float64) int64 {
 	total := b.host.Memory / mebibyte
 	if total == 0 || baseMemory+podMemory*pods+int64(held)/mebibyte < total {
@@ -73,7 +73,8 @@ func (b *builder) heldMemory(config tree.Tree) float64 {
 	return kube.Reserved(config, "memory") + evicted
 }
 
-// checkPinned holds the memory manager to its sum. A threshold that is a share goes by the kubelet's own rounding.
+// checkPinned checks that reservedMemory equals the sum that the memory manager requires. A percentage threshold is
+// rounded as the kubelet rounds it.
 func (b *builder) checkPinned(config tree.Tree) {
 	pinned, binding := kube.PinnedMemory(config)
 	isShare := strings.HasSuffix(tree.Get[string](config, "evictionHard", "memory.available"), "%")

@@ -36,7 +36,7 @@ func MakeRunDir(root rootfs.FS) error {
 const (
 	// changeLock is held by the one agent that may change the host.
 	changeLock = "lock"
-	// wantLock is shared by the commands that a person runs, and makes the daemon step aside.
+	// wantLock is held in shared mode by the commands that a user runs, and makes the daemon yield.
 	wantLock = "want.lock"
 	// writeLock covers only a transaction. The guard unit takes it, as the agent
 	// that starts the guard is holding changeLock.
@@ -118,7 +118,7 @@ func TryAcquire(root rootfs.FS) (Lock, error) {
 	return flock(root, changeLock, syscall.LOCK_EX|syscall.LOCK_NB)
 }
 
-// Wanted reports whether such a command has the lock or waits for it.
+// Wanted reports whether a user's command holds the lock or is waiting for it.
 func Wanted(root rootfs.FS) bool {
 	lock, err := flock(root, wantLock, syscall.LOCK_EX|syscall.LOCK_NB)
 	lock.Release()
@@ -128,8 +128,8 @@ func Wanted(root rootfs.FS) bool {
 // AcquireWrite takes the lock that covers one transaction.
 func AcquireWrite(root rootfs.FS) (Lock, error) { return flock(root, writeLock, syscall.LOCK_EX) }
 
-// BecomeDaemon makes this process the one daemon, or returns ErrLocked. The lock
-// is a POSIX one, since the kernel will say who holds that.
+// BecomeDaemon makes this process the only daemon, or returns ErrLocked. It uses a POSIX lock, because the kernel can
+// report which process holds one.
 func BecomeDaemon(root rootfs.FS) (Lock, error) {
 	f, err := openLock(root, daemonLock)
 	if err != nil {

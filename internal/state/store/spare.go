@@ -12,7 +12,7 @@ import (
 	"nodeagent/internal/state"
 )
 
-// No other source can tell what a rollback is to bring back, so each record is stored twice.
+// Each record is stored twice, because nothing else can tell a rollback what to restore.
 
 // ErrDamaged says that neither copy of a record can be understood.
 var ErrDamaged = errors.New("is corrupt")
@@ -52,22 +52,22 @@ func readCopy[T any](root rootfs.FS, name string, parse func([]byte) (T, error))
 // list returns the records in a directory that have either copy.
 func list(root rootfs.FS, dir, pattern string) ([]string, error) {
 	names, err := root.List(dir, pattern)
-	spares, _ := root.List(state.SparePath(dir), pattern) // then there are none
+	spares, _ := root.List(state.SparePath(dir), pattern) // an unreadable directory counts as empty
 	for _, spare := range spares {
 		names = append(names, path.Join(dir, path.Base(spare)))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names))), err
 }
 
-// Mend gives each generation and original two good copies, if it has one. It
-// returns what it has found wrong. The caller holds the lock.
+// Mend restores the missing or damaged copy of each generation and original from its good copy. It returns the problems
+// that it found. The caller must hold the lock.
 func Mend(root rootfs.FS) []error {
 	return append(mend(root, state.GenerationsDir, state.ParseGeneration),
 		mend(root, state.OriginalsDir, state.ParseOriginal)...)
 }
 
 func mend[T any](root rootfs.FS, dir string, parse func([]byte) (T, error)) (faults []error) {
-	names, _ := list(root, dir, "[^.]*.json") // whoever needs one of them is told
+	names, _ := list(root, dir, "[^.]*.json") // a later read of a record reports the error
 	for _, name := range names {
 		first, _ := root.ReadFile(name)
 		second, _ := root.ReadFile(state.SparePath(name))

@@ -15,7 +15,7 @@ import (
 	"nodeagent/internal/units"
 )
 
-// Load reads the state. A host that has none gets a blank one.
+// Load reads the state. If the host has none, Load returns an empty state.
 func Load(root rootfs.FS) (*state.State, error) {
 	data, err := root.ReadOptional(state.Path)
 	if err != nil {
@@ -25,7 +25,7 @@ func Load(root rootfs.FS) (*state.State, error) {
 	if !errors.Is(err, state.ErrCorrupt) {
 		return st, err
 	}
-	spareData, _ := root.ReadFile(state.SparePath(state.Path)) // then there is none
+	spareData, _ := root.ReadFile(state.SparePath(state.Path)) // an unreadable spare counts as absent
 	switch spare, spareErr := state.Parse(spareData); {
 	case spareErr == nil:
 		return spare, err
@@ -88,8 +88,8 @@ func Original(root rootfs.FS, name string) (original state.Original, found bool,
 	return original, err == nil, err
 }
 
-// ImageFile returns what the image had at a path, whether or not the agent has since replaced
-// it, or nil. If the record of that is damaged, it returns the agent's own file, and lost.
+// ImageFile returns the image's original file at a path, even if the agent has replaced it, or nil. If the saved
+// original is damaged, ImageFile returns the agent's own file and sets lost.
 func ImageFile(root rootfs.FS, st *state.State, name string) (data []byte, lost bool, err error) {
 	original, found, err := Original(root, name)
 	_, owned := st.Files[name]
@@ -111,6 +111,6 @@ func ImageFile(root rootfs.FS, st *state.State, name string) (data []byte, lost 
 
 // Registration returns what is remembered of the Node.
 func Registration(root rootfs.FS) state.Registration {
-	data, _ := root.ReadFile(state.RegistrationPath) // then nothing is
+	data, _ := root.ReadFile(state.RegistrationPath) // an unreadable record counts as absent
 	return state.ParseRegistration(data)
 }

@@ -5,8 +5,8 @@ import (
 	"nodeagent/internal/state"
 )
 
-// Uploads returns how the copying of snapshots to a bucket has gone.
+// Uploads returns the status of snapshot uploads to a bucket.
 func Uploads(root rootfs.FS, bucket string) state.Uploads {
-	data, _ := root.ReadFile(state.UploadsPath) // then none is known of
+	data, _ := root.ReadFile(state.UploadsPath) // an unreadable record counts as absent
 	return state.ParseUploads(data, bucket)
 }

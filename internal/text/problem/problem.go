@@ -1,5 +1,4 @@
-// Package problem describes faults in the user's input: where each is, what
-// is wrong and how to mend it. It does no I/O.
+// Package problem describes faults in the user's input: where each is, what is wrong and how to fix it. It does no I/O.
 package problem
 
 import (
@@ -26,7 +25,8 @@ type Place struct {
 	Name   string `json:"variable,omitempty"`
 }
 
-// Problem is one fault. Its message quotes no secret variable, but may quote a secret that is put in another.
+// Problem is one fault. Its message never quotes a secret variable, but may quote a secret that the
+// user put in another variable.
 type Problem struct {
 	Severity Severity `json:"severity"`
 	Place

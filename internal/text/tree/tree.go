@@ -1,5 +1,5 @@
-// Package tree holds configuration as nested maps, so that a user's overlay
-// can be laid over computed values. It does no I/O.
+// Package tree holds configuration as nested maps, so that a user's overlay can be merged into
+// computed values. It does no I/O.
 package tree
 
 import "slices"
@@ -7,8 +7,8 @@ import "slices"
 // Tree is a mapping whose values are scalars, lists and further Trees.
 type Tree = map[string]any
 
-// Merge lays over onto base. Mappings merge and everything else is replaced.
-// The result shares no mapping with over.
+// Merge merges over into base. Mappings are merged and everything else is replaced. The result
+// shares no mapping with over.
 func Merge(base, over Tree) {
 	for key, value := range over {
 		if sub, ok := value.(Tree); ok {

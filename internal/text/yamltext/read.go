@@ -106,8 +106,8 @@ func SyntaxError(err error, data []byte) *Error {
 	return &Error{line, tooDeep().ReplaceAllString(m[2], fmt.Sprintf("nested more than %d deep", MaxDepth))}
 }
 
-// fromJSON mends what JSON may hold and YAML may not: a character escaped as a
-// UTF-16 pair, and control characters and line breaks that are not escaped.
+// fromJSON rewrites what is valid in JSON but not in YAML: characters escaped as UTF-16 surrogate pairs, and unescaped
+// control characters and line breaks.
 func fromJSON(data []byte) []byte {
 	if !json.Valid(data) {
 		return data

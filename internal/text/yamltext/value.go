@@ -18,7 +18,7 @@ func Entries(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	}
 }
 
-// IsText reports whether a node is a scalar, of which YAML has taken no part for a tag.
+// IsText reports whether a node is a scalar with no part that YAML parsed as a tag.
 func IsText(n *yaml.Node) bool {
 	return n.Kind == yaml.ScalarNode && strings.HasPrefix(n.ShortTag(), "!!")
 }
