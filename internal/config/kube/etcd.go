@@ -43,8 +43,8 @@ func CheckEtcdFlag(flag Flag) error {
 	if hint := problem.Suggest(flag.Name, EtcdFlags()); hint != "" {
 		return errors.New("unknown etcd flag" + hint)
 	}
-	return errors.New("the agent sets this flag itself, or some etcd releases since 3.4 lack " +
-		"it; give only " + problem.Choices(EtcdFlags()))
+	return errors.New("the agent sets this flag itself, or some etcd releases since 3.4 lack it; " +
+		"give only " + problem.Choices(EtcdFlags()))
 }
 
 // CheckEtcdTimes checks --election-timeout against --heartbeat-interval.

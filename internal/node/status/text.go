@@ -130,9 +130,8 @@ func (v View) Metrics(now time.Time) []byte {
 		}
 	}
 	gauge("healthy", "Whether the units and the Node are healthy, and a new pod can start.")(v.Healthy)
-	gauge("info", "The host's role, state and Kubernetes version.")(1, "role", v.Role, "state", string(v.State),
-		"kubernetes",
-		v.Kubernetes)
+	gauge("info", "The host's role, state and Kubernetes version.")(1,
+		"role", v.Role, "state", string(v.State), "kubernetes", v.Kubernetes)
 	gauge("generation", "The generation in use.")(v.Generation)
 	gauge("paused", "Whether the daemon is paused.")(v.Paused)
 	gauge("draining", "Whether the host is draining because of a cloud interruption.")(v.Interruption.Draining)
@@ -162,8 +161,7 @@ func (v View) Metrics(now time.Time) []byte {
 	if age := gauge("backup_age_seconds", "The age of this master's newest snapshot in the bucket."); v.Backup != nil {
 		age(int64(v.backupAge(now).Seconds()))
 	}
-	if failed := gauge("backup_failed",
-		"Whether the last upload of a snapshot to the bucket failed."); v.Backup != nil {
+	if failed := gauge("backup_failed", "Whether the last snapshot upload failed."); v.Backup != nil {
 		failed(v.Backup.Error != "")
 	}
 	gauge("addon_objects_left",
