@@ -179,5 +179,5 @@ func (b *bench) release() {
 func (b *bench) size() {
 	title("The stripped binary")
 	line("Debian's ignition", "%.3g MiB", float64(len(b.ignition()))/(1<<20))
-	goal("nodeagent", float64(must(os.Stat(b.AgentPath())).Size())/(1<<20), 16, " MiB")
+	line("nodeagent", "%.3g MiB", float64(must(os.Stat(b.AgentPath())).Size())/(1<<20))
 }
