@@ -91,12 +91,17 @@ func TestOnlyTheLoopAndItsStoreWriteTheState(t *testing.T) {
 			return err
 		}
 		source, err := os.ReadFile(name)
-		if strings.Contains(string(source), "store.Save(") || strings.Contains(string(source), "files.Commit(") {
+		calls := func(pkg, function string) bool {
+			return strings.Contains(string(source), `"nodeagent/internal/`+pkg+`"`) &&
+				strings.Contains(string(source), path.Base(pkg)+"."+function+"(")
+		}
+		if calls("state/store", "Save") || calls("host/files", "Commit") {
 			writers = append(writers, strings.TrimPrefix(filepath.Dir(name), "../../internal/"))
 		}
 		return err
 	})
-	if want := []string{"node/converge", "node/recovery"}; err != nil || !slices.Equal(slices.Compact(writers), want) {
+	want := []string{"host/files", "node/converge", "node/recovery"} // The first is the transaction itself.
+	if err != nil || !slices.Equal(slices.Compact(writers), want) {
 		t.Errorf("the state is written by %v, not only by %v (%v)", writers, want, err)
 	}
 }
