@@ -4,11 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"nodeagent/internal/host/files"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/plan/step"
 	"nodeagent/internal/state"
+	"nodeagent/internal/units"
 )
 
 // Adopt reconstructs the plan of a current generation that the first release wrote, which stored only its input.
@@ -44,8 +46,21 @@ func (r Inventory) Adopt(ctx context.Context, st *state.State, g state.Generatio
 				plan.File{Path: path, Step: s, Mode: f.Mode, Data: f.Data, Link: f.Link, Stale: owned.Stale})
 		}
 	}
+	dropUnwrittenController(&p)
 	home := rendered.Stored.Home
 	return &p, home.Mount == "" || r.root.Exists(home.Keys)
+}
+
+// dropUnwrittenController removes the controller and its certificate from a plan that lacks the controller's unit
+// file. Every master renders a controller now, but the first release wrote none.
+func dropUnwrittenController(p *plan.Plan) {
+	if _, written := p.File(units.Path(plan.ControllerUnit)); written {
+		return
+	}
+	p.Units = slices.DeleteFunc(slices.Clone(p.Units), func(u plan.Unit) bool { return u.Name == plan.ControllerUnit })
+	p.Files = slices.DeleteFunc(p.Files, func(f plan.File) bool {
+		return strings.HasPrefix(f.Path, plan.PKIDir+"/"+plan.ControllerPairName+".")
+	})
 }
 
 // asWritten reads a file, unless it has drifted: the agent writes its state
