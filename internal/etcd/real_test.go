@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -25,7 +24,7 @@ import (
 	"nodeagent/test/tools"
 )
 
-// withEachEtcd runs a test with the directory of the etcd on PATH, and under make test-full with each later release.
+// withEachEtcd runs a test with the directory of Debian's etcd, and under make test-full with each later release.
 func withEachEtcd(t *testing.T, test func(t *testing.T, bin string)) {
 	t.Helper()
 	run := func(name, bin string) {
@@ -34,12 +33,11 @@ func withEachEtcd(t *testing.T, test func(t *testing.T, bin string)) {
 			test(t, bin)
 		})
 	}
-	installed, err := exec.LookPath("etcd")
-	if err == nil {
-		run("installed", path.Dir(installed))
-	} else if !tools.Full {
-		t.Skip("it needs etcd on PATH, or make test-full")
+	debian, err := tools.DebianEtcd(t.Context())
+	if err != nil {
+		tools.Skip(t, err.Error())
 	}
+	run("Debian's", debian)
 	for _, version := range tools.EtcdSteps {
 		if tools.Full {
 			bin, err := tools.Etcd(t.Context(), version)

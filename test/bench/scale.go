@@ -27,10 +27,11 @@ const large = "NUM_NODES: 1000\nALLOCATE_NODE_CIDRS: false\nMASTER_IP_RANGE: 10.
 	"CLUSTER_IP_RANGE: 10.240.0.0/12\nDRAIN_FOR_UPGRADE: true\nNODE_IDENTITIES: " + nodeRole + "\n" +
 	"CONTROLLER_MANAGER_ARGS: --controllers=*,-node-lifecycle-controller\n"
 
-// controllerUsage returns the most MiB that it has had resident, and its CPU seconds.
+// controllerUsage returns the controller's peak resident MiB, without the binary's own pages, and its CPU seconds.
 func controllerUsage(master *lab.Host) (mebibytes, cpu float64) {
 	pid := sh(master, "systemctl show -P MainPID "+plan.ControllerUnit)
-	must(fmt.Sscan(sh(master, "awk '/VmHWM/ {print $2/1024}' /proc/"+pid+"/status"), &mebibytes))
+	const own = "awk '/VmHWM/ {n += $2} /RssFile/ {n -= $2} END {print n/1024}' /proc/%s/status"
+	must(fmt.Sscan(sh(master, fmt.Sprintf(own, pid)), &mebibytes))
 	_, cpu = footprint(master, pid)
 	return mebibytes, cpu
 }

@@ -113,8 +113,8 @@ func runSwarm(order string) {
 func (s *swarm) newMember(vm *fakecloud.Instance) *member {
 	const server = lab.MasterName + ":6443"
 	m := &member{swarm: s, vm: vm.Data()}
-	m.on = cloud.Input{Cloud: fakecloud.AWS,
-		Endpoint: netip.MustParseAddrPort(httptest.NewServer(vm).Listener.Addr().String())}
+	address := netip.MustParseAddrPort(httptest.NewServer(vm).Listener.Addr().String())
+	m.on = cloud.Input{Cloud: fakecloud.AWS, Endpoint: cloud.Endpoint{Address: address}}
 	m.plan.Node.Name = m.vm.PrivateDNSName()
 	m.plan.Node.Dependencies = plan.Dependencies{
 		Server: server, Trusted: pki.CertsIn(s.CA).IDs(), Identity: s.Token == "",

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"nodeagent/test/tools"
 )
 
 const marker = "NODEAGENT_ISOLATED_TEST"
@@ -27,7 +29,7 @@ func Enter(t *testing.T) bool {
 	out, err := cmd.CombinedOutput()
 	switch {
 	case errors.Is(err, syscall.EPERM):
-		t.Skip("it needs root to create namespaces")
+		tools.Skip(t, "it needs root to create namespaces")
 	case err != nil:
 		t.Fatalf("%v\n%s", err, out)
 	case !strings.Contains(string(out), "--- PASS: "+t.Name()+" "):

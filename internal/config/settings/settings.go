@@ -57,11 +57,6 @@ type Settings struct {
 	Overlays map[kube.Component]tree.Tree
 }
 
-// RunsController reports whether the host runs the agent's own controller, as every master does.
-func (s *Settings) RunsController() bool {
-	return s.Master
-}
-
 // Instance is what metadata says about the machine.
 type Instance struct {
 	// Hostname is the name as the source gave it. It is not checked.

@@ -106,7 +106,7 @@ func TestPlanListsReplacingAMemberThatTheOthersHaveOutlived(t *testing.T) {
 		t.Errorf("with no other master running, plan lists %q", what)
 	}
 	view := []etcd.Member{{Name: "m2"}, {Name: "m3"}}
-	m.answers = []etcd.Answer{{Host: "m1"}, {Host: "m2", View: view}, {Host: "m3", View: view}}
+	m.answers = []etcd.Answer{{Host: "m1"}, {Host: "m2", Members: view}, {Host: "m3", Members: view}}
 	if what := describe(); !strings.Contains(what, "replace the etcd member m1") {
 		t.Errorf("plan lists %q", what)
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"nodeagent/test/isolated"
+	"nodeagent/test/tools"
 )
 
 const rulesFile = `table inet nodeagent
@@ -27,7 +28,7 @@ table inet nodeagent {
 func load(t *testing.T, file string) {
 	t.Helper()
 	if _, err := exec.LookPath("nft"); err != nil {
-		t.Skip("it needs nft")
+		tools.Skip(t, "it needs nft; scripts/install-tools installs it")
 	}
 	cmd := exec.CommandContext(t.Context(), "nft", "-f", "-")
 	cmd.Stdin = strings.NewReader(file)

@@ -46,7 +46,7 @@ func (r Inventory) findPrograms(out *Rendering, dirs []string) {
 	if out.Master && len(out.Control.Etcd.Servers) == 0 {
 		run = append(run, find("etcd", dirs, "/usr/bin", "bake it into the image"))
 	}
-	if out.RunsController() {
+	if out.Master { // A master runs the controller from the agent's own binary.
 		run = append(run, out.Host.Agent)
 	}
 	for _, program := range run {

@@ -44,7 +44,8 @@ func TestOnlyPendingMaintenanceIsAnInterruption(t *testing.T) {
 	const event = `[{"Code": "system-reboot", "State": %q, "NotBefore": "1 Dec 1999 09:00:00 GMT", "NotAfter": %q}]`
 	synctest.Test(t, func(t *testing.T) {
 		for body, want := range map[string]string{
-			fmt.Sprintf(event, "active", ""):                        "[scheduled maintenance: system-reboot at 1999-12-01T09:00:00Z] true",
+			fmt.Sprintf(event, "active", ""): "[scheduled maintenance: " +
+				"system-reboot at 1999-12-01T09:00:00Z] true",
 			fmt.Sprintf(event, "active", "2 Dec 1999 09:00:00 GMT"): "[] true",
 			fmt.Sprintf(event, "canceled", ""):                      "[] true",
 			fmt.Sprintf(event, "unknown", ""):                       "[] false",
