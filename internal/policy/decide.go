@@ -134,7 +134,7 @@ func Decide(s Situation) Decision {
 	d.Lock, d.Rollout = s.lockNeed(restarts), s.rollout()
 	var err error
 	d.Data, err = s.dataSteps()
-	if err == nil && s.Target.Cause != FailedVerification {
+	if err == nil {
 		err = s.planSlot(&d, restarts)
 	}
 	if err == nil && s.Target.Cause != FailedVerification {

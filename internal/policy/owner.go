@@ -43,18 +43,13 @@ func (k Keys) decrypts(c Contents) bool {
 	return ok
 }
 
-// identifiesCluster reports whether the contents show which cluster they belong to.
-func (c Contents) identifiesCluster() bool {
-	_, encrypted := c.Samples.Find(pki.Sample.Encrypted)
-	return encrypted || len(c.Authorities) > 0
-}
-
 // Own reports whether a database may belong to this cluster.
 func (k Keys) Own(c Contents) bool {
 	if len(c.Authorities) > 0 {
 		return overlap(k.Authorities, c.Authorities)
 	}
-	return k.decrypts(c) || !c.identifiesCluster()
+	_, encrypted := c.Samples.Find(pki.Sample.Encrypted)
+	return k.decrypts(c) || !encrypted // Plain data without a CA shows nothing about its cluster.
 }
 
 // Claim reports whether the data on a master's disk belongs to this cluster. The contents matter only if the disk has

@@ -85,9 +85,10 @@ func Expired(uploads []Upload, newest Upload, keep state.Backups) (expired []Upl
 		func(u Upload) bool { return u.Cluster != newest.Cluster || u.Taken.After(newest.Taken) })
 	slices.SortStableFunc(own, newestFirst)
 	const day = 24 * time.Hour
-	hours, days, changes := map[int64]bool{}, map[int64]bool{}, 0
+	hours, days, changes := map[int64]struct{}{}, map[int64]struct{}{}, 0
 	for i, u := range own {
-		hours[u.Taken.Truncate(time.Hour).Unix()], days[u.Taken.Truncate(day).Unix()] = true, true
+		hours[u.Taken.Truncate(time.Hour).Unix()] = struct{}{}
+		days[u.Taken.Truncate(day).Unix()] = struct{}{}
 		firstOfDay := i == len(own)-1 || own[i+1].Taken.Before(u.Taken.Truncate(day))
 		if u.Occasion == BeforeChange {
 			changes++

@@ -146,7 +146,7 @@ func (p *Pool) follow(r Round, name string, m Member) bool {
 	slot, report := p.Slots[name], m.Report
 	begun := report.Slot == slot.Token()
 	slot.seen = cmp.Or(slot.seen, r.Now)
-	slot.down = since(slot.down, r.Now, !m.Ready || (begun && report.State != api.Changing && report.Trouble() != ""))
+	slot.down = since(slot.down, r.Now, !m.Ready || (begun && report.Trouble() != ""))
 	slot.well = since(slot.well, r.Now, begun && m.Ready && report.Well())
 	undone := report.State == api.RolledBack || report.State == api.Blocked || report.State == api.Held
 	fail := func(reason string) bool {
@@ -165,7 +165,7 @@ func (p *Pool) follow(r Round, name string, m Member) bool {
 		return m.Slot == "" && r.Now.Sub(slot.withdrawn) >= labelDelay
 	case begun && (report.Change != slot.Change || report.State == api.Waiting):
 		return true // The document has changed again, or an outage made the verification inconclusive.
-	case !slot.well.IsZero() && (slot.Free || !slot.Canary || r.Now.Sub(slot.well) >= rulesOf(r.Members).Soak):
+	case !slot.well.IsZero() && (!slot.Canary || r.Now.Sub(slot.well) >= rulesOf(r.Members).Soak):
 		if !slot.Free {
 			p.Passed[slot.Change]++
 		}
