@@ -6,35 +6,53 @@ import (
 	"time"
 )
 
-func TestMastersTakeTheLockOneAtATime(t *testing.T) {
-	var r Lock
-	now := time.Now()
-	take := func(self, change, want string) {
-		t.Helper()
-		next, err := r.Take(self, change, now)
-		got := "waits"
-		if errors.Is(err, ErrHalted) {
-			got = "halts"
-		} else if err == nil {
-			got, r = "goes", next
-		}
-		if got != want {
-			t.Fatalf("%s %s with %q, in %+v", self, got, change, r)
+func TestTakingTheLock(t *testing.T) {
+	heldBy := func(holder, change string, age time.Duration) Lock {
+		return Lock{Holder: holder, Change: change, Since: epoch.Add(-age)}
+	}
+	failed := func(l Lock, change, on string) Lock {
+		l.Failed, l.FailedOn = change, on
+		return l
+	}
+	taken := heldBy("a", "X Y", 0)
+	// The master a asks for the change "X Y".
+	for name, c := range map[string]struct {
+		before, want Lock
+		err          error
+	}{
+		"free":                       {Lock{}, taken, nil},
+		"its own, after a restart":   {heldBy("a", "Z", time.Minute), taken, nil},
+		"no holder":                  {heldBy("", "", 0), taken, nil},
+		"another's":                  {heldBy("b", "Z", 10*time.Minute-1), Lock{}, ErrTaken},
+		"abandoned":                  {heldBy("b", "Z", 10*time.Minute), failed(taken, "Z", "b"), nil},
+		"abandoned in this change":   {heldBy("b", "Y", time.Hour), Lock{}, ErrHalted},
+		"abandoned in a repair":      {heldBy("b", "", time.Hour), taken, nil},
+		"a part failed elsewhere":    {failed(Lock{}, "Y Z", "b"), Lock{}, ErrHalted},
+		"it failed here":             {failed(Lock{}, "X Y", "a"), failed(taken, "X Y", "a"), nil},
+		"another change failed once": {failed(Lock{}, "Z", "b"), failed(taken, "Z", "b"), nil},
+	} {
+		got, err := c.before.Take("a", "X Y", epoch)
+		if !errors.Is(err, c.err) || (err == nil && got != c.want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
-	take("a", "bad", "goes")
-	r = r.End("b", false)
-	take("b", "bad", "waits")
-	take("a", "bad", "goes") // after an interruption
-	r = r.End("a", true)
-	take("b", "bad", "halts")
-	take("b", "", "goes") // it still renews its certificates
-	r = r.End("b", false)
-	take("c", "bad", "halts")
+}
 
-	r = r.End("a", false) // its document has changed, so the same may be tried anew
-	take("c", "bad", "goes")
-	now = now.Add(lockTimeout)
-	take("a", "bad", "halts")
-	take("a", "mended", "goes")
+func TestReleasingTheLock(t *testing.T) {
+	held, failedHere := Lock{Holder: "a", Since: epoch, Change: "X"}, Lock{Failed: "X", FailedOn: "a"}
+	for name, c := range map[string]struct {
+		before     Lock
+		self       string
+		rolledBack bool
+		want       Lock
+	}{
+		"success":                   {held, "a", false, Lock{}},
+		"failure":                   {held, "a", true, failedHere},
+		"another's lock stays":      {held, "b", true, held},
+		"a repair keeps a failure":  {Lock{Holder: "a", Failed: "X", FailedOn: "a"}, "a", true, failedHere},
+		"a new document clears it":  {failedHere, "a", false, Lock{}},
+		"another master's does not": {failedHere, "b", false, failedHere},
+	} {
+		equal(t, name, c.before.End(c.self, c.rolledBack), c.want)
+	}
 }

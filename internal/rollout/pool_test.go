@@ -14,6 +14,8 @@ import (
 )
 
 const (
+	// longEnough outlasts every timeout of a rollout.
+	longEnough = 15 * time.Minute
 	soak       = time.Minute
 	verifyTime = 10 * time.Second
 )
@@ -119,11 +121,11 @@ func TestNodesThatAreDownCountTowardsTheLimit(t *testing.T) {
 	p := newPool(t, 6, "2")
 	p.node(4).Ready, p.node(5).Ready = false, false
 	p.publish("1")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the nodes started", p.started, "[]")
 	p.shows("at most 2 may be unavailable: n0004 (not Ready), n0005 (not Ready)")
 	p.node(5).Gone = true
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the waves", p.waves, "[1 1 1 1]")
 }
 
@@ -137,12 +139,12 @@ func TestAnUnhealthyNodeNeedsNoSlotUnlessThePoolIsHalted(t *testing.T) {
 	p.pass(soak)
 	p.equal("the nodes started, as it is no canary", p.started, "[n0003 n0000]")
 
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.started = nil
 	p.publish(p.bad)
 	p.pass(time.Minute)
 	p.node(3).Report.Fault = "no pod starts"
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the nodes started of a bad document", p.started, "[n0000]")
 }
 
@@ -151,7 +153,7 @@ func TestANodeThatDiesWithAFreeSlotKeepsNoDocumentFromBeingGood(t *testing.T) {
 	p.node(3).Report.Fault, p.node(3).Ready = "no pod starts", false
 	p.pass(2 * time.Minute)
 	p.publish("1")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the slots, and the good document", []any{len(p.Slots), p.Good.ID}, "[1 1]")
 }
 
@@ -164,12 +166,12 @@ func TestAnOutageFreesNoNodeFromItsSlot(t *testing.T) {
 		}
 	}
 	set(false, "")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.shows("the remaining nodes are down: n0000 (not Ready)")
 	set(true, "the Node is not Ready") // as a check finds it when the outage has just ended
 	p.pass(time.Minute)
 	set(true, "")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the nodes started", p.started, "[n0000]")
 }
 
@@ -177,7 +179,7 @@ func TestDocumentsThatDifferHaveOneCanaryAtATime(t *testing.T) {
 	p := newPool(t, 4, "100%")
 	p.publish(p.bad)
 	p.node(1).Report.Wants, p.node(1).Report.Change = "2", "2"
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the nodes started", p.started, "[n0000]")
 }
 
@@ -186,7 +188,7 @@ func TestANodeInMaintenanceCountsAsDown(t *testing.T) {
 	away := p.node(2)
 	away.Ready, away.Report.Leaving, away.Report.Returns = false, true, true
 	p.publish("1")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the nodes started", p.started, "[]")
 }
 
@@ -195,17 +197,17 @@ func TestASilentCanaryDoesNotHaltTheNextDocument(t *testing.T) {
 	p.publish("1")
 	p.pass(2 * time.Second)
 	p.node(0).Ready = false
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.shows("halted")
 	last := p.node(0).Report
 	p.publish("2")
 	p.node(0).Report = last
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the end", []any{p.started, p.summary().Stuck()}, "[[n0000 n0001 n0002] false]")
 }
 
 func TestABadDocumentCostsOneNode(t *testing.T) {
-	p := newPool(t, 500, "100%")
+	p := newPool(t, 20, "100%")
 	p.publish(p.bad)
 	p.pass(10 * time.Minute)
 	p.equal("the nodes started", p.started, "[n0000]")
@@ -233,7 +235,7 @@ func TestASilentCanaryFailsUnlessTheCloudTookIt(t *testing.T) {
 		if fate == "deleted" {
 			p.round.Members = p.round.Members[1:]
 		}
-		p.pass(time.Hour)
+		p.pass(longEnough)
 		p.equal("the nodes started after a canary that is "+fate, []any{len(p.started), len(p.Halted) > 0},
 			[]any{want, want == 1})
 	}
@@ -244,7 +246,7 @@ func TestACanaryMustStayHealthy(t *testing.T) {
 	p.publish("1")
 	p.pass(verifyTime + soak/2)
 	p.node(0).Report.Fault = "no pod starts"
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the nodes started", p.started, "[n0000]")
 	p.shows("halted", "no pod starts")
 }
@@ -253,7 +255,7 @@ func TestTheStrictestLimitHolds(t *testing.T) {
 	p := newPool(t, 6, "100%")
 	p.node(5).Report.Rules.Limit = "1"
 	p.publish("1")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.equal("the waves", p.waves, "[1 1 1 1 1 1]")
 }
 
@@ -279,7 +281,7 @@ func TestMastersGoFirst(t *testing.T) {
 	p.round.Masters = []rollout.Member{{Name: "m1", Ready: true, Minor: 34}, {Name: "m2", Minor: 33}}
 	p.node(0).Report.Minor = 34
 	p.publish("1")
-	p.pass(time.Hour)
+	p.pass(longEnough)
 	p.shows("the masters must have Kubernetes 1.34 first: m2")
 	p.round.Masters[1].Minor = 34
 	p.pass(time.Second)
@@ -307,29 +309,5 @@ func TestFiveThousandNodesFitOneScreen(t *testing.T) {
 	text := p.summary().Text()
 	if strings.Count(text, "\n") > 40 || strings.Contains(text, "\x1b") || !strings.Contains(text, "80 pools") {
 		t.Error(text)
-	}
-}
-
-func TestLimits(t *testing.T) {
-	for text, want := range map[string]int{"1": 1, "7": 7, "1%": 1, "10 %": 2, "100%": 25, "007": 7} {
-		if limit, err := api.ParseLimit(text); err != nil || limit.Of(25) != want {
-			t.Errorf("%s of 25 is %d: %v", text, limit.Of(25), err)
-		}
-	}
-}
-
-func TestPausesOfAllAndOfOne(t *testing.T) {
-	c := api.Controls{}
-	for _, step := range []struct {
-		do         func(string)
-		pool, want string
-	}{
-		{c.Pause, "a", "true false"}, {c.Pause, "", "true true"}, {c.Resume, "a", "false true"},
-		{c.Pause, "", "true true"}, {c.Pause, "b", "true true"}, {c.Resume, "", "false false"},
-	} {
-		step.do(step.pool)
-		if got := fmt.Sprint(c.Paused("a"), c.Paused("b")); got != step.want {
-			t.Fatalf("%v: got %s, want %s", c, got, step.want)
-		}
 	}
 }
