@@ -17,7 +17,7 @@ LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
 SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh test/*/*.sh)
 
-.PHONY: build install packages check test test-full lint unit lab soak vm-test conformance kubernetes-release generate demo demo-down bench clean
+.PHONY: build install packages check test test-full lint unit lab mutate soak vm-test conformance kubernetes-release generate demo demo-down bench clean
 
 build:
 	$(BUILD) -o '$(BINARY)' ./cmd/nodeagent
@@ -63,6 +63,10 @@ unit:
 lab:
 	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 120m ./test/lab $(ARGS); \
 	else echo "skipped the lab, which needs root"; fi
+
+# Checks that the tests of the packages that decide catch wrong code. ARGS may give -match REGEXP.
+mutate:
+	go run ./test/mutate $(ARGS)
 
 soak:
 	SOAK=1 go test -count=1 -timeout 120m -v ./test/lab -run 'PowerCuts|Soak'

@@ -1,0 +1,46 @@
+package main
+
+import "strings"
+
+// target is a package to mutate.
+type target struct {
+	dir string
+	// critical lists the functions in which a mistake could delete data or exceed a limit. None of their mutants may
+	// survive, unless it is listed in equivalent.
+	critical []string
+	// equivalent gives, by "FUNCTION: CHANGE", the reason why a critical mutant behaves like the original code.
+	equivalent map[string]string
+}
+
+var targets = []target{
+	{
+		dir:      "internal/api",
+		critical: strings.Fields("ParseLimit Limit.Of Controls.Paused Report.Well"),
+		equivalent: map[string]string{
+			"ParseLimit: <= for < in `n < 0`": "the case before it handles 0",
+		},
+	},
+	{
+		dir: "internal/policy",
+		critical: strings.Fields(`
+			Expired ParseUploads Record Node.LeftBehind
+			Situation.dataSteps Situation.restoreSteps Situation.checkServable Situation.requestApplies
+			Situation.abandoned Situation.restoring Situation.startsNewCluster Situation.backup
+			Situation.checkOwner Keys.Own Keys.Claim Keys.decrypts Keys.undecryptable
+			Situation.encryptionInUse Situation.lostKey Situation.checkEncryption Situation.Narrowed
+			Situation.checkStored Situation.checkControlPlane
+			Situation.checkEtcd CheckEtcd Etcd.Choose Etcd.mayUpgrade EtcdRelease.Serves Situation.migrates
+			Decide Situation.checkHost Situation.checkCluster Situation.Forced Situation.urgent
+			Situation.planSlot Situation.rolloutSettings Situation.drainsItself MayRetry
+			Situation.lockNeed Situation.checkLock Lock.Take Lock.End`),
+		equivalent: map[string]string{
+			"CheckEtcd: <= for < in `r.Minor < data`": "the case before it handles equal versions",
+		},
+	},
+	{
+		dir: "internal/rollout",
+		critical: strings.Fields(`
+			rulesOf Pool.Advance Pool.grant Pool.absent Pool.follow Pool.halt Pool.forget Pool.recordFaults
+			Pool.Label Pool.Fallback Permits Member.Pool Member.down Member.left`),
+	},
+}
