@@ -39,10 +39,6 @@ func token(s string) (string, error) {
 func (r *resolver) readProxyTokens(v kubeenv.Var) error {
 	tokens := &r.Credentials.ProxyTokens
 	err := list(tokens, token).read(v)
-	// A node of the first release takes a list for one token.
-	if whole, wrong := token(v.Text()); r.role == Masters && wrong == nil && !slices.Contains(*tokens, whole) {
-		*tokens = append(*tokens, whole)
-	}
 	if err == nil && len(*tokens) == 0 {
 		return errors.New("the list holds no token")
 	}
