@@ -22,10 +22,11 @@ func generation(n int) string { return fmt.Sprintf(`"generation": %d,`, n) }
 
 // steadyRequests has a pod on the node ask a Service ten times a second. The
 // function that it returns checks that none has failed, and no pod restarted.
-func (w *world) steadyRequests() func() {
-	const node = "node"
-	service := w.ok(w.master.RunWebPod("server", node))
-	w.ok(w.master.RunWebPod("client", node))
+func (w *world) steadyRequests() func() { return w.steadyRequestsBetween("node", "node") }
+
+func (w *world) steadyRequestsBetween(clientNode, serverNode string) func() {
+	service := w.ok(w.master.RunWebPod("server", serverNode))
+	w.ok(w.master.RunWebPod("client", clientNode))
 	w.must(w.master.AwaitFetch("client", "http://"+service, "server"))
 	w.kubectl("exec", "client", "--", "sh", "-c",
 		"(while :; do timeout 10 wget -qO- "+service+" || echo FAILED; sleep 0.1; done >/tmp/log 2>&1 </dev/null &)")

@@ -66,8 +66,10 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 }
 
 // packages returns the first release's .deb, and a directory in which the current one is staged.
-func (w *world) packages() (old, current string) {
-	old, err := tools.ReleasedPackage(w.t.Context(), firstRelease, firstVersion)
+func (w *world) packages() (old, current string) { return w.packagesFrom(firstRelease) }
+
+func (w *world) packagesFrom(commit string) (old, current string) {
+	old, err := tools.ReleasedPackage(w.t.Context(), commit, firstVersion)
 	if errors.Is(err, tools.ErrNoCommit) {
 		tools.Skip(w.t, err.Error())
 	}
@@ -97,14 +99,20 @@ func (w *world) startFromPackage(spec lab.Spec, deb, staged string) *lab.Host {
 	return h
 }
 
-// upgrade installs the current package, and returns the generation on which its daemon settles.
-func (w *world) upgrade(h *lab.Host) int {
+// installCurrent installs the current package, and waits until its daemon is ready.
+func (w *world) installCurrent(h *lab.Host) {
 	w.t.Helper()
 	w.sh(h, "dpkg -i /root/current/*.deb")
 	version := w.ok(tools.Run(w.t.Context(), w.AgentPath(), "version"))
 	w.equal("the daemon's version", w.sh(h, daemonVersion), strings.TrimSpace(version))
 	// The stored status may be the old daemon's, whereas systemd clears its status line at a restart.
 	w.eventually(h, "systemctl show -P StatusText nodeagent", "ready")
+}
+
+// upgrade installs the current package, and returns the generation on which its daemon settles.
+func (w *world) upgrade(h *lab.Host) int {
+	w.t.Helper()
+	w.installCurrent(h)
 	// A host is also ready before the daemon has begun a change that the new agent brings.
 	w.eventually(h, "nodeagent plan", "No changes.")
 	var status hostStatus

@@ -1,0 +1,107 @@
+package lab_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"nodeagent/test/fakecloud"
+	"nodeagent/test/lab"
+)
+
+// stagedRelease is the commit of a release that has staged rollouts. On AWS it gives pods an MTU of 1460, and it
+// starts the controller only when a node needs it.
+const stagedRelease = "5d725b2dbd3dad8dc611184b18fe498ac0364482"
+
+func TestSoakUpgradeDuringARollout(t *testing.T) {
+	soakOnly(t)
+	w := newWorld(t)
+	old, current := w.packagesFrom(stagedRelease)
+	up := func(name, doc string) *lab.Host {
+		return w.upFromPackage(lab.Spec{Name: name, Cloud: fakecloud.AWS, UserData: doc}, old, current)
+	}
+	masterDoc := w.docs.Master + noSpread + "KUBE_APISERVER_REQUEST_TIMEOUT_SEC: 71\n"
+	nodeDoc := w.docs.Node + noSpread + "ROLLOUT_MAX_UNAVAILABLE: 1\n" + shortSoak + "MAX_PODS: 41\n"
+	w.master = up("master", masterDoc)
+	first, second := up("first", nodeDoc), up("second", nodeDoc)
+	for _, h := range []*lab.Host{first, second} {
+		w.must(w.Route(w.field("node/"+awsName(h), ".spec.podCIDR"), h))
+	}
+	w.settledOn(w.master, 2) // It has started the controller.
+	w.master.Metadata.SetUserData(masterDoc + "KUBE_APISERVER_REQUEST_TIMEOUT_SEC: 72\n")
+	w.settledOn(w.master, 3)
+	unharmed := w.steadyRequestsBetween(awsName(first), awsName(second))
+	running := w.sh(first, containers) + w.sh(second, containers)
+
+	// The pause keeps the rollout half done, however long the upgrade takes.
+	first.Metadata.SetUserData(nodeDoc + "MAX_PODS: 42\n")
+	w.settledOn(first, 2)
+	w.agent(w.master, "fleet pause "+asAdmin, 0, "paused")
+	second.Metadata.SetUserData(nodeDoc + "MAX_PODS: 42\n")
+	w.shows("paused", "Waiting "+awsName(second))
+	w.installCurrent(w.master)
+	w.installCurrent(second)
+	w.requestsGoOn()
+	w.shows("paused", "Waiting", awsName(second))
+	w.takesPods(first, 42)
+	w.takesPods(second, 41)
+
+	// The last host is upgraded while the rollout runs.
+	w.agent(w.master, "fleet resume "+asAdmin, 0)
+	w.installCurrent(first)
+	w.watch(0)
+	w.settledOn(w.master, 4)
+	w.settledOn(first, 3)
+	w.settledOn(second, 2)
+	w.takesPods(first, 42)
+	w.takesPods(second, 42)
+	w.requestsGoOn()
+	w.oldAndNewPodsExchangeLargeResponses(first, second)
+
+	// Each host goes back to a generation that the old release stored.
+	w.agent(second, "rollback", 0, "Back on generation 1")
+	w.settledOn(second, 1)
+	w.takesPods(second, 41)
+	for _, n := range []int{3, 2} {
+		w.agent(w.master, "rollback", 0, fmt.Sprint("Back on generation ", n))
+		w.settledOn(w.master, n)
+	}
+	w.eventually(w.master, "ps -ww -o args= -C kube-apiserver", "--request-timeout=71s")
+	w.eventually(w.master, "systemctl is-active nodeagent-controller")
+	w.requestsGoOn()
+	unharmed()
+	w.equal("the nodes' containers", w.sh(first, containers)+w.sh(second, containers), running)
+	t.Logf("%d requests were answered", w.requestCount())
+}
+
+func awsName(h *lab.Host) string { return h.Metadata.Data().PrivateDNSName() }
+
+func (w *world) takesPods(h *lab.Host, n int) {
+	w.t.Helper()
+	w.eventually(w.master, "kubectl get node "+awsName(h)+" -o jsonpath={.status.capacity.pods}", fmt.Sprint(n))
+}
+
+// oldAndNewPodsExchangeLargeResponses starts a pod on each node, beside the two of steadyRequests, which keep
+// the MTU that they started with. Each of the four pods fetches a megabyte from each of the others.
+func (w *world) oldAndNewPodsExchangeLargeResponses(first, second *lab.Host) {
+	w.t.Helper()
+	const size = "1048576"
+	w.ok(w.master.RunWebPod("new-first", awsName(first)))
+	w.ok(w.master.RunWebPod("new-second", awsName(second)))
+	mtus := map[string]string{"client": "1460", "server": "1460", "new-first": "9001", "new-second": "9001"}
+	addresses := map[string]string{}
+	for pod, mtu := range mtus {
+		w.equal("the MTU of "+pod, w.kubectl("exec", pod, "--", "sh", "-ec",
+			"head -c "+size+" /dev/urandom >/tmp/large; cat /sys/class/net/eth0/mtu"), mtu)
+		addresses[pod] = w.field("pod/"+pod, ".status.podIP")
+	}
+	for from := range mtus {
+		for to, address := range addresses {
+			if from != to {
+				got := w.kubectl("exec", from, "--", "sh", "-c", "timeout 60 wget -qO- "+address+"/large | wc -c")
+				w.equal("the bytes that "+from+" got from "+to, strings.TrimSpace(got), size)
+			}
+		}
+	}
+	w.kubectl("delete", "pod", "new-first", "new-second")
+}
