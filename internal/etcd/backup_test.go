@@ -90,6 +90,17 @@ func TestLocalRetention(t *testing.T) {
 	}
 }
 
+func TestLocalRetentionDeletesNothingForAnUnreadableSnapshot(t *testing.T) {
+	s := Store{Root: rootfs.FS(t.TempDir()), Backups: "/backups", Kept: 2, Prefix: "/registry"}
+	for i, name := range []string{"/backups/1.db", "/backups/2.db", "/backups/3.db"} {
+		must(t, s.Root.WriteFile(name, databaseOf(t, "?"), 0o600))
+		err := s.prune("*.db", name)
+		if got, _ := s.Root.List(s.Backups, "*"); len(got) != i+1 || (err != nil) != (i+1 > s.Kept) {
+			t.Errorf("after %s: kept %q, %v", name, got, err)
+		}
+	}
+}
+
 func TestAFailedBackupChangesNothing(t *testing.T) {
 	s := Store{Root: rootfs.FS(t.TempDir()), Data: "/data", Backups: "/backups", Kept: 1, Prefix: "/registry"}
 	const old = "/backups/m-regular-20200101T000000Z.db"

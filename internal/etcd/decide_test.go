@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"nodeagent/internal/plan"
+	"nodeagent/internal/policy"
 )
 
 // view reads members as HOST for a bootstrap member that has not started, HOST+ for one
@@ -55,6 +56,8 @@ func TestDecide(t *testing.T) {
 		"its twin has no data": {[3]Answer{empty, empty, empty}, 0, "another host answers as a"},
 		"its name leads nowhere": {[3]Answer{silent, view("a+ b+ c+"), view("a+ b+ c+")}, 0,
 			"does not lead to this master"},
+		"the first silent one is named": {[3]Answer{me, silent, silent}, 0, "b does not answer"},
+		"there are more members":        {[3]Answer{me, view("a b+ c+ d+"), view("a b+ c+ d+")}, Rejoin, ""},
 		"the lists differ": {[3]Answer{me, empty, {NewMember: &NewMember{Members: []string{"a", "c"}}}}, 0,
 			"c has another INITIAL_ETCD_CLUSTER"},
 	} {
@@ -77,6 +80,8 @@ func TestDecideOnARestore(t *testing.T) {
 	holds, other := noData("", &StagedRestore{Snapshot: "1"}), noData("", &StagedRestore{Snapshot: "2"})
 	asked, old, done := noData("", &StagedRestore{Request: "/x"}), view("a+ b+ c+"), view("a+ b+ c+")
 	done.Restored = "/x"
+	fresh, earlier, both := view("a+ b c+"), view("a+ b+ c+"), noData("it has snapshots", holds.NewMember.Restore)
+	fresh.Restored, earlier.History = "/x", []string{policy.RestoreMark("/x")}
 	// This master is b.
 	for name, c := range map[string]struct {
 		answers [3]Answer
@@ -95,6 +100,9 @@ func TestDecideOnARestore(t *testing.T) {
 		"the first has restored":       {[3]Answer{view("a+"), holds, holds}, Rejoin, ""},
 		"it was added to that":         {[3]Answer{view("a+ b?"), asked, asked}, Rejoin, ""},
 		"the request is an old one":    {[3]Answer{done, asked, done}, Rejoin, ""},
+		"it has not started there":     {[3]Answer{fresh, asked, fresh}, Rejoin, ""},
+		"an earlier request":           {[3]Answer{earlier, asked, earlier}, Rejoin, ""},
+		"it remembers, and restores":   {[3]Answer{empty, both, empty}, Restore, ""},
 		"the request is a new one":     {[3]Answer{old, asked, old}, 0, "a still has the data"},
 	} {
 		for i, host := range hosts {
@@ -113,11 +121,12 @@ func TestHasQuorumWithout(t *testing.T) {
 		answers []Answer
 		want    bool
 	}{
-		"both others run":     {[]Answer{silent, all, all}, true},
-		"one other runs":      {[]Answer{all, all, silent}, false},
-		"one has no data":     {[]Answer{silent, all, {NewMember: &NewMember{}}}, false},
-		"one is a learner":    {[]Answer{silent, learning, learning}, false},
-		"half is no majority": {[]Answer{silent, view("a+ b+")}, false},
+		"both others run":      {[]Answer{silent, all, all}, true},
+		"one other runs":       {[]Answer{all, all, silent}, false},
+		"one has no data":      {[]Answer{silent, all, {NewMember: &NewMember{}}}, false},
+		"another is a learner": {[]Answer{silent, view("a+ b+ c+ d~"), all}, true},
+		"one is a learner":     {[]Answer{silent, learning, learning}, false},
+		"half is no majority":  {[]Answer{silent, view("a+ b+")}, false},
 	} {
 		for i := range c.answers {
 			c.answers[i].Host = "abc"[i : i+1]

@@ -107,7 +107,7 @@ func (t target) runAll(work string, mutants []mutant, limit time.Duration) error
 }
 
 func (t target) command(ctx context.Context, work string, id int) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, filepath.Join(work, "test"), "-test.failfast")
+	cmd := exec.CommandContext(ctx, filepath.Join(work, "test"), "-test.failfast", "-test.run="+t.tests)
 	cmd.Dir = t.dir
 	cmd.Env = append(os.Environ(), "MUTANT="+strconv.Itoa(id), "GOMAXPROCS=1", "TMPDIR="+work)
 	return cmd
@@ -214,7 +214,7 @@ func (t target) instrument() ([]mutant, map[string][]byte, error) {
 		r := newRewriter(f, sources[f.Name()], info, &mutants)
 		r.name = filepath.Join(t.dir, filepath.Base(f.Name()))
 		for _, decl := range file.Decls {
-			if name := nameOf(decl); name != "" {
+			if name := nameOf(decl); name != "" && (!t.onlyCritical || slices.Contains(t.critical, name)) {
 				r.mutate(name, decl)
 			}
 		}

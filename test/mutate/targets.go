@@ -10,6 +10,9 @@ type target struct {
 	critical []string
 	// equivalent gives, by "FUNCTION: CHANGE", the reason why a critical mutant behaves like the original code.
 	equivalent map[string]string
+	// onlyCritical and tests narrow a package that also does I/O to its decisions, and to the tests of those.
+	onlyCritical bool
+	tests        string
 }
 
 var targets = []target{
@@ -42,5 +45,22 @@ var targets = []target{
 		critical: strings.Fields(`
 			rulesOf Pool.Advance Pool.grant Pool.absent Pool.follow Pool.halt Pool.forget Pool.recordFaults
 			Pool.Label Pool.Fallback Permits Member.Pool Member.down Member.left`),
+	},
+	{
+		dir: "internal/etcd",
+		critical: strings.Fields(`
+			Store.prune Decide decideWithoutData isBootstrapping Answer.isRestored Answer.isVoter HasQuorumWithout`),
+		equivalent: map[string]string{
+			"Store.prune: >= for > in `name > newest`": "an earlier case handles newest itself",
+			"Store.prune: drop term `err != nil`":      "a directory that cannot be opened lists no names",
+		},
+		onlyCritical: true,
+		tests:        "^Test(Decide|HasQuorumWithout|LocalRetention)",
+	},
+	{
+		dir:          "internal/controller/rollout",
+		critical:     []string{"memberCache.askCloud"},
+		onlyCritical: true,
+		tests:        "^TestWhatTheCloudsAnswerMeans",
 	},
 }
