@@ -90,7 +90,7 @@ func (b *bench) joinByIdentity() {
 	title("Join by identity, on GCE: from the command until the Node is Ready")
 	check(b.ServeWeb(&b.Account, fakecloud.APIHosts()...))
 	docs := must(b.NewCluster("--node-identity=" + nodeAccount))
-	c := &joinable{bench: b, doc: docs.Node + "NETWORK_PROVIDER: cni\nCNI_BIN_DIR: /usr/lib/cni\n"}
+	c := &joinable{bench: b, doc: docs.Node + "NETWORK_PROVIDER: cni\nCNI_BIN_DIR: " + lab.CNIDir + "\n"}
 	c.master, c.client = b.upMaster(fakecloud.GCE, docs.Master), must(b.Client(docs.Admin, lab.MasterName))
 	times := c.raceTheFloor(15)
 	ratio("against the floor", times[0], times[1], 1.25)

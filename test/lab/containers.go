@@ -3,13 +3,18 @@ package lab
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
+
+	"nodeagent/test/tools"
 )
 
 // Archive returns a tar of files. A text that starts with "-> " is a link's target.
@@ -28,16 +33,19 @@ func Archive(files map[string]string) []byte {
 	return out.Bytes()
 }
 
-func containerImages(busybox []byte, applets []string) []byte {
+// pauseCommand makes busybox act as the pause binary.
+var pauseCommand = []string{"sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 3600 & wait; done"}
+
+// busyboxFiles returns the files of a container image that has busybox.
+func (i *Image) busyboxFiles(ctx context.Context) (map[string]string, error) {
+	busybox, readErr := os.ReadFile(i.base + "/usr/bin/busybox")
+	applets, listErr := tools.Run(ctx, i.base+"/usr/bin/busybox", "--list")
 	files := map[string]string{"tmp/.keep": ""}
-	for _, name := range applets {
+	for name := range strings.FieldsSeq(applets) {
 		files["bin/"+name] = "-> busybox"
 	}
 	files["bin/busybox"] = string(busybox)
-	return ContainerImages(files, map[string][]string{
-		PauseImage:   {"sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 3600 & wait; done"},
-		BusyboxImage: {"sh"},
-	})
+	return files, errors.Join(readErr, listErr)
 }
 
 // ContainerImages returns an archive of images that share one layer and differ in their command.

@@ -96,7 +96,8 @@ func TestDoctorOnTheHost(t *testing.T) {
 	w.must(w.master.RouteAllocated(node))
 	for _, c := range []struct{ harm, mend, check, want string }{
 		{"systemctl stop containerd", "systemctl start containerd", "containerd", "containerd is down"},
-		{"mv /usr/lib/cni/bridge /", "mv /bridge /usr/lib/cni", "cni-plugins", "bridge are missing from /usr/lib/cni"},
+		{"mv " + lab.CNIDir + "/bridge /", "mv /bridge " + lab.CNIDir, "cni-plugins",
+			"bridge are missing from " + lab.CNIDir},
 		{"sed -i s/SystemdCgroup.*/SystemdCgroup=false/ /etc/containerd/config.toml", "nodeagent boot",
 			"cgroup-driver", "the kubelet uses systemd and containerd cgroupfs"},
 		{`printf '[Service]\nExecStart=\nExecStart=/bin/true\n' > /etc/systemd/system/kubelet.service.d/20-theirs.conf`,

@@ -9,45 +9,48 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 
+	"nodeagent/internal/upstream"
 	"nodeagent/test/tools"
 )
 
-// Container images in the lab's VM image.
-const (
-	PauseImage   = "lab.test/pause:1"
-	BusyboxImage = "lab.test/busybox:1"
-)
+// BusyboxImage is a container image that the lab's VM image has.
+const BusyboxImage = "lab.test/busybox:1"
+
+// PauseImage is the real name of the pause image. In the lab, its content is busybox.
+var PauseImage = upstream.Pause.Reference()
+
+// CNIDir is where the lab's image has its CNI plugins: upstream's if tools.Full is set, and otherwise Debian's.
+var CNIDir = map[bool]string{true: "/opt/cni/bin", false: "/usr/lib/cni"}[tools.Full]
 
 // distribution is what a cloud's Debian has before it is provisioned.
-const distribution = "systemd,systemd-sysv,dbus,procps,mount,fdisk,cloud-init"
+const distribution = "systemd,systemd-sysv,dbus,procps,mount,fdisk,cloud-init,apt,ca-certificates"
 
 // labPrograms come with packages that only the lab needs. A host does not have them unless it asks.
 var labPrograms = map[string]string{
 	"busybox-static": "/usr/bin/busybox", "haproxy": "/usr/sbin/haproxy", "docker-registry": "/usr/bin/docker-registry",
 }
 
-var provisioned = regexp.MustCompile(`(?s)for package in (.*?) \$wanted`)
+// StockRoot returns a Debian 12 that has not been provisioned.
+func StockRoot(ctx context.Context) (string, error) { return root(ctx, nil, nil) }
 
-// root returns a plain Debian. A host has no link out, so it gets the provisioning
-// script's packages in advance. readyMade adds Debian's containerd and etcd.
-func root(ctx context.Context, readyMade bool) (string, error) {
-	script, err := provisionScript(ctx)
-	list := provisioned.FindStringSubmatch(script)
-	if list == nil {
-		return "", errors.Join(err, errors.New("the provisioning script names no packages"))
-	}
-	names := slices.AppendSeq(strings.Fields(strings.ReplaceAll(list[1], `\`, "")), maps.Keys(labPrograms))
-	services := []string{"haproxy", "docker-registry"}
-	if readyMade {
-		names = append(names, "containerd", "etcd-server", "etcd-client")
-		services = append(services, "etcd", "containerd")
-	}
-	return DebianRoot(ctx, "bookworm", distribution+","+strings.Join(slices.Sorted(slices.Values(names)), ","),
-		func(dir string) error { return confine(ctx, dir, services) })
+// readyMadeRoot returns a Debian 12 that can be a node without the provisioning script. It has Debian's own
+// containerd, runc, CNI plugins and etcd.
+func readyMadeRoot(ctx context.Context) (string, error) {
+	return root(ctx,
+		strings.Fields(upstream.Packages+" containerd runc containernetworking-plugins etcd-server etcd-client"),
+		[]string{"etcd", "containerd"})
+}
+
+// root returns a Debian 12 with further packages, and with some of their services disabled.
+func root(ctx context.Context, packages, services []string) (string, error) {
+	packages = slices.AppendSeq(packages, maps.Keys(labPrograms))
+	slices.Sort(packages)
+	return DebianRoot(ctx, "bookworm", distribution+","+strings.Join(packages, ","), func(dir string) error {
+		return confine(ctx, dir, append(services, "haproxy", "docker-registry"))
+	})
 }
 
 func provisionScript(ctx context.Context) (string, error) {
@@ -59,16 +62,18 @@ func provisionScript(ctx context.Context) (string, error) {
 	return string(script), err
 }
 
-// Sandbox is what only a host in the lab needs: it has no registry, may not
-// lower OOM scores or size the conntrack table, and shares a disk that may be full.
-const Sandbox = `PAUSE_IMAGE: ` + PauseImage + `
-CONTAINERD_CONFIG: |
+// sandboxLimits are the settings that only a lab host needs. It may not lower OOM scores or size the conntrack
+// table, and it shares a disk that may be full.
+const sandboxLimits = `CONTAINERD_CONFIG: |
   [plugins."io.containerd.grpc.v1.cri"]
   restrict_oom_score_adj = true
 KUBE_PROXY_CONFIG: {conntrack: {maxPerCore: 0}}
 EVICTION_HARD: nodefs.available<1Mi,imagefs.available<1Mi
 KUBELET_TEST_ARGS: --image-gc-high-threshold=100
 `
+
+// Sandbox holds the image defaults for a lab host on which the provisioning script has not run.
+var Sandbox = "PAUSE_IMAGE: " + PauseImage + "\n" + sandboxLimits
 
 // Image is a VM image that holds the programs and no cluster's configuration.
 type Image struct {
@@ -82,12 +87,13 @@ type Image struct {
 
 // Bake does what an image builder does: it boots a plain Debian, runs the
 // provisioning script there, which installs the .deb, and keeps the disk.
+// If tools.Full is set, the script runs with no variable set. Otherwise it keeps the ready-made programs.
 // archives are further container images to preload.
 func Bake(ctx context.Context, archives ...string) (*Image, error) {
-	readyMade, err := root(ctx, true)
+	readyMade, err := readyMadeRoot(ctx)
 	i := &Image{base: readyMade, readyMade: readyMade}
 	if err == nil && tools.Full {
-		i.base, err = root(ctx, false)
+		i.base, err = StockRoot(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -113,23 +119,23 @@ func (i *Image) copyStore(ctx context.Context, to string) error {
 }
 
 func (i *Image) fill(l *Lab, archives []string) error {
-	const files = "/run/provision"
-	h, err := l.builder(Spec{Name: "builder"}, i.base)
+	h, err := l.ImageBuilder(i.base, nil)
 	if err != nil {
 		return err
 	}
-	stageErr := i.Stage(l.ctx, h.Path(files))
+	errs := []error{h.Write(stagingDir+"/kube-env.d/10-sandbox.yaml", sandboxLimits)}
 	for _, archive := range archives {
-		_, err := tools.Run(l.ctx, "cp", archive, h.Path(files+"/images"))
-		stageErr = errors.Join(stageErr, err)
+		_, err := tools.Run(l.ctx, "cp", archive, h.Path(stagingDir+"/images"))
+		errs = append(errs, err)
 	}
-	if err := errors.Join(stageErr, h.Write(files+"/kube-env.d/10-sandbox.yaml", Sandbox)); err != nil {
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	variables, err := Releases(l.ctx, h.Path(""), files)
-	if err == nil {
-		_, err = h.Run(slices.Concat([]string{"env", "EXTRA_PACKAGES="}, variables,
-			[]string{"PAUSE_IMAGE=" + PauseImage, files + "/provision.sh", files})...)
+	if tools.Full {
+		_, err = h.ProvisionDefault()
+	} else {
+		_, err = h.provision("KUBERNETES_VERSION=v"+tools.Current, "CONTAINERD_VERSION=", "RUNC_VERSION=",
+			"CNI_PLUGINS_VERSION=", "ETCD_VERSIONS=", "EXTRA_PACKAGES=")
 	}
 	if err != nil {
 		return err
@@ -142,16 +148,18 @@ func (i *Image) fill(l *Lab, archives []string) error {
 		os.Rename(h.onDisk("/var/lib/containerd"), i.store))
 }
 
-// Stage fills a directory with the provisioning script and what it takes: the
-// .deb, and the lab's container images.
+// Stage fills a directory with the provisioning script and its input: the .deb, and the lab's container images.
 func (i *Image) Stage(ctx context.Context, dir string) error {
 	script, scriptErr := provisionScript(ctx)
-	busybox, busyboxErr := os.ReadFile(i.base + "/usr/bin/busybox")
-	applets, appletsErr := tools.Run(ctx, i.base+"/usr/bin/busybox", "--list")
+	files, busyboxErr := i.busyboxFiles(ctx)
 	_, debErr := tools.BuildPackage(ctx, "deb", dir)
-	return errors.Join(scriptErr, busyboxErr, appletsErr, debErr,
+	archive := func(name string, command ...string) string {
+		return string(ContainerImages(files, map[string][]string{name: command}))
+	}
+	return errors.Join(scriptErr, busyboxErr, debErr,
 		writeFile(dir+"/provision.sh", script),
-		writeFile(dir+"/images/lab.tar", string(containerImages(busybox, strings.Fields(applets)))),
+		writeFile(dir+"/images/busybox.tar", archive(BusyboxImage, "sh")),
+		writeFile(dir+"/images/pause.tar", archive(PauseImage, pauseCommand...)),
 	)
 }
 
@@ -219,7 +227,9 @@ func confine(ctx context.Context, dir string, services []string) error {
 	// These would reach past a host's namespaces, to this machine.
 	_, maskErr := tools.Run(ctx, "chroot", dir, "systemctl", "mask", "systemd-binfmt.service", "systemd-sysctl.service",
 		"systemd-modules-load.service", "systemd-pstore.service", "systemd-logind.service", "console-getty.service",
-		"getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service")
+		"getty-static.service", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service",
+		"apt-daily.timer", "apt-daily-upgrade.timer")
 	return errors.Join(disableErr, maskErr, writeFile(dir+"/etc/resolv.conf", ""), writeFile(dir+"/etc/machine-id", ""),
+		writeFile(dir+notInLabPath("chrony.service"), notInLab), // it would set this machine's clock
 		writeFile(dir+"/etc/cloud/cloud-init.disabled", ""))
 }

@@ -93,7 +93,7 @@ func TestOldDocument(t *testing.T) {
 			w.must(err)
 			kubelet, err := ca.Issue(pki.Spec{Name: "kubelet", Client: true}, time.Now(), time.Hour)
 			w.must(err)
-			plugins, _ := filepath.Glob(w.master.Path("/usr/lib/cni/*"))
+			plugins, _ := filepath.Glob(w.master.Path(lab.CNIDir + "/*"))
 			cniURL, cniHash := w.serveArchive("cni", "./", plugins)
 			ours := w.release(version) +
 				"CA_CERT: " + value(w.docs.Node, "CA_CERT") + "\n" +

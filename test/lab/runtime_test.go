@@ -45,7 +45,7 @@ func TestAnAddOnsPluginIsFound(t *testing.T) {
 	w := newWorld(t)
 	w.upMaster("")
 	node := w.up(lab.Spec{Name: "node", UserData: w.docs.Node + "NETWORK_PROVIDER: cni\n"})
-	w.sh(node, "cp /usr/lib/cni/ptp /opt/cni/bin/own")
+	w.sh(node, "cp "+lab.CNIDir+"/ptp /opt/cni/bin/own")
 	w.must(node.Write("/etc/cni/net.d/10-own.conflist", `{"cniVersion": "0.4.0", "name": "own", "plugins": [
 		{"type": "own", "ipam": {"type": "host-local", "subnet": "10.244.77.0/24"}}]}`))
 	w.ok(w.master.RunWebPod("web", "node"))

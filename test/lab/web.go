@@ -21,7 +21,7 @@ func (l *Lab) ServeWeb(handler http.Handler, names ...string) error {
 	if err != nil {
 		return err
 	}
-	pair, err := ca.Issue(pki.Spec{Name: "the web", Hosts: names}, time.Now(), 24*time.Hour)
+	pair, err := ca.Issue(pki.Spec{Name: "a web server", Hosts: names}, time.Now(), 24*time.Hour)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,19 @@
 package tools
 
-import "context"
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
 
-// AWSController returns the path of AWS's cloud controller manager.
+	"nodeagent/internal/upstream"
+)
+
+// AWSController returns the path of AWS's cloud controller manager, built from the source of its newest image.
 func AWSController(ctx context.Context) (string, error) {
-	const module, version = "k8s.io/cloud-provider-aws", "1.37.1"
+	const module = "k8s.io/cloud-provider-aws"
+	tags := upstream.AWSController.Tags
+	version := strings.TrimPrefix(tags[slices.Max(slices.Collect(maps.Keys(tags)))], "v")
 	// With Kubernetes' own versions of the modules that they share, most of it has been compiled already.
 	s := kubernetesSource(NewestKubernetes,
 		map[string]string{"controller": module + "/cmd/aws-cloud-controller-manager"})

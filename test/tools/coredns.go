@@ -2,20 +2,21 @@ package tools
 
 import (
 	"context"
-	"os"
 	"os/exec"
+	"strings"
+
+	"nodeagent/internal/upstream"
 )
 
-// CoreDNS returns a static CoreDNS: conda-forge's if micromamba is installed, else one built here.
+// CoreDNS returns the path of a static CoreDNS. It is built from the source of the release that the agent deploys.
+// That is slow, so unless Full is set, conda-forge's older build is used where micromamba is installed.
 func CoreDNS(ctx context.Context) (string, error) {
-	dir, err := Cached("coredns", func(dir string) error {
-		install := condaCreate(ctx, dir, "coredns=1.8.4")
-		if install.Err != nil {
-			install = exec.CommandContext(ctx, "go", "install", "github.com/coredns/coredns@v1.12.1")
-			install.Env = append(os.Environ(), "GOBIN="+dir+"/bin", "CGO_ENABLED=0")
-		}
-		_, err := Output(install)
-		return err
-	})
-	return dir + "/bin/coredns", err
+	if _, err := exec.LookPath("micromamba"); err == nil && !Full {
+		dir, err := fromConda(ctx, "coredns", "coredns=1.8.4")
+		return dir + "/bin/coredns", err
+	}
+	const module = "github.com/coredns/coredns"
+	s := source{modules: []string{module + "@" + upstream.CoreDNS.Tag}, programs: map[string]string{"coredns": module}}
+	dir, err := s.cached(ctx, "coredns-"+strings.TrimPrefix(upstream.CoreDNS.Tag, "v"))
+	return dir + "/coredns", err
 }

@@ -11,17 +11,19 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+
+	"nodeagent/internal/upstream"
 )
 
-// The releases that images get by default. Kubernetes' are the last of each minor version that the lab has run.
-const (
-	NewestKubernetes   = "1.37.2"
-	PreviousKubernetes = "1.36.3"
-	NewestContainerd   = "2.4.2"
+// The releases that images get by default. EtcdSteps is sorted oldest first.
+var (
+	NewestKubernetes = upstream.Kubernetes.Version()
+	NewestContainerd = upstream.Containerd.Version()
+	EtcdSteps        = upstream.Etcd.Versions
 )
 
-// EtcdSteps are the releases of etcd that images get, the oldest first.
-var EtcdSteps = []string{"3.5.37", "3.6.17", "3.7.4"}
+// PreviousKubernetes is the release from which the lab upgrades to NewestKubernetes.
+const PreviousKubernetes = "1.36.3"
 
 // ReadyMade is the newest release of Kubernetes that conda-forge has. Later ones are built from source.
 const ReadyMade = "1.34.3"
@@ -50,7 +52,7 @@ func Kubernetes(ctx context.Context, version string) (string, error) {
 	}
 	dir, err := Cached("kubernetes-"+version, func(dir string) error {
 		if noConda != nil {
-			base := "https://dl.k8s.io/release/v" + version + "/bin/linux/" + runtime.GOARCH
+			base := upstream.Kubernetes.Base + "/v" + version + "/bin/linux/" + runtime.GOARCH
 			return download(ctx, base, filepath.Join(dir, "bin"))
 		}
 		packages := []string{"kubernetes-server=" + version}

@@ -18,6 +18,8 @@ type source struct {
 	programs map[string]string
 	// stamps are the linker's -X settings.
 	stamps []string
+	// cgoTags, if set, are the build tags of a program that needs cgo. It is still linked statically.
+	cgoTags string
 }
 
 // unreleased matches a module that another keeps in its own tree, and so names at no version that can be fetched.
@@ -30,9 +32,13 @@ func (s source) build(ctx context.Context, bin string) error {
 		return err
 	}
 	defer os.RemoveAll(work)
+	cgo, link, flags := "0", "-ldflags=-s -w", []string{"-mod=mod", "-trimpath", "-gcflags=all=-dwarf=false"}
+	if s.cgoTags != "" {
+		cgo, link, flags = "1", link+" -extldflags -static", append(flags, "-tags="+s.cgoTags)
+	}
 	goTool := func(args ...string) (string, error) {
 		cmd := exec.CommandContext(ctx, "go", args...)
-		cmd.Dir, cmd.Env = work, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
+		cmd.Dir, cmd.Env = work, append(os.Environ(), "CGO_ENABLED="+cgo, "GOWORK=off")
 		return Output(cmd)
 	}
 	if _, err := goTool("mod", "init", "programs"); err != nil {
@@ -58,13 +64,13 @@ func (s source) build(ctx context.Context, bin string) error {
 	if _, err := goTool(edit...); err != nil {
 		return err
 	}
-	link := strings.Join(append([]string{"-ldflags=-s -w"}, s.stamps...), " -X ")
+	flags = append(flags, strings.Join(append([]string{link}, s.stamps...), " -X "))
 	for name, pkg := range s.programs {
 		args := []string{"build"}
 		if strings.HasSuffix(name, ".test") {
 			args = []string{"test", "-c", "-vet=off"}
 		}
-		args = append(args, "-mod=mod", "-trimpath", "-gcflags=all=-dwarf=false", link)
+		args = append(args, flags...)
 		if _, err := goTool(append(args, "-o", filepath.Join(bin, name), pkg)...); err != nil {
 			return err
 		}
@@ -108,6 +114,32 @@ func Containerd(ctx context.Context, version string) (string, error) {
 		s.programs[name] = module + "/cmd/" + name
 	}
 	return s.cached(ctx, "containerd-"+version)
+}
+
+// Runc returns a directory that holds a release of runc. Building it needs gcc and libseccomp-dev.
+// Upstream's build also links libpathrs, a Rust library. This one uses runc's Go implementation of it.
+func Runc(ctx context.Context, version string) (string, error) {
+	const module = "github.com/opencontainers/runc"
+	s := source{
+		modules: []string{module + "@v" + version}, programs: map[string]string{"runc": module},
+		cgoTags: "seccomp,urfave_cli_no_docs,netgo,osusergo",
+	}
+	return s.cached(ctx, "runc-"+version)
+}
+
+// CNIPlugins returns a directory that holds those CNI plugins of a release that the tests use.
+func CNIPlugins(ctx context.Context, version string) (string, error) {
+	const module = "github.com/containernetworking/plugins"
+	s := source{
+		modules: []string{module + "@v" + version}, programs: map[string]string{},
+		stamps: []string{module + "/pkg/utils/buildversion.BuildVersion=v" + version},
+	}
+	for _, plugin := range []string{
+		"main/bridge", "main/loopback", "main/ptp", "ipam/host-local", "meta/portmap", "meta/bandwidth",
+	} {
+		s.programs[filepath.Base(plugin)] = module + "/plugins/" + plugin
+	}
+	return s.cached(ctx, "cni-plugins-"+version)
 }
 
 // Etcd returns a directory that holds etcd, etcdctl and etcdutl, of 3.5 or later.

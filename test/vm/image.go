@@ -9,22 +9,38 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
 
 	"nodeagent/test/lab"
 	"nodeagent/test/tools"
 )
 
 // packages stand for a cloud's stock Debian. The provisioning script installs the rest.
-const packages = "systemd,systemd-sysv,dbus,udev,kmod,apt,unattended-upgrades,linux-image-cloud-amd64,qemu-guest-agent"
+const packages = "systemd,systemd-sysv,dbus,udev,kmod,apt,ca-certificates,unattended-upgrades," +
+	"linux-image-cloud-amd64,qemu-guest-agent"
+
+// hostUnits would change this machine's kernel or clock, so they must not start while the disk is baked in the lab.
+var hostUnits = []string{
+	"chrony.service", "systemd-binfmt.service", "systemd-sysctl.service", "systemd-modules-load.service",
+	"systemd-pstore.service", "systemd-logind.service", "systemd-udevd.service", "systemd-udev-trigger.service",
+	"modprobe@.service", "console-getty.service", "getty-static.service", "fstrim.timer", "e2scrub_all.timer",
+	"e2scrub_reap.service", "apt-daily.timer", "apt-daily-upgrade.timer", "unattended-upgrades.service",
+}
+
+// The addresses of the clouds' time servers. A guest has both on its own loopback interface, so that a test can
+// play the server there, and no request for the time leaves the guest.
+const (
+	AWSTimeServer = "169.254.169.123"
+	GCETimeServer = "127.0.0.123"
+)
 
 // cloudFiles are what a cloud, or its stock image, would supply.
 var cloudFiles = map[string]string{
-	"/etc/resolv.conf":       "",
-	"/etc/hostname":          "vm\n",
-	"/etc/hosts":             "127.0.0.1 localhost\n" + IP + " vm\n" + masterIP + " " + lab.MasterName + "\n",
+	"/etc/resolv.conf": "",
+	"/etc/hostname":    "vm\n",
+	"/etc/hosts": "127.0.0.1 localhost\n" + IP + " vm\n" + masterIP + " " + lab.MasterName + "\n" +
+		GCETimeServer + " metadata.google.internal\n",
+	"/etc/systemd/network/lo.network": "[Match]\nName=lo\n" +
+		"[Network]\nAddress=" + AWSTimeServer + "/32\nKeepConfiguration=yes\n",
 	"/etc/default/nodeagent": metadataVariable + "\n",
 	"/etc/systemd/network/eth.network": "[Match]\nName=e*\n" +
 		"[Network]\nAddress=" + IP + "/24\nGateway=10.0.2.2\nLinkLocalAddressing=no\n",
@@ -39,24 +55,21 @@ var cloudFiles = map[string]string{
 // Image is a disk, with the kernel that boots it.
 type Image struct{ dir string }
 
-// Bake runs the provisioning script on a stock Debian 13, or the one that DEBIAN
-// names, with nothing of the lab's sandbox.
-func Bake(ctx context.Context, containers *lab.Image, dir string) (*Image, error) {
+// Bake runs the provisioning script, with no variable set, on a stock Debian 13 or on the release that DEBIAN names.
+// The script runs on a lab host, which is much faster than a guest. The disk has none of the lab's sandbox settings.
+func Bake(ctx context.Context, labImage *lab.Image, dir string) (*Image, error) {
 	release := cmp.Or(os.Getenv("DEBIAN"), "trixie")
 	stock, err := lab.DebianRoot(ctx, release, packages, func(string) error { return nil })
 	if err != nil {
 		return nil, err
 	}
-	programs, err := tools.Kubernetes(ctx, tools.Current)
+	l, err := lab.New(ctx, labImage)
 	if err != nil {
 		return nil, err
 	}
 	root := dir + "/root"
 	defer os.RemoveAll(root)
-	if _, err := tools.Run(ctx, "cp", "--archive", stock, root); err != nil {
-		return nil, err
-	}
-	if err := provision(ctx, containers, root, programs); err != nil {
+	if err := errors.Join(provision(ctx, l, stock, root), l.Close()); err != nil {
 		return nil, err
 	}
 	for path, text := range cloudFiles {
@@ -71,32 +84,22 @@ func Bake(ctx context.Context, containers *lab.Image, dir string) (*Image, error
 	)
 }
 
-func provision(ctx context.Context, containers *lab.Image, root, programs string) error {
-	const files = "/tmp/provision"
-	commands := [][]string{
-		{"install", "-D", "-t", root + "/usr/local/bin", programs + "/kubectl"},
-		{"install", "-D", "-m", "644", "-t", root + "/etc", "/etc/resolv.conf"},
-		{"mkdir", root + files + "/kube-env.d"},
-	}
-	for _, name := range []string{
-		"kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
-	} {
-		commands = append(commands,
-			[]string{"install", "-D", "-t", root + "/opt/kubernetes/bin", filepath.Join(programs, name)})
-	}
-	variables, releasesErr := lab.Releases(ctx, root, files)
-	err := errors.Join(containers.Stage(ctx, root+files), releasesErr, runAll(ctx, commands...),
-		os.WriteFile(root+files+"/kube-env.d/pause.yaml", []byte("PAUSE_IMAGE: "+lab.PauseImage+"\n"), 0o644))
+// provision boots the stock root in the lab, runs the script, and copies the result to root.
+func provision(ctx context.Context, l *lab.Lab, stock, root string) error {
+	builder, err := l.ImageBuilder(stock, hostUnits)
 	if err != nil {
 		return err
 	}
-	// A chroot is no host, so the agent is kept to its files.
-	script := exec.CommandContext(ctx, "chroot", root, files+"/provision.sh", files)
-	script.Env = slices.Concat(os.Environ(), variables, []string{"NODEAGENT_ROOT=/", "TMPDIR=/tmp"})
-	if _, err := tools.Output(script); err != nil {
+	if _, err := builder.ProvisionDefault(); err != nil {
 		return err
 	}
-	return os.RemoveAll(root + files)
+	// A lab host's /var/lib is a mount of its own.
+	return runAll(ctx,
+		[]string{"cp", "--archive", "--one-file-system", builder.Path("/."), root},
+		[]string{"cp", "--archive", builder.Path("/var/lib/."), root + "/var/lib"},
+		[]string{"find", root + "/etc/systemd/system", "-name", "lab.conf", "-delete"},
+		[]string{"find", root + "/var/log/journal", "-mindepth", "1", "-delete"},
+	)
 }
 
 func runAll(ctx context.Context, commands ...[]string) error {

@@ -7,11 +7,34 @@ import (
 
 	"nodeagent/test/fakecloud"
 	"nodeagent/test/lab"
+	"nodeagent/test/vm"
 )
 
 const limitedPod = `{apiVersion: v1, kind: Pod, metadata: {name: limited}, spec: {nodeName: vm, containers: [{
 name: web, image: '` + lab.BusyboxImage + `', resources: {limits: {memory: 64Mi}},
 args: [-c, 'cat /sys/fs/cgroup/memory.max > /tmp/index.html; exec httpd -f -h /tmp']}]}}`
+
+// userNamespacePod logs the map of its user IDs to the host's.
+const userNamespacePod = `{apiVersion: v1, kind: Pod, metadata: {name: userns}, spec: {nodeName: vm, hostUsers: false,
+containers: [{name: show, image: '` + lab.BusyboxImage + `',
+args: [-c, 'echo map $(cat /proc/self/uid_map); exec sleep 3600']}]}}`
+
+// checkUserNamespace starts a pod with hostUsers: false, whose root must be an unprivileged user of the host.
+func (g *guest) checkUserNamespace(master *lab.Host) {
+	g.t.Helper()
+	g.must(master.Apply(userNamespacePod))
+	g.until(`grep -E ' map 0 [1-9][0-9]{4,} 65536$' /var/log/pods/default_userns_*/show/0.log`)
+}
+
+// checkTime plays the cloud's time server inside the guest, and waits until the image's chrony follows it.
+func (g *guest) checkTime(server string) {
+	g.t.Helper()
+	g.expect("systemctl is-active chrony", "active")
+	// With -x this second chronyd only serves the time. The burst saves waiting for the next poll.
+	g.sh(fmt.Sprintf(`systemd-run -u time-server chronyd -d -x 'local stratum 3' allow 'bindaddress %s' \
+		'cmdport 0' 'bindcmdaddress /' 'pidfile /run/time-server.pid'`, server))
+	g.until("chronyc burst 4/4; sleep 10; chronyc -n sources | grep -F '^* " + server + " '")
+}
 
 const holdsItsLock = "systemd-inhibit --list | grep 'kubelet.*shutdown.*delay'"
 
@@ -38,7 +61,7 @@ func TestNodeOnGCE(t *testing.T) {
 	g.must(g.AddDisk("local-ssd-0"))
 	g.must(g.AddDisk("local-ssd-1"))
 	g.boot("the first boot")
-	t.Log(g.sh("uname -r; containerd --version; mdadm --version 2>&1"))
+	t.Log(g.sh("uname -r; containerd --version; runc --version; mdadm --version 2>&1"))
 	g.expect("grep -o 'gce://.*' /etc/kubernetes/kubelet-config.yaml | tr -d \\\"\\'", "gce://orchard/us-test1-b/vm")
 	g.expect("stat -fc %T /sys/fs/cgroup", "cgroup2fs")
 	g.expect("cut -d' ' -f1 /proc/modules | grep -xE 'overlay|br_netfilter|nf_conntrack' | sort | xargs",
@@ -54,6 +77,7 @@ func TestNodeOnGCE(t *testing.T) {
 	g.checkPod(master)
 	g.expect("nodeagent doctor", "No problems found.")
 	g.until(holdsItsLock)
+	g.checkTime(vm.GCETimeServer)
 
 	// With no metadata after the cut, the change can only come from the disk.
 	g.sh("touch /mnt/disks/ephemeral/mark; sync")
@@ -120,4 +144,6 @@ func TestNodeOnAWS(t *testing.T) {
 		t.Errorf("the providerID is %q, not %q", got, want)
 	}
 	g.until(holdsItsLock)
+	g.checkUserNamespace(master)
+	g.checkTime(vm.AWSTimeServer)
 }
