@@ -223,7 +223,8 @@ install_containerd() {
 install_etcd() {
 	# shellcheck disable=SC2086 # it is a list
 	set -- $ETCD_SHA256
-	[ $# = 0 ] || [ $# = "$(echo "$ETCD_VERSIONS" | wc -w)" ] || fail "ETCD_SHA256 needs a hash for each of $ETCD_VERSIONS"
+	[ $# = 0 ] || [ $# = "$(echo "$ETCD_VERSIONS" | wc -w)" ] ||
+		fail "ETCD_SHA256 needs a hash for each of $ETCD_VERSIONS"
 	for version in $ETCD_VERSIONS; do
 		fetch_release etcd "$ETCD_URL" "$version" "${1:-}"
 		name=etcd-v$version-linux-$arch

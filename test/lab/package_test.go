@@ -143,7 +143,8 @@ func TestProvisioningDownloads(t *testing.T) {
 	provision := strings.ReplaceAll(`KUBERNETES_VERSION=v1.33.0 KUBERNETES_URL=URL PAUSE_IMAGE=lab.test/pause:9 \
 		CONTAINERD_VERSION=2.0.1 CONTAINERD_URL=URL/releases ETCD_VERSIONS='3.6.1 v3.7.1' ETCD_URL=URL/releases \
 		ECR_PROVIDER_URL=URL/v1.33.0/bin/linux/`+runtime.GOARCH+`/ecr GCP_PROVIDER_URL= \
-		RUNC_VERSION= CNI_PLUGINS_VERSION= UPGRADE_PACKAGES= EXTRA_PACKAGES= /root/files/provision.sh /root/files 2>&1`, "=URL", "="+url)
+		RUNC_VERSION= CNI_PLUGINS_VERSION= UPGRADE_PACKAGES= EXTRA_PACKAGES= \
+		/root/files/provision.sh /root/files 2>&1`, "=URL", "="+url)
 
 	wrong := strings.Repeat("ab", 32)
 	w.contains(w.sh(h, "! CONTAINERD_SHA256="+wrong+" "+provision), "does not have the SHA-256 "+wrong)
