@@ -186,7 +186,10 @@ func TestDiscoveryVersionAndDate(t *testing.T) {
 	client := discovery.NewDiscoveryClientForConfigOrDie(config(server))
 	equal(t, "the version", must(client.ServerVersion()).GitVersion, "v1.31.7")
 	equal(t, "the resources", strings.Contains(fmt.Sprint(must(client.ServerPreferredResources())), "daemonsets"), true)
-	resp := must(server.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, "/absent", nil))))
+	resp, err := server.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, "/absent", nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	equal(t, "an unknown path", []any{resp.StatusCode, resp.Header.Get("Date")}, "[404 Thu, 01 Jan 1970 00:00:00 GMT]")
 }

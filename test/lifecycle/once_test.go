@@ -17,14 +17,14 @@ func (h *host) upload() string {
 	return h.status().Backup.Newest
 }
 
-// keeps checks that the masters still serve a Secret once they have had time to act on their documents.
-func (w *world) keeps(secret string, masters ...*host) {
+// keepsLive checks that the masters still serve the Secret "live" once they have had time to act on their documents.
+func (w *world) keepsLive(masters ...*host) {
 	w.Helper()
 	time.Sleep(2 * time.Minute)
 	for _, h := range masters {
 		h.comesToServe("")
-		_, kept := h.machine.Serving().Secrets[secret]
-		w.equal("whether "+h.machine.Name+" serves the Secret "+secret, kept, true)
+		_, kept := h.machine.Serving().Secrets["live"]
+		w.equal("whether "+h.machine.Name+" serves the Secret", kept, true)
 		w.equal("its last error", h.status().LastError, "")
 	}
 }
@@ -66,7 +66,7 @@ func TestARevertDoesNotRestoreAgain(t *testing.T) {
 				h.write(first, snapshot)
 				meanwhile(h)
 				h.setDoc(restoring(first))
-				w.keeps("live", h)
+				w.keepsLive(h)
 			})
 		})
 	}
@@ -88,7 +88,7 @@ func TestASnapshotRecordsEveryEarlierRestore(t *testing.T) {
 		h.comesToServe(id)
 		w.writeSecret("live")
 		h.setDoc(restoring(first))
-		w.keeps("live", h)
+		w.keepsLive(h)
 	})
 }
 
@@ -113,10 +113,10 @@ func TestReplacedMastersDoNotRestoreAgain(t *testing.T) {
 			masters[i].write(first, old)
 		}
 		restoreAll(first)
-		w.keeps("live", masters...)
+		w.keepsLive(masters...)
 
 		masters[0] = masters[0].heir(restoring(first))
-		w.keeps("live", masters...)
+		w.keepsLive(masters...)
 	}, members...)
 }
 

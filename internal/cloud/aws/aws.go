@@ -65,7 +65,7 @@ func (s *session) failed(action string, err error) error {
 	if err == nil {
 		return nil
 	}
-	resp := responseOf(err)
+	resp := responseOf(err) //nolint:bodyclose // The SDK has closed it.
 	if resp == nil || resp.StatusCode == http.StatusOK {
 		if operation, ok := errors.AsType[*smithy.OperationError](err); ok {
 			err = operation.Err

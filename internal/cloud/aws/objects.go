@@ -54,7 +54,8 @@ func (o *objects) call(ctx context.Context, action, bucket string, request func(
 	}
 	inRegion := func(options *s3.Options) { options.Region = region }
 	err = request(inRegion)
-	if resp := responseOf(err); resp != nil && resp.StatusCode >= http.StatusMovedPermanently {
+	resp := responseOf(err) //nolint:bodyclose // The SDK has closed it.
+	if resp != nil && resp.StatusCode >= http.StatusMovedPermanently {
 		if named := resp.Header.Get("X-Amz-Bucket-Region"); named != "" && named != region {
 			if err := checkRegion(named); err != nil {
 				return err

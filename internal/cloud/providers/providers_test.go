@@ -305,7 +305,7 @@ func TestAttestation(t *testing.T) {
 }
 
 func TestTheEnvironmentChangesNoEndpointOrCredentials(t *testing.T) {
-	for _, name := range strings.Fields(`AWS_ENDPOINT_URL AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL_EC2 AWS_REGION
+	for name := range strings.FieldsSeq(`AWS_ENDPOINT_URL AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL_EC2 AWS_REGION
 		AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_PROFILE GOOGLE_APPLICATION_CREDENTIALS STORAGE_EMULATOR_HOST
 		GOOGLE_CLOUD_UNIVERSE_DOMAIN`) {
 		t.Setenv(name, "https://elsewhere.test")

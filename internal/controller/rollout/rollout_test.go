@@ -74,9 +74,10 @@ func (p *pool) report(name string, state api.State) {
 	if state != api.Waiting {
 		r.Slot = n.Labels[api.SlotLabel]
 	}
-	if state == api.Settled {
+	switch state {
+	case api.Settled:
 		r.Running.ID = change
-	} else if state == api.RolledBack {
+	case api.RolledBack:
 		r.Error = "the kubelet crashed"
 	}
 	text, _ := json.Marshal(r)

@@ -23,10 +23,11 @@ import (
 )
 
 const (
-	// NodeTime and MasterTime are how long a changed host has to become as healthy as it was.
-	NodeTime   = 30 * time.Second
+	// MasterTime is how long a changed master has to become as healthy as it was.
 	MasterTime = 3 * time.Minute
-	// resumedTime replaces NodeTime if an earlier run was interrupted. The machine may still be booting.
+	// nodeTime is the same for a node.
+	nodeTime = 30 * time.Second
+	// resumedTime replaces nodeTime if an earlier run was interrupted. The machine may still be booting.
 	resumedTime = 2 * time.Minute
 	// cutOffTime fails a change early if the host loses its Node, or a node loses the API server, for this long.
 	// The rollback is then over before the cluster gives up on the node.
@@ -116,7 +117,7 @@ func (v *Verifier) Verify(ctx context.Context, c Change) (*policy.Failure, error
 }
 
 func (v *Verifier) regainHealth(ctx context.Context, c Change) (sawOutage bool, err error) {
-	limit, lost := NodeTime, func(r health.Report) bool { return errors.Is(r.NodeFault, health.ErrNoNode) }
+	limit, lost := nodeTime, func(r health.Report) bool { return errors.Is(r.NodeFault, health.ErrNoNode) }
 	switch {
 	case c.Plan.Node.Master:
 		limit = MasterTime
