@@ -32,7 +32,10 @@ func TestADrainEndsThoughPodsComeBack(t *testing.T) {
 	node.Metadata.Announce(fakecloud.Preempted, "TRUE")
 	w.eventually(node, "journalctl -u nodeagent", "the host is drained")
 	for pod := range strings.FieldsSeq(before) {
-		w.sh(w.master, "! kubectl get "+pod)
+		// The kubelet reports that a pod has ended a moment before it deletes the pod's object.
+		if phase := w.kubectl("get", pod, "--ignore-not-found", "-o", "jsonpath={.status.phase}"); phase == "Running" {
+			t.Errorf("the drain has ended, but %s is still running", pod)
+		}
 	}
 	node.Metadata.Announce(fakecloud.Preempted, "")
 	w.eventually(w.master, "echo ={$(kubectl get node node -o jsonpath={.spec.unschedulable}{.spec.taints})}", "={}")
