@@ -185,10 +185,14 @@ func TestCutAndStalledTransfers(t *testing.T) {
 
 func TestLargeArchiveInLittleMemory(t *testing.T) {
 	t.Parallel()
-	text := gz(string(lab.Archive(map[string]string{"kubelet": strings.Repeat("\x00", 100<<20), "kube-proxy": "p"})))
-	s := onFiles(t, nodeDoc+release(serve(t, files(map[string]string{"/k": text}, new(atomic.Int32)))+"/k", sum(text)))
-	if peak := s.peakMiB("boot", 0); peak > 32 {
-		t.Errorf("it took %d MiB", peak)
+	peak := func(size int) int64 {
+		text := gz(string(lab.Archive(map[string]string{"kubelet": strings.Repeat("\x00", size), "kube-proxy": "p"})))
+		url := serve(t, files(map[string]string{"/k": text}, new(atomic.Int32)))
+		return onFiles(t, nodeDoc+release(url+"/k", sum(text))).peakMiB("boot", 0)
+	}
+	// The peak includes the binary's own pages, so it is compared with that for a tiny archive.
+	if small, large := peak(1), peak(100<<20); large-small > 14 {
+		t.Errorf("it took %d MiB, against %d for a tiny archive", large, small)
 	}
 }
 
