@@ -100,8 +100,8 @@ func TestWhatLeavesTheManifests(t *testing.T) {
 	w.eventually(w.master, "nodeagent status || :", ".stringData.password: expected string",
 		".strings: field not declared in schema", "spec.containers[0].env[0].name: invalid value")
 	w.eventually(w.master, "kubectl get node master -o yaml", ".stringData.password")
-	shown := w.sh(w.master, "nodeagent status --json || :; nodeagent doctor || :; journalctl -u nodeagent; "+
-		"cat /etc/motd; kubectl get nodes,events -A -o yaml")
+	shown := w.sh(w.master, "nodeagent status --json || :; nodeagent doctor --bundle /root/b.tgz; "+
+		"tar -xzOf /root/b.tgz; journalctl -u nodeagent; cat /etc/motd; kubectl get nodes,events -A -o yaml")
 	if strings.Contains(shown, secret) {
 		t.Errorf("an add-on's value is shown:\n%s", shown)
 	}

@@ -24,6 +24,7 @@ import (
 var likelySecret = pattern.Lazy(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----` +
 	`|\b[a-z0-9]{6}\.[a-z0-9]{16}\b` + // a bootstrap token
 	`|(?i:bearer) [\w.~+/=-]{8,}` +
+	`|failed to create typed patch[^\n]*` + // the API server's refusal of an object, which quotes its values
 	`|eyJ[\w-]+\.[\w-]+\.[\w-]+` + // a JWT
 	`|://[^/\s:@]+:[^/\s@]+@`) // a password in a URL
 

@@ -71,10 +71,23 @@ func TestARefusalQuotesNoValue(t *testing.T) {
 		{404, `namespaces "shop" not found`, `"kind": "namespaces", "name": "shop"`, "namespaces shop not found"},
 		{500, "something new about 80417753129", "", "kubectl apply --server-side --dry-run=server"},
 	} {
-		got := applyRefused(t, secretHead+"stringData: {password: 80417753129}\n", c.code, c.message, c.details)
+		got := applyRefused(t, secretHead+"stringData: {password: '80417753129'}\n", c.code, c.message, c.details)
 		if strings.Contains(got, "0417753129") || strings.Contains(got, "ODA0") ||
 			!strings.Contains(got, "own.yaml:1: Secret db: ") || !strings.Contains(got, c.want) {
 			t.Errorf("got %q, want the object, %q and no value", got, c.want)
+		}
+	}
+}
+
+func TestASecretWithValuesOfTheWrongTypeIsNeverSent(t *testing.T) {
+	for fields, want := range map[string]string{
+		"stringData: {user: a, pin: 80417753129}": ".stringData.pin: expected string",
+		"data: {pin: [80417753129]}":              ".data.pin: expected string",
+		"stringData: pin=80417753129":             ".stringData: expected map",
+	} {
+		got := applyRefused(t, secretHead+fields, http.StatusForbidden, "connection refused", "")
+		if !strings.Contains(got, want) || strings.Contains(got, "80417753129") {
+			t.Errorf("%s: got %q, want %q", fields, got, want)
 		}
 	}
 }

@@ -91,6 +91,9 @@ func Object(ctx context.Context, api *client.Client, a Address, body map[string]
 	if err != nil {
 		return err
 	}
+	if err := checkSecret(a, data); err != nil {
+		return withoutValues(err)
+	}
 	_, err = a.in(api).Patch(ctx, a.Name, types.ApplyPatchType, data,
 		metav1.PatchOptions{FieldManager: client.FieldManager, Force: new(true)})
 	return withoutValues(err)
