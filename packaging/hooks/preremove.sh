@@ -4,4 +4,6 @@ set -eu
 
 if { [ "$1" = remove ] || [ "$1" = 0 ]; } && [ -d /run/systemd/system ]; then
 	systemctl stop nodeagent.service
+	# A master's controller is the same binary. Other hosts have no such unit.
+	! systemctl --quiet is-active nodeagent-controller.service || systemctl stop nodeagent-controller.service
 fi
