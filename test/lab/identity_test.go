@@ -109,6 +109,7 @@ func (w *world) checkCertificatesThatEnd(plain, vault *lab.Host) {
 	for _, h := range []*lab.Host{plain, vault} {
 		w.age(h, h.Name, 101)
 		w.must(h.Reboot())
+		w.contains(w.sh(w.master, "ip neigh show "+lab.Gateway), lab.GatewayMAC)
 		w.eventually(h, lastsAMonth+"; nodeagent status")
 	}
 	w.equal("the Node after it has joined again", w.field("node/vault", ".metadata.uid"), uid)

@@ -20,12 +20,18 @@ import (
 // Use it only in commands that run on a host: anywhere else it would reach a real cloud's service.
 const MetadataAddress = "169.254.169.254"
 
+// GatewayMAC is the switch's MAC address. As in a cloud, it never changes.
+const GatewayMAC = "02:00:00:00:00:01"
+
 // RouteWait is what the agent logs while a new VM has no default route.
 const RouteWait = "waiting for a default route"
 
 // makeSwitch sets up the bridge, and the services that a cloud's network gives every VM.
 func (l *Lab) makeSwitch() error {
-	err := l.net.ip("link set lo up", "addr add "+MetadataAddress+"/32 dev lo", "link add br0 type bridge",
+	err := l.net.ip("link set lo up", "addr add "+MetadataAddress+"/32 dev lo",
+		// Unless its MAC address is set, a bridge takes the lowest of its ports'. It would then change when a host
+		// starts or stops, and the other hosts could not reach the gateway until their ARP entries expired.
+		"link add br0 address "+GatewayMAC+" type bridge",
 		"addr add "+Gateway+"/24 dev br0",
 		// Unless its MTU is set, a bridge takes the smallest of its ports'.
 		fmt.Sprintf("link set br0 mtu %d up", fakecloud.MTU(fakecloud.AWS)))
