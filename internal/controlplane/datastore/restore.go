@@ -60,7 +60,8 @@ func (p *Pass) download(ctx context.Context, from string) (string, error) {
 		}
 		m.downloaded.url = from
 	}
-	return fmt.Sprint("/proc/self/fd/", m.downloaded.file.Fd()), nil
+	// Not /proc/self, because etcd's tool opens this path too.
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), m.downloaded.file.Fd()), nil
 }
 
 // snapshotFile returns where on this machine the requested snapshot is.
