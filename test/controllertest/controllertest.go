@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -28,6 +27,7 @@ import (
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
 	"nodeagent/test/fakeapi"
+	"nodeagent/test/tools"
 )
 
 // Cluster is an API server, and the controller's client for it.
@@ -43,13 +43,16 @@ type Cluster struct {
 	watches []context.CancelFunc
 }
 
+var moduleDir = sync.OnceValues(func() (string, error) { return tools.Module(context.Background()) })
+
 // New returns a cluster with the rights of controller.yaml, and of the other named files in internal/render/master.
 func New(t *testing.T, rights ...string) *Cluster {
 	t.Helper()
 	c := &Cluster{Store: fakeapi.NewStore()}
-	_, self, _, _ := runtime.Caller(0)
+	module, err := moduleDir()
+	Must(t, err)
 	for _, name := range append([]string{"controller.yaml"}, rights...) {
-		text, err := os.ReadFile(filepath.Join(filepath.Dir(self), "../../internal/render/master", name))
+		text, err := os.ReadFile(filepath.Join(module, "internal/render/master", name))
 		Must(t, err)
 		for manifest := range bytes.SplitSeq(text, []byte("\n---\n")) {
 			decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode(manifest, nil, nil)
