@@ -62,7 +62,6 @@ func New(t *testing.T, rights ...string) *Cluster {
 		}
 	}
 	c.Config = &rest.Config{Host: "http://api.invalid", Transport: c}
-	var err error
 	c.API, err = client.ForConfig(c.Config)
 	Must(t, err)
 	return c
