@@ -24,8 +24,8 @@ func TestOnlyTheDaemonWaitsForItsShareOfTheSpread(t *testing.T) {
 		when("no generation", proceeds, noCurrent),
 		when("begun with --only", proceeds, func(s *Situation) { s.Current.Steps = step.Set{step.Services} }),
 		when("forced", proceeds, forced),
-		when("rollout slots replace the spread", proceeds, limit("2")),
-		when("no slots under --root", waits, limit("2"), notLive),
+		when("rollout slots replace the spread", proceeds, limited),
+		when("no slots under --root", waits, limited, notLive),
 	)
 	// The SHA-256 of "a" begins with ca978112, which is 79.1% of its range.
 	until := Decide(with(onNode, seen)()).Until

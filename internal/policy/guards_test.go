@@ -115,7 +115,7 @@ func TestTheKubeletIsNeverNewerThanTheAPIServer(t *testing.T) {
 		when("not asked yet", asks(AskServer), unanswered),
 		when("the version stays", proceeds, version("v1.34.3"), unanswered),
 		when("the version is a guess", proceeds, guessed, unanswered),
-		when("queued", proceeds, server(34), limit("2")),
+		when("queued", proceeds, server(34), limited),
 		when("a rollback asks nothing", proceeds, cause(FailedVerification), unanswered),
 	)
 	verdicts(t, onMaster, when("a master upgrades first", proceeds, version("v1.35.0"), server(34)))

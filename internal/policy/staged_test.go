@@ -10,16 +10,16 @@ import (
 	"nodeagent/internal/state"
 )
 
-// limit puts the node in the pool web, with a limit in its current document.
-func limit(l string) edit {
-	return func(s *Situation) { s.State.Node.Fleet = state.Fleet{Pool: "web", Limit: l, Soak: time.Minute} }
+// limited puts the node in the pool web, with a limit of 2 in its current document.
+func limited(s *Situation) {
+	s.State.Node.Fleet = state.Fleet{Pool: "web", Limit: "2", Soak: time.Minute}
 }
 
 func granted(token string) edit { return func(s *Situation) { s.SlotGrant.Token = token } }
 
 func TestWhenAChangeIsQueued(t *testing.T) {
 	queued := func(d Decision) bool { return d.Queued }
-	decides(t, with(onNode, limit("2")), queued,
+	decides(t, with(onNode, limited), queued,
 		when("no slot", true),
 		when("a slot", false, granted("d1-5")),
 		when("a slot for another change", true, granted("d0-5")),
@@ -43,12 +43,12 @@ func TestWhenAChangeIsQueued(t *testing.T) {
 	)
 	paused := func(s *Situation) { s.SlotGrant.Paused = true }
 	decides(t, onMaster, queued,
-		when("a master needs no slot", false, limit("2")),
+		when("a master needs no slot", false, limited),
 		when("paused", true, paused),
 		when("paused, a command", false, paused, attended),
 		when("paused, forced", false, paused, forced),
 	)
-	verdicts(t, with(onNode, limit("2")),
+	verdicts(t, with(onNode, limited),
 		when("not asked yet", asks(AskSlot), func(s *Situation) { s.SlotGrant = nil }))
 }
 
@@ -61,7 +61,7 @@ func TestTheRulesOfASlot(t *testing.T) {
 	decides(t, with(onNode, granted("d1-5"), version("v1.35.0")), used,
 		when("a document cannot loosen its own rules", state.Slot{
 			Change: "d1", Token: "d1-5", Pool: "web", Limit: "2", Soak: time.Minute, Drain: time.Hour, Minor: 35,
-		}, limit("2"), loosened),
+		}, limited, loosened),
 		when("drains go one at a time", state.Slot{Change: "d1", Token: "d1-5", Limit: "1", Minor: 35}, selfDraining),
 	)
 	decides(t, onMaster, used,
@@ -70,7 +70,7 @@ func TestTheRulesOfASlot(t *testing.T) {
 
 func TestAChangeOfTheImageHasItsOwnID(t *testing.T) {
 	id := func(agent string, texts ...string) string {
-		s := with(onNode, limit("2"), sameDocument)()
+		s := with(onNode, limited, sameDocument)()
 		s.Agent, s.Target.Input.Documents = agent, nil
 		for _, text := range texts {
 			s.Target.Input.Documents = append(s.Target.Input.Documents, cloud.Text{Data: []byte(text)})
