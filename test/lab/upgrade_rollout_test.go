@@ -17,20 +17,23 @@ func TestSoakUpgradeDuringARollout(t *testing.T) {
 	soakOnly(t)
 	w := newWorld(t)
 	old, current := w.packagesFrom(stagedRelease)
-	up := func(name, doc string) *lab.Host {
-		return w.upFromPackage(lab.Spec{Name: name, Cloud: fakecloud.AWS, UserData: doc}, old, current)
+	// The old release waits for a route until its host has been up for a minute, so the hosts start together.
+	start := func(name, doc string) *lab.Host {
+		return w.startFromPackage(lab.Spec{Name: name, Cloud: fakecloud.AWS, UserData: doc}, old, current)
 	}
 	masterDoc := w.docs.Master + noSpread + "KUBE_APISERVER_REQUEST_TIMEOUT_SEC: 71\n"
 	nodeDoc := w.docs.Node + noSpread + "ROLLOUT_MAX_UNAVAILABLE: 1\n" + shortSoak + "MAX_PODS: 41\n"
-	w.master = up("master", masterDoc)
-	first, second := up("first", nodeDoc), up("second", nodeDoc)
+	w.master = start("master", masterDoc)
+	first, second := start("first", nodeDoc), start("second", nodeDoc)
 	for _, h := range []*lab.Host{first, second} {
-		w.must(w.Route(w.field("node/"+awsName(h), ".spec.podCIDR"), h))
+		w.settledOn(h, 1)
+		w.contains(w.sh(h, daemonVersion), "nodeagent "+firstVersion+" ")
+		w.must(w.Route(w.field("node/"+h.Name, ".spec.podCIDR"), h))
 	}
 	w.settledOn(w.master, 2) // It has started the controller.
 	w.master.Metadata.SetUserData(masterDoc + "KUBE_APISERVER_REQUEST_TIMEOUT_SEC: 72\n")
 	w.settledOn(w.master, 3)
-	unharmed := w.steadyRequestsBetween(awsName(first), awsName(second))
+	unharmed := w.steadyRequestsBetween(first.Name, second.Name)
 	running := w.sh(first, containers) + w.sh(second, containers)
 
 	// The pause keeps the rollout half done, however long the upgrade takes.
@@ -38,11 +41,11 @@ func TestSoakUpgradeDuringARollout(t *testing.T) {
 	w.settledOn(first, 2)
 	w.agent(w.master, "fleet pause "+asAdmin, 0, "paused")
 	second.Metadata.SetUserData(nodeDoc + "MAX_PODS: 42\n")
-	w.shows("paused", "Waiting "+awsName(second))
+	w.shows("paused", "Waiting "+second.Name)
 	w.installCurrent(w.master)
 	w.installCurrent(second)
 	w.requestsGoOn()
-	w.shows("paused", "Waiting", awsName(second))
+	w.shows("paused", "Waiting", second.Name)
 	w.takesPods(first, 42)
 	w.takesPods(second, 41)
 
@@ -74,11 +77,9 @@ func TestSoakUpgradeDuringARollout(t *testing.T) {
 	t.Logf("%d requests were answered", w.requestCount())
 }
 
-func awsName(h *lab.Host) string { return h.Metadata.Data().PrivateDNSName() }
-
 func (w *world) takesPods(h *lab.Host, n int) {
 	w.t.Helper()
-	w.eventually(w.master, "kubectl get node "+awsName(h)+" -o jsonpath={.status.capacity.pods}", fmt.Sprint(n))
+	w.eventually(w.master, "kubectl get node "+h.Name+" -o jsonpath={.status.capacity.pods}", fmt.Sprint(n))
 }
 
 // oldAndNewPodsExchangeLargeResponses starts a pod on each node, beside the two of steadyRequests, which keep
@@ -86,8 +87,8 @@ func (w *world) takesPods(h *lab.Host, n int) {
 func (w *world) oldAndNewPodsExchangeLargeResponses(first, second *lab.Host) {
 	w.t.Helper()
 	const size = "1048576"
-	w.ok(w.master.RunWebPod("new-first", awsName(first)))
-	w.ok(w.master.RunWebPod("new-second", awsName(second)))
+	w.ok(w.master.RunWebPod("new-first", first.Name))
+	w.ok(w.master.RunWebPod("new-second", second.Name))
 	mtus := map[string]string{"client": "1460", "server": "1460", "new-first": "9001", "new-second": "9001"}
 	addresses := map[string]string{}
 	for pod, mtu := range mtus {
