@@ -61,20 +61,24 @@ func TestSoakUpgradeDuringARollout(t *testing.T) {
 	w.requestsGoOn()
 	w.oldAndNewPodsExchangeLargeResponses(first, second)
 
-	// Each host goes back to a generation that the old release stored.
-	w.agent(second, "rollback", 0, "Back on generation 1")
-	w.settledOn(second, 1)
-	w.takesPods(second, 41)
+	w.rollBackToTheOldReleasesGenerations(second)
+	w.requestsGoOn()
+	unharmed()
+	w.equal("the nodes' containers", w.sh(first, containers)+w.sh(second, containers), running)
+	t.Logf("%d requests were answered", w.requestCount())
+}
+
+// rollBackToTheOldReleasesGenerations has a node and the master go back to generations that the old release stored.
+func (w *world) rollBackToTheOldReleasesGenerations(node *lab.Host) {
+	w.agent(node, "rollback", 0, "Back on generation 1")
+	w.settledOn(node, 1)
+	w.takesPods(node, 41)
 	for _, n := range []int{3, 2} {
 		w.agent(w.master, "rollback", 0, fmt.Sprint("Back on generation ", n))
 		w.settledOn(w.master, n)
 	}
 	w.eventually(w.master, "ps -ww -o args= -C kube-apiserver", "--request-timeout=71s")
 	w.eventually(w.master, "systemctl is-active nodeagent-controller")
-	w.requestsGoOn()
-	unharmed()
-	w.equal("the nodes' containers", w.sh(first, containers)+w.sh(second, containers), running)
-	t.Logf("%d requests were answered", w.requestCount())
 }
 
 func (w *world) takesPods(h *lab.Host, n int) {
