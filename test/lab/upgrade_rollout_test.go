@@ -55,7 +55,7 @@ func TestSoakUpgradeDuringARollout(t *testing.T) {
 	w.watch(0)
 	w.settledOn(w.master, 4)
 	w.settledOn(first, 3)
-	w.settledOn(second, 2)
+	w.settledOn(second, 3) // The new release's files and the waiting document are a change each.
 	w.takesPods(first, 42)
 	w.takesPods(second, 42)
 	w.requestsGoOn()
@@ -70,13 +70,13 @@ func TestSoakUpgradeDuringARollout(t *testing.T) {
 
 // rollBackToTheOldReleasesGenerations has a node and the master go back to generations that the old release stored.
 func (w *world) rollBackToTheOldReleasesGenerations(node *lab.Host) {
-	w.agent(node, "rollback", 0, "Back on generation 1")
-	w.settledOn(node, 1)
-	w.takesPods(node, 41)
-	for _, n := range []int{3, 2} {
-		w.agent(w.master, "rollback", 0, fmt.Sprint("Back on generation ", n))
-		w.settledOn(w.master, n)
+	for h, generations := range map[*lab.Host][]int{node: {2, 1}, w.master: {3, 2}} {
+		for _, n := range generations {
+			w.agent(h, "rollback", 0, fmt.Sprint("Back on generation ", n))
+			w.settledOn(h, n)
+		}
 	}
+	w.takesPods(node, 41)
 	w.eventually(w.master, "ps -ww -o args= -C kube-apiserver", "--request-timeout=71s")
 	w.eventually(w.master, "systemctl is-active nodeagent-controller")
 }
