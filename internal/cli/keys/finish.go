@@ -119,21 +119,28 @@ func (r *Rotator) finishDrop(ctx context.Context, v view, n *notes) error {
 		return err
 	}
 	if v.record.Rotates(rotation.ServiceAccount) {
-		stale := staleTokens(v.record)
-		if !n.since.IsZero() { // The user may already have copied the tokens that an earlier step has renewed.
-			stale.Before = time.Time{}
-		}
-		renewed, err := stale.Renew(ctx, v.api)
-		if len(renewed) > 0 {
-			n.since = v.now
-			r.say("these Secrets get new tokens, so update any copy outside the cluster: %s",
-				plain.Some(renewed, maxNamed))
-		}
-		if err != nil {
+		if err := r.renewTokens(ctx, v, n); err != nil {
 			return obstacle{err}
 		}
 	}
 	// A failure must not hold the rotation up, since kubelets cannot renew until it is done.
 	r.unremoved = r.removeEarlier(ctx, v.record, documentsOf(v.fleet))
 	return nil
+}
+
+// renewTokens renews each token once, because the user may copy a new token at once. If a command ends before all are
+// renewed, the next command renews them all again, and says so.
+func (r *Rotator) renewTokens(ctx context.Context, v view, n *notes) error {
+	stale := staleTokens(v.record)
+	if stale.Renewed = r.renewed; !n.since.IsZero() {
+		stale.Before = time.Time{}
+	}
+	renewed, err := stale.Renew(ctx, v.api)
+	if r.renewed = append(r.renewed, renewed...); len(renewed) > 0 {
+		r.say("these Secrets get new tokens, so update any copy outside the cluster: %s", plain.Some(renewed, maxNamed))
+	}
+	if err == nil && n.since.IsZero() {
+		n.since = v.now
+	}
+	return err
 }

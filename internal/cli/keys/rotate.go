@@ -81,6 +81,8 @@ type Rotator struct {
 	// grants holds the lines of the closing list, as of collectedAt.
 	grants      []string
 	collectedAt time.Time
+	// renewed names the Secrets whose tokens this command has renewed.
+	renewed []string
 	// unremoved is why old versions are still in a bucket.
 	unremoved error
 	hosts     int
@@ -93,8 +95,8 @@ type Outcome struct {
 	// Waiting says what the rotation waits for. Stuck is true if that will not come about by itself.
 	Waiting string
 	Stuck   bool
-	// Otherwise is what the user can do if the cause cannot be fixed, or "".
-	Otherwise string
+	// Otherwise lists what the user can do if the cause cannot be fixed.
+	Otherwise []string
 }
 
 // view is the keys and the cluster at one moment.
@@ -154,10 +156,6 @@ func (r *Rotator) look(ctx context.Context) (v view, err error) {
 	if v.now = v.api.Date().UTC(); v.now.IsZero() {
 		v.now = r.Now().UTC()
 	}
-	if !r.reached {
-		r.warnOfUnknownSkips(v)
-	}
-	r.reached, r.hosts = true, len(hostsOf(v.fleet, nil))
 	return v, nil
 }
 
@@ -177,8 +175,8 @@ func (r *Rotator) Run(ctx context.Context) error {
 		case stuckSince.IsZero():
 			stuckSince = time.Now()
 		case time.Since(stuckSince) > patience:
-			return fmt.Errorf("the rotation cannot go on: %s. Fix that and run the command again%s",
-				out.Waiting, out.Otherwise)
+			choices := append([]string{"Fix that and run the command again"}, out.Otherwise...)
+			return fmt.Errorf("the rotation cannot go on: %s. %s", out.Waiting, strings.Join(choices, ", or "))
 		}
 		if out.Waiting != said && out.Waiting != "" && ctx.Err() == nil {
 			r.say("waiting: %s", out.Waiting)
@@ -200,6 +198,10 @@ func (r *Rotator) Step(ctx context.Context) (Outcome, error) {
 	} else if err != nil { // A master may be restarting. If the keys cannot be read, a cloud login may have expired.
 		return Outcome{Waiting: plain.Printable(err.Error()), Stuck: !r.reached || v.api == nil}, nil
 	}
+	if !r.reached {
+		r.warnOfUnknownSkips(v)
+	}
+	r.reached, r.hosts = true, len(hostsOf(v.fleet, nil))
 	if err := r.checkRequest(v); err != nil {
 		return Outcome{}, err
 	}
@@ -349,9 +351,9 @@ func (r *Rotator) awaitHosts(ctx context.Context, v view) Outcome {
 	if unseen && len(reasons) > 0 && r.Store == nil {
 		return Outcome{Waiting: "no master has seen this phase; publish " + r.Documents.Masters, Stuck: true}
 	}
-	out := Outcome{Waiting: some(reasons), Stuck: stuck, Otherwise: "; or skip a node with --skip"}
+	out := Outcome{Waiting: some(reasons), Stuck: stuck, Otherwise: []string{"skip a node with --skip"}}
 	if _, err := v.record.Reverse(); err == nil {
-		out.Otherwise += ", or go back with --reverse"
+		out.Otherwise = append(out.Otherwise, "go back with --reverse")
 	}
 	return out
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -34,6 +35,8 @@ type Stale struct {
 	// Any token is stale in a Secret that was created before Before. A thief who is an administrator can have such a
 	// Secret filled again during a rotation, and nothing would show that.
 	Before time.Time
+	// Renewed names the Secrets to which Before no longer applies.
+	Renewed []string
 }
 
 func (s Stale) each(ctx context.Context, api *client.Client, visit func(*corev1.Secret)) error {
@@ -43,7 +46,9 @@ func (s Stale) each(ctx context.Context, api *client.Client, visit func(*corev1.
 		if err == nil {
 			_, err = token.Verify(s.Signer.Public())
 		}
-		if len(text) > 0 && (err != nil || secret.CreationTimestamp.Time.Before(s.Before.Truncate(time.Second))) {
+		older := secret.CreationTimestamp.Time.Before(s.Before.Truncate(time.Second)) &&
+			!slices.Contains(s.Renewed, secret.Namespace+"/"+secret.Name)
+		if len(text) > 0 && (err != nil || older) {
 			visit(secret)
 		}
 	})
