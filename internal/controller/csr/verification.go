@@ -4,12 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +24,7 @@ import (
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/kube/records"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/text/plain"
 )
 
 const (
@@ -103,10 +102,7 @@ func (r *Reconciler) survey(
 		}
 	})
 	slices.Sort(blocking)
-	if more := len(blocking) - maxNamed; more > 0 {
-		blocking = append(blocking[:maxNamed], fmt.Sprint(more, " more"))
-	}
-	return plan.KubeletVerification{On: len(blocking) == 0, WaitingFor: strings.Join(blocking, ", ")}
+	return plan.KubeletVerification{On: len(blocking) == 0, WaitingFor: plain.Some(blocking, maxNamed)}
 }
 
 // blocksVerification says why a node keeps the masters from verifying kubelets, or is "".

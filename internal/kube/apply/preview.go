@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +13,7 @@ import (
 
 	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
+	"nodeagent/internal/text/plain"
 )
 
 // maxShown is how many objects a description names.
@@ -24,12 +23,7 @@ const maxShown = 20
 type Changes []string
 
 // String is "" if there are none.
-func (c Changes) String() string {
-	if more := len(c) - maxShown; more > 0 {
-		c = append(slices.Clone(c[:maxShown]), fmt.Sprintf("and %d more", more))
-	}
-	return strings.Join(c, ", ")
-}
+func (c Changes) String() string { return plain.Some(c, maxShown) }
 
 // String names the object as kubectl takes it.
 func (a Address) String() string {
