@@ -22,7 +22,7 @@ type kind struct {
 
 var kinds = []kind{
 	{"pure", `api config/* kube/kubeconfig metadata/aws metadata/cloud metadata/clouds metadata/gce metadata/openstack
-		addonset pillar pki plan plan/* policy render render/* replace retention rollout rotation
+		addonset backups pillar pki plan plan/* policy render render/* replace rollout rotation
 		state taints text/* units upstream vmgroup window workload`, ""},
 	{"plumbing", "await calllog logging", ""},
 	{"adapter", "cloud cloud/* controlplane/addons etcd etcd/* host/* kube/* metadata metadata/* metadata/*/* " +

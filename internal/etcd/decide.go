@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/storage"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
@@ -45,7 +46,7 @@ type Answer struct {
 	Superseded bool
 	// Restored is the value of ETCD_RESTORE that this etcd was last restored for.
 	Restored string
-	// History has the policy.Mark of each other one-time request that has acted.
+	// History has the backups.Mark of each other one-time request that has acted.
 	History []string
 	Err     error
 }
@@ -122,7 +123,7 @@ func (m NewMember) awaits(silent Answer) error {
 
 // isRestored reports whether the answer comes from the restored cluster, and not from the one that it replaces.
 func (a Answer) isRestored(self string, t storage.StagedRestore) bool {
-	acted := a.Restored == t.Request || slices.Contains(a.History, policy.RestoreMark(t.Request))
+	acted := a.Restored == t.Request || slices.Contains(a.History, backups.RestoreMark(t.Request))
 	return !a.hasRun(self) || (t.Request != "" && acted)
 }
 

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/storage"
 	"nodeagent/internal/plan"
-	"nodeagent/internal/policy"
 )
 
 // view reads members as HOST for a bootstrap member that has not started, HOST+ for one
@@ -87,7 +87,7 @@ func TestDecideOnARestore(t *testing.T) {
 	asked, old, done := noData("", &storage.StagedRestore{Request: "/x"}), view("a+ b+ c+"), view("a+ b+ c+")
 	done.Restored = "/x"
 	fresh, earlier, both := view("a+ b c+"), view("a+ b+ c+"), noData("it has snapshots", holds.NewMember.Restore)
-	fresh.Restored, earlier.History = "/x", []string{policy.RestoreMark("/x")}
+	fresh.Restored, earlier.History = "/x", []string{backups.RestoreMark("/x")}
 	// This master is b.
 	for name, c := range map[string]struct {
 		answers [3]Answer

@@ -9,9 +9,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/etcd/storage"
-	"nodeagent/internal/policy"
 )
 
 func TestRequestsAreSharedThroughEtcd(t *testing.T) {
@@ -35,7 +35,7 @@ func TestRequestsAreSharedThroughEtcd(t *testing.T) {
 			return err
 		})
 
-		last := policy.RestoreMark("/x")
+		last := backups.RestoreMark("/x")
 		for _, c := range [][2][]string{
 			{{"m1", last}, {last}}, {{"m2", "m1"}, {last, "m1"}}, {nil, {last, "m1", "m2"}},
 		} {

@@ -16,7 +16,7 @@ type Contents struct {
 	Samples     pki.Samples
 	// NewCluster is the mark of the ETCD_START_AFRESH value that started the cluster, if any.
 	NewCluster string
-	// Restores has the RestoreMark of each ETCD_RESTORE value that is known to have taken effect on the cluster.
+	// Restores has the mark of each ETCD_RESTORE value that is known to have taken effect on the cluster.
 	Restores []string
 	// Minor is the newest minor version among the cluster's kubelets, or 0. The control plane was at least that new.
 	Minor int

@@ -89,7 +89,7 @@ type Snapshot struct {
 	Restored bool
 	// Doubt is set if it could not be determined whether the request has already taken effect.
 	Doubt error
-	// History has the Mark of each one-time request that is known to have taken effect.
+	// History has the backups.Mark of each one-time request that is known to have taken effect.
 	History []string
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/node/outcome"
 	"nodeagent/internal/policy"
 	"nodeagent/test/fakecloud"
@@ -38,7 +39,7 @@ func TestTheBucketKeepsTwoDaysOfHoursAndAMonthOfDays(t *testing.T) {
 			}
 		}
 		names := strings.ReplaceAll(strings.Join(w.Bucket.Keys(), " "), "etcd/", "")
-		uploads := policy.ParseUploads(strings.Fields(names))
+		uploads := backups.ParseUploads(strings.Fields(names))
 		days := map[string]bool{}
 		for _, u := range uploads {
 			days[u.Taken.Format(time.DateOnly)] = true

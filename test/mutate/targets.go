@@ -26,7 +26,7 @@ var targets = []target{
 	{
 		dir: "internal/policy",
 		critical: strings.Fields(`
-			Expired ParseUploads Record Node.LeftBehind
+			Record Node.LeftBehind
 			Situation.dataSteps Situation.restoreSteps Situation.checkServable Situation.requestApplies
 			Situation.abandoned Situation.restoring Situation.startsNewCluster Situation.backup
 			Situation.checkOwner Keys.Own Keys.Claim Keys.decrypts Keys.undecryptable
@@ -42,7 +42,7 @@ var targets = []target{
 			"CheckEtcd: <= for < in `r.Minor < data`": "the case before it handles equal versions",
 		},
 	},
-	{dir: "internal/retention", critical: []string{"MakeRoom", "newestFirst"}},
+	{dir: "internal/backups", critical: strings.Fields("Expired ParseUploads MakeRoom newestCopyFirst")},
 	{dir: "internal/workload"},
 	{dir: "internal/config/registry"},
 	{dir: "internal/addonset"},

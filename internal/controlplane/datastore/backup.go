@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/await"
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/storage"
 	"nodeagent/internal/logging"
 	"nodeagent/internal/node/action"
@@ -34,7 +35,7 @@ func (p *Pass) BackUpFirst(need policy.Need) action.Action {
 			write = func(to io.Writer) error { return c.Etcd.Download(ctx, to) }
 		}
 		if err == nil {
-			name, err = p.manager.takeSnapshot(p.files, p.plan.Node.Name, policy.BeforeChange, write)
+			name, err = p.manager.takeSnapshot(p.files, p.plan.Node.Name, backups.BeforeChange, write)
 		}
 		switch {
 		case err == nil:
@@ -51,7 +52,7 @@ func (p *Pass) BackUpFirst(need policy.Need) action.Action {
 
 // takeSnapshot first makes room for the snapshot, if the disk is tight.
 func (m *Manager) takeSnapshot(
-	files storage.Store, host string, occasion policy.Occasion, write func(io.Writer) error,
+	files storage.Store, host string, occasion backups.Occasion, write func(io.Writer) error,
 ) (string, error) {
 	c, keys := m.config, policy.Keys{Authorities: m.readIdentity(state.ServedPath).Authorities}
 	text, _ := c.Root.ReadFile(master.EncryptionFile) // Without its keys, fewer copies count as this cluster's.
@@ -96,7 +97,7 @@ func (m *Manager) BackUp(ctx context.Context) (string, error) {
 	}
 	served := plan.Invariants(m.readIdentity(state.ServedPath).Invariants)
 	files := storage.Store{Root: c.Root, Data: b.Data, Backups: b.Dir, Kept: b.Kept, Prefix: served.EtcdPrefix()}
-	name, err := m.takeSnapshot(files, st.Node.Name, policy.Regular,
+	name, err := m.takeSnapshot(files, st.Node.Name, backups.Regular,
 		func(to io.Writer) error { return c.Etcd.Download(ctx, to) })
 	switch {
 	case name == "":
@@ -146,16 +147,16 @@ func (m *Manager) upload(ctx context.Context, snapshot string) error {
 // marksOf returns the marks for the names of a generation's uploads. From them, a later master that has only the
 // document learns that its cluster has existed, and which one-time requests have acted.
 func (m *Manager) marksOf(g *state.Generation) []string {
-	marks := []string{policy.Mark(authorityVariable, g.Plan.Invariants.Authority)}
+	marks := []string{backups.Mark(authorityVariable, g.Plan.Invariants.Authority)}
 	e := policy.SettingsOf(g.Input, m.config.Now()).Control.Etcd
 	// While a restore is unfinished, other masters may still have to act on the request.
 	files := m.filesOf(g.Plan)
 	acted := files.Recorded(requestRecord(restoreVariable, e.Restore, g.Plan.Datastore.Self))
 	if _, unfinished := files.Restoring(); acted && !unfinished {
-		marks = append(marks, policy.Mark(restoreVariable, e.Restore))
+		marks = append(marks, backups.Mark(restoreVariable, e.Restore))
 	}
 	if e.NewCluster != "" {
-		marks = append(marks, policy.Mark(newClusterVariable, e.NewCluster))
+		marks = append(marks, backups.Mark(newClusterVariable, e.NewCluster))
 	}
 	return marks
 }

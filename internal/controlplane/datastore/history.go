@@ -7,11 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
 )
 
-// earlierRequest starts the record of a one-time request that this master knows only by its policy.Mark.
+// earlierRequest starts the record of a one-time request that this master knows only by its backups.Mark.
 // Older releases recorded only restores in this way, hence the text.
 const earlierRequest = "restored earlier"
 
@@ -19,7 +20,7 @@ const earlierRequest = "restored earlier"
 // A VM that has replaced another has no record of its own, so this also asks etcd's data and the bucket.
 func (p *Pass) findEarlierRestores(ctx context.Context, snap *policy.Snapshot) {
 	d, request := p.plan.Datastore, p.facts.Data.Restore
-	mark := policy.RestoreMark(request)
+	mark := backups.RestoreMark(request)
 	own, _ := p.files.Read(d.Data) // this fails while etcd runs; then its answer and the records say the same
 	history := append(p.knownMarks(), own.Restores...)
 	snap.Restored = request != "" && slices.Contains(history, mark)
@@ -30,7 +31,7 @@ func (p *Pass) findEarlierRestores(ctx context.Context, snap *policy.Snapshot) {
 			restored := a.Restored != "" && a.Restored == p.rendered.Control.Etcd.Restore
 			snap.Restored = snap.Restored || (restored && a.Host == d.Self) || slices.Contains(a.History, mark)
 			if history = append(history, a.History...); a.Restored != "" {
-				history = append(history, policy.RestoreMark(a.Restored))
+				history = append(history, backups.RestoreMark(a.Restored))
 			}
 		}
 	}
@@ -60,7 +61,7 @@ func (p *Pass) recordedMarks() (marks []string) {
 		if mark, ok := strings.CutPrefix(text[:end], earlierRequest+" "); ok {
 			marks = append(marks, mark)
 		} else if variable == restoreVariable || variable == newClusterVariable {
-			marks = append(marks, policy.Mark(variable, value))
+			marks = append(marks, backups.Mark(variable, value))
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(marks)))
@@ -78,7 +79,7 @@ func (p *Pass) knownMarks() []string {
 		marks = append(marks, contents.Restores...)
 		// Older releases recorded ETCD_START_AFRESH only in a ConfigMap.
 		if token := p.rendered.Control.Etcd.NewCluster; contents.NewCluster == plan.NewClusterMark(token) {
-			marks = append(marks, policy.Mark(newClusterVariable, token))
+			marks = append(marks, backups.Mark(newClusterVariable, token))
 		}
 	}
 	return marks
@@ -87,7 +88,7 @@ func (p *Pass) knownMarks() []string {
 // forceMark returns the mark of a value of FORCE_CHANGE on this master. A force acts once on each master, and a VM that
 // replaces a master has the same name.
 func (p *Pass) forceMark(value string) string {
-	return policy.Mark("FORCE_CHANGE", value+" "+p.plan.Datastore.Self)
+	return backups.Mark("FORCE_CHANGE", value+" "+p.plan.Datastore.Self)
 }
 
 // observeRequests adds to the situation those of the document's one-time requests that the disks do not show as used.
@@ -100,7 +101,7 @@ func (p *Pass) observeRequests() {
 		return
 	}
 	marks := p.knownMarks()
-	if !slices.Contains(marks, policy.Mark(newClusterVariable, e.NewCluster)) {
+	if !slices.Contains(marks, backups.Mark(newClusterVariable, e.NewCluster)) {
 		s.Data.NewCluster = e.NewCluster
 	}
 	s.Data.Forced = slices.Contains(marks, p.forceMark(s.Input.Force))

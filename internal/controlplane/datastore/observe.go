@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/storage"
 	"nodeagent/internal/node/inventory"
 	"nodeagent/internal/plan"
@@ -91,7 +92,7 @@ func (p *Pass) listBucket(ctx context.Context) (storage.Bucket, storage.Listing,
 	defer remote.Close()
 	bucket := storage.Bucket{Objects: remote, Folder: p.plan.Datastore.Bucket}
 	listing, err := bucket.Read(ctx)
-	listing.Uploads = policy.FutureLast(listing.Uploads, p.facts.Now)
+	listing.Uploads = backups.FutureLast(listing.Uploads, p.facts.Now)
 	return bucket, listing, err
 }
 
@@ -111,13 +112,13 @@ func (p *Pass) ObserveBucket(ctx context.Context) {
 			"and takes no request of the document's until ETCD_BACKUP_URL can be listed or is removed", err)
 		return
 	}
-	newest, found := policy.Marked(listing.Uploads, authorityVariable, s.Keys().Authorities...)
+	newest, found := backups.Marked(listing.Uploads, authorityVariable, s.Keys().Authorities...)
 	if !found {
 		return
 	}
 	p.inBucket = "it has this cluster's " + bucket.URL(newest.Name()).String()
 	dropIfActed := func(variable string, request *string) {
-		if listing.HasActed(policy.Mark(variable, *request)) {
+		if listing.HasActed(backups.Mark(variable, *request)) {
 			p.inBucket += ", and the document's " + variable + " has acted before"
 			*request = ""
 		}

@@ -27,6 +27,9 @@ import (
 type downloaded struct {
 	url  string
 	file *os.File
+	// inspected is what the file holds under the API server's --etcd-prefix prefix, once it has passed its checks.
+	inspected *policy.Snapshot
+	prefix    string
 }
 
 // errDownload marks a failure that the next attempt may not have.
@@ -80,15 +83,27 @@ func (p *Pass) snapshotFile(ctx context.Context) (string, error) {
 
 // InspectSnapshot reads the requested snapshot, and finds whether the request has acted before.
 func (p *Pass) InspectSnapshot(ctx context.Context) *policy.Snapshot {
-	var snap policy.Snapshot
-	file, err := p.snapshotFile(ctx)
-	if err == nil {
-		snap.Contents, snap.ID, err = p.files.Inspect(file)
-	}
+	snap, err := p.readSnapshot(ctx)
 	snap.Err, snap.Absent = err, rootfs.Absent(err) && !errors.Is(err, errDownload)
 	snap.Outage = errors.Is(err, errDownload) && !errors.Is(err, fetch.ErrNotFound)
 	p.findEarlierRestores(ctx, &snap)
 	return &snap
+}
+
+// readSnapshot reads a download only once, since nothing can change that file.
+func (p *Pass) readSnapshot(ctx context.Context) (snap policy.Snapshot, _ error) {
+	file, err := p.snapshotFile(ctx)
+	if err != nil {
+		return snap, err
+	}
+	d, isDownload := &p.manager.downloaded, settings.InBucket(p.facts.SnapshotPath())
+	if isDownload && d.inspected != nil && d.prefix == p.files.Prefix {
+		return *d.inspected, nil
+	}
+	if snap.Contents, snap.ID, err = p.files.Inspect(file); isDownload && err == nil {
+		d.inspected, d.prefix = new(snap), p.files.Prefix
+	}
+	return snap, err
 }
 
 // RestoreTool returns the binary that restores the snapshot. It prefers one that came with the etcd that will serve it.

@@ -10,20 +10,21 @@ import (
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"nodeagent/internal/policy"
+	"nodeagent/internal/backups"
 )
 
 // RestoredKey holds the value of ETCD_RESTORE that the cluster was last restored for.
 const RestoredKey = "/nodeagent/restored"
 
-// HistoryKey holds the policy.Mark of each other one-time request that has acted, with spaces between them.
+// HistoryKey holds the backups.Mark of each other one-time request that has acted, with spaces between them.
 const HistoryKey = "/nodeagent/restored-earlier"
 
 // Restores returns the marks of the requests that a value of RestoredKey or HistoryKey records.
 func Restores(key string, value []byte) []string {
 	if key == RestoredKey && len(value) > 0 {
-		return []string{policy.RestoreMark(string(value))}
+		return []string{backups.RestoreMark(string(value))}
 	}
 	return strings.Fields(string(value))
 }
@@ -81,18 +82,38 @@ func Get(path, key string) (value []byte, revision int64, err error) {
 		}
 		cursor := bucket.Cursor()
 		for at, record := cursor.Last(); at != nil; at, record = cursor.Prev() {
+			if isOfAnotherKey(record, key) {
+				continue
+			}
 			kv, err := decode(at, record)
-			if err != nil {
-				return err
-			}
-			if string(kv.Key) == key { // The record of a deletion has no value.
+			if err == nil { // The record of a deletion has no value.
 				value, revision = bytes.Clone(kv.Value), kv.ModRevision
-				break
 			}
+			return err
 		}
 		return nil
 	})
 	return value, revision, err
+}
+
+// isOfAnotherKey decodes only a record's first field, which is its key, so that a search does not copy every value.
+// It is false for a damaged record.
+func isOfAnotherKey(record []byte, key string) bool {
+	var first wrapperspb.BytesValue
+	err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(record, &first)
+	return err == nil && string(first.Value) != key
+}
+
+// RestoresIn returns the Restores that Read would, without reading the other keys' values.
+func RestoresIn(path string) (marks []string, _ error) {
+	for _, key := range []string{RestoredKey, HistoryKey} {
+		value, _, err := Get(path, key)
+		if err != nil {
+			return nil, err
+		}
+		marks = append(marks, Restores(key, value)...)
+	}
+	return marks, nil
 }
 
 // Set stores a key at the next revision of a restored database.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/host/rootfs"
-	"nodeagent/internal/policy"
 )
 
 // Store is the files of a master's etcd: its data and its backups.
@@ -33,7 +33,7 @@ func (s Store) member() string { return s.Data + "/member" }
 
 // BackUp stores the snapshot that write produces, prunes older ones of the same cluster, and returns the new path.
 func (s Store) BackUp(
-	host string, occasion policy.Occasion, now time.Time, write func(io.Writer) error,
+	host string, occasion backups.Occasion, now time.Time, write func(io.Writer) error,
 ) (string, error) {
 	unfinished, err := s.Root.List(s.Backups, "."+host+"-*.db?*") // temporary files that a power cut left
 	unfinished = slices.DeleteFunc(unfinished, s.isBeingWritten)
@@ -48,7 +48,7 @@ func (s Store) BackUp(
 		return "", err
 	}
 	prefix := fmt.Sprintf("%s-%s-", host, occasion)
-	name := prefix + now.UTC().Format(policy.Stamp) + ".db"
+	name := prefix + now.UTC().Format(backups.Stamp) + ".db"
 	file, err := renameio.NewPendingFile(dir+"/"+name, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return "", err

@@ -12,9 +12,9 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/host/rootfs"
-	"nodeagent/internal/policy"
 )
 
 func TestABackupRemovesOnlyWhatNobodyIsWriting(t *testing.T) {
@@ -75,7 +75,7 @@ func TestLocalRetention(t *testing.T) {
 			short, cluster, _ := strings.Cut(entry, "=")
 			must(t, s.Root.WriteFile(file(short), databaseOf(t, cluster), 0o600))
 		}
-		_, err := s.BackUp("m", policy.Regular, time.Date(2030, 1, 5, 0, 0, 0, 0, time.UTC), func(to io.Writer) error {
+		_, err := s.BackUp("m", backups.Regular, time.Date(2030, 1, 5, 0, 0, 0, 0, time.UTC), func(to io.Writer) error {
 			_, err := to.Write(databaseOf(t, "own"))
 			return err
 		})
@@ -106,7 +106,7 @@ func TestAFailedBackupChangesNothing(t *testing.T) {
 	const old = "/backups/m-regular-20200101T000000Z.db"
 	must(t, s.Root.WriteFile(s.member()+database.File, nil, 0o600))
 	must(t, s.Root.WriteFile(old, databaseOf(t, "own"), 0o600))
-	_, err := s.BackUp("m", policy.Regular, time.Now(), func(io.Writer) error { return io.ErrUnexpectedEOF })
+	_, err := s.BackUp("m", backups.Regular, time.Now(), func(io.Writer) error { return io.ErrUnexpectedEOF })
 	got, _ := s.Root.List(s.Backups, "*")
 	if !errors.Is(err, io.ErrUnexpectedEOF) || !slices.Equal(got, []string{old}) {
 		t.Errorf("got %v, and the files %q", err, got)

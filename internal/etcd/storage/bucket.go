@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"nodeagent/internal/policy"
+	"nodeagent/internal/backups"
 	"nodeagent/internal/state"
 )
 
@@ -41,20 +41,20 @@ const actedFolder = "requests/"
 // Listing is what a bucket holds.
 type Listing struct {
 	// Uploads are the snapshots of all clusters, the newest first.
-	Uploads []policy.Upload
+	Uploads []backups.Upload
 	acted   []string
 }
 
-// HasActed reports whether the bucket records that the request with this policy.Mark has acted.
+// HasActed reports whether the bucket records that the request with this backups.Mark has acted.
 func (l Listing) HasActed(mark string) bool {
 	return slices.Contains(l.acted, mark) ||
-		slices.ContainsFunc(l.Uploads, func(u policy.Upload) bool { return slices.Contains(u.Marks, mark) })
+		slices.ContainsFunc(l.Uploads, func(u backups.Upload) bool { return slices.Contains(u.Marks, mark) })
 }
 
 // Read lists the folder.
 func (b Bucket) Read(ctx context.Context) (Listing, error) {
 	names, err := b.List(ctx, b.URL(""))
-	l := Listing{Uploads: policy.ParseUploads(names)}
+	l := Listing{Uploads: backups.ParseUploads(names)}
 	for _, name := range names {
 		if mark, ok := strings.CutPrefix(name, actedFolder); ok {
 			l.acted = append(l.acted, mark)
@@ -65,7 +65,7 @@ func (b Bucket) Read(ctx context.Context) (Listing, error) {
 
 // expire deletes snapshots. First it writes an object for each request, among acted and those that the expired
 // snapshots record, that the bucket would otherwise not record.
-func (b Bucket) expire(ctx context.Context, l Listing, expired []policy.Upload, acted []string) error {
+func (b Bucket) expire(ctx context.Context, l Listing, expired []backups.Upload, acted []string) error {
 	for _, u := range expired {
 		l.Uploads, acted = slices.DeleteFunc(l.Uploads, u.Is), append(acted, u.Requests()...)
 	}
@@ -91,7 +91,7 @@ func (b Bucket) expire(ctx context.Context, l Listing, expired []policy.Upload, 
 // those that have expired. It returns the newest once that is there, even if the rest fails.
 func (s Store) Send(
 	ctx context.Context, b Bucket, host, newest string, marks []string, keep state.Backups,
-) (*policy.Upload, error) {
+) (*backups.Upload, error) {
 	listing, err := b.Read(ctx)
 	if err != nil {
 		return nil, err
@@ -112,29 +112,29 @@ func (s Store) Send(
 			continue
 		}
 		all := append(slices.Clip(there), u)
-		if slices.ContainsFunc(policy.Expired(all, first, keep), u.Is) {
+		if slices.ContainsFunc(backups.Expired(all, first, keep), u.Is) {
 			continue
 		}
 		if _, damaged := s.Read(name); damaged == nil {
 			there, err = all, errors.Join(err, s.upload(ctx, b, name, u))
 		}
 	}
-	contents, readErr := s.Read(newest)
+	acted, readErr := s.restoresIn(newest)
 	if err := errors.Join(err, readErr); err != nil {
 		return &first, err
 	}
 	listing.Uploads = there
-	return &first, b.expire(ctx, listing, policy.Expired(there, first, keep), contents.Restores)
+	return &first, b.expire(ctx, listing, backups.Expired(there, first, keep), acted)
 }
 
 // uploadOf fails for a file that BackUp has not made for this host.
-func (s Store) uploadOf(host, name string, marks []string) (u policy.Upload, err error) {
-	u = policy.Upload{Node: host, Occasion: policy.Regular, Marks: marks}
+func (s Store) uploadOf(host, name string, marks []string) (u backups.Upload, err error) {
+	u = backups.Upload{Node: host, Occasion: backups.Regular, Marks: marks}
 	rest := strings.TrimPrefix(path.Base(name), host+"-")
-	if strings.HasPrefix(rest, string(policy.BeforeChange)) {
-		u.Occasion = policy.BeforeChange
+	if strings.HasPrefix(rest, string(backups.BeforeChange)) {
+		u.Occasion = backups.BeforeChange
 	}
-	if u.Taken, err = time.Parse(string(u.Occasion)+"-"+policy.Stamp+".db", rest); err != nil {
+	if u.Taken, err = time.Parse(string(u.Occasion)+"-"+backups.Stamp+".db", rest); err != nil {
 		return u, err
 	}
 	if u.Cluster, err = s.clusterOf(name); err == nil && u.Cluster == "" {
@@ -143,7 +143,7 @@ func (s Store) uploadOf(host, name string, marks []string) (u policy.Upload, err
 	return u, err
 }
 
-func (s Store) upload(ctx context.Context, b Bucket, name string, u policy.Upload) error {
+func (s Store) upload(ctx context.Context, b Bucket, name string, u backups.Upload) error {
 	file, err := s.Root.Open(name)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/policy"
@@ -51,6 +52,14 @@ func (s Store) clusterOf(snapshot string) (string, error) {
 	return database.Cluster(file, s.Prefix)
 }
 
+func (s Store) restoresIn(snapshot string) ([]string, error) {
+	file, err := s.Root.Path(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	return database.RestoresIn(file)
+}
+
 // Copies returns the snapshots and the data that has been set aside, the newest
 // first, except for those that Ignore has marked.
 func (s Store) Copies() ([]string, error) {
@@ -63,7 +72,7 @@ func (s Store) Copies() ([]string, error) {
 		if info, err := s.Root.Stat(name); err == nil {
 			at = info.ModTime()
 		}
-		if time.Until(at) > policy.ClockSlack { // A wrong clock has dated it, so it goes after all others.
+		if time.Until(at) > backups.ClockSlack { // A wrong clock has dated it, so it goes after all others.
 			return at.AddDate(-1000, 0, 0)
 		}
 		return at
@@ -147,6 +156,6 @@ func (s Store) MoveForeignAside(now time.Time) (names []string, err error) {
 
 // MoveStaleAside renames the data of a member that the other masters have gone on without, and returns its new name.
 func (s Store) MoveStaleAside(now time.Time) (string, error) {
-	name := s.member() + staleSuffix + now.UTC().Format(policy.Stamp)
+	name := s.member() + staleSuffix + now.UTC().Format(backups.Stamp)
 	return name, s.Root.Rename(s.member(), name)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/policy"
@@ -136,7 +137,7 @@ func (s Store) MoveDataAside(now time.Time) (string, error) {
 	if !s.Root.Exists(s.member()) {
 		return "", nil
 	}
-	name := s.member() + replacedSuffix + now.UTC().Format(policy.Stamp)
+	name := s.member() + replacedSuffix + now.UTC().Format(backups.Stamp)
 	return name, s.Root.Rename(s.member(), name)
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/host/rootfs"
 	"nodeagent/internal/policy"
@@ -51,8 +52,11 @@ func TestARestoreRecordsItsRequestAndKeepsTheOldData(t *testing.T) {
 	before, beforeErr := s.Read(kept)
 	must(t, errors.Join(nowErr, beforeErr))
 	if now.Cluster == old.Cluster || before.Cluster != old.Cluster ||
-		!slices.Equal(now.Restores, []string{policy.RestoreMark("/asked"), "earlier"}) {
+		!slices.Equal(now.Restores, []string{backups.RestoreMark("/asked"), "earlier"}) {
 		t.Errorf("the data is %+v, and the kept data %+v", now, before)
+	}
+	if marks, err := s.restoresIn(s.member() + database.File); err != nil || !slices.Equal(marks, now.Restores) {
+		t.Errorf("the quick way finds the restores %v, %v", marks, err)
 	}
 }
 

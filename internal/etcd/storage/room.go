@@ -9,9 +9,9 @@ import (
 	"strings"
 	"syscall"
 
+	"nodeagent/internal/backups"
 	"nodeagent/internal/etcd/database"
 	"nodeagent/internal/policy"
-	"nodeagent/internal/retention"
 )
 
 // MakeRoom deletes old copies of the data, if the next snapshot would not fit otherwise, and returns their names.
@@ -53,13 +53,13 @@ func (s Store) free(missing int64, host string, keys policy.Keys) (deleted []str
 	if err != nil {
 		return nil, err
 	}
-	var copies []retention.Copy
+	var copies []backups.Copy
 	for _, name := range names {
 		if c, ok := s.deletable(name, host, keys); ok {
 			copies = append(copies, c)
 		}
 	}
-	deleted, _ = retention.MakeRoom(copies, missing) // If that is not enough, BackUp reports the lack of room.
+	deleted, _ = backups.MakeRoom(copies, missing) // If that is not enough, BackUp reports the lack of room.
 	for _, name := range deleted {
 		err = errors.Join(err, s.Root.RemoveAll(name))
 	}
@@ -67,10 +67,10 @@ func (s Store) free(missing int64, host string, keys policy.Keys) (deleted []str
 }
 
 // deletable describes a copy, unless it is not the agent's to delete. It also leaves out a copy on another disk.
-func (s Store) deletable(name, host string, keys policy.Keys) (c retention.Copy, ok bool) {
+func (s Store) deletable(name, host string, keys policy.Keys) (c backups.Copy, ok bool) {
 	base := path.Base(name)
-	c = retention.Copy{Name: name, BeforeRestore: strings.HasPrefix(base, "member"+replacedSuffix)}
-	for _, occasion := range []policy.Occasion{policy.Regular, policy.BeforeChange} {
+	c = backups.Copy{Name: name, BeforeRestore: strings.HasPrefix(base, "member"+replacedSuffix)}
+	for _, occasion := range []backups.Occasion{backups.Regular, backups.BeforeChange} {
 		own, _ := path.Match(fmt.Sprintf("%s-%s-2*Z.db", host, occasion), base) // A node's name is a valid pattern.
 		c.Snapshot = c.Snapshot || own
 	}
@@ -96,12 +96,12 @@ func (s Store) sizeBesideBackups(file string) (size int64) {
 		stat, _ := info.Sys().(*syscall.Stat_t)
 		return stat.Dev
 	}
-	backups, err := s.Root.Stat(s.Backups)
+	dir, err := s.Root.Stat(s.Backups)
 	if err != nil {
 		return 0
 	}
 	_ = filepath.Walk(file, func(_ string, info fs.FileInfo, err error) error { // What cannot be read counts as empty.
-		if err == nil && info.Mode().IsRegular() && device(info) == device(backups) {
+		if err == nil && info.Mode().IsRegular() && device(info) == device(dir) {
 			size += info.Size()
 		}
 		return nil

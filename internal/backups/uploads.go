@@ -1,4 +1,6 @@
-package policy
+// Package backups names etcd's snapshots, and decides which ones to delete, in the bucket and on a full disk.
+// It does no I/O.
+package backups
 
 import (
 	"crypto/sha256"

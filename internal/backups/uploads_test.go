@@ -1,6 +1,7 @@
-package policy
+package backups
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -9,11 +10,20 @@ import (
 	"nodeagent/internal/state"
 )
 
+var epoch = time.Date(2030, 1, 10, 12, 30, 0, 0, time.UTC)
+
+func equal[T any](t *testing.T, name string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s:\n got %+v\nwant %+v", name, got, want)
+	}
+}
+
 // upload reads DAY-HH:MM, followed by "!" if it was taken before a change, or by "?" if it is another cluster's.
 func upload(t *testing.T, text string) Upload {
 	t.Helper()
 	taken, err := time.Parse("2006-01-02-15:04", "2030-01-"+strings.TrimRight(text, "!?"))
-	errorHas(t, text, err, "")
+	equal(t, text, err, nil)
 	u := Upload{Cluster: "own", Taken: taken, Occasion: Regular, Node: text}
 	if strings.HasSuffix(text, "!") {
 		u.Occasion = BeforeChange
@@ -43,7 +53,7 @@ func TestBucketRetention(t *testing.T) {
 	} {
 		newest := upload(t, "20-12:00")
 		var bucket []Upload
-		for _, text := range list(c.bucket) {
+		for _, text := range strings.Fields(c.bucket) {
 			bucket = append(bucket, upload(t, text))
 		}
 		var got []string
@@ -51,23 +61,23 @@ func TestBucketRetention(t *testing.T) {
 			state.Backups{Hours: c.hours, Days: c.days, Kept: c.changes}) {
 			got = append(got, u.Node)
 		}
-		equal(t, name, got, list(c.want))
+		equal(t, name, strings.Join(got, " "), c.want)
 	}
 }
 
 func TestUploadNames(t *testing.T) {
 	const name = "c1/20300110T123000Z_before-change_m1_0123456789ab_ba9876543210.db"
-	older := Upload{"c1", epoch, BeforeChange, "m1", list("0123456789ab ba9876543210")}
-	newer := Upload{"c2", epoch.Add(time.Hour), Regular, "m2", list("0123456789ab")}
+	older := Upload{"c1", epoch, BeforeChange, "m1", strings.Fields("0123456789ab ba9876543210")}
+	newer := Upload{"c2", epoch.Add(time.Hour), Regular, "m2", strings.Fields("0123456789ab")}
 	equal(t, "Name", older.Name(), name)
 	equal(t, "ParseUploads ignores other files", ParseUploads([]string{
 		name, "notes.txt", name + ".bak", "old/" + name, strings.Replace(name, "0110", "1340", 1), newer.Name(),
 	}), []Upload{newer, older})
-	equal(t, "Requests", older.Requests(), list("ba9876543210"))
+	equal(t, "Requests", older.Requests(), strings.Fields("ba9876543210"))
 	equal(t, "Requests without marks", Upload{}.Requests(), nil)
 
 	remarked := older
-	remarked.Marks = list("ffffffffffff")
+	remarked.Marks = strings.Fields("ffffffffffff")
 	equal(t, "Is ignores the marks", older.Is(remarked), true)
 	equal(t, "Is", older.Is(newer), false)
 }

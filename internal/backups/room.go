@@ -1,6 +1,4 @@
-// Package retention decides which of a master's copies of etcd's data to delete when a snapshot does not fit on the
-// disk. It does no I/O.
-package retention
+package backups
 
 import (
 	"cmp"
@@ -23,7 +21,7 @@ type Copy struct {
 // the oldest data. It never chooses the newest good snapshot, or the data from before the last restore. If the other
 // copies are not enough, it returns none of them, and false.
 func MakeRoom(copies []Copy, missing int64) (names []string, ok bool) {
-	copies = slices.SortedFunc(slices.Values(copies), newestFirst)
+	copies = slices.SortedFunc(slices.Values(copies), newestCopyFirst)
 	for _, isKind := range []func(Copy) bool{
 		func(c Copy) bool { return c.Snapshot && !c.Damaged },
 		func(c Copy) bool { return c.BeforeRestore },
@@ -43,7 +41,7 @@ func MakeRoom(copies []Copy, missing int64) (names []string, ok bool) {
 	return names, true
 }
 
-func newestFirst(a, b Copy) int {
+func newestCopyFirst(a, b Copy) int {
 	revision := func(c Copy) int64 {
 		if c.Damaged {
 			return -1
