@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"nodeagent/internal/config/settings"
+	"nodeagent/internal/config/reference"
 	"nodeagent/test/golden"
 )
 
@@ -94,7 +94,7 @@ func TestSettingsManPage(t *testing.T) {
 			"Write `NAME+` to add to a value instead of replacing it.",
 		"To read a secret from a file, set `NAME_FILE` to the file's path. The agent waits for the file to exist.",
 		"`nodeagent validate` checks a document.")
-	for line := range strings.Lines(settings.Reference()) {
+	for line := range strings.Lines(reference.Page()) {
 		line = strings.TrimSpace(line)
 		cells := strings.Split(strings.Trim(line, "| "), " | ")
 		switch {

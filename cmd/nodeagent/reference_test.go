@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nodeagent/internal/config/settings"
+	"nodeagent/internal/config/reference"
 	"nodeagent/test/golden"
 )
 
@@ -23,8 +23,8 @@ func checkPage(t *testing.T, path, rest string) {
 }
 
 func TestSettingsReference(t *testing.T) {
-	checkPage(t, "../../docs/settings.md", settings.Reference())
-	schema, err := settings.JSONSchema()
+	checkPage(t, "../../docs/settings.md", reference.Page())
+	schema, err := reference.JSONSchema()
 	if err != nil {
 		t.Fatal(err)
 	}

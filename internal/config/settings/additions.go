@@ -12,9 +12,9 @@ import (
 	"nodeagent/internal/text/yamltext"
 )
 
-// addable reports whether NAME+ may add to the setting. The encryption configuration is excluded,
+// Addable reports whether NAME+ may add to the setting. The encryption configuration is excluded,
 // because the order of its keys matters.
-func (row Row) addable() bool {
+func (row Row) Addable() bool {
 	return slices.Contains([]Type{List, Document, Flags}, row.Type) && row.Name != EncryptionVariable
 }
 
@@ -29,7 +29,7 @@ func (r *resolver) takeAdditions(layer kubeenv.Vars) {
 		case !known:
 			r.Problems.Warnf(layer[key].Place, "ignored, since there is no such setting to add to%s",
 				problem.Suggest(name, slices.Sorted(maps.Keys(r.rows))))
-		case !row.addable():
+		case !row.Addable():
 			r.Problems.Errorf(layer[key].Place,
 				"this is one value, which cannot be added to; give it whole, as %s", name)
 		default:
@@ -65,7 +65,7 @@ func (r *resolver) combine(name string) {
 // warnOfLoss warns about the items that are lost when a later layer replaces NAME.
 func (r *resolver) warnOfLoss(name string, next kubeenv.Var) {
 	row, old := r.rows[name], r.plain(name)
-	if !row.addable() || !old.Given() {
+	if !row.Addable() || !old.Given() {
 		return
 	}
 	kept, lost := map[string]bool{}, []string{}

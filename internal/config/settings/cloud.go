@@ -41,7 +41,7 @@ func (r *resolver) finishCloudConfig() {
 		case r.pending[row.Name] && !v.Given() && row.Type == Document:
 			return // anything may be in it
 		case r.pending[row.Name] && !v.Given():
-			v = kubeenv.Var{Place: r.at(row.Name + fileSuffix), Value: "yet to be read"}
+			v = kubeenv.Var{Place: r.at(row.Name + FileSuffix), Value: "yet to be read"}
 		}
 		vars[row.Name] = v
 	}

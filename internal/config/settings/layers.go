@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	fileSuffix      = "_FILE"
+	// FileSuffix follows the name of a secret that is given in a file.
+	FileSuffix      = "_FILE"
 	urlVariable     = "KUBE_ENV_URL"
 	secretsVariable = "KUBE_ENV_SECRETS_URL"
 	pinnedSource    = "credentials kept by a rollback"
@@ -45,7 +46,7 @@ func (r *resolver) loadDocuments() bool {
 // AllURLs returns the URLs of the documents, in the order in which they are merged.
 func (s *Settings) AllURLs() []*url.URL { return slices.Concat(s.DocumentURLs, s.SecretURLs) }
 
-func (r *resolver) hasURL() bool { return r.given(urlVariable) || r.given(urlVariable+fileSuffix) }
+func (r *resolver) hasURL() bool { return r.given(urlVariable) || r.given(urlVariable+FileSuffix) }
 
 // unreadVariable names the documents that an offline check has not read.
 func (r *resolver) unreadVariable() string {
@@ -120,7 +121,7 @@ func (r *resolver) proxySteps() step.Set {
 
 // loadMasterCerts reads the attribute in which later kube-ups kept the CA's key.
 func (r *resolver) loadMasterCerts() {
-	if r.role != Masters || !r.in.Steps.Has(step.Services) || r.given("CA_KEY") || r.given("CA_KEY"+fileSuffix) {
+	if r.role != Masters || !r.in.Steps.Has(step.Services) || r.given("CA_KEY") || r.given("CA_KEY"+FileSuffix) {
 		return
 	}
 	item := cloud.Item{Kind: cloud.Attribute, Name: "kube-master-certs"}
@@ -147,12 +148,12 @@ func (r *resolver) lay(source string, data []byte) bool {
 				r.warnOfLoss(name, v)
 			}
 			// A secret and its file are one setting, so each replaces the other.
-			if base := strings.TrimSuffix(name, fileSuffix); r.rows[base].Secret {
+			if base := strings.TrimSuffix(name, FileSuffix); r.rows[base].Secret {
 				if base != name && v.Given() && layer[base].Given() {
 					r.Problems.Errorf(v.Place, "%s is given too; keep one of the two", base)
 				}
 				delete(r.vars, base)
-				delete(r.vars, base+fileSuffix)
+				delete(r.vars, base+FileSuffix)
 			}
 		}
 		maps.Copy(r.vars, layer)
@@ -165,7 +166,7 @@ func (r *resolver) lay(source string, data []byte) bool {
 
 // loadFile fills in a secret that is given as NAME_FILE.
 func (r *resolver) loadFile(name string) {
-	v := r.vars[name+fileSuffix]
+	v := r.vars[name+FileSuffix]
 	if !v.Given() {
 		return
 	}

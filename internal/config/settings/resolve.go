@@ -314,7 +314,7 @@ func (r Result) Secrets() []string {
 }
 
 // FromFile reports whether a secret was given as NAME_FILE.
-func (r Result) FromFile(name string) bool { return r.vars[name+fileSuffix].Given() }
+func (r Result) FromFile(name string) bool { return r.vars[name+FileSuffix].Given() }
 
 // require reports a variable that is not given.
 func (r *resolver) require(name, why string) {

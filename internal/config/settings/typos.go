@@ -30,7 +30,7 @@ func (r *resolver) knownNames() []string {
 	for name, row := range r.rows {
 		names = append(names, name)
 		if row.Secret {
-			names = append(names, name+fileSuffix)
+			names = append(names, name+FileSuffix)
 		}
 	}
 	for _, name := range Renames() {
@@ -56,7 +56,7 @@ func (r *resolver) warnOfTypos() {
 			r.Unknown = append(r.Unknown, r.vars[name].Place)
 			continue
 		}
-		if base, isFile := strings.CutSuffix(name, fileSuffix); isFile && r.rows[base].Name != "" {
+		if base, isFile := strings.CutSuffix(name, FileSuffix); isFile && r.rows[base].Name != "" {
 			r.Problems.Warnf(r.vars[name].Place,
 				"ignored, since only a secret may be given as a file; give %s itself", base)
 		} else if near := problem.Nearest(name, known); near != "" {
