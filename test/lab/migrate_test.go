@@ -94,14 +94,12 @@ func TestThreeOfTheFirstReleasesMastersAreMigrated(t *testing.T) {
 	writes.lostNothing()
 }
 
-// service is two pods that a drain takes one at a time, and that serve on until no proxy sends to them.
-const service = `
+// drainableService is two pods that a drain takes one at a time, and that serve on until no proxy sends to them.
+const drainableService = `
 {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: web}
-spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}
+{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web},
+  spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -112,12 +110,13 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
-      terminationGracePeriodSeconds: 8
+      terminationGracePeriodSeconds: 16
       containers:
       - name: web
         image: ` + lab.BusyboxImage + `
-        args: [-c, "echo served > /tmp/index.html; exec httpd -f -h /tmp"]
-        readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 1}
+        args: [-c, "echo web >/tmp/index.html; exec httpd -f -h /tmp"]
+        readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 3, timeoutSeconds: 10}
+        lifecycle: {preStop: {exec: {command: [sleep, "15"]}}}
 `
 
 func TestAClusterIsUpgradedUnderRequests(t *testing.T) {
@@ -132,10 +131,10 @@ func TestAClusterIsUpgradedUnderRequests(t *testing.T) {
 	w.master = up("master", w.docs.Master)
 	hosts := []*lab.Host{w.master, up("one", w.docs.Node+shortSoak), up("two", w.docs.Node+shortSoak)}
 	w.must(w.master.RouteAllocated(hosts...))
-	w.must(w.master.Apply(service))
+	w.must(w.master.Apply(drainableService))
 	w.kubectl("rollout", "status", "deployment/web", "--timeout=3m")
 	fetch := "curl -sSm 10 " + w.field("service/web", ".spec.clusterIP")
-	w.eventually(w.master, fetch, "served")
+	w.eventually(w.master, fetch, "web")
 	w.sh(w.master, "systemd-run sh -c 'while :; do "+fetch+"; sleep 0.1; done >/root/log 2>&1'")
 
 	for _, h := range hosts {
@@ -146,7 +145,7 @@ func TestAClusterIsUpgradedUnderRequests(t *testing.T) {
 		w.equal("the kubelet", w.field("node/"+h.Name, ".status.nodeInfo.kubeletVersion"), "v"+tools.Current)
 	}
 	w.contains(w.kubectl("get", "--raw", "/version"), "v"+tools.Current)
-	w.equal("the answers", w.sh(w.master, "sort -u /root/log"), "served")
+	w.equal("the answers", w.sh(w.master, "sort -u /root/log"), "web")
 	w.sh(w.master, `test -n "$(find /root/log -newermt '-15 seconds')"`)
 	t.Logf("%s requests were answered", w.sh(w.master, "wc -l </root/log"))
 }

@@ -27,29 +27,7 @@ const (
 )
 
 // rotatedWorkloads is a Service whose pods mount a token, and so must be replaced, and a pod that asks it by name.
-const rotatedWorkloads = `
-{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}
----
-{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web},
-  spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}
----
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web}
-spec:
-  replicas: 2
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      terminationGracePeriodSeconds: 16
-      containers:
-      - name: web
-        image: ` + lab.BusyboxImage + `
-        args: [-c, "echo web >/tmp/index.html; exec httpd -f -h /tmp"]
-        readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 3, timeoutSeconds: 10}
-        lifecycle: {preStop: {exec: {command: [sleep, "15"]}}}
----
+const rotatedWorkloads = drainableService + `---
 apiVersion: v1
 kind: Pod
 metadata: {name: client}
