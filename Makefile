@@ -11,7 +11,7 @@ DIST ?= dist
 ARCHES ?= amd64 arm64
 FORMATS ?= deb rpm tar.gz
 
-VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0+$$(git describe --always --dirty --exclude '*' 2>/dev/null || echo unknown)")
 BUILD := go build -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
@@ -30,9 +30,9 @@ $(NFPM):
 	GOBIN=$(CURDIR)/bin go install $(NFPM_PACKAGE)
 	mv bin/nfpm $@
 
+# make passes SIGNING_KEY in the environment, if it is given.
 packages: $(NFPM)
-	NFPM='$(abspath $(NFPM))' VERSION='$(VERSION)' ARCHES='$(ARCHES)' FORMATS='$(FORMATS)' SIGNING_KEY='$(SIGNING_KEY)' \
-		packaging/build.sh '$(DIST)'
+	NFPM='$(abspath $(NFPM))' VERSION='$(VERSION)' ARCHES='$(ARCHES)' FORMATS='$(FORMATS)' packaging/build.sh '$(DIST)'
 
 # What to run before each commit. Go's test cache skips the packages that have not changed.
 check: lint
@@ -62,7 +62,7 @@ unit:
 	CGO_ENABLED=1 HISTORIES=4 go test -race -count=1 -timeout 30m ./test/lifecycle -run Simulation
 
 lab:
-	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout 120m ./test/lab $(ARGS); \
+	@if [ "$$(id -u)" = 0 ] || [ "$$CI" = true ]; then set -x; go test -count=1 -timeout $(if $(FULL),6h,2h) ./test/lab $(ARGS); \
 	else echo "skipped the lab, which needs root"; fi
 
 # Checks that the tests of the packages that decide catch wrong code. ARGS may give -match REGEXP.

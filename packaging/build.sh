@@ -6,8 +6,9 @@ set -eu
 umask 022
 export LC_ALL=C
 
-if [ -n "$SIGNING_KEY" ] && [ ! -r "$SIGNING_KEY" ]; then
-	echo "SIGNING_KEY: cannot read $SIGNING_KEY; give the path of an SSH key" >&2
+# An empty value comes from a shell variable that was not set, and must not give an unsigned release.
+if [ -n "${SIGNING_KEY+given}" ] && [ ! -r "$SIGNING_KEY" ]; then
+	echo "SIGNING_KEY: cannot read \"$SIGNING_KEY\"; give the path of an SSH key" >&2
 	exit 1
 fi
 
@@ -49,8 +50,13 @@ for GOARCH in $ARCHES; do
 done
 
 (cd "$work/out" && sha256sum -- * >../SHA256SUMS && mv ../SHA256SUMS .)
-[ -z "$SIGNING_KEY" ] || ssh-keygen -q -Y sign -n nodeagent-release -f "$SIGNING_KEY" "$work/out/SHA256SUMS"
+signed='not signed, because SIGNING_KEY was not given'
+if [ -n "${SIGNING_KEY:-}" ]; then
+	ssh-keygen -q -Y sign -n nodeagent-release -f "$SIGNING_KEY" "$work/out/SHA256SUMS"
+	signed=signed
+fi
 # An earlier build's signature would not match the new checksums.
 rm -f "$dist/SHA256SUMS.sig"
 mv "$work"/out/* "$dist"
 cat "$dist/SHA256SUMS"
+echo "The release is $signed." >&2

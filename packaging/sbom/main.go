@@ -83,7 +83,8 @@ func billOfMaterials(agent cdx.Component, modules []module) *cdx.BOM {
 }
 
 func notices(modules []module) []byte {
-	text := []byte("nodeagent contains the following third-party software.\n")
+	text := []byte("nodeagent contains the following third-party software, unmodified.\n" +
+		"To get the source of a module, run: go mod download -json MODULE@VERSION\n")
 	for _, m := range modules {
 		for _, file := range m.files {
 			text = fmt.Appendf(text, "\n%s\n%s %s: %s\n%[1]s\n\n%[5]s\n",

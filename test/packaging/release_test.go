@@ -42,6 +42,9 @@ func checkVerification(t *testing.T, dist, key string) {
 		{"changed checksums", resum + ":", "incorrect signature", "255"},
 		{"signed by another", resum + `rm *.sig; ssh-keygen -Y sign -n nodeagent-release -f "$3" SHA256SUMS`,
 			"Could not verify signature", "255"},
+		{"signed by the second of two keys", `cat "$3.pub" "$2.pub" >both.pub; set -- "$1" both`, ".deb: OK", "0"},
+		{"a private key is not copied", `cp "$2" own.pub; set -- "$1" own; trap 'cat allowed_signers' EXIT`,
+			"Could not verify signature", "255"},
 		{"unsigned", "rm *.sig", "signature file", "255"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -57,7 +60,9 @@ func checkVerification(t *testing.T, dist, key string) {
 
 func TestAMissingKeyStopsTheBuild(t *testing.T) {
 	dist := t.TempDir()
-	sh(t, "../..", `(! make packages DIST="$1" SIGNING_KEY="$1/key" 2>&1) | grep 'SIGNING_KEY: cannot read'`, dist)
+	for _, key := range []string{"", dist + "/the builder's key"} {
+		sh(t, "../..", `(! make packages DIST="$1" SIGNING_KEY="$2" 2>&1) | grep 'SIGNING_KEY: cannot read'`, dist, key)
+	}
 	equal(t, "the files", sh(t, dist, "ls"), "")
 }
 
