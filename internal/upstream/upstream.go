@@ -39,7 +39,7 @@ var (
 		Path:      "v${version}/bin/linux/${arch}/${binary}",
 		Checksums: "v${version}/bin/linux/${arch}/${binary}.sha256",
 		Source: "The tag of the Go module k8s.io/kubernetes. kubernetes/kops shows the layout for releases up to " +
-			"1.36, in pkg/assets/assetdata. No list of this release's files was available.",
+			"1.36, in pkg/assets/assetdata. The names of this release's files are not confirmed.",
 	}
 	Containerd = Download{
 		Name: "containerd", Variable: "CONTAINERD", Versions: []string{"2.4.2"},
@@ -47,7 +47,7 @@ var (
 		Path:      "v${version}/containerd-${version}-linux-${arch}.tar.gz",
 		Checksums: "v${version}/containerd-${version}-linux-${arch}.tar.gz.sha256sum",
 		Source: "The tag of its Go module, and the release target of the Makefile at that tag. " +
-			"No list of this release's files was available.",
+			"The names of this release's files are not confirmed.",
 	}
 	Runc = Download{
 		Name: "runc", Variable: "RUNC", Versions: []string{"1.5.4"},
@@ -55,7 +55,7 @@ var (
 		Path:      "v${version}/runc.${arch}",
 		Checksums: "v${version}/runc.sha256sum",
 		Source: "The tag of its Go module, and CHANGELOG.md and script/release_build.sh at that tag. " +
-			"No list of this release's files was available. containerd 2.4.2 recommends 1.5.2 or later.",
+			"The names of this release's files are not confirmed. containerd 2.4.2 recommends 1.5.2 or later.",
 	}
 	CNIPlugins = Download{
 		Name: "CNI plugins", Variable: "CNI_PLUGINS", Versions: []string{"1.9.1"},
@@ -76,7 +76,7 @@ var (
 		Path:      "v${version}/etcd-v${version}-linux-${arch}.tar.gz",
 		Checksums: "v${version}/SHA256SUMS",
 		Source: "The tags of the Go module go.etcd.io/etcd/server/v3, and scripts/build-binary.sh and " +
-			"scripts/release.sh on etcd's main branch. No list of these releases' files was available.",
+			"scripts/release.sh on etcd's main branch. The names of these releases' files are not confirmed.",
 	}
 	ECRProvider = Download{
 		Name: "ECR credential provider", Variable: "ECR_PROVIDER", Versions: []string{"1.37.0"},
