@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"nodeagent/internal/state"
 	"nodeagent/test/lab"
 	"nodeagent/test/tools"
 )
@@ -158,7 +159,7 @@ type hostStatus struct {
 	ChangeDue              time.Time
 }
 
-// settled returns the status of a healthy host that has no change due or on trial.
+// settled returns the status of a healthy host that has no change due or under verification.
 func settled(h *lab.Host) (status hostStatus, err error) {
 	shown, err := h.Run("nodeagent", "status", "--json") // it fails unless the host is healthy
 	if err != nil {
@@ -168,18 +169,15 @@ func settled(h *lab.Host) (status hostStatus, err error) {
 	if err != nil {
 		return status, err
 	}
-	var state struct {
-		Good         []int
-		Verification any
-	}
-	if err := errors.Join(json.Unmarshal([]byte(shown), &status), json.Unmarshal([]byte(stored), &state)); err != nil {
+	st, err := state.Parse([]byte(stored))
+	if err := errors.Join(err, json.Unmarshal([]byte(shown), &status)); err != nil {
 		return status, err
 	}
 	switch {
 	case status.State != "ready" || !status.ChangeDue.IsZero():
 		return status, fmt.Errorf("the daemon has work left:\n%s", shown)
-	case state.Verification != nil || !slices.Contains(state.Good, status.Generation):
-		return status, fmt.Errorf("generation %d has yet to prove good", status.Generation)
+	case st.Verification != nil || !slices.Contains(st.Good, status.Generation):
+		return status, fmt.Errorf("generation %d has not passed verification yet", status.Generation)
 	}
 	return status, nil
 }
