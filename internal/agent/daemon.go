@@ -34,6 +34,7 @@ func (a *Agent) RunDaemon(ctx context.Context, hangUp <-chan os.Signal) error {
 			responder.SeeNode(node) // It comes first, so that the next report has an answer that still stands.
 			l.Reporter.SeeNode(node)
 			l.Slots.SeeNode(node)
+			l.Workloads.SeeNode(node)
 			interruptions.SeeNode(node)
 			await.Wake(nodeChanged)
 		}

@@ -72,6 +72,14 @@ func controlPlaneFault(f Facts) Status {
 	return Inconclusive
 }
 
+// unnoticed returns the result of a check that fails because a component has not acted on a new object.
+func unnoticed(f Facts, check plan.Check, format string, args ...any) Result {
+	if f.Reconnecting {
+		return result(check, Inconclusive, "the API server has only just come back, and "+format, args...)
+	}
+	return result(check, Failing, format, args...)
+}
+
 func probeResults(b state.Baseline, f Facts) []Result {
 	if f.Probe == nil || hasNoRoom(f) {
 		return nil
@@ -140,7 +148,7 @@ func judgeStart(b state.Baseline, f Facts) Result {
 	case reliablePeer && peer.IP == "" && !f.Master:
 		return result(check, Inconclusive, "new pods do not start on %s either", peer.Node)
 	default:
-		return result(check, Failing, "the kubelet does not start a new pod: %s",
+		return unnoticed(f, check, "the kubelet does not start a new pod: %s",
 			cmp.Or(p.Status.Warning, "it gives no reason in the Events of the namespace "+api.ProbeNamespace))
 	}
 }
@@ -158,7 +166,7 @@ func judgeService(f Facts) Result {
 	case control(p.Status.Peer) && p.Status.Peer.IP != "" && !p.Status.Peer.Service && !f.Master:
 		return result(check, Inconclusive, "new Services do not work on %s either", p.Status.Peer.Node)
 	default:
-		return result(check, Failing, "a new pod cannot reach a new Service: %s", p.Answer.Service)
+		return unnoticed(f, check, "a new pod cannot reach a new Service: %s", p.Answer.Service)
 	}
 }
 
@@ -176,7 +184,7 @@ func judgeDNS(b state.Baseline, f Facts) Result {
 	case control(p.Status.Peer) && p.Status.Peer.Service && !p.Status.Peer.DNS:
 		return result(check, Inconclusive, "DNS does not work on %s either: %s", p.Status.Peer.Node, p.Answer.DNS)
 	default:
-		return result(check, Failing, "a new pod cannot resolve a Service's name: %s", p.Answer.DNS)
+		return unnoticed(f, check, "a new pod cannot resolve a Service's name: %s", p.Answer.DNS)
 	}
 }
 

@@ -73,6 +73,9 @@ type Facts struct {
 	Err  error
 	Node *corev1.Node
 	Pods []corev1.Pod
+	// Reconnecting is true on a node that lost the API server so recently that the kubelet, kube-proxy and CoreDNS may
+	// not be watching it again yet.
+	Reconnecting bool
 	// Probe is nil if no probe pod was asked for.
 	Probe  *Probe
 	Addons []Addon

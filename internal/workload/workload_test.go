@@ -290,6 +290,8 @@ func TestTheProbePod(t *testing.T) {
 		{"no Service before", noService, noService, Passed, ""},
 		{"no Service anywhere", nothing, all(noService, func(f *Facts) { f.Probe.Status.Peer.Service = false }),
 			Inconclusive, "service is inconclusive: new Services do not work on other either"},
+		{"no Service after an outage", nothing, all(noService, func(f *Facts) { f.Reconnecting = true }),
+			Inconclusive, "service is inconclusive: the API server has only just come back, and a new pod cannot"},
 		{"no endpoint", nothing, noEndpoint, Inconclusive, "service is inconclusive: the controller manager"},
 		{"no endpoint on a master", master, all(master, noEndpoint), Failing, "service failed: the controller manager"},
 

@@ -56,6 +56,8 @@ type Host struct {
 	hasProbeImage bool
 	drops         Drops
 	kubeletView   kubeletView
+	// proxyReturns is when its kube-proxy begins to see new Services again.
+	proxyReturns time.Time
 	// kills counts the times that its agents have been killed.
 	kills int
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -40,6 +41,12 @@ type Drops struct{ Out, In bool }
 func (h *Host) SetDrops(d Drops) {
 	defer h.lock()()
 	h.drops = d
+}
+
+// BackOff keeps the host's kube-proxy from seeing new Services for a time, as after its watches have failed.
+func (h *Host) BackOff(d time.Duration) {
+	defer h.lock()()
+	h.proxyReturns = time.Now().Add(d)
 }
 
 // reaches reports whether a pod on the host can connect to the pod at an address.
@@ -132,7 +139,8 @@ func (h *Host) runProbePod(d *Data, pod *corev1.Pod) {
 func (h *Host) answer(d *Data, service string) (a api.ProbeAnswer) {
 	published := fakeapi.Get[*discoveryv1.EndpointSlice](d.Objects, api.ProbeNamespace, service) != nil
 	selected := fakeapi.Get[*corev1.Pod](d.Objects, api.ProbeNamespace, service)
-	if !published || !h.unit(plan.Proxy).well() || selected == nil || !h.reaches(selected.Status.PodIP) {
+	proxied := h.unit(plan.Proxy).well() && !time.Now().Before(h.proxyReturns)
+	if !published || !proxied || selected == nil || !h.reaches(selected.Status.PodIP) {
 		a.Service = "the Service does not answer"
 	}
 	if h.cluster.DNSDown || strings.Contains(h.unit(plan.Kubelet).inputs, WrongResolver) {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"nodeagent/internal/await"
+	"nodeagent/internal/kube/client"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
@@ -17,9 +18,6 @@ import (
 
 // controllersTime is how long a new cluster's tokens are held back for the controller manager.
 const controllersTime = 15 * time.Second
-
-// reconnectTime is the longest pause that a Kubernetes client makes before it tries a failed watch again.
-const reconnectTime = time.Minute
 
 // Cluster is a connection to the API server.
 type Cluster interface {
@@ -61,7 +59,7 @@ func (k *Keeper) AwaitControllers(ctx context.Context, cluster Cluster) {
 // kube-proxy has had time to reconnect. One that has not would go on sending queries to the pods that have ended.
 func (k *Keeper) AwaitProxies(ctx context.Context, cluster Cluster, p *plan.Plan) {
 	wait := await.Wait{Log: k.log, What: "the nodes to reconnect to the API server", Pace: await.Every(2 * time.Second)}
-	wait.AtMost(ctx, reconnectTime, func(ctx context.Context) error {
+	wait.AtMost(ctx, client.ReconnectTime, func(ctx context.Context) error {
 		replaces, err := cluster.ReplacesPods(ctx, p.Objects)
 		if replaces {
 			return await.NotYet("CoreDNS's pods are replaced a minute after the API server has started")

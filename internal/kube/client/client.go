@@ -24,6 +24,9 @@ import (
 // User-Agent, from which the server takes that name for requests that give none.
 const FieldManager = "nodeagent"
 
+// ReconnectTime is the longest pause that a Kubernetes client makes before it tries a failed watch again.
+const ReconnectTime = time.Minute
+
 // readRetries limits how often client-go repeats a read after a Retry-After or a broken connection. Its default of
 // ten would hold a poll for ten seconds behind a load balancer that has no master yet.
 const readRetries = 2

@@ -113,7 +113,10 @@ func (r *Run) verify(d policy.Decision, result *policy.Result) action.Action {
 				s := r.loop.Services.Starter(o.target.Plan, ledger{r}, r.pass.health, goal, observe)
 				return action.PerformAll(ctx, slices.Concat(r.startControlPlane(s, d), r.startNode(s, true)))
 			},
-			Workloads: func(ctx context.Context) (failure *policy.Failure, err error) {
+			Workloads: func(ctx context.Context, sawOutage bool) (failure *policy.Failure, err error) {
+				if sawOutage {
+					r.loop.Workloads.SeeOutage()
+				}
 				soak, failure, err = r.verifyWorkloads(ctx)
 				return failure, err
 			},

@@ -91,8 +91,8 @@ type Change struct {
 	// BeforeProbes, if it is set, waits for what the probes need, once the units and the Node have passed.
 	BeforeProbes func(ctx context.Context)
 	// Workloads, if it is set, checks workloads once the units and the Node have passed. It returns an error only if
-	// ctx has ended.
-	Workloads func(ctx context.Context) (*policy.Failure, error)
+	// ctx has ended. sawOutage is true if the API server was out of reach while the units started.
+	Workloads func(ctx context.Context, sawOutage bool) (*policy.Failure, error)
 }
 
 // Verify starts a change, and returns why it has failed, or nil if it has passed.
@@ -117,7 +117,7 @@ func (v *Verifier) Verify(ctx context.Context, c Change) (*policy.Failure, error
 	}
 	var failure *policy.Failure
 	if err == nil && c.Workloads != nil {
-		failure, err = c.Workloads(patient)
+		failure, err = c.Workloads(patient, sawOutage)
 	}
 	if edited := v.editedFile(c); err == nil && edited != "" {
 		err, inconclusive = errors.New(edited+" was edited during verification, so the result means nothing"), true

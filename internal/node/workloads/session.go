@@ -118,6 +118,9 @@ func (s *session) look(ctx context.Context) workload.Facts {
 	if s.reads {
 		if f.Err = s.lookAtCluster(ctx, &f); f.Err != nil {
 			f.Node, f.Pods = nil, nil
+			if ctx.Err() == nil {
+				s.checker.SeeOutage()
+			}
 			s.cluster.Close() // The kubelet's certificate may change before the next look.
 		}
 	}
@@ -128,7 +131,8 @@ func (s *session) look(ctx context.Context) workload.Facts {
 	for _, r := range s.requests {
 		f.Results = append(f.Results, r.last)
 	}
-	f.Now = time.Now()
+	// A master's own change restarts the API server, and masterPatience allows for that.
+	f.Now, f.Reconnecting = time.Now(), !f.Master && s.checker.reconnecting()
 	return f
 }
 

@@ -73,6 +73,9 @@ type Checker struct {
 	mu sync.Mutex
 	// stopRound cancels the round of the soak that is under way.
 	stopRound context.CancelFunc
+	// watching is true once the daemon has seen the host's Node. lastOutage is when the API server was last missed.
+	watching   bool
+	lastOutage time.Time
 }
 
 // New returns a checker.
@@ -126,6 +129,10 @@ func (c *Checker) Baseline(ctx context.Context, b Before) state.Baseline {
 		}
 		if stalled == 0 {
 			worked = time.Now()
+		}
+		// Until the node has reconnected, a check that does not pass says nothing about how it was before.
+		if starting && facts.Reconnecting && facts.Err == nil {
+			stalled = 0
 		}
 		if v.Status == workload.Passed || stalled >= patience || time.Since(began) > patienceRounds*baselinePatience {
 			return nil
