@@ -53,7 +53,7 @@ func TestBucketRetention(t *testing.T) {
 	} {
 		newest := upload(t, "20-12:00")
 		var bucket []Upload
-		for _, text := range strings.Fields(c.bucket) {
+		for text := range strings.FieldsSeq(c.bucket) {
 			bucket = append(bucket, upload(t, text))
 		}
 		var got []string
