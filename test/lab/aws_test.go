@@ -160,8 +160,8 @@ func TestFromNothingOnAWS(t *testing.T) {
 
 	image := f.applyANewImage(c)
 	newer := f.replaceByTheHook(nodes[1])
-	w.eventually(w.master, "nodeagent fleet status default "+asAdmin+" && echo .", // or the last newline is trimmed
-		"1 on "+image, "not on the newest node's: "+nodeName(nodes[0])+"\n")
+	w.eventually(w.master, "nodeagent fleet status default "+asAdmin+" >/root/status; tr -s ' ' </root/status",
+		"1 on "+image, "default 2 1 done "+image) // One of the two VMs is up to date.
 	f.terminate(newer, true)
 	w.eventually(w.master, "kubectl get nodes | { ! grep "+nodeName(newer)+"; }")
 	w.until("its route to go", func() error {

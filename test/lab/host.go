@@ -136,7 +136,6 @@ func (h *Host) makeDisk(spec Spec) error {
 		files["/etc/ssl/certs/lab.pem"] = h.lab.webCA
 	}
 	maps.Copy(files, spec.Files)
-	maps.DeleteFunc(files, func(_, text string) bool { return text == Absent })
 	dir := h.machine.Dir
 	errs := []error{
 		os.MkdirAll(dir+"/work", 0o755),
@@ -144,13 +143,17 @@ func (h *Host) makeDisk(spec Spec) error {
 		os.MkdirAll(dir+"/varlib", 0o755),
 		os.WriteFile(dir+"/console", nil, 0o644),
 	}
+	var hidden []string
 	for path, text := range files {
-		errs = append(errs, writeFile(h.onDisk(path), text))
+		if text == Absent { // The image may have its own copy, under the mount.
+			hidden = append(hidden, path)
+		} else {
+			errs = append(errs, writeFile(h.onDisk(path), text))
+		}
 	}
 	if spec.plain == "" {
 		errs = append(errs, h.lab.image.copyStore(h.lab.ctx, h.onDisk("/var/lib/containerd")))
 	}
-	var hidden []string
 	if !spec.Daemon {
 		hidden = append(hidden, "/etc/systemd/system/multi-user.target.wants/nodeagent.service")
 	}
