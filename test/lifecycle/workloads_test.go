@@ -191,7 +191,7 @@ func TestAChangeIsJudgedOnceKubeProxyHasReconnected(t *testing.T) {
 			inWorld(t, func(w *world) {
 				p := w.probedPool(soaking)
 				if !c.before {
-					for _, h := range p {
+					for _, h := range p { // The pool's own setDoc sleeps until the verification is over.
 						h.setDoc(c.lines)
 					}
 					p[0].enters(2, policy.Verifying)
