@@ -254,6 +254,7 @@ func TestPods(t *testing.T) {
 
 func TestTheProbePod(t *testing.T) {
 	refused := func(f *Facts) { unscheduled(f); f.Probe.Status.Error = "a webhook denied it" }
+	reconnecting := func(f *Facts) { f.Reconnecting = true }
 	rejected := func(f *Facts) {
 		noController(f)
 		f.Probe.Ended = &corev1.Pod{Status: corev1.PodStatus{Reason: "Evicted", Message: "DiskPressure"}}
@@ -275,6 +276,9 @@ func TestTheProbePod(t *testing.T) {
 		{"does not start", nothing, unanswered, Failing, "new-pod failed: the kubelet does not start"},
 		{"no sandbox", nothing, all(unanswered, func(f *Facts) { f.Probe.Status.Warning = "no CNI" }), Failing,
 			"new-pod failed: the kubelet does not start a new pod: no CNI"},
+		{"does not start after an outage", nothing, all(unanswered, reconnecting), Inconclusive,
+			"new-pod is inconclusive: the API server has only just come back, and the kubelet does not start"},
+		{"rejected after an outage", nothing, all(rejected, reconnecting), Failing, "new-pod failed: the kubelet ended"},
 		{"starts nowhere", nothing, all(unanswered, probeNotRunning), Inconclusive, "new-pod is inconclusive: new"},
 		{"never started elsewhere", probeNotRunning, all(unanswered, probeNotRunning), Failing, "new-pod failed"},
 		{"did not start before", unanswered, all(noNames, noService), Passed, ""},
@@ -290,12 +294,14 @@ func TestTheProbePod(t *testing.T) {
 		{"no Service before", noService, noService, Passed, ""},
 		{"no Service anywhere", nothing, all(noService, func(f *Facts) { f.Probe.Status.Peer.Service = false }),
 			Inconclusive, "service is inconclusive: new Services do not work on other either"},
-		{"no Service after an outage", nothing, all(noService, func(f *Facts) { f.Reconnecting = true }),
+		{"no Service after an outage", nothing, all(noService, reconnecting),
 			Inconclusive, "service is inconclusive: the API server has only just come back, and a new pod cannot"},
 		{"no endpoint", nothing, noEndpoint, Inconclusive, "service is inconclusive: the controller manager"},
 		{"no endpoint on a master", master, all(master, noEndpoint), Failing, "service failed: the controller manager"},
 
 		{"no names", nothing, noNames, Failing, "dns failed: a new pod cannot resolve a Service's name: no such host"},
+		{"no names after an outage", nothing, all(noNames, reconnecting), Inconclusive,
+			"dns is inconclusive: the API server has only just come back, and a new pod cannot resolve"},
 		{"no names before", noNames, noNames, Passed, ""},
 		{"DNS goes down", nothing, dnsDown, Inconclusive, "dns is inconclusive: the Service kube-system/kube-dns"},
 		{"DNS stays down", dnsDown, dnsDown, Inconclusive, "dns is inconclusive"},
