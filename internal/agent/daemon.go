@@ -12,6 +12,7 @@ import (
 	"nodeagent/internal/node/status"
 	"nodeagent/internal/policy"
 	"nodeagent/internal/state"
+	"nodeagent/internal/state/store"
 )
 
 // RunDaemon keeps the node right until ctx ends. A value on hangUp makes it look again at once.
@@ -34,7 +35,9 @@ func (a *Agent) RunDaemon(ctx context.Context, hangUp <-chan os.Signal) error {
 			responder.SeeNode(node) // It comes first, so that the next report has an answer that still stands.
 			l.Reporter.SeeNode(node)
 			l.Slots.SeeNode(node)
-			l.Workloads.SeeNode(node)
+			if node == nil && store.Registration(l.Root).UID != "" { // Until the node has joined, every watch fails.
+				l.Workloads.SeeOutage()
+			}
 			interruptions.SeeNode(node)
 			await.Wake(nodeChanged)
 		}

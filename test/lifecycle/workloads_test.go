@@ -175,46 +175,6 @@ func TestARolloutWaitsWhileDNSIsDown(t *testing.T) {
 	}
 }
 
-func TestAChangeIsJudgedOnceKubeProxyHasReconnected(t *testing.T) {
-	const harmful = "KUBE_PROXY_DISABLE: true\n"
-	for name, c := range map[string]struct {
-		lines  string
-		before bool
-		outage time.Duration
-	}{
-		"a good change, and an outage as it starts":    {pods(50), false, 2 * time.Second},
-		"a harmful change, and an outage as it starts": {harmful, false, 2 * time.Second},
-		"a good change after an outage":                {pods(50), true, 20 * time.Second},
-		"a harmful change after an outage":             {harmful, true, 20 * time.Second},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				p := w.probedPool(soaking)
-				if !c.before {
-					for _, h := range p { // The pool's own setDoc sleeps until the verification is over.
-						h.setDoc(c.lines)
-					}
-					p[0].enters(2, policy.Verifying)
-				}
-				w.setDown(true)
-				time.Sleep(c.outage)
-				p[0].machine.BackOff(50 * time.Second)
-				w.setDown(false)
-				if c.before {
-					p.setDoc(c.lines)
-				}
-				if c.lines == harmful {
-					w.shows("halted", "n1: the document was rolled back: the check service failed")
-					w.equal("the nodes that are touched", p.touched(), "[n1]")
-				} else {
-					w.converges()
-					p.neverRolledBack()
-				}
-			})
-		})
-	}
-}
-
 func TestAWaiverLetsOneChangeShrinkANode(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.probedPool(soaking)

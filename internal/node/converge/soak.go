@@ -56,21 +56,23 @@ func (r *Run) verifyWorkloads(ctx context.Context) (*state.Soak, *policy.Failure
 // Soak goes on checking workloads after a change has passed verification, until ctx ends. It records a failure in the
 // state, and the daemon then rolls the change back. stale is called when the daemon should look at the state.
 func (l *Loop) Soak(ctx context.Context, stale func()) {
-	probed := time.Now()
+	// A daemon that starts during a soak does not know how recently the node lost the API server.
+	probed, resumed := time.Now(), true
 	for await.Sleep(ctx, await.NextBeat()) {
 		st, err := l.States.Peek()
 		holdsSlot := err == nil && l.Slots.Holds(st.Slot.Token)
 		if err != nil || !policy.IsSoaking(st, holdsSlot, l.Now()) || l.Root.Exists(state.PausedPath) {
 			l.Reporter.SetDoubt("")
-			probed = time.Now()
+			probed, resumed = time.Now(), false
 			continue
 		}
 		l.Workloads.WhileIdle(ctx, func(ctx context.Context) {
 			light := st.Soak.Inconclusive == "" && (!holdsSlot || time.Since(probed) < probeInterval)
-			verdict, err := l.soakRound(ctx, st, holdsSlot, light)
+			verdict, err := l.soakRound(ctx, st, holdsSlot, workloads.After{Light: light, Resumed: resumed})
 			if err != nil {
 				return
 			}
+			resumed = false
 			if !light && verdict.Status == workload.Passed {
 				probed = time.Now()
 			}
@@ -82,7 +84,9 @@ func (l *Loop) Soak(ctx context.Context, stale func()) {
 }
 
 // soakRound checks once. While the node holds its slot, it reports any doubt, so that the rollout does not move on.
-func (l *Loop) soakRound(ctx context.Context, st *state.State, holdsSlot, light bool) (workload.Verdict, error) {
+func (l *Loop) soakRound(
+	ctx context.Context, st *state.State, holdsSlot bool, after workloads.After,
+) (workload.Verdict, error) {
 	g, err := store.Generation(l.Root, st.Current)
 	if err != nil || g.Plan == nil {
 		return workload.Verdict{}, fmt.Errorf("generation %d has no plan that can be read: %w", st.Current, err)
@@ -95,8 +99,8 @@ func (l *Loop) soakRound(ctx context.Context, st *state.State, holdsSlot, light 
 			l.Reporter.SetDoubt(r.String())
 		}
 	}
-	verdict, err := l.Workloads.Verify(ctx,
-		workloads.After{Plan: g.Plan, Baseline: st.Soak.Baseline, Light: light, Doubt: doubt})
+	after.Plan, after.Baseline, after.Doubt = g.Plan, st.Soak.Baseline, doubt
+	verdict, err := l.Workloads.Verify(ctx, after)
 	if err == nil {
 		doubt(verdict.Result)
 	}

@@ -1,34 +1,49 @@
 package workloads
 
 import (
+	"sync"
 	"time"
 
 	"nodeagent/internal/kube/client"
-	"nodeagent/internal/policy"
+	"nodeagent/internal/workload"
 )
+
+// maxExcused is how long in all a probe pod may fail, while the API server answers, because the node may still be
+// reconnecting. Without a limit, an error every minute would keep a harmful change in place for ever.
+const maxExcused = 5 * time.Minute
+
+// outages decides whether other clients of the API server may still be backing off.
+type outages struct {
+	mu sync.Mutex
+	// last is when the API server was last missed. excused is how much of maxExcused is used up.
+	last    time.Time
+	excused time.Duration
+}
 
 // SeeOutage records that the API server could not be reached just now.
 func (c *Checker) SeeOutage() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.lastOutage = time.Now()
+	c.outages.mu.Lock()
+	defer c.outages.mu.Unlock()
+	c.outages.last = time.Now()
 }
 
-// SeeNode is called with each version of the host's Node, and with nil when the watch fails. A watch that fails before
-// the node has joined is not an outage.
-func (c *Checker) SeeNode(node *policy.Node) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if node != nil {
-		c.watching = true
-	} else if c.watching {
-		c.lastOutage = time.Now()
+// reconnecting returns the value of f.Reconnecting. elapsed is the time since the look before f.
+func (o *outages) reconnecting(f workload.Facts, elapsed time.Duration) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	recent := time.Since(o.last) < client.ReconnectTime
+	switch v, _ := workload.Survey(f); {
+	case f.Probe != nil && v.Status == workload.Passed:
+		o.excused = 0
+	case recent && v.Status == workload.Failing:
+		o.excused += elapsed
 	}
+	return recent && o.excused < maxExcused
 }
 
-// reconnecting reports whether other clients of the API server may still be backing off after the last outage.
-func (c *Checker) reconnecting() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return time.Since(c.lastOutage) < client.ReconnectTime
+// renew makes all of maxExcused available again.
+func (o *outages) renew() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.excused = 0
 }

@@ -42,6 +42,8 @@ type session struct {
 	probe    *prober
 	master   *masterChecks
 	requests []*request
+	// looked is when the last look ended.
+	looked time.Time
 }
 
 // request is a check that consists of one request. It is repeated until it has passed.
@@ -53,7 +55,7 @@ type request struct {
 }
 
 func (c *Checker) newSession(p *plan.Plan, reads bool) *session {
-	return &session{checker: c, plan: p, reads: reads, cluster: c.config.Connect(state.NodeOf(p))}
+	return &session{checker: c, plan: p, reads: reads, cluster: c.config.Connect(state.NodeOf(p)), looked: time.Now()}
 }
 
 func (s *session) close(ctx context.Context) {
@@ -131,8 +133,10 @@ func (s *session) look(ctx context.Context) workload.Facts {
 	for _, r := range s.requests {
 		f.Results = append(f.Results, r.last)
 	}
+	f.Now = time.Now()
 	// A master's own change restarts the API server, and masterPatience allows for that.
-	f.Now, f.Reconnecting = time.Now(), !f.Master && s.checker.reconnecting()
+	f.Reconnecting = !f.Master && s.checker.outages.reconnecting(f, f.Now.Sub(s.looked))
+	s.looked = f.Now
 	return f
 }
 

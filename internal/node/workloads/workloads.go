@@ -69,13 +69,11 @@ type Checker struct {
 	// busy is held by a run of the converge loop, or by a round of the soak, because a Node has room for one request.
 	// importing is held while the probe's image is made.
 	busy, importing chan struct{}
+	outages         outages
 
 	mu sync.Mutex
 	// stopRound cancels the round of the soak that is under way.
 	stopRound context.CancelFunc
-	// watching is true once the daemon has seen the host's Node. lastOutage is when the API server was last missed.
-	watching   bool
-	lastOutage time.Time
 }
 
 // New returns a checker.
@@ -113,34 +111,9 @@ func (c *Checker) Baseline(ctx context.Context, b Before) state.Baseline {
 	if s.reads && b.Current.Node.Master {
 		s.addMasterChecks(func(plan.Check, string) bool { return true })
 	}
-	var (
-		facts workload.Facts
-		timer = newStall()
-		// worked is when the checks last made progress.
-		began, worked = time.Now(), time.Now()
-	)
-	wait := await.Wait{Log: c.config.Log, What: "the workload checks before the change", Pace: pace}
-	_ = wait.Until(ctx, func(ctx context.Context) error { // The caller sees that ctx has ended.
-		facts = s.look(ctx)
-		v, starting := workload.Survey(facts)
-		stalled, patience := timer.update(v), briefPatience
-		if starting {
-			patience = baselinePatience
-		}
-		if stalled == 0 {
-			worked = time.Now()
-		}
-		// Until the node has reconnected, a check that does not pass says nothing about how it was before.
-		if starting && facts.Reconnecting && facts.Err == nil {
-			stalled = 0
-		}
-		if v.Status == workload.Passed || stalled >= patience || time.Since(began) > patienceRounds*baselinePatience {
-			return nil
-		}
-		return await.NotYet("%s", v.Saw)
-	})
+	facts, took := c.survey(ctx, s, b.Waits)
 	baseline := workload.NewBaseline(facts, b.Waived, b.Waits)
-	baseline.Took = worked.Sub(began).Round(time.Second)
+	baseline.Took = took
 	if v, _ := workload.Survey(facts); v.Status != workload.Passed && ctx.Err() == nil {
 		c.config.Log.Warn("a workload check does not pass before the change",
 			zap.String("check", string(v.Check)), zap.String("reason", v.Saw))
@@ -148,11 +121,44 @@ func (c *Checker) Baseline(ctx context.Context, b Before) state.Baseline {
 	return baseline
 }
 
+// survey looks until the checks pass or stop making progress. It returns the facts, and how long the checks made
+// progress. With waits, it gives the node time to reconnect after an outage.
+func (c *Checker) survey(ctx context.Context, s *session, waits bool) (facts workload.Facts, took time.Duration) {
+	c.outages.renew()
+	defer c.outages.renew()
+	const usualLimit = patienceRounds * baselinePatience
+	timer, began, limit := newStall(), time.Now(), usualLimit
+	wait := await.Wait{Log: c.config.Log, What: "the workload checks before the change", Pace: pace}
+	_ = wait.Until(ctx, func(ctx context.Context) error { // The caller sees that ctx has ended.
+		earlier := facts
+		if facts = s.look(ctx); facts.Err != nil { // Without these, nothing would be required of the Node or its pods.
+			facts.Node, facts.Pods = earlier.Node, earlier.Pods
+		}
+		v, starting := workload.Survey(facts)
+		stalled, patience := timer.update(v), briefPatience
+		if starting {
+			patience = baselinePatience
+		}
+		if stalled == 0 {
+			took = min(time.Since(began), usualLimit).Round(time.Second)
+		}
+		// Until the node has reconnected, a check that does not pass says nothing about how it was before.
+		if waits && starting && facts.Reconnecting && facts.Err == nil {
+			timer.since, stalled, limit = time.Now(), 0, usualLimit+maxExcused
+		}
+		if v.Status == workload.Passed || stalled >= patience || time.Since(began) > limit {
+			return nil
+		}
+		return await.NotYet("%s", v.Saw)
+	})
+	return facts, took
+}
+
 // After describes a change that the host is running.
 type After struct {
 	Plan     *plan.Plan
 	Baseline state.Baseline
-	// Resumed is true if the machine may have rebooted since the change was written.
+	// Resumed is true if the machine may have rebooted, or the agent restarted, since the checks last ran.
 	Resumed bool
 	// Light leaves out the checks that create or pull anything.
 	Light bool
