@@ -17,7 +17,7 @@ LINTER := bin/$(subst @,-,$(notdir $(GOLANGCI_LINT)))
 NFPM := bin/$(subst @,-,$(notdir $(NFPM_PACKAGE)))
 SCRIPTS := $(wildcard .ci/run scripts/* packaging/*.sh packaging/*/*.sh test/*/*.sh)
 
-.PHONY: build install packages check test test-full lint unit lab mutate soak vm-test conformance kubernetes-release generate demo demo-down bench clean
+.PHONY: build install packages check test test-full lint unit lab mutate soak soak-lab soak-histories vm-test conformance kubernetes-release generate demo demo-down bench clean
 
 build:
 	$(BUILD) -o '$(BINARY)' ./cmd/nodeagent
@@ -69,9 +69,14 @@ lab:
 mutate:
 	go run ./test/mutate $(ARGS)
 
-soak:
+soak: soak-lab soak-histories
+
+soak-lab:
 	SOAK=1 go test -count=1 -timeout 5h -v ./test/lab -run 'PowerCuts|Soak'
-	HISTORIES=3000 go test -count=1 -timeout 8h ./test/lifecycle -run Simulation
+
+# The histories use a simulated clock, so with make -j2 they can take the CPU that the lab leaves.
+soak-histories:
+	HISTORIES=3000 nice -n 19 go test -count=1 -timeout 8h ./test/lifecycle -run Simulation
 
 vm-test:
 	scripts/install-tools qemu-system-x86 socat genisoimage e2fsprogs
