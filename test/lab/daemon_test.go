@@ -30,10 +30,15 @@ func (w *world) steadyRequestsBetween(clientNode, serverNode string) func() {
 	w.ok(w.master.RunWebPod("client", clientNode))
 	w.must(w.master.AwaitFetch("client", "http://"+service, "server"))
 	w.kubectl("exec", "client", "--", "sh", "-c",
-		"(while :; do timeout 10 wget -qO- "+service+" || echo FAILED; sleep 0.1; done >/tmp/log 2>&1 </dev/null &)")
+		"(while :; do timeout 10 wget -qO- "+service+" || date +'FAILED at %T'; sleep 0.1; done "+
+			">/tmp/log 2>&1 </dev/null &)")
 	return func() {
 		w.t.Helper()
-		w.equal("the answers", w.kubectl("exec", "client", "--", "sort", "-u", "/tmp/log"), "server")
+		if answers := w.kubectl("exec", "client", "--", "sort", "-u", "/tmp/log"); answers != "server" {
+			w.t.Fatalf("requests have failed:\n%s\nthe server's conditions: %s\n%s", answers,
+				w.field("pod/server", ".status.conditions"),
+				w.kubectl("get", "events", "-o", "custom-columns=:lastTimestamp,:involvedObject.name,:message"))
+		}
 		w.equal("the pods' restarts", w.field("pods", ".items[*].status.containerStatuses[0].restartCount"), "0 0")
 	}
 }
