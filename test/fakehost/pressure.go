@@ -104,3 +104,10 @@ func (d *Data) CrashPod(name string) {
 	container.State.Running.StartedAt = metav1.Now()
 	d.Objects.Put("kubelet", pod)
 }
+
+// FailReadiness makes a pod that AddPod has made unready.
+func (d *Data) FailReadiness(name string) {
+	pod := fakeapi.Copy(fakeapi.Get[*corev1.Pod](d.Objects, metav1.NamespaceDefault, name))
+	pod.Status.Conditions[0].Status = corev1.ConditionFalse
+	d.Objects.Put("kubelet", pod)
+}

@@ -7,6 +7,7 @@ import (
 	"nodeagent/internal/api"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/policy"
+	"nodeagent/test/fakehost"
 )
 
 const noProxy = "KUBE_PROXY_DISABLE: true\n"
@@ -85,15 +86,50 @@ func TestRepeatedOutagesDoNotExcuseAHarmfulChangeForEver(t *testing.T) {
 }
 
 func TestAnOutageDoesNotRequireACheckThatWasAlreadyFailing(t *testing.T) {
+	for _, outage := range []time.Duration{5 * time.Second, 25 * time.Second} {
+		t.Run(outage.String(), func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				p := w.probedPool("")
+				p[0].machine.BackOff(time.Hour)
+				p[0].setDoc(pods(50))
+				w.until("the checks have begun", p[0].asksForAProbe)
+				p[0].outage(outage, time.Hour)
+				p[0].enters(2, policy.Verifying)
+				w.converges()
+				p.neverRolledBack()
+			})
+		})
+	}
+}
+
+func TestAChangeThatStopsWaitingForAnOutageIsStillJudged(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.probedPool("")
 		p[0].machine.BackOff(time.Hour)
-		p[0].setDoc(pods(50))
+		p[0].setDoc(tightDisk)
 		w.until("the checks have begun", p[0].asksForAProbe)
-		p[0].outage(5*time.Second, time.Hour)
+		w.setDown(true)
+		time.Sleep(5 * time.Minute)
 		p[0].enters(2, policy.Verifying)
-		w.converges()
-		p.neverRolledBack()
+		p[0].outage(0, 0)
+		w.contains(p[0].restsIn(1, policy.Held).Held, "the check conditions failed")
+	})
+}
+
+func TestACanaryWhoseDaemonRestartsStillHoldsUpTheRollout(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.probedPool(soaking)
+		for _, h := range p {
+			h.setDoc(pods(50))
+		}
+		p[0].enters(2, policy.Verifying)
+		p[0].enters(2, policy.Settled)
+		time.Sleep(45 * time.Second)
+		p[0].kill()
+		w.edit(func(d *fakehost.Data) { d.FailReadiness("app-n1") })
+		p[0].startDaemon()
+		w.shows("halted", "n1: the document was rolled back: the check pods failed")
+		w.equal("the nodes that are touched", p.touched(), "[n1]")
 	})
 }
 

@@ -68,7 +68,7 @@ func (l *Loop) Soak(ctx context.Context, stale func()) {
 		}
 		l.Workloads.WhileIdle(ctx, func(ctx context.Context) {
 			light := st.Soak.Inconclusive == "" && (!holdsSlot || time.Since(probed) < probeInterval)
-			verdict, err := l.soakRound(ctx, st, holdsSlot, workloads.After{Light: light, Resumed: resumed})
+			verdict, err := l.soakRound(ctx, st, workloads.After{Light: light, Resumed: resumed})
 			if err != nil {
 				return
 			}
@@ -84,9 +84,7 @@ func (l *Loop) Soak(ctx context.Context, stale func()) {
 }
 
 // soakRound checks once. While the node holds its slot, it reports any doubt, so that the rollout does not move on.
-func (l *Loop) soakRound(
-	ctx context.Context, st *state.State, holdsSlot bool, after workloads.After,
-) (workload.Verdict, error) {
+func (l *Loop) soakRound(ctx context.Context, st *state.State, after workloads.After) (workload.Verdict, error) {
 	g, err := store.Generation(l.Root, st.Current)
 	if err != nil || g.Plan == nil {
 		return workload.Verdict{}, fmt.Errorf("generation %d has no plan that can be read: %w", st.Current, err)
@@ -95,7 +93,8 @@ func (l *Loop) soakRound(
 		if r.Status > workload.Inconclusive {
 			r.Status = workload.Inconclusive
 		}
-		if holdsSlot || st.Soak.Inconclusive != "" {
+		// A daemon that has just started learns of its slot during its first round.
+		if l.Slots.Holds(st.Slot.Token) || st.Soak.Inconclusive != "" {
 			l.Reporter.SetDoubt(r.String())
 		}
 	}

@@ -122,7 +122,7 @@ func (c *Checker) Baseline(ctx context.Context, b Before) state.Baseline {
 }
 
 // survey looks until the checks pass or stop making progress. It returns the facts, and how long the checks made
-// progress. With waits, it gives the node time to reconnect after an outage.
+// progress. With waits, it waits for an outage to end, and for the node to reconnect.
 func (c *Checker) survey(ctx context.Context, s *session, waits bool) (facts workload.Facts, took time.Duration) {
 	c.outages.renew()
 	defer c.outages.renew()
@@ -143,7 +143,7 @@ func (c *Checker) survey(ctx context.Context, s *session, waits bool) (facts wor
 			took = min(time.Since(began), usualLimit).Round(time.Second)
 		}
 		// Until the node has reconnected, a check that does not pass says nothing about how it was before.
-		if waits && starting && facts.Reconnecting && facts.Err == nil {
+		if waits && starting && facts.Reconnecting {
 			timer.since, stalled, limit = time.Now(), 0, usualLimit+maxExcused
 		}
 		if v.Status == workload.Passed || stalled >= patience || time.Since(began) > limit {
