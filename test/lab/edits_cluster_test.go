@@ -1,6 +1,7 @@
 package lab_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -196,12 +197,17 @@ const theService = "the Service"
 type tally struct {
 	mu           sync.Mutex
 	sent, failed map[string]int
+	// first and last are when a request failed.
+	first, last time.Time
 }
 
 func (c *tally) String() string {
 	var parts []string
 	for _, target := range slices.Sorted(maps.Keys(c.sent)) {
 		parts = append(parts, fmt.Sprintf("%s: %d of %d", target, c.failed[target], c.sent[target]))
+	}
+	if !c.first.IsZero() {
+		parts = append(parts, "from "+c.first.Format(time.TimeOnly)+" to "+c.last.Format(time.TimeOnly))
 	}
 	return "failed requests: " + strings.Join(parts, ", ")
 }
@@ -226,6 +232,7 @@ func (w *editLab) requests(pods map[string]string) func() *tally {
 				counts.mu.Lock()
 				if counts.sent[target]++; !answered && ctx.Err() == nil {
 					counts.failed[target]++
+					counts.first, counts.last = cmp.Or(counts.first, time.Now()), time.Now()
 				}
 				counts.mu.Unlock()
 			}
@@ -285,6 +292,7 @@ func (w *editLab) showLogs(since time.Time) {
 		w.t.Logf("==== %s\n%s", h.Name, out)
 	}
 	show(w.master, "nodeagent fleet status "+asAdmin+"; kubectl get nodes,pods -A -o wide --request-timeout=10s")
+	show(w.master, "kubectl get events --field-selector=reason=NodeNotReady --request-timeout=10s")
 	for _, h := range w.Hosts() {
 		show(h, fmt.Sprintf("journalctl -q --no-hostname -u nodeagent -u nodeagent-controller -n 60 --since @%d |"+
 			"cut -c8-600", since.Unix()))
