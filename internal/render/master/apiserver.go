@@ -83,10 +83,15 @@ func (b *builder) apiServer(flags map[string]string, accountKey string) {
 		Probe:   b.ownEndpoint(loopback) + "/readyz",
 		Command: append(b.command(kube.APIServer, flags), b.furtherIssuers()...),
 		Unit:    after,
-		Service: append(b.proxy(), "OOMScoreAdjust=-998"),
+		Service: append(b.proxy(), "OOMScoreAdjust=-998", restartControllerManager),
 		Reads:   signInInputs,
 	}.AddTo(b.plan)
 }
+
+// restartControllerManager gives each new API server a new controller manager. The old one's watches could back off for
+// longer than a node may be silent, and it would then take every node for dead. PartOf= would also stop it with the API
+// server, and not start it again.
+const restartControllerManager = "ExecStartPre=-systemctl try-restart --no-block " + plan.ControllerManager
 
 // proxy returns the directive that sets the API server's proxy, if it uses one. Private addresses are exempt, because
 // the API server connects to kubelets by address.

@@ -61,8 +61,9 @@ func (b *builder) controllerManager(serving leaf, accountKey string) {
 		"cluster-cidr":                     strings.Join(b.Network.Cluster.Strings(), ","),
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
 		"profiling":                        "false",
-		// A single master needs no election, and after a restart it would have to wait for its own lease to expire.
-		"leader-elect": strconv.FormatBool(b.Control.Etcd.Shared()),
+		// A single master needs the election too. It makes the controller manager exit when it cannot write, and then
+		// the nodes cannot either. One that ran on would take them all for dead, and empty every Service.
+		"leader-elect": "true",
 		// No controller runs until each has logged in, which takes seconds at the default of 20.
 		"kube-api-qps": "100", "kube-api-burst": "200",
 	})
@@ -77,6 +78,7 @@ func (b *builder) scheduler(serving leaf) {
 	flags, login := b.client(kube.Scheduler, serving)
 	config := kube.SchedulerSchema.New()
 	config["enableProfiling"] = false
+	// A single master needs no election, and after a restart it would have to wait for its own lease to expire.
 	tree.Set(config, b.Control.Etcd.Shared(), "leaderElection", "leaderElect")
 	tree.Merge(config, b.Control.Policy)
 	overlayScheduler(config, b.Overlays[kube.Scheduler])
