@@ -120,7 +120,7 @@ func (w *world) checkCertificatesThatEnd(plain, vault *lab.Host) {
 
 // checkASuccessor has a VM of another pool take a node's name, in another zone.
 func (w *world) checkASuccessor(old *lab.Host) {
-	oldRange := w.field("node/"+old.Name, ".spec.podCIDR")
+	oldNode := w.field("node/"+old.Name, ".metadata.uid")
 	w.must(w.master.Write("/root/copied.pem", w.sh(old, "cat "+plan.KubeletClientCert)))
 	copied := strings.Replace(withToken(""), "--token",
 		"--client-certificate /root/copied.pem --client-key /root/copied.pem", 1)
@@ -142,8 +142,8 @@ func (w *world) checkASuccessor(old *lab.Host) {
 	w.equal("the providerID", w.field("node/"+old.Name, ".spec.providerID"), "gce://orchard/us-test1-c/"+old.Name)
 	w.equal("the pods", w.kubectl("get", "pods", "-o", "name"), "")
 	w.labelled("'"+plan.InstanceLabel+",!"+plan.PoolLabel+"'", old.Name)
-	if w.field("node/"+old.Name, ".spec.podCIDR") == oldRange {
-		w.t.Error("the new Node has the old one's range")
+	if w.field("node/"+old.Name, ".metadata.uid") == oldNode {
+		w.t.Error("the new VM has the old one's Node")
 	}
 }
 
