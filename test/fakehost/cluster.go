@@ -58,6 +58,8 @@ type API struct {
 	ChecksCertificates bool
 	// DNSDown leaves the cluster's DNS without a ready pod.
 	DNSDown bool
+	// LeaseEnds is when the controller manager gets its lease. Until then it ignores the probes' objects.
+	LeaseEnds time.Time
 	// NoEvents makes an admission webhook for Events fail.
 	NoEvents bool
 	// NoSecretPatches makes an admission webhook refuse every patch of a Secret.

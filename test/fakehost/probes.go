@@ -91,7 +91,7 @@ func (c *Cluster) runProbes(d *Data) {
 		}
 		d.Objects.Put("kubelet", pod)
 	}
-	if !c.controlPlaneRuns(plan.ControllerManager) {
+	if !c.controlPlaneRuns(plan.ControllerManager) || time.Now().Before(c.LeaseEnds) {
 		return
 	}
 	for _, slice := range fakeapi.List[*discoveryv1.EndpointSlice](d.Objects, api.ProbeNamespace) {

@@ -245,3 +245,13 @@ func TestAMasterChecksItsControlPlane(t *testing.T) {
 		w.leavesNoProbes()
 	})
 }
+
+func TestAMasterWaitsForItsControllersBeforeAChange(t *testing.T) {
+	inWorld(t, func(w *world) {
+		h := w.master()
+		time.Sleep(time.Minute)
+		w.With(func(api *fakehost.API) { api.LeaseEnds = time.Now().Add(20 * time.Second) })
+		h.setDoc("CONTROLLER_MANAGER_ARGS: --controllers=*," + fakehost.NoReplicaSets + "\n")
+		h.boot(outcome.Held, "the check controllers failed")
+	})
+}

@@ -103,7 +103,7 @@ func (e *exam) units(ctx context.Context) error {
 			e.problem("containerd", fix,
 				"containerd is down (%s), so no pod can start: %s", u.State, systemd.LastError(ctx, u.Name))
 		case cutOff && (u.Name == plan.Kubelet || u.Name == plan.Proxy): // another finding has the cause
-		case !u.Running || (u.Fault != nil && u.Restarts > 0):
+		case !u.Running || u.KeepsCrashing():
 			e.problem("unit", fix,
 				"%s is %s, after %d restarts: %s", u.Name, u.State, u.Restarts, systemd.LastError(ctx, u.Name))
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 )
 
@@ -26,6 +27,16 @@ type UnitReport struct {
 	Started          time.Time
 	// Fault is nil if the unit runs and passes its probe.
 	Fault error
+}
+
+// mayCrashAgain reports whether the unit is a controller manager that has exited, and may not have its lease yet.
+func (u UnitReport) mayCrashAgain() bool {
+	return u.Name == plan.ControllerManager && u.Restarts > 0 && time.Since(u.Started) < LeaseTime
+}
+
+// KeepsCrashing reports whether the unit is failing after a restart, or only looks well between two crashes.
+func (u UnitReport) KeepsCrashing() bool {
+	return (u.Fault != nil && u.Restarts > 0) || (u.Restarts >= crashLoop && u.mayCrashAgain())
 }
 
 // Lacks returns why the report falls short of a goal, or nil.
@@ -51,6 +62,7 @@ func (r Report) Attained() state.Goal {
 	goal := state.Goal{Node: r.Node}
 	for _, u := range r.Units {
 		switch {
+		case u.Restarts >= crashLoop && u.mayCrashAgain():
 		case u.Fault == nil && r.Node > state.Unreachable:
 			goal.Well = append(goal.Well, u.Name)
 		case u.Running && (u.Restarts == 0 || time.Since(u.Started) > settleTime): // not just between two crashes

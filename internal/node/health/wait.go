@@ -18,6 +18,9 @@ const (
 	crashLoop = 3
 	// settleTime is how long a unit must stay up before a change counts as verified.
 	settleTime = 5 * time.Second
+	// LeaseTime is more than a new controller manager waits for its predecessor's lease. It passes its probe meanwhile,
+	// and finds out only afterwards whether its controllers can run.
+	LeaseTime = 25 * time.Second
 )
 
 // Source reports one host's health. Checker is the real implementation.
@@ -76,6 +79,8 @@ func Await(ctx context.Context, c Source, w Wait) error {
 				return await.Stop(Crash{u.Name, "is " + u.State + ": " + c.LastError(ctx, u.Name)})
 			case lack == nil && (w.Settle || u.Restarts > before) && time.Since(u.Started) < settleTime:
 				lack = fmt.Errorf("%s has only just started", u.Name)
+			case lack == nil && u.mayCrashAgain():
+				lack = fmt.Errorf("%s has exited, and may still be waiting for its lease", u.Name)
 			}
 		}
 		if w.Each != nil {

@@ -14,6 +14,7 @@ import (
 	"nodeagent/internal/api"
 	"nodeagent/internal/await"
 	"nodeagent/internal/kube/client"
+	"nodeagent/internal/node/health"
 	"nodeagent/internal/plan"
 	"nodeagent/internal/state"
 	"nodeagent/internal/workload"
@@ -23,7 +24,7 @@ const (
 	poll = 300 * time.Millisecond
 
 	// baselinePatience is how long the checks may make no progress before a change. briefPatience replaces it once
-	// everything has started.
+	// everything has started. A master's checks wait longer, for a controller manager that has just started.
 	baselinePatience = 15 * time.Second
 	briefPatience    = time.Second
 
@@ -136,7 +137,9 @@ func (c *Checker) survey(ctx context.Context, s *session, waits bool) (facts wor
 		}
 		v, starting := workload.Survey(facts)
 		stalled, patience := timer.update(v), briefPatience
-		if starting {
+		if starting && facts.Master {
+			patience = health.LeaseTime
+		} else if starting {
 			patience = baselinePatience
 		}
 		if stalled == 0 {
