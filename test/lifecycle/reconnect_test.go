@@ -20,6 +20,15 @@ func (h *host) outage(lasts, backOff time.Duration) {
 	h.setDown(false)
 }
 
+// beginChange edits the pool's document, and returns while the canary is verifying the change. The pool's setDoc sleeps
+// until that may be over.
+func (p pool) beginChange(lines string) {
+	for _, h := range p {
+		h.setDoc(lines)
+	}
+	p[0].enters(2, policy.Verifying)
+}
+
 func TestAChangeIsJudgedOnceKubeProxyHasReconnected(t *testing.T) {
 	for name, c := range map[string]struct {
 		lines  string
@@ -35,10 +44,7 @@ func TestAChangeIsJudgedOnceKubeProxyHasReconnected(t *testing.T) {
 			inWorld(t, func(w *world) {
 				p := w.probedPool(soaking)
 				if !c.before {
-					for _, h := range p { // The pool's own setDoc sleeps until the verification is over.
-						h.setDoc(c.lines)
-					}
-					p[0].enters(2, policy.Verifying)
+					p.beginChange(c.lines)
 				}
 				p[0].outage(c.outage, 50*time.Second)
 				if c.before {
@@ -119,10 +125,7 @@ func TestAChangeThatStopsWaitingForAnOutageIsStillJudged(t *testing.T) {
 func TestACanaryWhoseDaemonRestartsStillHoldsUpTheRollout(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.probedPool(soaking)
-		for _, h := range p {
-			h.setDoc(pods(50))
-		}
-		p[0].enters(2, policy.Verifying)
+		p.beginChange(pods(50))
 		p[0].enters(2, policy.Settled)
 		time.Sleep(45 * time.Second)
 		p[0].kill()
@@ -136,10 +139,7 @@ func TestACanaryWhoseDaemonRestartsStillHoldsUpTheRollout(t *testing.T) {
 func TestANewDaemonAllowsForAnOutageThatItsPredecessorSaw(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.probedPool(soaking)
-		for _, h := range p {
-			h.setDoc(pods(50))
-		}
-		p[0].enters(2, policy.Verifying)
+		p.beginChange(pods(50))
 		p[0].outage(2*time.Second, 65*time.Second)
 		w.until("the change is inconclusive", func() bool { return p[0].status().Inconclusive != "" })
 		p[0].kill()

@@ -34,9 +34,12 @@ func (u UnitReport) mayCrashAgain() bool {
 	return u.Name == plan.ControllerManager && u.Restarts > 0 && time.Since(u.Started) < LeaseTime
 }
 
+// betweenCrashes reports whether the unit has crashed so often that passing its probe now means nothing.
+func (u UnitReport) betweenCrashes() bool { return u.Restarts >= crashLoop && u.mayCrashAgain() }
+
 // KeepsCrashing reports whether the unit is failing after a restart, or only looks well between two crashes.
 func (u UnitReport) KeepsCrashing() bool {
-	return (u.Fault != nil && u.Restarts > 0) || (u.Restarts >= crashLoop && u.mayCrashAgain())
+	return (u.Fault != nil && u.Restarts > 0) || u.betweenCrashes()
 }
 
 // Lacks returns why the report falls short of a goal, or nil.
@@ -62,7 +65,7 @@ func (r Report) Attained() state.Goal {
 	goal := state.Goal{Node: r.Node}
 	for _, u := range r.Units {
 		switch {
-		case u.Restarts >= crashLoop && u.mayCrashAgain():
+		case u.betweenCrashes():
 		case u.Fault == nil && r.Node > state.Unreachable:
 			goal.Well = append(goal.Well, u.Name)
 		case u.Running && (u.Restarts == 0 || time.Since(u.Started) > settleTime): // not just between two crashes
