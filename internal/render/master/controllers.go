@@ -61,8 +61,8 @@ func (b *builder) controllerManager(serving leaf, accountKey string) {
 		"cluster-cidr":                     strings.Join(b.Network.Cluster.Strings(), ","),
 		"service-cluster-ip-range":         strings.Join(b.Network.Services.Strings(), ","),
 		"profiling":                        "false",
-		// A single master needs the election too. It makes the controller manager exit when it cannot write, and then
-		// the nodes cannot either. One that ran on would take them all for dead, and empty every Service.
+		// A single master needs the election too. It makes the controller manager exit while nothing can be written.
+		// If it kept running, it would miss the nodes' heartbeats, and take every pod out of its Services.
 		"leader-elect": "true",
 		// No controller runs until each has logged in, which takes seconds at the default of 20.
 		"kube-api-qps": "100", "kube-api-burst": "200",
